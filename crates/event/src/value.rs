@@ -1,0 +1,200 @@
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{MAX_NESTING, Text};
+
+/// One value, in 16 bytes. `==` is structural: `Int(1)` differs from `Long(1)`, and NaN from itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i32),
+    Long(i64),
+    Double(#[serde(serialize_with = "one_nan")] f64),
+    String(Text),
+    Array(Nested),
+    Record(Nested),
+}
+
+const _: () = assert!(size_of::<Value>() == 16);
+
+/// Processors disagree on the bits of a computed NaN.
+fn one_nan<S: Serializer>(number: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(if number.is_nan() { f64::from_bits(0x7ff8 << 48) } else { *number })
+}
+
+impl Value {
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Value::Null)
+    }
+
+    /// Any number, as a double.
+    #[inline]
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Value::Double(number) => Some(number),
+            Value::Int(number) => Some(number.into()),
+            Value::Long(number) => Some(number as f64),
+            _ => None,
+        }
+    }
+
+    /// An int or a long.
+    #[inline]
+    pub fn as_i64(&self) -> Option<i64> {
+        match *self {
+            Value::Int(number) => Some(number.into()),
+            Value::Long(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Value::String(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The bytes held outside the value itself, counted as if nothing were shared.
+    #[inline]
+    pub fn heap_size(&self) -> usize {
+        match self {
+            Value::String(text) => text.heap_size(),
+            Value::Array(values) | Value::Record(values) => 32 + values.0.heap_size(),
+            _ => 0,
+        }
+    }
+}
+
+impl From<&str> for Value {
+    #[inline]
+    fn from(text: &str) -> Value {
+        Value::String(text.into())
+    }
+}
+
+/// Plain text: a string has no quotes.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Null => f.write_str("null"),
+            Value::Bool(value) => value.fmt(f),
+            Value::Int(value) => value.fmt(f),
+            Value::Long(value) => value.fmt(f),
+            Value::Double(value) if value.is_infinite() => {
+                f.write_str(if *value > 0.0 { "Infinity" } else { "-Infinity" })
+            }
+            Value::Double(value) => write!(f, "{value:?}"),
+            Value::String(value) => value.fmt(f),
+            Value::Array(values) | Value::Record(values) => {
+                f.write_str("[")?;
+                for (i, value) in values.iter().enumerate() {
+                    write!(f, "{}{value}", if i == 0 { "" } else { ", " })?;
+                }
+                f.write_str("]")
+            }
+        }
+    }
+}
+
+/// An event's values, in the order of its schema. Immutable and cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row(Rc<[Value]>);
+
+impl Row {
+    /// The bytes that the row keeps alive, counted as if nothing were shared.
+    pub fn heap_size(&self) -> usize {
+        16 + self.iter().map(|value| size_of::<Value>() + value.heap_size()).sum::<usize>()
+    }
+}
+
+impl Deref for Row {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        &self.0
+    }
+}
+
+impl From<Vec<Value>> for Row {
+    #[inline]
+    fn from(values: Vec<Value>) -> Row {
+        Row(values.into())
+    }
+}
+
+impl From<&[Value]> for Row {
+    #[inline]
+    fn from(values: &[Value]) -> Row {
+        Row(values.into())
+    }
+}
+
+impl FromIterator<Value> for Row {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Row {
+        Row(values.into_iter().collect())
+    }
+}
+
+/// The elements of an array or the fields of a record: a row behind a one-word pointer.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Nested(Rc<Row>);
+
+impl Nested {
+    #[inline]
+    pub fn row(&self) -> &Row {
+        &self.0
+    }
+}
+
+impl Deref for Nested {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        &self.0
+    }
+}
+
+impl From<Row> for Nested {
+    fn from(row: Row) -> Nested {
+        Nested(Rc::new(row))
+    }
+}
+
+impl From<Vec<Value>> for Nested {
+    fn from(values: Vec<Value>) -> Nested {
+        Row::from(values).into()
+    }
+}
+
+impl FromIterator<Value> for Nested {
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Nested {
+        Row::from_iter(values).into()
+    }
+}
+
+/// Counts its depth, so that damaged bytes cannot overflow the stack.
+impl<'de> Deserialize<'de> for Nested {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Nested, D::Error> {
+        thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+        let depth = DEPTH.get();
+        if depth >= MAX_NESTING {
+            return Err(de::Error::custom("values nest too deeply"));
+        }
+        DEPTH.set(depth + 1);
+        let row = Row::deserialize(deserializer);
+        DEPTH.set(depth);
+        row.map(Nested::from)
+    }
+}
