@@ -1,1 +1,24 @@
-//! The EPL engine.
+//! An engine for Esper's event processing language.
+//!
+//! A [`Program`] is compiled once. An [`Instance`] is one copy of its state, with its own clock, and is a pure
+//! function of what it is told: there is no I/O, no wall clock and no hash order, and floating-point functions
+//! come from `libm`. So the same events give the same rows and the same saved bytes on any machine.
+//!
+//! Text becomes a tree in `syntax`, the tree becomes a plan in `compile`, and `engine` runs the plan, with
+//! expressions from `expr` and containers from `store`.
+
+mod compile;
+mod diagnostic;
+mod engine;
+mod expr;
+mod instance;
+mod limit;
+mod program;
+mod store;
+mod syntax;
+
+pub use diagnostic::{Diagnostic, Severity, closest};
+pub use engine::effects::Emitted;
+pub use instance::{Instance, RestoreError};
+pub use limit::{DEFAULT_STATE_LIMIT, LimitReached};
+pub use program::{Program, StatementInfo, parse_schema};

@@ -1,0 +1,140 @@
+//! Binds aggregate functions.
+
+use std::cmp::Ordering;
+
+use garoa_event::{Type, Value};
+
+use super::call::arity;
+use super::expression::ordered;
+use super::names::{Names, Place, Wanted};
+use super::types::Typed;
+use super::{Checked, Compiler, error};
+use crate::engine::aggregate::{Aggregate, Departures, Method, Reading};
+use crate::expr::Expr;
+use crate::syntax::ast::{self, ExprKind, Name};
+
+pub const AGGREGATES: [&str; 21] = [
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "median",
+    "stddev",
+    "first",
+    "last",
+    "window",
+    "minby",
+    "maxby",
+    "fmin",
+    "fmax",
+    "countever",
+    "firstever",
+    "lastever",
+    "minever",
+    "maxever",
+    "minbyever",
+    "maxbyever",
+];
+
+/// The aggregates of one `select`.
+#[derive(Clone)]
+pub struct Aggregates {
+    pub departures: Departures,
+    pub wanted: Wanted<Aggregate>,
+}
+
+impl Aggregates {
+    pub fn new(departures: Departures) -> Aggregates {
+        Aggregates { departures, wanted: Wanted::default() }
+    }
+}
+
+impl Compiler<'_> {
+    pub(super) fn aggregate(
+        &mut self,
+        name: &Name,
+        distinct: bool,
+        filtered: bool,
+        arguments: &[ast::Expr],
+        names: &Names,
+    ) -> Checked<Typed> {
+        let Some(aggregates) = &names.aggregates else {
+            return Err(error(&name.span, format!("the aggregate `{}` cannot stand here", name.text))
+                .help("aggregates go in `select`, `having` and `order by`, and not inside each other"));
+        };
+        let (function, departures) = match name.text.strip_suffix("ever") {
+            Some(function) => (function, Departures::Never),
+            None => (
+                name.text.strip_prefix('f').filter(|it| it.len() == 3).unwrap_or(&name.text),
+                aggregates.departures,
+            ),
+        };
+        let names = &names.without_aggregates();
+        let (arguments, last) = arguments.split_at(arguments.len() - usize::from(filtered));
+        let takes_steps = matches!(&*name.text, "first" | "last");
+        arity(name, arguments.len(), 1..=if filtered && !takes_steps { 1 } else { 2 })?;
+        let steps = arguments.get(1).filter(|_| takes_steps).map(|steps| self.count(steps, 0)).transpose()?;
+        let filter = last.first().or(arguments.get(1).filter(|_| !takes_steps));
+        let filter = filter.map(|filter| self.bind_as(filter, &Type::Bool, names)).transpose()?;
+
+        let span = &arguments[0].span;
+        let value = match (&arguments[0].kind, function) {
+            (ExprKind::Star, "count") => Typed::literal(Value::Bool(true)),
+            (ExprKind::Star, _) => self.whole_event(name, 0, names)?,
+            (_, "sum" | "avg" | "median" | "stddev") => self.bind(&arguments[0], names)?.numeric(span)?,
+            _ => self.bind(&arguments[0], names)?,
+        };
+        let (ty, mut payload) = (value.column_type(), None);
+        let sum = if ty == Type::Double { Method::Sum } else { Method::WholeSum };
+        let (method, reading, ty) = match function {
+            "count" => (Method::Count, Reading::Count, Type::Long),
+            "sum" => (
+                sum,
+                if ty == Type::Int { Reading::IntSum } else { Reading::Value },
+                value.clone().numeric(span)?.column_type(),
+            ),
+            "avg" => (sum, Reading::Mean, Type::Double),
+            "median" => (Method::Median, Reading::Value, Type::Double),
+            "stddev" => (Method::Spread, Reading::Value, Type::Double),
+            "min" | "max" | "minby" | "maxby" => {
+                ordered(&value.ty.clone().filter(|ty| *ty != Type::Bool), span)?;
+                let better = if function.starts_with("min") { Ordering::Less } else { Ordering::Greater };
+                let event = function
+                    .ends_with("by")
+                    .then(|| self.whole_event(name, value.expr.slots(), names))
+                    .transpose()?;
+                let ty = event.as_ref().map_or(ty, Typed::column_type);
+                payload = event.map(|event| event.expr);
+                (Method::Extreme(better), Reading::Extreme { better, payload: payload.is_some() }, ty)
+            }
+            "first" | "last" if departures == Departures::Never && steps.is_none() => {
+                (Method::Ever { last: function == "last" }, Reading::Value, ty)
+            }
+            _ if departures == Departures::Never => {
+                let error = error(&name.span, format!("this `{function}` needs a window"));
+                return Err(error.help("add one, such as `#length(10)`"));
+            }
+            "window" => (Method::Sequence, Reading::Value, Type::Array(Box::new(ty))),
+            _ => (
+                Method::Sequence,
+                Reading::Nth { steps: steps.unwrap_or(0), from_last: function == "last" },
+                ty,
+            ),
+        };
+        if distinct && (payload.is_some() || matches!(method, Method::Ever { .. } | Method::Sequence)) {
+            return Err(error(&name.span, format!("`{}` takes no `distinct`", name.text)));
+        }
+        let distinct = distinct && !matches!(method, Method::Extreme(_));
+        let aggregate = Aggregate { method, departures, value: value.expr, payload, filter, distinct };
+        Ok(Typed::new(Expr::Aggregate(aggregates.wanted.position(aggregate), reading), ty))
+    }
+
+    /// The event of the only stream, or of the one that the projected `_slots` were read from.
+    fn whole_event(&self, name: &Name, _slots: u64, names: &Names) -> Checked<Typed> {
+        match &names.relations[..] {
+            [only] => Ok(Place::Relation(only.clone()).value()),
+            _ => Err(error(&name.span, format!("`{}` of a whole event needs a single stream", name.text))),
+        }
+    }
+}

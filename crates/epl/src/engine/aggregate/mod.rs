@@ -1,0 +1,235 @@
+//! Aggregates, kept up to date as rows enter and leave. The compiler picks the cheapest [`Method`] that the
+//! order of leaving allows: `max` is one value on an endless stream, a short queue under a time window and a
+//! tree under `unique`.
+
+mod groups;
+mod rank;
+mod sequence;
+mod sum;
+
+use std::cmp::Ordering;
+
+use garoa_event::Value;
+pub use groups::{Aggregation, Groups};
+use rank::{Contenders, Median, Ranking, weight};
+use sequence::Sequence;
+use serde::{Deserialize, Serialize};
+use sum::{Spread, Sum};
+
+use crate::expr::{Env, Expr, order};
+use crate::store::Keyed;
+
+/// How rows leave.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departures {
+    Never,
+    InOrder,
+    AnyOrder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Count,
+    WholeSum,
+    Sum,
+    Spread,
+    Median,
+    /// With how a better value compares with a worse one.
+    Extreme(Ordering),
+    /// The first value ever, or the last.
+    Ever {
+        last: bool,
+    },
+    Sequence,
+}
+
+/// What is accumulated. Several [`Reading`]s may share it, as `sum(v)` and `avg(v)` do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Aggregate {
+    pub method: Method,
+    pub departures: Departures,
+    pub value: Expr,
+    /// What `minby` and `maxby` give for the extreme value.
+    pub payload: Option<Expr>,
+    pub filter: Option<Expr>,
+    pub distinct: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Accumulator {
+    Count(i64),
+    /// The sum is in two halves, to spare every accumulator the alignment of an `i128`.
+    WholeSum {
+        count: i64,
+        sum: (i64, u64),
+    },
+    Sum(Sum),
+    Spread(Box<Spread>),
+    Median(Box<Median>),
+    /// One value and its payload.
+    Kept(Option<(Value, Value)>),
+    Contenders(Contenders),
+    Ranking(Ranking),
+    Sequence(Box<Sequence>),
+    /// How often each value is present, in front of an accumulator that sees it once.
+    Distinct(Box<(Keyed<u32>, Accumulator)>),
+}
+
+fn joined((high, low): (i64, u64)) -> i128 {
+    i128::from(high) << 64 | i128::from(low)
+}
+
+impl Aggregate {
+    #[inline]
+    fn start(&self) -> Accumulator {
+        let plain = match (self.method, self.departures) {
+            (Method::Count, _) => Accumulator::Count(0),
+            (Method::WholeSum, _) => Accumulator::WholeSum { count: 0, sum: (0, 0) },
+            (Method::Sum, _) => Accumulator::Sum(Sum::default()),
+            (Method::Spread, _) => Accumulator::Spread(Box::default()),
+            (Method::Median, _) => Accumulator::Median(Box::default()),
+            (Method::Ever { .. }, _) | (Method::Extreme(_), Departures::Never) => Accumulator::Kept(None),
+            (Method::Extreme(_), Departures::InOrder) => Accumulator::Contenders(Contenders::default()),
+            (Method::Extreme(_), Departures::AnyOrder) => Accumulator::Ranking(Ranking::default()),
+            (Method::Sequence, _) => Accumulator::Sequence(Box::default()),
+        };
+        if self.distinct { Accumulator::Distinct(Box::new((Keyed::default(), plain))) } else { plain }
+    }
+
+    /// `sign` is 1 for a row that enters and -1 for one that leaves. Returns the change in weight.
+    #[inline]
+    fn apply(&self, accumulator: &mut Accumulator, sign: i64, env: &Env) -> isize {
+        if (sign < 0 && self.departures == Departures::Never) || !env.passes(&self.filter) {
+            return 0;
+        }
+        self.value.with(env, |value| match (accumulator, value) {
+            (Accumulator::Sum(sum), Value::Double(value)) => {
+                sum.add(*value, sign);
+                0
+            }
+            (_, Value::Null) if !self.takes_null() => 0,
+            (accumulator, _) => self.add(accumulator, value, sign, env),
+        })
+    }
+
+    fn takes_null(&self) -> bool {
+        matches!(self.method, Method::Ever { .. } | Method::Sequence) || self.payload.is_some()
+    }
+
+    fn add(&self, accumulator: &mut Accumulator, value: &Value, sign: i64, env: &Env) -> isize {
+        let payload = || self.payload.as_ref().map_or(Value::Null, |payload| payload.eval(env));
+        let better = if let Method::Extreme(better) = self.method { better } else { Ordering::Equal };
+        let row = || env.rows.last().copied().filter(|_| self.departures == Departures::AnyOrder);
+        match accumulator {
+            Accumulator::Count(count) => *count += sign,
+            Accumulator::WholeSum { count, sum } => {
+                let total =
+                    joined(*sum).wrapping_add(i128::from(value.as_i64().unwrap_or(0)) * i128::from(sign));
+                (*count, *sum) = (*count + sign, ((total >> 64) as i64, total as u64));
+            }
+            Accumulator::Sum(sum) => sum.add(value.as_f64().unwrap_or(0.0), sign),
+            Accumulator::Spread(spread) => spread.add(value.as_f64().unwrap_or(0.0), sign),
+            Accumulator::Median(median) => return median.add(value.clone(), sign),
+            Accumulator::Kept(kept) => {
+                let replaces = |(old, _): &(Value, Value)| match self.method {
+                    Method::Ever { last } => last,
+                    _ => order(value, old) == better,
+                };
+                if kept.as_ref().is_none_or(replaces) {
+                    let size = |kept: &Option<(Value, Value)>| {
+                        kept.as_ref().map_or(0, |(a, b)| weight(a) + weight(b))
+                    };
+                    let before = size(&kept.replace((value.clone(), payload())));
+                    return size(kept) - before;
+                }
+            }
+            Accumulator::Contenders(queue) if sign > 0 => {
+                return queue.enter(value.clone(), payload(), better);
+            }
+            Accumulator::Contenders(queue) => return queue.leave(value),
+            Accumulator::Ranking(ranking) if sign > 0 => return ranking.enter(value.clone(), payload()),
+            Accumulator::Ranking(ranking) => return ranking.leave(value.clone(), &payload()),
+            Accumulator::Sequence(sequence) if sign > 0 => return sequence.enter(value.clone(), row()),
+            Accumulator::Sequence(sequence) => return sequence.leave(row()),
+            Accumulator::Distinct(distinct) => {
+                let (counts, inner) = &mut **distinct;
+                let handle = counts.find_or_insert(std::slice::from_ref(value), || 0);
+                let before = counts[handle];
+                counts[handle] = before.saturating_add_signed(sign as i32);
+                let after = counts[handle];
+                if after == 0 {
+                    counts.remove(handle);
+                }
+                if before + after == 1 {
+                    return self.add(inner, value, sign, env) + sign as isize * (48 + weight(value));
+                }
+            }
+        }
+        0
+    }
+}
+
+/// What is read from an accumulator.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    /// The one thing that it is for.
+    Value,
+    Count,
+    /// A sum of ints, which wraps as an int does.
+    IntSum,
+    Mean,
+    Extreme {
+        better: Ordering,
+        payload: bool,
+    },
+    Nth {
+        steps: usize,
+        from_last: bool,
+    },
+}
+
+impl Reading {
+    /// Without an accumulator, the reading for no rows.
+    #[inline]
+    pub fn of(self, accumulator: Option<&Accumulator>) -> Value {
+        match accumulator.and_then(|accumulator| self.read(accumulator)) {
+            Some(value) => value,
+            None if self == Reading::Count => Value::Long(0),
+            None => Value::Null,
+        }
+    }
+
+    fn read(self, accumulator: &Accumulator) -> Option<Value> {
+        let wants_payload = matches!(self, Reading::Extreme { payload: true, .. });
+        match (accumulator, self) {
+            (Accumulator::Count(count), _) => Some(Value::Long(*count)),
+            (Accumulator::WholeSum { count: ..=0, .. } | Accumulator::Sum(Sum { count: ..=0, .. }), _) => {
+                None
+            }
+            (Accumulator::WholeSum { count, sum }, Reading::Mean) => {
+                Some(Value::Double(joined(*sum) as f64 / *count as f64))
+            }
+            (Accumulator::WholeSum { sum, .. }, Reading::IntSum) => Some(Value::Int(sum.1 as i32)),
+            (Accumulator::WholeSum { sum, .. }, _) => Some(Value::Long(sum.1 as i64)),
+            (Accumulator::Sum(sum), Reading::Mean) => Some(Value::Double(sum.divided_by(sum.count as f64))),
+            (Accumulator::Sum(sum), _) => Some(Value::Double(sum.divided_by(1.0))),
+            (Accumulator::Spread(spread), _) => spread.deviation().map(Value::Double),
+            (Accumulator::Median(median), _) => median.value().map(Value::Double),
+            (Accumulator::Kept(kept), _) => {
+                kept.as_ref().map(|(a, b)| if wants_payload { b } else { a }).cloned()
+            }
+            (Accumulator::Contenders(queue), _) => {
+                queue.best().map(|(a, b)| if wants_payload { b } else { a }).cloned()
+            }
+            (Accumulator::Ranking(ranking), Reading::Extreme { better, .. }) => {
+                ranking.best(better).and_then(|(a, b)| if wants_payload { b } else { Some(a) }).cloned()
+            }
+            (Accumulator::Ranking(_), _) => None,
+            (Accumulator::Sequence(sequence), Reading::Nth { steps, from_last }) => {
+                sequence.nth(steps, from_last)
+            }
+            (Accumulator::Sequence(sequence), _) => sequence.all(),
+            (Accumulator::Distinct(distinct), _) => self.read(&distinct.1),
+        }
+    }
+}

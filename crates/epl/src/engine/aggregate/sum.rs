@@ -1,0 +1,135 @@
+//! Sums without rounding error, so that a value that has left a window leaves no trace.
+//!
+//! A sum is kept as a few doubles that do not overlap, and whose total is exact (Shewchuk, "Adaptive
+//! Precision Floating-Point Arithmetic and Fast Robust Geometric Predicates", 1997). Readings of similar size
+//! need one or two.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// Parts in order of magnitude.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Exact(SmallVec<[f64; 2]>);
+
+impl Exact {
+    #[inline]
+    fn add(&mut self, mut value: f64) {
+        let parts = &mut self.0[..];
+        let mut kept = 0;
+        for i in 0..parts.len() {
+            let sum = value + parts[i];
+            let absorbed = sum - value;
+            let error = (value - (sum - absorbed)) + (parts[i] - absorbed);
+            parts[kept] = error;
+            kept += usize::from(error != 0.0);
+            value = sum;
+        }
+        if kept + 1 == parts.len() {
+            parts[kept] = value;
+        } else {
+            self.0.truncate(kept);
+            self.0.push(value);
+        }
+    }
+
+    fn add_product(&mut self, a: f64, b: f64) {
+        let product = a * b;
+        self.add(libm::fma(a, b, -product));
+        self.add(product);
+    }
+
+    #[inline]
+    fn value(&self) -> f64 {
+        self.0.iter().rev().fold(0.0, |total, part| total + part)
+    }
+}
+
+/// Values above this could overflow while being summed, so they are summed apart, scaled down by `SHRINK`.
+const HUGE: f64 = 1e280;
+const SHRINK: f64 = 1.0 / (1_u128 << 100) as f64;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Sum {
+    pub count: i64,
+    ordinary: Exact,
+    outliers: Option<Box<Outliers>>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Outliers {
+    count: i64,
+    huge: Exact,
+    /// How many would make the sum infinite, upwards and downwards. A NaN counts as one of each.
+    infinite: [i64; 2],
+}
+
+impl Sum {
+    /// `sign` is 1 for a value that enters and -1 for one that leaves.
+    #[inline]
+    pub fn add(&mut self, value: f64, sign: i64) {
+        self.count += sign;
+        if value.abs() < HUGE {
+            self.ordinary.add(value * sign as f64);
+        } else {
+            self.add_outlier(value, sign);
+        }
+    }
+
+    #[cold]
+    fn add_outlier(&mut self, value: f64, sign: i64) {
+        let outliers = self.outliers.get_or_insert_default();
+        outliers.count += sign;
+        if value.is_finite() {
+            outliers.huge.add(value * SHRINK * sign as f64);
+        } else {
+            outliers.infinite[0] += sign * i64::from(value != f64::NEG_INFINITY);
+            outliers.infinite[1] += sign * i64::from(value != f64::INFINITY);
+        }
+        self.outliers.take_if(|outliers| outliers.count == 0);
+    }
+
+    #[inline]
+    pub fn divided_by(&self, divisor: f64) -> f64 {
+        let ordinary = self.ordinary.value() / divisor;
+        self.outliers.as_ref().map_or(ordinary, |outliers| match outliers.infinite {
+            [0, 0] => ordinary + outliers.huge.value() / divisor / SHRINK,
+            [_, 0] => f64::INFINITY,
+            [0, _] => f64::NEG_INFINITY,
+            _ => f64::NAN,
+        })
+    }
+}
+
+/// The exact sums of some values and of their squares.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Spread {
+    count: i64,
+    /// How many are NaN, or too large to square.
+    outliers: i64,
+    values: Exact,
+    squares: Exact,
+}
+
+impl Spread {
+    pub fn add(&mut self, value: f64, sign: i64) {
+        self.count += sign;
+        if value.abs() < 1e140 {
+            self.values.add(value * sign as f64);
+            self.squares.add_product(value * sign as f64, value);
+        } else {
+            self.outliers += sign;
+        }
+    }
+
+    /// The sample standard deviation. `nΣx² - (Σx)²` is safe here, as nothing is rounded before the subtraction.
+    pub fn deviation(&self) -> Option<f64> {
+        let n = self.count as f64;
+        let mut scatter = Exact::default();
+        self.squares.0.iter().for_each(|&part| scatter.add_product(part, n));
+        for &a in &self.values.0 {
+            self.values.0.iter().for_each(|&b| scatter.add_product(-a, b));
+        }
+        let deviation = libm::sqrt(scatter.value().max(0.0) / (n * (n - 1.0)));
+        (self.count > 1).then_some(if self.outliers == 0 { deviation } else { f64::NAN })
+    }
+}

@@ -1,0 +1,170 @@
+//! Batch windows. Rows wait here, unseen, and then replace their group's previous batch in the window.
+
+use garoa_event::{Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::World;
+use super::window::{Delta, Keep, Window, WindowState};
+use crate::expr::{Env, Expr};
+use crate::store::{Agenda, Handle, Key, Keyed, NEVER};
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub length: Option<usize>,
+    pub period: Option<i64>,
+    /// `ext_timed_batch`: periods are measured in this timestamp, not by the clock.
+    pub stamp: Option<Expr>,
+    /// A time at which a period begins. Without one, the first row sets it.
+    pub reference: Option<i64>,
+    /// Whether a period ends in a step even with no rows.
+    pub forced: bool,
+    /// Whether the first period begins with the statement.
+    pub eager: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Batches {
+    groups: Keyed<Pending>,
+    agenda: Agenda,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Pending {
+    rows: Vec<Row>,
+    reference: Option<i64>,
+    /// When the current period ends, if one has begun.
+    end: i64,
+}
+
+const GROUP_WEIGHT: usize = 128;
+
+/// The first time after `now` that is a whole number of periods from `reference`.
+pub fn next_boundary(reference: i64, period: i64, now: i64) -> i64 {
+    let into_period = (i128::from(now) - i128::from(reference)).rem_euclid(period.into()) as i64;
+    now.saturating_add(period - into_period)
+}
+
+impl Batches {
+    pub fn due(&self) -> i64 {
+        self.agenda.due()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+}
+
+impl Batch {
+    pub fn is_timed(&self) -> bool {
+        self.period.is_some() && self.stamp.is_none()
+    }
+
+    pub fn start(&self, state: &mut WindowState, world: &World) {
+        if self.eager {
+            let group = self.group(state.batches(), &[], world);
+            self.begin_period(state.batches(), group, world.now);
+        }
+    }
+
+    #[inline]
+    fn group(&self, batches: &mut Batches, key: &[Value], world: &World) -> Handle {
+        batches.groups.find_or_insert(key, || {
+            world.meter.hold(GROUP_WEIGHT);
+            Pending { rows: Vec::new(), reference: self.reference, end: NEVER }
+        })
+    }
+
+    fn begin_period(&self, batches: &mut Batches, group: Handle, now: i64) {
+        let (Some(period), pending) = (self.period, &mut batches.groups[group]) else { return };
+        // `time_length_batch` counts from its last batch, and the others keep to a fixed beat.
+        let reference = if self.length.is_some() { now } else { *pending.reference.get_or_insert(now) };
+        pending.end = next_boundary(reference, period, now);
+        if self.is_timed() {
+            batches.agenda.set(group as usize, pending.end);
+        }
+    }
+
+    #[inline]
+    pub fn collect(
+        &self,
+        window: &Window,
+        state: &mut WindowState,
+        row: Row,
+        world: &World,
+        delta: &mut Delta,
+    ) {
+        let rows = [&row[..]];
+        let env = Env::new(&rows, world);
+        let group = env.key(&window.group, |key| self.group(state.batches(), key, world));
+        let time = self.stamp.as_ref().map_or(Some(world.now), |stamp| stamp.with(&env, Value::as_i64));
+        if let Some(time) = time.filter(|_| self.period.is_some()) {
+            let end = state.batches().groups[group].end;
+            if self.stamp.is_some() && time >= end {
+                self.release(window, state, group, world, delta);
+                self.begin_period(state.batches(), group, time);
+            } else if end == NEVER {
+                self.begin_period(state.batches(), group, time);
+            }
+        }
+        world.meter.hold(window.weight(&row));
+        let pending = &mut state.batches().groups[group].rows;
+        pending.push(row);
+        if Some(pending.len()) == self.length {
+            self.release(window, state, group, world, delta);
+            self.begin_period(state.batches(), group, world.now);
+        }
+    }
+
+    pub fn expire(&self, window: &Window, state: &mut WindowState, world: &World, delta: &mut Delta) {
+        let Some(group) = state.batches().agenda.first_due(world.now).map(|group| group as Handle) else {
+            return;
+        };
+        let (new, old) = (delta.new.len(), delta.old.len());
+        self.release(window, state, group, world, delta);
+        delta.forced |= self.forced;
+        let batches = state.batches();
+        if self.forced || delta.new.len() > new || (delta.old.len() > old && self.length.is_some()) {
+            return self.begin_period(batches, group, world.now);
+        }
+        batches.agenda.set(group as usize, NEVER);
+        batches.groups[group].end = NEVER;
+        // A group that set its own beat has to remember it.
+        if batches.groups[group].reference == self.reference {
+            batches.groups.remove(group);
+            world.meter.release(GROUP_WEIGHT);
+        }
+    }
+
+    fn release(
+        &self,
+        window: &Window,
+        state: &mut WindowState,
+        group: Handle,
+        world: &World,
+        delta: &mut Delta,
+    ) {
+        let (key, pending) = state.batches().groups.entry_mut(group);
+        let (key, mut rows) = (key.iter().cloned().collect::<Key>(), std::mem::take(&mut pending.rows));
+        delta.old.reserve(window.count(state, &key));
+        while let Some(oldest) = window.nth(state, &key, 0, false) {
+            window.evict(state, oldest, world, delta);
+        }
+        world.meter.release(rows.iter().map(|row| window.weight(row)).sum());
+        if let Some((keys, keep)) = &window.unique {
+            keep_unique(&mut rows, keys, *keep, world);
+        }
+        delta.new.reserve(rows.len());
+        for row in rows.drain(..) {
+            window.retain(state, row, world, delta);
+        }
+        state.batches().groups[group].rows = rows;
+    }
+}
+
+fn keep_unique(rows: &mut Vec<Row>, keys: &[Expr], keep: Keep, world: &World) {
+    let turn = |rows: &mut Vec<Row>| (keep == Keep::Last).then(|| rows.reverse());
+    let mut seen = Keyed::default();
+    turn(rows);
+    rows.retain(|row| Env::new(&[row], world).key(keys, |key| seen.is_new(key)));
+    turn(rows);
+}

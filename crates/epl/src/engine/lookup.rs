@@ -1,0 +1,127 @@
+//! Finding stored rows by equal keys and by nearness. Joins, subqueries, `on` statements and patterns all
+//! look things up this way.
+//!
+//! Nearness uses a grid of cubes through the Earth. A cube's side is a power of two metres, its *level*, and
+//! at least twice the radius, so a search reads eight cells or so at each level in use.
+
+use garoa_event::Value;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::expr::{Env, Expr, geo};
+use crate::store::{Handle, Index, Key, List};
+
+/// How stored rows are filed. Its expressions read the row in slot 0.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filing {
+    pub keys: Vec<Expr>,
+    pub place: Option<Place>,
+}
+
+/// A point, and a radius around it in metres.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub lat: Expr,
+    pub lon: Expr,
+    pub radius: Expr,
+}
+
+/// What to look for, in terms of the rows at hand.
+#[derive(Clone, Debug, Default)]
+pub struct Lookup {
+    /// Which of the window's filings serves it.
+    pub filing: usize,
+    pub keys: Vec<Expr>,
+    /// A null radius means each stored row's own.
+    pub place: Option<Place>,
+    /// What the index does not vouch for.
+    pub residual: Option<Expr>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Files {
+    index: Index,
+    /// One bit for each level of the grid that may be in use.
+    levels: u32,
+}
+
+/// Covers rounding, in metres.
+const SLACK: f64 = 0.01;
+
+fn level(radius: f64) -> u32 {
+    ((2.0 * radius).clamp(2.0, 3e7) as u32).next_power_of_two().trailing_zeros().max(1)
+}
+
+fn cell(coordinate: f64, level: u32) -> i64 {
+    // The offset makes it positive, so that the cast rounds down.
+    (coordinate + 1e8) as i64 >> level
+}
+
+/// Cells that lie half a million apart share a key, which costs only a needless check.
+fn cell_key(level: u32, cell: [i64; 3]) -> Value {
+    Value::Long(cell.into_iter().fold(i64::from(level), |key, part| key << 19 | part & 0x7ffff))
+}
+
+impl Place {
+    fn position(&self, env: &Env) -> Option<[f64; 3]> {
+        geo::position(self.lat.number(env)?, self.lon.number(env)?)
+    }
+}
+
+impl Files {
+    /// A row with a null key or no place can match nothing, and is left out.
+    #[inline]
+    pub fn insert(&mut self, filing: &Filing, handle: Handle, env: &Env) {
+        env.key(&filing.keys, |key| match &filing.place {
+            _ if key.iter().any(Value::is_null) => self.index.omit(handle),
+            None => self.index.insert(key, handle),
+            Some(place) => match place.position(env).zip(place.radius.number(env)) {
+                None => self.index.omit(handle),
+                Some((position, radius)) => {
+                    let level = level(radius + 1.0);
+                    let cell = cell_key(level, position.map(|coordinate| cell(coordinate, level)));
+                    self.levels |= 1 << level;
+                    self.index.insert(&key.iter().cloned().chain([cell]).collect::<Key>(), handle);
+                }
+            },
+        });
+    }
+
+    #[inline]
+    pub fn remove(&mut self, handle: Handle) {
+        self.index.remove(handle);
+    }
+
+    /// The handles that may match, each once.
+    #[inline]
+    pub fn find<'a>(&'a self, lookup: &Lookup, env: &Env) -> impl Iterator<Item = Handle> + use<'a> {
+        let (only, several) = env.key(&lookup.keys, |key| match &lookup.place {
+            None => (self.index.bucket(key), Vec::new()),
+            Some(place) => (List::default(), self.cells(key, place, env).unwrap_or_default()),
+        });
+        self.index.members(only).chain(several.into_iter().flat_map(|bucket| self.index.members(bucket)))
+    }
+
+    fn cells(&self, key: &[Value], place: &Place, env: &Env) -> Option<Vec<List>> {
+        let (position, radius) = (place.position(env)?, place.radius.number(env));
+        let mut key: SmallVec<[Value; 4]> = key.iter().cloned().collect();
+        let mut buckets = Vec::new();
+        for level in (0..32).filter(|level| self.levels >> level & 1 == 1) {
+            let reach = radius.unwrap_or(f64::from(1_u32 << (level - 1))).clamp(0.0, 2e7) + SLACK;
+            let [xs, ys, zs] =
+                position.map(|middle| cell(middle - reach, level)..cell(middle + reach, level) + 1);
+            let count: f64 = [&xs, &ys, &zs].map(|cells| (cells.end - cells.start) as f64).iter().product();
+            if count > self.index.bucket_count().max(27) as f64 {
+                return Some(self.index.buckets().collect());
+            }
+            for (x, y) in xs.flat_map(|x| ys.clone().map(move |y| (x, y))) {
+                for z in zs.clone() {
+                    key.push(cell_key(level, [x, y, z]));
+                    buckets.extend(Some(self.index.bucket(&key)).filter(|bucket| bucket.len() > 0));
+                    key.pop();
+                }
+            }
+        }
+        Some(buckets)
+    }
+}

@@ -1,0 +1,310 @@
+//! `output … every`: holding results back, and choosing which of them go out.
+
+use garoa_event::{Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::World;
+use super::aggregate::Groups;
+use super::batch::next_boundary;
+use super::results::{Produced, Results, Shape};
+use super::window::Delta;
+use crate::expr::Env;
+use crate::limit::Meter;
+use crate::store::{Agenda, Handle, Keyed, NEVER};
+use crate::syntax::ast::OutputMode as Mode;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Every {
+    Millis(i64),
+    Events(u64),
+}
+
+#[derive(Debug)]
+pub struct Rate {
+    pub mode: Mode,
+    pub every: Every,
+}
+
+/// New results, and removed ones.
+pub type Outgoing = [Vec<Row>; 2];
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RateState {
+    /// When the first step came, which sets the beat.
+    reference: Option<i64>,
+    /// The end of the current period, if anything can come of it.
+    end: Option<i64>,
+    /// The rows that have entered and left in this period.
+    counts: [u64; 2],
+    /// For `first`: whether this period's results have gone out.
+    spoken: bool,
+    /// For plain `output every`: the steps, which are taken when the period ends.
+    steps: Vec<[Vec<Row>; 2]>,
+    held: Outgoing,
+    groups: Keyed<Group>,
+    /// For grouped `first`: when each group may be heard again.
+    silences: Agenda,
+    /// What all of this has added to the meter, but for the groups.
+    weight: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Group {
+    /// The group's latest row, to compute its result from.
+    row: Row,
+    /// Its rows in this period.
+    count: u64,
+    /// Its latest new result in this period, and a removed one.
+    results: [Option<Row>; 2],
+}
+
+impl RateState {
+    pub fn due(&self) -> i64 {
+        self.end.unwrap_or(NEVER).min(self.silences.due())
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.reference.is_none() && self.counts == [0; 2] && !self.spoken && self.groups.is_empty()
+    }
+
+    fn hold(&mut self, row: &Row, meter: &Meter) {
+        self.weight += 16 + row.heap_size();
+        meter.hold(16 + row.heap_size());
+    }
+
+    fn group(&mut self, results: &Results, row: &[Value], world: &World) -> Handle {
+        Env::new(&[row], world).key(&results.aggregation.keys, |key| {
+            self.groups.find_or_insert(key, || {
+                world.meter.hold(group_weight(key, results));
+                Group { row: row.into(), count: 0, results: [None, None] }
+            })
+        })
+    }
+
+    fn forget(&mut self, results: &Results, group: Handle, meter: &Meter) {
+        meter.release(group_weight(self.groups.key(group), results));
+        self.groups.remove(group);
+    }
+}
+
+fn group_weight(key: &[Value], results: &Results) -> usize {
+    256 + 32 * results.columns.len() + key.iter().map(Value::heap_size).sum::<usize>()
+}
+
+/// What a rate works on.
+pub struct Subject<'a> {
+    pub results: &'a Results,
+    pub groups: &'a mut Groups,
+    /// The rows in the statement's window, for `snapshot`.
+    pub contents: &'a dyn Fn() -> Vec<Row>,
+    pub world: &'a World<'a>,
+}
+
+impl Subject<'_> {
+    fn is_grouped(&self) -> bool {
+        !self.results.aggregation.keys.is_empty()
+    }
+
+    /// Whether there is always exactly one current result.
+    fn is_total(&self) -> bool {
+        self.results.shape == Shape::PerGroup && !self.is_grouped()
+    }
+
+    fn apply(&mut self, delta: &Delta, mut produce: impl FnMut(Produced)) {
+        self.results.apply(self.groups, delta, true, self.world, &mut produce);
+    }
+
+    fn apply_into(&mut self, delta: &Delta, out: &mut Outgoing) {
+        self.apply(delta, |produced| out[usize::from(produced.removed)].push(produced.values.into()));
+    }
+
+    fn current(&self, row: &[Value]) -> Option<Row> {
+        self.results.current(self.groups, row, self.world)
+    }
+}
+
+impl Rate {
+    /// Takes a step, and gives what goes out now.
+    pub fn apply(&self, state: &mut RateState, subject: &mut Subject, step: &Delta) -> Outgoing {
+        let (results, world) = (subject.results, subject.world);
+        let passing = |rows: &[Row]| rows.iter().filter(|row| results.passes(row, world)).cloned().collect();
+        let delta = Delta {
+            new: passing(&step.new),
+            old: passing(&step.old),
+            forced: step.forced,
+            ..Delta::default()
+        };
+        let mut out = Outgoing::default();
+        if delta.is_empty() {
+            return out;
+        }
+        if self.mode == Mode::First && subject.is_grouped() {
+            self.first_of_each_group(state, subject, &delta, &mut out);
+            return out;
+        }
+        match self.mode {
+            Mode::Default => {
+                delta.new.iter().chain(&delta.old).for_each(|row| state.hold(row, world.meter));
+                state.steps.push([delta.new.to_vec(), delta.old.to_vec()]);
+            }
+            Mode::First if !state.spoken => {
+                subject.apply_into(&delta, &mut out);
+                state.spoken = results.having.is_none() || out.iter().any(|rows| !rows.is_empty());
+                if !state.spoken {
+                    return out;
+                }
+            }
+            Mode::First => subject.apply(&delta, |_| {}),
+            Mode::Snapshot => {
+                if results.shape == Shape::PerGroup && subject.is_grouped() && results.endless {
+                    delta.new.iter().for_each(|row| _ = state.group(results, row, world));
+                }
+                subject.apply(&delta, |_| {});
+            }
+            Mode::All | Mode::Last => self.hold_back(state, subject, &delta),
+        }
+        match self.every {
+            Every::Millis(period) => {
+                let reference = *state.reference.get_or_insert(world.now);
+                state.end.get_or_insert_with(|| next_boundary(reference, period, world.now));
+            }
+            Every::Events(count) => {
+                state.counts[0] += delta.new.len() as u64;
+                state.counts[1] += delta.old.len() as u64;
+                if state.counts.iter().any(|&seen| seen >= count) {
+                    self.end_period(state, subject, &mut out);
+                }
+            }
+        }
+        out
+    }
+
+    /// Each group has periods of its own, which begin when it is heard.
+    fn first_of_each_group(
+        &self,
+        state: &mut RateState,
+        subject: &mut Subject,
+        delta: &Delta,
+        out: &mut Outgoing,
+    ) {
+        let (results, world) = (subject.results, subject.world);
+        let mut speakers = Vec::new();
+        subject.apply(delta, |_| {});
+        for row in delta.new.iter().chain(&delta.old) {
+            let Some(result) = subject.current(row) else { continue };
+            let group = state.group(results, row, world);
+            state.groups[group].count += 1;
+            if state.groups[group].count == 1 {
+                speakers.push(result);
+            }
+            match self.every {
+                Every::Millis(period) if state.groups[group].count == 1 => {
+                    state.silences.set(group as usize, world.now.saturating_add(period));
+                }
+                Every::Events(count) if state.groups[group].count >= count => {
+                    state.forget(results, group, world.meter)
+                }
+                _ => {}
+            }
+        }
+        out[0] = speakers;
+    }
+
+    fn hold_back(&self, state: &mut RateState, subject: &mut Subject, delta: &Delta) {
+        let (results, world) = (subject.results, subject.world);
+        let by_group = self.mode == Mode::Last || (subject.is_grouped() && results.shape == Shape::PerGroup);
+        if self.mode == Mode::All && subject.is_grouped() {
+            for (row, is_new) in
+                delta.new.iter().map(|row| (row, true)).chain(delta.old.iter().map(|row| (row, false)))
+            {
+                let group = state.group(results, row, world);
+                state.groups[group].count += 1;
+                if is_new {
+                    state.groups[group].row = row.clone();
+                }
+            }
+        }
+        subject.apply(delta, |Produced { removed, from, values }| {
+            if by_group {
+                let group = state.group(results, from, world);
+                let result = &mut state.groups[group].results[usize::from(removed)];
+                // A group's removed result is what it was when the period began.
+                if !(removed && results.shape == Shape::PerGroup && result.is_some()) {
+                    *result = Some(values.into());
+                }
+            } else {
+                let result = Row::from(values);
+                state.hold(&result, world.meter);
+                state.held[usize::from(removed)].push(result);
+            }
+        });
+    }
+
+    pub fn expire(&self, state: &mut RateState, subject: &mut Subject) -> Outgoing {
+        let (mut out, now) = (Outgoing::default(), subject.world.now);
+        while let Some(group) = state.silences.first_due(now) {
+            state.silences.set(group, NEVER);
+            state.forget(subject.results, group as Handle, subject.world.meter);
+        }
+        if let (Some(_), Every::Millis(period)) = (state.end.take_if(|end| *end <= now), self.every) {
+            self.end_period(state, subject, &mut out);
+            // An idle statement sleeps until its next step, unless it speaks when nothing has happened.
+            let repeats = subject.is_total() || self.mode == Mode::Snapshot || !state.groups.is_empty();
+            if self.mode != Mode::First && repeats && (!out[0].is_empty() || !subject.results.is_pure()) {
+                state.end = Some(now.saturating_add(period));
+            }
+        }
+        out
+    }
+
+    fn end_period(&self, state: &mut RateState, subject: &mut Subject, out: &mut Outgoing) {
+        let (results, meter) = (subject.results, subject.world.meter);
+        (state.counts, state.spoken) = ([0; 2], false);
+        meter.release(std::mem::take(&mut state.weight));
+        match self.mode {
+            Mode::First => return,
+            Mode::Snapshot => return self.snapshot(state, subject, &mut out[0]),
+            Mode::Default => {
+                for [new, old] in std::mem::take(&mut state.steps) {
+                    subject.apply_into(
+                        &Delta { new: new.into(), old: old.into(), forced: true, ..Delta::default() },
+                        out,
+                    );
+                }
+            }
+            Mode::All | Mode::Last => *out = std::mem::take(&mut state.held),
+        }
+        for handle in state.groups.handles().collect::<Vec<_>>() {
+            let group = &mut state.groups[handle];
+            let ([mut new, mut old], quiet) =
+                (std::mem::take(&mut group.results), std::mem::take(&mut group.count) == 0);
+            if self.mode == Mode::All && (quiet || results.shape == Shape::PerGroup) {
+                new = subject.current(&group.row);
+                old = if quiet && results.shape == Shape::PerGroup { new.clone() } else { old };
+            }
+            out[0].extend(new);
+            out[1].extend(old);
+            if self.mode == Mode::Last {
+                state.forget(results, handle, meter);
+            }
+        }
+        if subject.is_total() && out.iter().all(Vec::is_empty) {
+            out.iter_mut().for_each(|rows| rows.extend(subject.current(&[])));
+        }
+    }
+
+    fn snapshot(&self, state: &RateState, subject: &Subject, out: &mut Vec<Row>) {
+        if subject.is_total() {
+            return out.extend(subject.current(&[]));
+        }
+        let mut rows = (subject.contents)();
+        rows.extend(state.groups.handles().map(|group| state.groups[group].row.clone()));
+        rows.retain(|row| subject.results.passes(row, subject.world));
+        if subject.results.shape == Shape::PerGroup {
+            let mut seen = Keyed::default();
+            let keys = &subject.results.aggregation.keys;
+            rows.retain(|row| Env::new(&[row], subject.world).key(keys, |key| seen.is_new(key)));
+        }
+        out.extend(rows.iter().filter_map(|row| subject.current(row)));
+    }
+}

@@ -1,0 +1,315 @@
+//! Windows: which rows are retained, and which enter and leave at each step.
+//!
+//! There is one window with several optional rules, and a row stays while all of them keep it. That is also
+//! what Esper means by several windows on one stream.
+
+use garoa_event::{Row, Value};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::World;
+use super::batch::{Batch, Batches};
+use super::lookup::{Files, Filing, Lookup};
+use crate::expr::{Env, Expr};
+use crate::store::{Handle, Index, NEVER, NONE, Slab, beside};
+
+/// Its expressions read the row in slot 0.
+#[derive(Debug, Default)]
+pub struct Window {
+    /// `groupwin`: the other rules apply to each group on its own.
+    pub group: Vec<Expr>,
+    pub length: Option<usize>,
+    pub time: Option<i64>,
+    /// `ext_timed`: the timestamp and the span.
+    pub stamp: Option<(Expr, i64)>,
+    /// `unique` and `firstunique`. The keys include the group's.
+    pub unique: Option<(Vec<Expr>, Keep)>,
+    /// `firstevent` and `firstlength`: rows are turned away while there are this many.
+    pub capacity: Option<usize>,
+    pub batch: Option<Batch>,
+    pub filings: Vec<Filing>,
+    /// Whether others know its rows by their handles. If so, each delta must be settled.
+    pub shared: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keep {
+    First,
+    Last,
+}
+
+pub type Rows = SmallVec<[Row; 2]>;
+
+/// What entered and what left in one step.
+#[derive(Debug, Default)]
+pub struct Delta {
+    pub new: Rows,
+    pub old: Rows,
+    /// For a shared window, the handles of `new` and of `old`.
+    pub entered: SmallVec<[Handle; 4]>,
+    pub left: SmallVec<[Handle; 4]>,
+    /// Whether it is a step even with no rows, as an empty batch may be.
+    pub forced: bool,
+}
+
+impl Delta {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.new.is_empty() && self.old.is_empty() && !self.forced
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WindowState {
+    /// Each row, and when it expires.
+    rows: Slab<(Row, i64)>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What a plain length or time window has no need of.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Extras {
+    groups: Index,
+    unique: Index,
+    files: Vec<Files>,
+    batches: Batches,
+    /// For a copy of a named window: the handle here of each handle there.
+    copies: Vec<Handle>,
+}
+
+impl WindowState {
+    #[inline]
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(super) fn batches(&mut self) -> &mut Batches {
+        &mut self.extras().batches
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.extras.as_ref().is_none_or(|extras| extras.batches.is_empty())
+    }
+
+    pub fn row(&self, handle: Handle) -> &Row {
+        &self.rows[handle].0
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Handle, &Row)> {
+        self.rows.handles().map(|handle| (handle, self.row(handle)))
+    }
+
+    /// The rows that may satisfy `lookup`, as of the last settled delta.
+    #[inline]
+    pub fn find<'a>(
+        &'a self,
+        lookup: &Lookup,
+        env: &Env,
+    ) -> impl Iterator<Item = (Handle, &'a Row)> + use<'a> {
+        let files = self.extras.as_ref().and_then(|extras| extras.files.get(lookup.filing));
+        let mut handles = files.map(|files| files.find(lookup, env));
+        std::iter::from_fn(move || handles.as_mut()?.next().map(|handle| (handle, self.row(handle))))
+    }
+}
+
+impl Window {
+    pub fn is_timed(&self) -> bool {
+        self.time.is_some() || self.batch.as_ref().is_some_and(Batch::is_timed)
+    }
+
+    /// Whether rows always leave in the order that they came.
+    pub fn is_queue(&self) -> bool {
+        self.group.is_empty() && self.unique.is_none()
+    }
+
+    #[inline]
+    pub(super) fn weight(&self, row: &Row) -> usize {
+        row.heap_size()
+            + 32
+            + 48 * (self.filings.len() + self.group.len() + usize::from(self.unique.is_some()))
+    }
+
+    #[inline]
+    pub fn due(&self, state: &WindowState) -> i64 {
+        match (&self.batch, &state.extras) {
+            (Some(_), Some(extras)) => extras.batches.due(),
+            _ => state.rows.first().map_or(NEVER, |oldest| state.rows[oldest].1),
+        }
+    }
+
+    #[inline]
+    pub fn insert(&self, state: &mut WindowState, row: Row, world: &World, delta: &mut Delta) {
+        if let Some(batch) = &self.batch {
+            return batch.collect(self, state, row, world, delta);
+        }
+        if (self.unique.is_some() || self.capacity.is_some()) && !self.make_room(state, &row, world, delta) {
+            return;
+        }
+        let stamp_of = |stamp: &Expr, row: &Row| stamp.with(&Env::new(&[row], world), Value::as_i64);
+        let handle = self.retain(state, row, world, delta);
+        if let Some((stamp, span)) = &self.stamp
+            && let Some(newest) = stamp_of(stamp, state.row(handle))
+        {
+            while let (2.., oldest) = self.fellows(state, handle)
+                && stamp_of(stamp, state.row(oldest))
+                    .is_none_or(|oldest| oldest <= newest.saturating_sub(*span))
+            {
+                self.evict(state, oldest, world, delta);
+            }
+        }
+        if let Some(length) = self.length
+            && let (count, oldest) = self.fellows(state, handle)
+            && count > length
+        {
+            self.evict(state, oldest, world, delta);
+        }
+    }
+
+    /// Evicts the row that `row` replaces, or says that `row` is not wanted.
+    fn make_room(&self, state: &mut WindowState, row: &Row, world: &World, delta: &mut Delta) -> bool {
+        let rows = [&row[..]];
+        let env = Env::new(&rows, world);
+        if self
+            .capacity
+            .is_some_and(|capacity| env.key(&self.group, |key| self.count(state, key)) >= capacity)
+        {
+            return false;
+        }
+        let Some((keys, keep)) = &self.unique else { return true };
+        match (env.key(keys, |key| state.extras().unique.bucket(key).first()), keep) {
+            (Some(_), Keep::First) => return false,
+            (Some(twin), Keep::Last) => self.evict(state, twin, world, delta),
+            (None, _) => {}
+        }
+        true
+    }
+
+    /// How many rows are in the group of the row at `handle`, and the oldest of them.
+    #[inline]
+    fn fellows(&self, state: &WindowState, handle: Handle) -> (usize, Handle) {
+        match state.extras.as_ref().filter(|_| !self.group.is_empty()) {
+            Some(extras) => {
+                let group = extras.groups.bucket_of(handle);
+                (group.len(), group.first().unwrap_or(handle))
+            }
+            None => (state.rows.len(), state.rows.first().unwrap_or(handle)),
+        }
+    }
+
+    /// How many rows the group with this key has.
+    pub fn count(&self, state: &WindowState, key: &[Value]) -> usize {
+        match state.extras.as_ref().filter(|_| !self.group.is_empty()) {
+            Some(extras) => extras.groups.bucket(key).len(),
+            None => state.rows.len(),
+        }
+    }
+
+    /// The row `steps` from the newest of the group with this key, or from its oldest.
+    #[inline]
+    pub fn nth(&self, state: &WindowState, key: &[Value], steps: usize, from_last: bool) -> Option<Handle> {
+        match state.extras.as_ref().filter(|_| !self.group.is_empty()) {
+            Some(extras) => extras.groups.nth(extras.groups.bucket(key), steps, from_last),
+            None => state.rows.nth(steps, from_last),
+        }
+    }
+
+    #[inline]
+    pub(super) fn retain(
+        &self,
+        state: &mut WindowState,
+        row: Row,
+        world: &World,
+        delta: &mut Delta,
+    ) -> Handle {
+        world.meter.hold(self.weight(&row));
+        let expiry = self.time.map_or(NEVER, |span| world.now.saturating_add(span));
+        let handle = state.rows.insert((row.clone(), expiry));
+        let rows = [&row[..]];
+        let env = Env::new(&rows, world);
+        if !self.group.is_empty() {
+            env.key(&self.group, |key| state.extras().groups.insert(key, handle));
+        }
+        if let Some((keys, _)) = &self.unique {
+            env.key(keys, |key| state.extras().unique.insert(key, handle));
+        }
+        if self.shared {
+            delta.entered.push(handle);
+        }
+        delta.new.push(row);
+        handle
+    }
+
+    #[inline]
+    pub fn evict(&self, state: &mut WindowState, handle: Handle, world: &World, delta: &mut Delta) {
+        if !self.group.is_empty() {
+            state.extras().groups.remove(handle);
+        }
+        if self.unique.is_some() {
+            state.extras().unique.remove(handle);
+        }
+        state.rows.unlink(handle);
+        let row = if self.shared {
+            delta.left.push(handle);
+            state.row(handle).clone()
+        } else {
+            state.rows.release(handle).0
+        };
+        world.meter.release(self.weight(&row));
+        delta.old.push(row);
+    }
+
+    /// Takes one step that is due: one group's expired rows, or one batch.
+    pub fn expire(&self, state: &mut WindowState, world: &World, delta: &mut Delta) {
+        if let Some(batch) = &self.batch {
+            return batch.expire(self, state, world, delta);
+        }
+        let mut next = state.rows.first();
+        while let Some(oldest) = next.filter(|&oldest| state.rows[oldest].1 <= world.now) {
+            next = match state.extras.as_ref().filter(|_| !self.group.is_empty()) {
+                Some(extras) => extras.groups.nth(extras.groups.bucket_of(oldest), 1, false),
+                None => state.rows.nth(1, false),
+            };
+            self.evict(state, oldest, world, delta);
+        }
+        if !self.shared && state.rows.is_spent() {
+            *state = WindowState::default();
+        }
+    }
+
+    /// Follows a named window's `change`, keeping the rows that pass `filter`.
+    pub fn copy(
+        &self,
+        state: &mut WindowState,
+        change: &Delta,
+        filter: &Option<Expr>,
+        world: &World,
+        delta: &mut Delta,
+    ) {
+        for (row, &original) in change.new.iter().zip(&change.entered) {
+            let wanted = Env::new(&[row], world).passes(filter);
+            let copy = if wanted { self.retain(state, row.clone(), world, delta) } else { NONE };
+            *beside(&mut state.extras().copies, original) = copy;
+        }
+        for &original in &change.left {
+            let copy = state.extras().copies[original as usize];
+            if copy != NONE {
+                self.evict(state, copy, world, delta);
+            }
+        }
+    }
+
+    /// Brings the indexes up to date with `delta`. Until then they still find the rows that left, and not
+    /// those that entered, which is what a join needs to work out its own removed rows.
+    pub fn settle(&self, state: &mut WindowState, delta: &Delta, world: &World) {
+        for (i, filing) in self.filings.iter().enumerate() {
+            let files = beside(&mut state.extras().files, i as Handle);
+            for (row, &handle) in delta.new.iter().zip(&delta.entered) {
+                files.insert(filing, handle, &Env::new(&[row], world));
+            }
+            delta.left.iter().for_each(|&handle| files.remove(handle));
+        }
+        for &handle in &delta.left {
+            state.rows.release(handle);
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Compiled expressions. Names have become positions and the types are known to fit, so evaluation cannot
+//! fail: where Esper would throw, the result is null.
+
+mod function;
+pub mod geo;
+pub mod math;
+mod operator;
+pub mod text;
+
+use std::rc::Rc;
+
+pub use function::{Function, quantify};
+use garoa_event::Value;
+pub use operator::{Arithmetic, Comparison, identical, identical_rows, order};
+
+use crate::engine::aggregate::{Accumulator, Reading};
+use crate::engine::{Address, Subquery, World};
+use crate::store::Key;
+
+/// A set of slots, one bit for each.
+pub type Slots = u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    Const(Value),
+    /// A value of the row in a slot. It is null past the row's end, and an absent row is empty.
+    Field {
+        slot: usize,
+        index: usize,
+    },
+    /// The row in a slot, as a record.
+    Row {
+        slot: usize,
+        width: usize,
+    },
+    Variable(Address),
+    Now,
+    ContextKey(usize),
+    Aggregate(usize, Reading),
+    Subquery(Rc<Subquery>),
+    Compare(Comparison, Box<[Expr; 2]>),
+    Arithmetic(Arithmetic, Box<[Expr; 2]>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Call(Function, Vec<Expr>),
+}
+
+/// What an expression can see.
+#[derive(Clone, Copy)]
+pub struct Env<'a> {
+    /// One row for each slot.
+    pub rows: &'a [&'a [Value]],
+    /// Those of the current group, or none if the group is empty.
+    pub accumulators: &'a [Accumulator],
+    pub world: &'a World<'a>,
+}
+
+impl<'a> Env<'a> {
+    #[inline]
+    pub fn new(rows: &'a [&'a [Value]], world: &'a World<'a>) -> Env<'a> {
+        Env { rows, accumulators: &[], world }
+    }
+
+    /// Calls `with` on the values of `keys`, without copying a lone field.
+    #[inline]
+    pub fn key<T>(&self, keys: &[Expr], with: impl FnOnce(&[Value]) -> T) -> T {
+        let computed: Key;
+        with(match keys {
+            [] => &[],
+            [only] if only.peek(self).is_some() => only.peek(self).map_or(&[], std::slice::from_ref),
+            _ => {
+                computed = keys.iter().map(|key| key.eval(self)).collect();
+                &computed
+            }
+        })
+    }
+
+    /// Whether a condition is absent or true.
+    #[inline]
+    pub fn passes(&self, condition: &Option<Expr>) -> bool {
+        condition.as_ref().is_none_or(|condition| condition.holds(self))
+    }
+}
+
+impl Expr {
+    /// The value, where it is already there to be borrowed.
+    #[inline(always)]
+    fn peek<'a>(&'a self, env: &Env<'a>) -> Option<&'a Value> {
+        match self {
+            Expr::Field { slot, index } => env.rows.get(*slot)?.get(*index),
+            Expr::Const(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Calls `with` on the value, without copying a field or a constant.
+    #[inline(always)]
+    pub fn with<T>(&self, env: &Env, with: impl FnOnce(&Value) -> T) -> T {
+        let computed;
+        with(match self.peek(env) {
+            Some(value) => value,
+            None => {
+                computed = self.compute(env);
+                &computed
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn eval(&self, env: &Env) -> Value {
+        self.peek(env).map_or_else(|| self.compute(env), Value::clone)
+    }
+
+    #[inline]
+    pub fn number(&self, env: &Env) -> Option<f64> {
+        self.with(env, Value::as_f64)
+    }
+
+    #[inline]
+    pub fn holds(&self, env: &Env) -> bool {
+        match self {
+            Expr::And(all) => all.iter().all(|operand| operand.truth(env) == Some(true)),
+            _ => self.truth(env) == Some(true),
+        }
+    }
+
+    /// True, false, or null for unknown.
+    pub fn truth(&self, env: &Env) -> Option<bool> {
+        match self {
+            Expr::Compare(op, pair) => {
+                pair[0].with(env, |left| pair[1].with(env, |right| op.apply(left, right)))
+            }
+            Expr::And(all) => quantify(true, all.iter().map(|operand| operand.truth(env))),
+            Expr::Or(any) => quantify(false, any.iter().map(|operand| operand.truth(env))),
+            _ => self.with(env, |value| if let Value::Bool(truth) = value { Some(*truth) } else { None }),
+        }
+    }
+
+    fn compute(&self, env: &Env) -> Value {
+        match self {
+            Expr::Const(_) | Expr::Field { .. } => self.peek(env).cloned().unwrap_or_default(),
+            Expr::Row { slot, width } => match env.rows.get(*slot).and_then(|row| row.get(..*width)) {
+                Some(row) => Value::Record(row.iter().cloned().collect()),
+                None => Value::Null,
+            },
+            Expr::Variable(address) => env.world.variable(*address).clone(),
+            Expr::Now => Value::Long(env.world.now),
+            Expr::ContextKey(index) => env.world.key.get(*index).cloned().unwrap_or_default(),
+            Expr::Aggregate(index, reading) => reading.of(env.accumulators.get(*index)),
+            Expr::Subquery(subquery) => subquery.eval(env),
+            Expr::Compare(..) | Expr::And(_) | Expr::Or(_) => {
+                self.truth(env).map_or(Value::Null, Value::Bool)
+            }
+            Expr::Arithmetic(op, pair) => {
+                pair[0].with(env, |left| pair[1].with(env, |right| op.apply(left, right)))
+            }
+            Expr::Call(function, arguments) => function.call(arguments, env).unwrap_or_default(),
+        }
+    }
+
+    pub fn compare(op: Comparison, left: Expr, right: Expr) -> Expr {
+        Expr::Compare(op, Box::new([left, right]))
+    }
+
+    /// The conjunction of `conditions`, if there are any.
+    pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+        let mut conditions: Vec<Expr> = conditions.into_iter().collect();
+        if conditions.len() > 1 { Some(Expr::And(conditions)) } else { conditions.pop() }
+    }
+
+    pub fn constant(&self) -> Option<&Value> {
+        if let Expr::Const(value) = self { Some(value) } else { None }
+    }
+
+    pub fn operands(&self) -> &[Expr] {
+        match self {
+            Expr::Compare(_, pair) | Expr::Arithmetic(_, pair) => &pair[..],
+            Expr::And(operands) | Expr::Or(operands) | Expr::Call(_, operands) => operands,
+            _ => &[],
+        }
+    }
+
+    /// Calls `visit` on the expression and on all that is inside it, short of subqueries.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.operands().iter().for_each(|operand| operand.walk(visit));
+    }
+
+    /// The slots that it reads.
+    pub fn slots(&self) -> Slots {
+        match self {
+            Expr::Field { slot, .. } | Expr::Row { slot, .. } => 1 << slot,
+            Expr::Subquery(subquery) => (1 << subquery.slot) - 1,
+            _ => self.operands().iter().fold(0, |slots, operand| slots | operand.slots()),
+        }
+    }
+
+    /// Whether its value follows from the rows alone, and so may be worked out early or remembered.
+    pub fn is_pure(&self) -> bool {
+        match self {
+            Expr::Variable(_) | Expr::Now | Expr::ContextKey(_) | Expr::Aggregate(..) | Expr::Subquery(_) => {
+                false
+            }
+            _ => self.operands().iter().all(Expr::is_pure),
+        }
+    }
+
+    /// A pure expression over one slot, made to read slot 0.
+    pub fn in_first_slot(&self) -> Expr {
+        let all = |operands: &[Expr]| operands.iter().map(Expr::in_first_slot).collect();
+        match self {
+            Expr::Field { index, .. } => Expr::Field { slot: 0, index: *index },
+            Expr::Row { width, .. } => Expr::Row { slot: 0, width: *width },
+            Expr::Compare(op, pair) => Expr::Compare(*op, Box::new(pair.each_ref().map(Expr::in_first_slot))),
+            Expr::Arithmetic(op, pair) => {
+                Expr::Arithmetic(*op, Box::new(pair.each_ref().map(Expr::in_first_slot)))
+            }
+            Expr::And(operands) => Expr::And(all(operands)),
+            Expr::Or(operands) => Expr::Or(all(operands)),
+            Expr::Call(function, operands) => Expr::Call(function.clone(), all(operands)),
+            other => other.clone(),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Comparison and arithmetic, by Java's rules. The compiler has already widened both sides to one type.
+
+use std::cmp::Ordering;
+
+use garoa_event::Value;
+
+/// Equality as keys have it, and as `is` does: null equals null, NaN equals NaN, and 0.0 differs from -0.0.
+#[inline]
+pub fn identical(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::String(a), Value::String(b)) => a == b,
+        (Value::Int(a), Value::Int(b)) => a == b,
+        (Value::Long(a), Value::Long(b)) => a == b,
+        (Value::Double(a), Value::Double(b)) => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
+        (Value::Bool(a), Value::Bool(b)) => a == b,
+        (Value::Array(a), Value::Array(b)) | (Value::Record(a), Value::Record(b)) => identical_rows(a, b),
+        (a, b) => a.is_null() && b.is_null(),
+    }
+}
+
+#[inline(never)]
+pub fn identical_rows(a: &[Value], b: &[Value]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| identical(a, b))
+}
+
+/// The total order of sorting, `min` and `max`: null is least, and NaN is the greatest double.
+#[inline]
+pub fn order(a: &Value, b: &Value) -> Ordering {
+    match (a, b) {
+        (Value::Double(a), Value::Double(b)) if a.is_nan() || b.is_nan() => a.is_nan().cmp(&b.is_nan()),
+        (Value::Double(a), Value::Double(b)) => a.total_cmp(b),
+        (Value::Int(a), Value::Int(b)) => a.cmp(b),
+        (Value::Long(a), Value::Long(b)) => a.cmp(b),
+        (Value::String(a), Value::String(b)) => a.as_bytes().cmp(b.as_bytes()),
+        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
+        (Value::Array(a), Value::Array(b)) | (Value::Record(a), Value::Record(b)) => order_rows(a, b),
+        (a, b) => b.is_null().cmp(&a.is_null()),
+    }
+}
+
+#[inline(never)]
+fn order_rows(a: &[Value], b: &[Value]) -> Ordering {
+    a.iter()
+        .zip(b.iter())
+        .map(|(a, b)| order(a, b))
+        .find(|order| order.is_ne())
+        .unwrap_or(a.len().cmp(&b.len()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Comparison {
+    pub const ALL: [Comparison; 6] =
+        [Self::Equal, Self::NotEqual, Self::Less, Self::AtMost, Self::Greater, Self::AtLeast];
+
+    pub fn symbol(self) -> &'static str {
+        ["=", "!=", "<", "<=", ">", ">="][self as usize]
+    }
+
+    pub fn is_equality(self) -> bool {
+        matches!(self, Self::Equal | Self::NotEqual)
+    }
+
+    /// The same comparison with its sides exchanged.
+    pub fn flipped(self) -> Comparison {
+        [Self::Equal, Self::NotEqual, Self::Greater, Self::AtLeast, Self::Less, Self::AtMost][self as usize]
+    }
+
+    #[inline]
+    pub fn apply(self, a: &Value, b: &Value) -> Option<bool> {
+        let ordering = match (a, b) {
+            (Value::Null, _) | (_, Value::Null) => return None,
+            _ if self.is_equality() => return Some(identical(a, b) == (self == Self::Equal)),
+            (Value::Double(a), Value::Double(b)) => a.partial_cmp(b),
+            _ => Some(order(a, b)),
+        };
+        Some(ordering.is_some_and(|ordering| match self {
+            Self::Less => ordering.is_lt(),
+            Self::AtMost => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            _ => ordering.is_ge(),
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    /// Always of doubles.
+    Divide,
+    Remainder,
+    BitAnd,
+    BitOr,
+    BitXor,
+}
+
+impl Arithmetic {
+    pub const ALL: [Arithmetic; 8] = [
+        Self::Add,
+        Self::Subtract,
+        Self::Multiply,
+        Self::Divide,
+        Self::Remainder,
+        Self::BitAnd,
+        Self::BitOr,
+        Self::BitXor,
+    ];
+
+    pub fn symbol(self) -> &'static str {
+        ["+", "-", "*", "/", "%", "&", "|", "^"][self as usize]
+    }
+
+    #[inline]
+    pub fn apply(self, a: &Value, b: &Value) -> Value {
+        match (a, b) {
+            (&Value::Double(a), &Value::Double(b)) => Value::Double(match self {
+                Self::Add => a + b,
+                Self::Subtract => a - b,
+                Self::Multiply => a * b,
+                Self::Divide => a / b,
+                _ => libm::fmod(a, b),
+            }),
+            (&Value::Int(a), &Value::Int(b)) => {
+                self.whole(a.into(), b.into()).map_or(Value::Null, |n| Value::Int(n as i32))
+            }
+            (&Value::Long(a), &Value::Long(b)) => self.whole(a, b).map_or(Value::Null, Value::Long),
+            (&Value::Bool(a), &Value::Bool(b)) => Value::Bool(self.whole(a.into(), b.into()) == Some(1)),
+            _ => Value::Null,
+        }
+    }
+
+    fn whole(self, a: i64, b: i64) -> Option<i64> {
+        match self {
+            Self::Add => Some(a.wrapping_add(b)),
+            Self::Subtract => Some(a.wrapping_sub(b)),
+            Self::Multiply => Some(a.wrapping_mul(b)),
+            Self::Divide | Self::Remainder => (b != 0).then(|| a.wrapping_rem(b)),
+            Self::BitAnd => Some(a & b),
+            Self::BitOr => Some(a | b),
+            Self::BitXor => Some(a ^ b),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+use garoa_event::Row;
+
+use crate::engine::effects::{Effects, Emitted};
+use crate::engine::machine::Machine;
+use crate::limit::{self, LimitReached};
+use crate::program::Program;
+use crate::store::NEVER;
+
+/// The whole state of one copy of a program, with its own clock.
+///
+/// Every method must be given the program that the instance was made or restored with.
+#[derive(Debug)]
+pub struct Instance(Machine);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RestoreError {
+    #[error("the saved state is damaged")]
+    Damaged,
+    #[error("the state was saved in format {0}, and this engine reads format {FORMAT}")]
+    Format(u8),
+    #[error("the state was saved by other rules, or for other input schemas")]
+    OtherProgram,
+}
+
+/// Rises with any change to the types of the state, or to how the compiler lays them out.
+const FORMAT: u8 = 1;
+
+impl Instance {
+    /// Starts the program's statements at `now_ms`.
+    pub fn new(program: &Program, now_ms: i64) -> Instance {
+        Instance(Machine::new(&program.plan, now_ms.min(NEVER - 1)))
+    }
+
+    pub fn now(&self) -> i64 {
+        self.0.now
+    }
+
+    /// When the next timer fires.
+    pub fn next_due(&self) -> Option<i64> {
+        Some(self.0.due()).filter(|&due| due != NEVER)
+    }
+
+    /// The estimate, in bytes, that is held against the program's state limit.
+    pub fn state_size(&self) -> usize {
+        self.0.meter.held()
+    }
+
+    /// Whether it holds nothing that a new instance would not.
+    pub fn is_fresh(&self, program: &Program) -> bool {
+        self.0.is_fresh(&program.plan)
+    }
+
+    /// Moves the clock, firing each timer at its own due time. An earlier time changes nothing.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        program: &Program,
+        now_ms: i64,
+        out: &mut impl FnMut(Emitted),
+    ) -> Result<(), LimitReached> {
+        let now = now_ms.min(NEVER - 1).max(self.0.now);
+        if program.has_timers() && self.0.due() <= now {
+            return self.fire_until(program, now, out);
+        }
+        self.0.now = now;
+        Ok(())
+    }
+
+    fn fire_until(
+        &mut self,
+        program: &Program,
+        now: i64,
+        out: &mut dyn FnMut(Emitted),
+    ) -> Result<(), LimitReached> {
+        let machine = &mut self.0;
+        let effects = &mut Effects::new(program.output_statement, out);
+        // Whatever is held may expire, each thing at a moment of its own.
+        for _ in 0..limit::TIMERS + machine.meter.held() / 32 {
+            let due = machine.due();
+            machine.now = due.clamp(machine.now, now);
+            if due > now {
+                return Ok(());
+            }
+            machine.meter.begin(program.state_limit);
+            machine.expire(&program.plan, effects);
+            machine.meter.outcome()?;
+        }
+        Err(LimitReached::Timers { stopped_at: machine.now })
+    }
+
+    /// Delivers an event at the current clock. `input` is a position in [`Program::inputs`], and `row` must
+    /// fit that schema.
+    #[inline]
+    pub fn send(
+        &mut self,
+        program: &Program,
+        input: usize,
+        row: Row,
+        out: &mut impl FnMut(Emitted),
+    ) -> Result<(), LimitReached> {
+        if self.0.meter.held() >= program.state_limit {
+            return Err(LimitReached::State { limit: program.state_limit });
+        }
+        self.0.meter.begin(program.state_limit);
+        let effects = &mut Effects::new(program.output_statement, out);
+        self.0.send(&program.plan, program.input_streams[input], &row, effects);
+        self.0.meter.outcome()
+    }
+
+    /// Appends the format's number, the program's fingerprint, the state and a checksum. Equal histories give
+    /// equal bytes, on any platform.
+    pub fn save(&self, program: &Program, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.push(FORMAT);
+        out.extend(program.fingerprint.to_le_bytes());
+        postcard::to_io(&self.0, &mut *out).expect("writing to a vector cannot fail");
+        out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
+    }
+
+    /// The checksum catches accidents. The bytes must not come from someone who would forge it.
+    pub fn restore(program: &Program, bytes: &[u8]) -> Result<Instance, RestoreError> {
+        let (saved, checksum) = bytes.split_last_chunk().ok_or(RestoreError::Damaged)?;
+        let (&[format, ref fingerprint @ ..], state) =
+            saved.split_first_chunk::<5>().ok_or(RestoreError::Damaged)?;
+        if crc32fast::hash(saved).to_le_bytes() != *checksum {
+            Err(RestoreError::Damaged)
+        } else if format != FORMAT {
+            Err(RestoreError::Format(format))
+        } else if *fingerprint != program.fingerprint.to_le_bytes() {
+            Err(RestoreError::OtherProgram)
+        } else {
+            postcard::from_bytes(state).map(Instance).map_err(|_| RestoreError::Damaged)
+        }
+    }
+}

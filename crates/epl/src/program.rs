@@ -1,0 +1,115 @@
+use garoa_event::Schema;
+
+use crate::compile::{self, Compiled};
+use crate::diagnostic::Diagnostic;
+use crate::engine::machine::Plan;
+use crate::engine::scope::Scope;
+use crate::limit::DEFAULT_STATE_LIMIT;
+use crate::syntax::Parser;
+
+/// Compiled rules. A program never changes, and any number of [`Instance`](crate::Instance)s may share it.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) plan: Plan,
+    pub(crate) input_streams: Vec<usize>,
+    pub(crate) output_statement: Option<usize>,
+    pub(crate) state_limit: usize,
+    pub(crate) fingerprint: u32,
+    inputs: Vec<(String, Schema)>,
+    statements: Vec<StatementInfo>,
+    has_timers: bool,
+    canonical: String,
+    explanation: String,
+    warnings: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StatementInfo {
+    /// From `@name`.
+    pub name: Option<String>,
+    /// The schema of the rows that it emits, if it emits any.
+    pub output: Option<Schema>,
+}
+
+/// Reads a list of fields, such as `patient string, temp double, tags string[]`.
+pub fn parse_schema(text: &str) -> Result<Schema, Diagnostic> {
+    compile::Catalog::default().schema(&Parser::new(text)?.field_list()?)
+}
+
+impl Program {
+    /// `inputs` are streams that are declared outside the text.
+    pub fn compile(text: &str, inputs: &[(String, Schema)]) -> Result<Program, Vec<Diagnostic>> {
+        let mut parser = Parser::new(text).map_err(|error| vec![error])?;
+        let parsed = parser.statements()?;
+        let Compiled { plan, inputs, input_streams, statements, explanation, warnings } =
+            compile::compile(text, &parsed, inputs)?;
+        let canonical = parser.canonical();
+        let mut fingerprint = crc32fast::Hasher::new();
+        fingerprint.update(canonical.as_bytes());
+        inputs.iter().for_each(|(name, schema)| fingerprint.update(format!("{name}({schema})").as_bytes()));
+        let has_timers = scopes(&plan).any(Scope::is_timed);
+        Ok(Program {
+            output_statement: statements.iter().rposition(|statement| statement.output.is_some()),
+            has_timers,
+            state_limit: DEFAULT_STATE_LIMIT,
+            fingerprint: fingerprint.finalize(),
+            plan,
+            input_streams,
+            inputs,
+            statements,
+            canonical,
+            explanation,
+            warnings,
+        })
+    }
+
+    /// Sets the size of an instance's state, in bytes, at which it refuses events.
+    pub fn with_state_limit(self, bytes: usize) -> Program {
+        Program { state_limit: bytes, ..self }
+    }
+
+    /// The streams that events can be sent to: those given to `compile`, and then each `create schema`.
+    pub fn inputs(&self) -> &[(String, Schema)] {
+        &self.inputs
+    }
+
+    /// Every statement, in the order of the text.
+    pub fn statements(&self) -> &[StatementInfo] {
+        &self.statements
+    }
+
+    /// The schema of the last `select` that inserts into nothing.
+    pub fn output(&self) -> Option<&Schema> {
+        self.statements[self.output_statement?].output.as_ref()
+    }
+
+    /// False only if the rows for an event never depend on earlier events or on timers.
+    pub fn is_stateful(&self) -> bool {
+        scopes(&self.plan).any(Scope::is_stateful)
+            || self.plan.contexts.iter().any(|context| context.hears_broadcasts)
+    }
+
+    /// Whether anything can ever become due.
+    #[inline]
+    pub fn has_timers(&self) -> bool {
+        self.has_timers
+    }
+
+    /// The text without comments, layout or keyword case.
+    pub fn canonical(&self) -> &str {
+        &self.canonical
+    }
+
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// What each statement keeps, and which indexes were chosen.
+    pub fn explain(&self) -> String {
+        self.explanation.clone()
+    }
+}
+
+fn scopes(plan: &Plan) -> impl Iterator<Item = &Scope> {
+    plan.contexts.iter().map(|context| &context.scope).chain([&plan.top])
+}
