@@ -1,12 +1,107 @@
-use clap::Parser;
+//! The `garoa` command: every service, the admin client and the tools.
 
+mod admin;
+mod data;
+mod decode;
+mod feed;
+mod pipeline_file;
+mod print;
+mod run;
+mod tail;
+mod telemetry;
+
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use garoa_orchestrator::{announce_ready, end_with_parent};
+
+/// Stream and complex-event pipelines that are upgraded while they run
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "garoa", version)]
 struct Cli {
+    /// The manager's gRPC URL
+    #[arg(
+        long,
+        global = true,
+        env = "GAROA_SERVER",
+        value_name = "URL",
+        default_value = "http://127.0.0.1:7400"
+    )]
+    server: String,
     #[command(subcommand)]
-    command: Option<garoa_eval::Command>,
+    command: Command,
 }
 
-fn main() -> anyhow::Result<()> {
-    Cli::parse().command.map_or(Ok(()), garoa_eval::Command::run)
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole cloud node on loopback, broker included
+    Up(garoa_orchestrator::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Send data files to a source
+    Feed(feed::Args),
+    /// Print a sink's results, or the dead letters
+    Tail(tail::Args),
+    /// Run a pipeline on data files, in one process and with no broker
+    Run(run::Args),
+    #[command(flatten)]
+    Rules(garoa_eval::Command),
+    /// Print a log record from standard input as JSON, for `nats sub --translate`
+    Decode,
+    /// Run the manager alone (`up` does this for you)
+    Manager(garoa_manager::Args),
+    /// Run one version of an operator alone (`up` does this for you)
+    Operator(garoa_operator::Args),
+    /// Becomes the broker, so that it too ends with the orchestrator
+    #[command(hide = true)]
+    Broker { program: PathBuf, config: PathBuf },
+}
+
+fn main() -> ExitCode {
+    let Err(error) = dispatch(Cli::parse()) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen enough.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    // Diagnostics come with their own heading.
+    let message = format!("{error:#}");
+    eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
+    ExitCode::FAILURE
+}
+
+fn dispatch(Cli { server, command }: Cli) -> Result<()> {
+    match command {
+        Command::Up(args) => service("orchestrator", garoa_orchestrator::run(args)),
+        Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),
+        Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, announce_ready)),
+        Command::Broker { program, config } => {
+            end_with_parent()?;
+            let failure = std::process::Command::new(&program).arg("--config").arg(config).exec();
+            Err(failure).with_context(|| format!("cannot run {}", program.display()))
+        }
+        Command::Admin(command) => block_on(command.run(&server)),
+        Command::Feed(args) => block_on(feed::run(args, &server)),
+        Command::Tail(args) => block_on(tail::run(args, &server)),
+        Command::Run(args) => run::run(args),
+        Command::Rules(command) => command.run(),
+        Command::Decode => decode::run(),
+    }
+}
+
+fn service(name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+    end_with_parent()?;
+    block_on(async {
+        telemetry::start(name)?;
+        work.await
+    })
+    .context(name.to_owned())
+}
+
+/// One thread each: the services are many, and a partition is sequential anyway.
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

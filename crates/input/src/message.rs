@@ -1,0 +1,60 @@
+//! A message holds a JSON object, an array of them or JSON lines.
+
+use serde_json::value::RawValue;
+
+pub(crate) const BOM: &[u8] = "\u{feff}".as_bytes();
+
+/// One event's share of a message.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece<'a> {
+    /// Well-formed JSON, though not necessarily an object.
+    Json(&'a str),
+    Malformed {
+        text: &'a [u8],
+        reason: String,
+    },
+}
+
+/// Cuts a message into events, so that a malformed line spoils none of its neighbours.
+pub fn split(message: &[u8]) -> Vec<Piece<'_>> {
+    let text = message.strip_prefix(BOM).unwrap_or(message).trim_ascii();
+    let mut pieces = Vec::new();
+    if let Err(error) = values(text, &mut pieces) {
+        let lines = || text.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+        // The lines of a broken array or an indented object are not events, even those that parse.
+        let is_event =
+            |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<&RawValue>(line).is_ok();
+        let in_array = text.starts_with(b"[") && lines().any(|line| line.trim_ascii().ends_with(b"},"));
+        if in_array || !lines().any(is_event) {
+            return vec![malformed(message, &error)];
+        }
+        for line in lines().map(<[u8]>::trim_ascii) {
+            if let Err(error) = values(line, &mut pieces) {
+                pieces.push(malformed(line, &error));
+            }
+        }
+    } else if text.is_empty() {
+        pieces.push(Piece::Malformed { text: message, reason: "the message is empty".into() });
+    }
+    pieces
+}
+
+/// Adds all the values in `text`, with arrays opened, or none of them.
+fn values<'a>(text: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> serde_json::Result<()> {
+    let before = pieces.len();
+    let read = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>().try_for_each(|value| {
+        let json = value?.get();
+        if json.starts_with('[') {
+            let elements: Vec<&RawValue> = serde_json::from_str(json)?;
+            pieces.extend(elements.into_iter().map(|element| Piece::Json(element.get())));
+        } else {
+            pieces.push(Piece::Json(json));
+        }
+        Ok(())
+    });
+    read.inspect_err(|_| pieces.truncate(before))
+}
+
+fn malformed<'a>(text: &'a [u8], error: &serde_json::Error) -> Piece<'a> {
+    Piece::Malformed { text, reason: format!("malformed JSON: {error}") }
+}

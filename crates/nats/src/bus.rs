@@ -1,0 +1,146 @@
+//! The connection, and requests that ride out a broker's reload or restart.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow};
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::response::Response;
+use async_nats::jetstream::stream::RawMessage;
+use async_nats::jetstream::{self, ErrorCode, kv, message::StreamMessage};
+use async_nats::service::{Service, ServiceExt};
+use async_nats::{Client, ConnectOptions, HeaderMap, RequestErrorKind};
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
+
+/// A request that was on the wire when the broker died is never answered.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Bus {
+    pub(crate) client: Client,
+    pub(crate) jetstream: jetstream::Context,
+    pub(crate) bucket: Arc<OnceCell<kv::Store>>,
+}
+
+/// Why a publish has no acknowledgement.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejected {
+    #[error("nothing stores that subject")]
+    NoStream,
+    #[error("the log is full")]
+    Full,
+    #[error(transparent)]
+    ByStream(jetstream::Error),
+    /// It may have been stored all the same.
+    #[error("no acknowledgement: {0}")]
+    Unanswered(String),
+}
+
+/// Tries an idempotent call until it works or 20 seconds have passed. The first pauses are short,
+/// because a reload makes the broker unavailable for about a millisecond.
+pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
+    mut call: impl FnMut() -> F,
+) -> Result<T> {
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
+    loop {
+        let error = match call().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error.to_string(),
+        };
+        if Instant::now() > deadline {
+            return Err(anyhow!(error));
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+impl Bus {
+    /// Once connected, it reconnects for ever.
+    pub async fn connect(url: &str, name: &str) -> Result<Bus> {
+        let client =
+            Bus::options(name).connect(url).await.with_context(|| format!("cannot reach NATS at {url}"))?;
+        let mut jetstream = jetstream::new(client.clone());
+        jetstream.set_timeout(TIMEOUT);
+        Ok(Bus { client, jetstream, bucket: Arc::default() })
+    }
+
+    pub fn options(name: &str) -> ConnectOptions {
+        ConnectOptions::new().name(name).request_timeout(Some(TIMEOUT)).reconnect_delay_callback(|attempts| {
+            Duration::from_millis(attempts.saturating_sub(1).min(10) as u64 * 20)
+        })
+    }
+
+    /// Makes this process answer `nats micro` for as long as the result is kept.
+    pub async fn announce(&self, name: &str, description: &str) -> Result<Service> {
+        let service = self.client.service_builder().description(description);
+        service.start(name, env!("CARGO_PKG_VERSION")).await.map_err(|error| anyhow!(error))
+    }
+
+    /// Publishes once, and waits until a stream has stored the message.
+    pub async fn publish(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<PublishAck, Rejected> {
+        let reply =
+            self.client.request_with_headers(subject, headers, payload).await.map_err(|error| match error
+                .kind()
+            {
+                RequestErrorKind::NoResponders => Rejected::NoStream,
+                _ => Rejected::Unanswered(error.to_string()),
+            })?;
+        match serde_json::from_slice(&reply.payload) {
+            Ok(Response::Ok(ack)) => Ok(ack),
+            Ok(Response::Err { error }) if error.to_string().contains("maximum bytes exceeded") => {
+                Err(Rejected::Full)
+            }
+            Ok(Response::Err { error }) => Err(Rejected::ByStream(error)),
+            Err(error) => Err(Rejected::Unanswered(error.to_string())),
+        }
+    }
+
+    /// Calls the JetStream API. `None` if the stream or message does not exist.
+    pub(crate) async fn api<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Option<T>> {
+        let answer = retry(|| async {
+            match self.jetstream.request(verb.to_owned(), body).await? {
+                Response::Err { error } if error.code() == 503 => Err(anyhow!(error)),
+                answer => Ok(answer),
+            }
+        });
+        match answer.await.with_context(|| format!("the broker did not answer {verb}"))? {
+            Response::Ok(value) => Ok(Some(value)),
+            Response::Err { error } => match error.error_code() {
+                ErrorCode::STREAM_NOT_FOUND | ErrorCode::NO_MESSAGE_FOUND => Ok(None),
+                _ => Err(anyhow!("the broker refused {verb}: {error}")),
+            },
+        }
+    }
+
+    pub(crate) async fn message(&self, stream: &str, which: Value) -> Result<Option<StreamMessage>> {
+        #[derive(serde::Deserialize)]
+        struct Found {
+            message: RawMessage,
+        }
+        let found: Option<Found> = self.api(&format!("STREAM.MSG.GET.{stream}"), &which).await?;
+        found.map(|found| found.message.try_into().map_err(|error| anyhow!("{error}"))).transpose()
+    }
+
+    /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.
+    pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<()> {
+        let request = json!({ "filter": filter, "seq": before });
+        self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await.map(drop)
+    }
+}

@@ -1,0 +1,33 @@
+//! Everything that Garoa keeps in NATS or asks of it. No other crate knows JetStream.
+
+mod bus;
+mod checkpoints;
+mod control;
+mod log;
+mod results;
+mod store;
+pub mod streams;
+
+pub use bus::{Bus, Rejected, retry};
+pub use checkpoints::Checkpoints;
+pub use control::{Reply, Request, Requests};
+pub use log::{Discontinuity, Log};
+pub use results::{Results, Stored};
+
+/// The wall clock, which on one node is also the broker's.
+pub fn now() -> garoa_partition::Time {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as garoa_partition::Time)
+}
+
+/// The headers of Garoa's own.
+pub mod header {
+    pub const ID: &str = "Garoa-Id";
+    pub const PATH: &str = "Garoa-Path";
+    pub const REASON: &str = "Garoa-Reason";
+    pub const SENDER: &str = "Garoa-Sender";
+    pub const SEQ: &str = "Garoa-Seq";
+    pub(crate) const FROM: &str = "Garoa-From";
+    pub(crate) const RELEASE: &str = "Garoa-Release";
+    pub(crate) const RANK: &str = "Garoa-Rank";
+    pub(crate) const CHUNKS: &str = "Garoa-Chunks";
+}

@@ -1,0 +1,116 @@
+//! Stores each result or dead letter exactly once, and reads them back.
+//!
+//! A write of several messages is a chain. The first names the sequence that the stream must be at,
+//! and each of the others names the id of the one before. So the stream always holds a prefix of a
+//! writer's output, and the last message's acknowledgement speaks for them all.
+
+use anyhow::{Context, Result, ensure};
+use async_nats::HeaderMap;
+use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE, NATS_MESSAGE_ID};
+use async_nats::jetstream::consumer::{DeliverPolicy, push};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use garoa_partition::Written;
+use garoa_plan::{Operator, subject};
+use serde_json::json;
+
+use crate::{Bus, header, streams};
+
+/// How many messages of others' a writer looks past for its own last one.
+const SEARCH: u64 = 1000;
+const MAX_REASON_CHARS: usize = 1000;
+
+#[derive(Clone)]
+pub struct Results {
+    bus: Bus,
+    stream: String,
+    /// Of `Garoa-Id`, which ends in the writer's number for the message.
+    id_prefix: String,
+}
+
+/// Where a stream of results ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    sequence: u64,
+    /// The writer's number for the last message of its own, or 0 if none is retained.
+    pub number: u64,
+}
+
+impl Results {
+    /// `None` unless the operator is a sink or the writer of dead letters.
+    pub fn new(bus: &Bus, pipeline: &str, writer: &Operator) -> Option<Results> {
+        let id_prefix = format!("{}-{}-", writer.name, writer.lineage);
+        Some(Results { bus: bus.clone(), stream: streams::results(pipeline, writer)?, id_prefix })
+    }
+
+    pub async fn find_end(&self) -> Result<Stored> {
+        let info = self
+            .bus
+            .stream_info(&self.stream)
+            .await?
+            .with_context(|| format!("there is no stream {}", self.stream))?;
+        let (first, last) = (info.state.first_sequence, info.state.last_sequence);
+        for sequence in (first.max(last.saturating_sub(SEARCH)).max(1)..=last).rev() {
+            let message = self.bus.message(&self.stream, json!({ "seq": sequence })).await?;
+            if let Some(id) = message.as_ref().and_then(|message| message.headers.get(header::ID)) {
+                let number = id.as_str().strip_prefix(&self.id_prefix).and_then(|number| number.parse().ok());
+                return Ok(Stored { sequence: last, number: number.unwrap_or(0) });
+            }
+        }
+        Ok(Stored { sequence: last, number: 0 })
+    }
+
+    /// Appends after `end`. After an error, find the end again.
+    pub async fn append(&self, end: Stored, chain: Vec<(u64, Written)>) -> Result<Stored> {
+        let mut link = (NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string());
+        let mut chain = chain.into_iter().peekable();
+        while let Some((number, Written { subject, path, payload, reason, sender, .. })) = chain.next() {
+            let id = format!("{}{number}", self.id_prefix);
+            let mut headers = HeaderMap::new();
+            headers.insert(header::ID, id.as_str());
+            headers.insert(header::PATH, path);
+            headers.insert(NATS_MESSAGE_ID, id.as_str());
+            let (condition, value) = std::mem::replace(&mut link, (NATS_EXPECTED_LAST_MESSAGE_ID, id));
+            headers.insert(condition, value);
+            if let Some(reason) = reason {
+                let line =
+                    reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c });
+                headers.insert(header::REASON, line.collect::<String>());
+            }
+            if sender.is_some() {
+                headers.insert(header::SENDER, subject::token(sender.as_deref()));
+            }
+
+            if chain.peek().is_none() {
+                let ack = self.bus.publish(subject, headers, payload).await?;
+                ensure!(!ack.duplicate, "another host has stored these");
+                return Ok(Stored { sequence: ack.sequence, number });
+            }
+            self.bus.client.publish_with_headers(subject, headers, payload).await?;
+        }
+        Ok(end)
+    }
+}
+
+impl Bus {
+    /// The messages of a stream of results from sequence `first` on, each with its sequence.
+    pub async fn follow(
+        &self,
+        stream: &str,
+        first: u64,
+    ) -> Result<impl Stream<Item = Result<(u64, async_nats::Message)>> + use<>> {
+        let config = push::OrderedConfig {
+            deliver_subject: self.client.new_inbox(),
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: first.max(1) },
+            ..push::OrderedConfig::default()
+        };
+        let consumer =
+            crate::retry(|| self.jetstream.create_consumer_on_stream(config.clone(), stream)).await?;
+        // The ordered consumer recovers from its errors by itself, but may then start too early.
+        let messages = consumer.messages().await?.filter_map(|message| std::future::ready(message.ok()));
+        let numbered = messages.map(|message| {
+            let sequence = message.info().map_err(|error| anyhow::anyhow!(error))?.stream_sequence;
+            Ok((sequence, message.message))
+        });
+        Ok(numbered.try_filter(move |(sequence, _)| std::future::ready(*sequence >= first)))
+    }
+}

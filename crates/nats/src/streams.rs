@@ -1,0 +1,196 @@
+//! A pipeline's streams. Their names are the pipeline's, a colon, and what they hold.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Info};
+use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
+use garoa_input::MAX_MESSAGE_BYTES;
+use garoa_partition::log_capacity;
+use garoa_plan::{Operator, Release, Retain, Work, subject};
+
+use crate::{Bus, retry};
+
+/// A random number in a stream's metadata, which tells it from an earlier one of the same name.
+const ID: &str = "garoa.id";
+
+/// How long `Nats-Msg-Id` makes a retry safe.
+const RETRY_WINDOW: Duration = Duration::from_secs(120);
+
+/// A sink's or the dead letters' stream.
+pub fn results(pipeline: &str, writer: &Operator) -> Option<String> {
+    match writer.work {
+        Work::Sink(_) => Some(sink(pipeline, &writer.name)),
+        Work::DeadLetters(_) => Some(dead_letters(pipeline)),
+        _ => None,
+    }
+}
+
+pub fn sink(pipeline: &str, sink: &str) -> String {
+    format!("{pipeline}:out:{sink}")
+}
+
+pub fn dead_letters(pipeline: &str) -> String {
+    format!("{pipeline}:dead")
+}
+
+pub fn log(pipeline: &str, operator: &Operator, partition: u32) -> String {
+    match operator.work {
+        Work::Source(_) => format!("{pipeline}:in:{}", operator.name),
+        _ => format!("{pipeline}:log:{}:v{}:{partition}", operator.name, operator.lineage),
+    }
+}
+
+pub(crate) fn checkpoints(pipeline: &str) -> String {
+    format!("{pipeline}:checkpoints")
+}
+
+pub(crate) fn id(info: &Info) -> i64 {
+    info.config.metadata.get(ID).and_then(|id| id.parse().ok()).unwrap_or_default()
+}
+
+/// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it.
+fn log_config(pipeline: &str, operator: &Operator, partition: u32) -> Config {
+    let is_source = operator.source().is_some();
+    Config {
+        name: log(pipeline, operator, partition),
+        subjects: vec![format!("{}.{partition}.*", subject::logs(pipeline, operator))],
+        max_bytes: log_capacity(operator) as i64,
+        max_message_size: if is_source { MAX_MESSAGE_BYTES as i32 + 1024 } else { -1 },
+        duplicate_window: RETRY_WINDOW,
+        discard: DiscardPolicy::New,
+        deny_delete: true,
+        ..Config::default()
+    }
+}
+
+fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
+    let (prefix, Retain { age, bytes }) = match writer.work {
+        Work::Sink(retain) => (subject::results(pipeline, &writer.name), retain),
+        Work::DeadLetters(retain) => (subject::dead_letters(pipeline), retain),
+        _ => return None,
+    };
+    Some(Config {
+        name: results(pipeline, writer)?,
+        subjects: vec![format!("{prefix}.*")],
+        max_age: age,
+        max_bytes: bytes as i64,
+        // Ids only chain one write to the next, so there is no need to remember them for long.
+        duplicate_window: Duration::from_millis(500),
+        ..Config::default()
+    })
+}
+
+impl Bus {
+    /// Creates what `release` adds. Its new sources take no events until [`Self::open_streams`].
+    pub async fn create_streams(&self, release: &Release) -> Result<()> {
+        let pipeline = &release.pipeline;
+        let mut configs = Vec::new();
+        if release.number == 1 {
+            configs.push(Config {
+                name: checkpoints(pipeline),
+                subjects: vec![format!("garoa.{pipeline}.checkpoint.>")],
+                max_messages_per_subject: 1,
+                ..Config::default()
+            });
+        }
+        for operator in release.operators.iter().filter(|operator| operator.lineage_since == release.number) {
+            configs
+                .extend((0..operator.partitions).map(|partition| log_config(pipeline, operator, partition)));
+            configs.extend(results_config(pipeline, operator));
+        }
+        try_join_all(configs.into_iter().map(|config| self.create_stream(config))).await.map(drop)
+    }
+
+    /// Puts a committed release's settings in force: its sources take events, those that it removes
+    /// take no more, and everything retains what it says.
+    pub async fn open_streams(&self, release: &Release, previous: Option<&Release>) -> Result<()> {
+        let pipeline = &release.pipeline;
+        let mut configs = Vec::new();
+        for operator in &release.operators {
+            if previous
+                .and_then(|previous| previous.heir(operator))
+                .is_some_and(|old| old.work == operator.work)
+            {
+                continue;
+            }
+            configs.extend(results_config(pipeline, operator));
+            if operator.source().is_some() {
+                let (mut config, input) =
+                    (log_config(pipeline, operator, 0), subject::input(pipeline, &operator.name));
+                config.subjects.extend([format!("{input}.>"), input]);
+                configs.push(config);
+            }
+        }
+        let removed =
+            previous.into_iter().flat_map(Release::sources).filter(|old| release.heir(old).is_none());
+        configs.extend(removed.map(|old| log_config(pipeline, old, 0)));
+        try_join_all(configs.into_iter().map(|config| self.update_stream(config))).await.map(drop)
+    }
+
+    /// Deletes the logs and checkpoints of `old` that `kept` does not carry on. Results stay, unless
+    /// their stream never had any.
+    pub async fn sweep(&self, old: &Release, kept: &Release) -> Result<()> {
+        let pipeline = &old.pipeline;
+        let sweep = async |operator: &Operator| {
+            let filter = format!("{}.>", subject::checkpoints(pipeline, operator));
+            self.purge(&checkpoints(pipeline), Some(&filter), None).await?;
+            for partition in 0..operator.partitions {
+                self.delete_stream(&log(pipeline, operator, partition)).await?;
+            }
+            if let Some(name) = results(pipeline, operator)
+                && self.stream_info(&name).await?.is_some_and(|info| info.state.last_sequence == 0)
+            {
+                self.delete_stream(&name).await?;
+            }
+            anyhow::Ok(())
+        };
+        let mut sweeps = Vec::new();
+        for operator in old.operators.iter().filter(|operator| kept.heir(operator).is_none()) {
+            sweeps.push(sweep(operator));
+        }
+        try_join_all(sweeps).await.map(drop)
+    }
+
+    /// Deletes every stream of a pipeline.
+    pub async fn delete_streams(&self, pipeline: &str) -> Result<()> {
+        let names: BTreeSet<String> = retry(|| self.jetstream.stream_names().try_collect()).await?;
+        for name in
+            names.iter().filter(|name| name.strip_prefix(pipeline).is_some_and(|rest| rest.starts_with(':')))
+        {
+            self.delete_stream(name).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {
+        self.api(&format!("STREAM.INFO.{name}"), &serde_json::json!({})).await
+    }
+
+    async fn create_stream(&self, mut config: Config) -> Result<()> {
+        config.metadata.insert(ID.into(), fastrand::i64(..).to_string());
+        match self.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &config).await {
+            // An earlier attempt made it, or it holds the results of a sink that has come back.
+            Err(_) if self.stream_info(&config.name).await?.is_some() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    async fn update_stream(&self, mut config: Config) -> Result<()> {
+        let gone = || format!("the stream {} has been deleted", config.name);
+        config.metadata = self.stream_info(&config.name).await?.with_context(gone)?.config.metadata;
+        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &config).await.map(drop)
+    }
+
+    async fn delete_stream(&self, name: &str) -> Result<()> {
+        retry(|| async {
+            match self.jetstream.delete_stream(name).await {
+                Err(error) if self.stream_info(name).await?.is_some() => Err(error.into()),
+                _ => anyhow::Ok(()),
+            }
+        })
+        .await
+    }
+}

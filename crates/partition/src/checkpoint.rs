@@ -1,0 +1,60 @@
+//! The stored form of a partition: a format number, then MessagePack with named fields.
+
+use bytes::Bytes;
+use garoa_proto::Counts;
+use serde::{Deserialize, Serialize};
+
+use crate::inbox::Inbox;
+use crate::outbox::Outbox;
+use crate::retention::Trail;
+use crate::rule::SavedKey;
+use crate::source::Intake;
+use crate::writer::Writer;
+use crate::{Fault, Time};
+
+const FORMAT: u8 = 1;
+
+/// A partition's state at a position in its log. It includes output that is not yet acknowledged,
+/// so it can be taken at any moment, even while a reader is down.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub bytes: Bytes,
+    /// Orders checkpoints: the generation, then the position.
+    pub rank: (u32, u64),
+    /// Once this is stored, the log may lose its entries up to here.
+    pub trim: u64,
+}
+
+/// Everything but the rule's instances, which need their program to be saved.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// Tells this log from another of the same name.
+    pub log_id: Option<i64>,
+    pub generation: u32,
+    /// The newest release that the log has mentioned.
+    pub horizon: u32,
+    /// The time that every origin is known to have passed.
+    pub progress: Time,
+    pub trail: Trail,
+    pub counts: Counts,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    pub intake: Intake,
+    pub writer: Writer,
+}
+
+pub(crate) fn encode(state: &State, keys: &[SavedKey]) -> Result<Bytes, Fault> {
+    let mut bytes = vec![FORMAT];
+    rmp_serde::encode::write_named(&mut bytes, &(state, keys))
+        .map_err(|error| Fault::Checkpoint(error.to_string()))?;
+    Ok(bytes.into())
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<(State, Vec<SavedKey>), Fault> {
+    match bytes {
+        [FORMAT, rest @ ..] => rmp_serde::from_slice(rest).map_err(|error| error.to_string()),
+        [format, ..] => Err(format!("it is in format {format}, and this program reads format {FORMAT}")),
+        [] => Err("it is empty".into()),
+    }
+    .map_err(Fault::Checkpoint)
+}

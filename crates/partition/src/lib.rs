@@ -1,0 +1,78 @@
+//! An operator's partition, as a deterministic function of its log. There is no I/O here.
+//!
+//! A host feeds a [`Partition`] the entries of its log and carries away what it has to transmit.
+//! Two hosts with the same log produce the same tuples under the same numbers, so their copies
+//! cancel. That is why a take-over needs only a checkpoint and the log that follows it.
+
+mod checkpoint;
+mod inbox;
+mod lateness;
+mod local;
+mod outbox;
+mod output;
+mod partition;
+mod retention;
+mod rule;
+mod source;
+mod wiring;
+mod writer;
+
+use bytes::Bytes;
+use garoa_proto::record;
+
+pub use checkpoint::Checkpoint;
+pub use local::Local;
+pub use outbox::{Channel, Transmit};
+pub use partition::{Partition, UnknownRelease};
+pub use retention::log_capacity;
+pub use writer::Written;
+
+/// Milliseconds since 1970.
+pub type Time = i64;
+
+/// One entry of a log.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// From 1, without gaps.
+    pub sequence: u64,
+    /// When the broker stored it.
+    pub time: Time,
+    /// The room that it takes in the log.
+    pub size: u64,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Message(Message),
+    Record(record::Body),
+    /// Something that nothing of Garoa's would have put here.
+    Foreign {
+        payload: Bytes,
+        reason: String,
+    },
+}
+
+/// What a user published to a source.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub sender: Option<String>,
+    /// The `Garoa-Seq` header.
+    pub sender_sequence: Option<String>,
+    pub payload: Bytes,
+}
+
+/// Why a partition cannot run at all.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the rule of `{operator}` in release {release} does not compile: {message}")]
+    Rule { operator: String, release: u32, message: String },
+    #[error("cannot read the checkpoint: {0}")]
+    Checkpoint(String),
+}
+
+/// The most keys, senders or clocks that one partition holds state for.
+const MAX_KEYS: usize = 2_000_000;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! A whole release in one process: the same partitions, with nothing but a loop between them.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use garoa_plan::{Operator, Release};
+use garoa_proto::{Counts, Tick, record};
+
+use crate::{Content, Entry, Fault, Message, Partition, Time, Transmit, Written};
+
+pub struct Local {
+    release: Release,
+    /// In the release's order, so one pass takes an event all the way.
+    hosts: Vec<Host>,
+    /// Stands in for the broker's clock. Only [`Local::finish`] moves it.
+    now: Time,
+}
+
+struct Host {
+    operator: usize,
+    partition: Partition,
+    log: VecDeque<Content>,
+}
+
+impl Local {
+    pub fn new(release: Release, now: Time) -> Result<Local, Fault> {
+        let mut hosts = Vec::new();
+        for (position, operator) in release.operators.iter().enumerate() {
+            for index in 0..operator.partitions {
+                let mut partition = Partition::new(operator, index, None)?;
+                partition.learn(&release)?;
+                hosts.push(Host { operator: position, partition, log: VecDeque::new() });
+            }
+        }
+        Ok(Local { release, hosts, now })
+    }
+
+    /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.
+    pub fn send(&mut self, source: &str, message: Message, out: &mut impl FnMut(&Operator, &Written)) {
+        if let Some(host) = self.hosts_of(source).next() {
+            self.hosts[host].log.push_back(Content::Message(message));
+            self.settle(out);
+        }
+    }
+
+    /// Ends the input. The clock runs on until no event waits out its lateness, and then for `linger`.
+    pub fn finish(&mut self, linger: Time, out: &mut impl FnMut(&Operator, &Written)) {
+        let is_source = |host: &Host| self.release.operators[host.operator].source().is_some();
+        let sources: Vec<_> = (0..self.hosts.len()).filter(|index| is_source(&self.hosts[*index])).collect();
+        while let Some(due) = sources.iter().filter_map(|index| self.hosts[*index].partition.next_due()).min()
+        {
+            self.tick(&sources, due, out);
+        }
+        let end = self.now.saturating_add(linger);
+        while let Some(due) = self.next_due().map(|due| due.max(self.now + 1)).filter(|due| *due <= end) {
+            self.tick(&sources, due, out);
+        }
+    }
+
+    fn tick(&mut self, sources: &[usize], time: Time, out: &mut impl FnMut(&Operator, &Written)) {
+        self.now = time;
+        for source in sources {
+            self.hosts[*source].log.push_back(Content::Record(record::Body::Tick(Tick {})));
+        }
+        self.settle(out);
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.hosts.iter().filter_map(|host| host.partition.next_due()).min()
+    }
+
+    /// Each partition's counts.
+    pub fn counts(&self) -> impl Iterator<Item = (&Operator, Counts)> {
+        self.hosts.iter().map(|host| (&self.release.operators[host.operator], host.partition.counts()))
+    }
+
+    fn settle(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
+        for index in 0..self.hosts.len() {
+            let Host { operator, partition, log } = &mut self.hosts[index];
+            for content in log.drain(..) {
+                let entry = Entry { sequence: partition.position() + 1, time: self.now, size: 0, content };
+                partition.apply(&entry).expect("no entry here mentions another release");
+            }
+            let written =
+                partition.unstored().inspect(|(_, written)| out(&self.release.operators[*operator], written));
+            let last = written.fold(0, |_, (number, _)| number);
+            partition.stored_up_to(last);
+
+            while let Some(Transmit { channel, reader, batch, .. }) = self.hosts[index].partition.transmit() {
+                let receiver = self.hosts_of(&reader).start + channel.partition as usize;
+                self.hosts[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
+                self.hosts[index].partition.acknowledged(channel);
+            }
+        }
+    }
+
+    fn hosts_of(&self, name: &str) -> Range<usize> {
+        let is_it = |host: &Host| self.release.operators[host.operator].name == name;
+        let start = self.hosts.iter().position(is_it).unwrap_or(0);
+        start..self.hosts.iter().rposition(is_it).map_or(0, |last| last + 1)
+    }
+}

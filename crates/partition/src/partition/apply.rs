@@ -1,0 +1,196 @@
+//! What each kind of log entry does.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use garoa_plan::Work;
+use garoa_proto::{Batch, Item, Letter, Tuples, item, record};
+
+use super::{Partition, UnknownRelease};
+use crate::checkpoint::State;
+use crate::inbox::{Producer, tuples_in};
+use crate::output::{MAX_TUPLE_BYTES, Output};
+use crate::rule::Cause;
+use crate::wiring::Wiring;
+use crate::{Content, Entry, Time};
+
+impl Partition {
+    /// Applies the next entry of the log. One that it has already applied changes nothing.
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), UnknownRelease> {
+        if entry.sequence <= self.position() {
+            return Ok(());
+        }
+        self.extend_horizon(&entry.content)?;
+        self.state.trail.read(entry);
+        match (&entry.content, self.operator.source().is_some()) {
+            (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
+            (Content::Record(record::Body::Batch(batch)), false) => self.receive(batch.clone()),
+            (content, true) => self.originate(entry.time, content),
+            (_, false) => self.set_aside("only a source's log takes this record".into(), &Bytes::new()),
+        }
+        let oldest = self.oldest_release();
+        self.wirings.retain(|release, _| *release >= oldest);
+        Ok(())
+    }
+
+    /// Opens gates for the releases that an entry shows to exist. A marker shows the next one.
+    fn extend_horizon(&mut self, content: &Content) -> Result<(), UnknownRelease> {
+        let mentioned = match content {
+            Content::Record(record::Body::Switch(switch)) => switch.release,
+            Content::Record(record::Body::Batch(batch)) => {
+                batch.release.saturating_add(batch.items.iter().any(Item::is_marker).into())
+            }
+            _ => 0,
+        };
+        let horizon = mentioned.max(self.state.horizon).max(self.operator.lineage_since);
+        if let Some(unknown) =
+            (self.oldest_release()..=horizon).find(|release| !self.wirings.contains_key(release))
+        {
+            return Err(UnknownRelease(unknown));
+        }
+        for release in self.state.horizon + 1..=horizon {
+            if let Some(wiring) = &self.wirings[&release] {
+                self.state.inbox.add_gates(wiring);
+                self.state.trail.retain = wiring.operator.source().map(|source| source.retain);
+            }
+        }
+        self.state.horizon = horizon;
+        Ok(())
+    }
+
+    /// A source is the origin of its tuples, and its own gate says which release they get.
+    fn originate(&mut self, time: Time, content: &Content) {
+        let State { inbox, outbox, counts, intake, .. } = &mut self.state;
+        let name = &self.operator.name;
+        let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
+        let Some(source) = wiring.operator.source() else { return };
+        let mut output = Output::new(wiring, outbox, counts, name, &[]);
+        intake.advance(time, &mut output);
+        match content {
+            Content::Message(message) => intake.take(message.clone(), source, &mut output),
+            Content::Record(record::Body::Tick(_)) => output.progress(intake.now),
+            Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
+                // Waiting events go on under the next release, unless they would not fit it.
+                let next = self::wiring(&self.wirings, Some(wiring.release + 1)).map(|next| &next.operator);
+                let clock_key = next
+                    .filter(|next| next.version == wiring.operator.version)
+                    .and_then(|next| next.source());
+                if clock_key.is_none_or(|next| next.clock_key != source.clock_key) {
+                    intake.clocks.flush(&mut output);
+                }
+                output.marker();
+                inbox.mark(name, (name.clone(), 0));
+                self.originate(time, content);
+            }
+            _ => {}
+        }
+    }
+
+    fn receive(&mut self, mut batch: Batch) {
+        self.state.inbox.drop_copies(&mut batch, &mut self.state.counts);
+        let producer = (batch.operator, batch.partition);
+        for item in batch.items {
+            let (origin, tuples) = (item.origin.clone(), tuples_in(&item));
+            if !self.state.inbox.queue(batch.release, &producer, item) {
+                self.state.counts.repeated += tuples;
+                continue;
+            }
+            self.state.counts.received += tuples;
+            while let Some((release, producer, item)) = self.state.inbox.admit(&origin) {
+                self.admit(release, producer, item);
+            }
+        }
+    }
+
+    fn admit(&mut self, release: u32, producer: Producer, Item { origin, body }: Item) {
+        let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
+        let State { inbox, outbox, counts, writer, .. } = &mut self.state;
+        match body {
+            Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
+            Some(item::Body::Letter(letter)) => writer.letter(wiring, &producer.0, letter),
+            Some(item::Body::Marker(_)) => {
+                let was_last = inbox.mark(&origin, producer);
+                if was_last {
+                    Output::new(wiring, outbox, counts, &origin, &[]).marker();
+                }
+            }
+            Some(item::Body::Progress(progress)) => {
+                if let Some(time) = inbox.progress(&origin, producer, progress.time) {
+                    self.progress(time);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn process(&mut self, release: u32, producer: &str, origin: String, run: Tuples) {
+        let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
+        let State { outbox, counts, writer, .. } = &mut self.state;
+        let mut output = Output::new(wiring, outbox, counts, &origin, &run.path);
+        let Some(input) = wiring.inputs.iter().position(|input| input.name == producer) else {
+            let reason = format!("it came from `{producer}`, which this version does not read");
+            return run.tuples.into_iter().for_each(|tuple| output.set_aside(reason.clone(), tuple.row));
+        };
+
+        if let Some(reason) = wiring.misfit(&run.path) {
+            let from = &wiring.inputs[input];
+            for tuple in &run.tuples {
+                match from.decode(&tuple.row) {
+                    Ok(row) => output.set_aside_row(reason.clone(), &from.schema, &row, tuple),
+                    Err(_) => output.set_aside(reason.clone(), tuple.row.clone()),
+                }
+            }
+        } else if let Some(program) = &wiring.program {
+            let cause = Rc::new(Cause { origin: origin.clone(), release, path: run.path.clone() });
+            self.keys.take(program, input, &run.tuples, cause, &mut output);
+        } else {
+            writer.results(input, &run, &mut output);
+        }
+    }
+
+    /// Every origin has passed `time`: fire what is due, and then pass the word on.
+    fn progress(&mut self, time: Time) {
+        let State { inbox, outbox, counts, progress, .. } = &mut self.state;
+        if time <= *progress {
+            return;
+        }
+        *progress = time;
+        while let Some(cause) = self.keys.first_due(time) {
+            // Its own origin may have moved on to a later release, or have been removed.
+            let open = inbox.open().find(|(origin, _)| *origin == cause.origin).or(inbox.open().next());
+            let Some((origin, release)) = open else { return };
+            let Some((wiring, program)) = wiring(&self.wirings, Some(release)).zip(self.program.as_ref())
+            else {
+                return;
+            };
+            let path = wiring.successor(&cause.path);
+            self.keys.fire_first(program, &mut Output::new(wiring, outbox, counts, origin, &path));
+        }
+        for (origin, release) in inbox.open() {
+            if let Some(wiring) = wiring(&self.wirings, Some(release)) {
+                Output::new(wiring, outbox, counts, origin, &[]).progress(time);
+            }
+        }
+    }
+
+    fn set_aside(&mut self, reason: String, payload: &Bytes) {
+        let State { inbox, outbox, counts, writer, .. } = &mut self.state;
+        let Some((origin, release)) = inbox.open().next() else { return };
+        let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
+        let payload = payload.slice(..payload.len().min(MAX_TUPLE_BYTES));
+        counts.received += 1;
+        match wiring.operator.work {
+            Work::DeadLetters(_) => {
+                writer.letter(wiring, &self.operator.name, Letter { reason, payload, ..Letter::default() })
+            }
+            _ => Output::new(wiring, outbox, counts, origin, &[]).set_aside(reason, payload),
+        }
+    }
+}
+
+fn wiring(
+    wirings: &std::collections::BTreeMap<u32, Option<Wiring>>,
+    release: Option<u32>,
+) -> Option<&Wiring> {
+    wirings.get(&release?)?.as_ref()
+}

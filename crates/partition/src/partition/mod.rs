@@ -1,0 +1,190 @@
+//! The state machine as its host sees it.
+
+mod apply;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use garoa_epl::Program;
+use garoa_plan::{Operator, Release};
+use garoa_proto::{Batch, Counts};
+
+use crate::checkpoint::{self, State};
+use crate::rule::Keys;
+use crate::wiring::{Wiring, compile};
+use crate::{Channel, Checkpoint, Fault, Time, Transmit, Written};
+
+/// With this much output unacknowledged, a partition stops reading, and its own log fills in turn.
+const OUTPUT_BYTES: usize = 4 << 20;
+
+pub struct Partition {
+    /// The version that the host runs. Other versions of its lineage are run as their releases say.
+    operator: Operator,
+    index: u32,
+    /// A stateful rule's program, which is the same in every release.
+    program: Option<Rc<Program>>,
+    /// `None` for a release that this lineage is no part of.
+    wirings: BTreeMap<u32, Option<Wiring>>,
+    state: State,
+    keys: Keys,
+}
+
+/// The entry was not applied: [`Partition::learn`] this release, and apply it again.
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownRelease(pub u32);
+
+impl Partition {
+    /// A partition at a checkpoint or, without one, at the start of its log.
+    pub fn new(operator: &Operator, index: u32, checkpoint: Option<&[u8]>) -> Result<Partition, Fault> {
+        let stateful = operator.rule().filter(|rule| rule.stateful);
+        let program = stateful.map(|rule| compile(operator.since, operator, rule)).transpose()?;
+        let (state, saved) = match checkpoint {
+            Some(bytes) => checkpoint::decode(bytes)?,
+            None => (State { horizon: operator.lineage_since - 1, ..State::default() }, Vec::new()),
+        };
+        let keys =
+            program.as_ref().map(|program| Keys::restore(program, saved)).transpose()?.unwrap_or_default();
+        Ok(Partition { operator: operator.clone(), index, program, wirings: BTreeMap::new(), state, keys })
+    }
+
+    pub fn learn(&mut self, release: &Release) -> Result<(), Fault> {
+        let wire = |heir: &Operator| {
+            let program = match (&self.program, heir.rule()) {
+                (None, Some(rule)) => Some(compile(release.number, heir, rule)?),
+                (program, _) => program.clone(),
+            };
+            Ok(Wiring::new(release, heir, program))
+        };
+        let wiring = release.heir(&self.operator).map(wire).transpose()?;
+        self.wirings.insert(release.number, wiring);
+        Ok(())
+    }
+
+    /// Tells the partition which entries its log has. If that is not the log that it was reading, or
+    /// entries are missing, storage was lost: it keeps its state, counts the loss, and goes on in a
+    /// new generation so that what it sends is not taken for copies. True in that case.
+    pub fn attach(&mut self, log_id: i64, entries: RangeInclusive<u64>) -> bool {
+        let State { log_id: known, trail, generation, counts, writer, .. } = &mut self.state;
+        let before_first = entries.start().saturating_sub(1);
+        let is_same = known.replace(log_id).is_none_or(|known| known == log_id);
+        if is_same && (before_first..=*entries.end()).contains(&trail.position) {
+            return false;
+        }
+        trail.restart_at(if is_same {
+            trail.position.min(*entries.end()).max(before_first)
+        } else {
+            before_first
+        });
+        writer.skip_stored();
+        *generation += 1;
+        counts.storage_losses += 1;
+        true
+    }
+
+    /// The last entry applied.
+    pub fn position(&self) -> u64 {
+        self.state.trail.position
+    }
+
+    /// Orders this partition among checkpoints: its generation, then its position.
+    pub fn rank(&self) -> (u32, u64) {
+        (self.state.generation, self.position())
+    }
+
+    /// Back-pressure: while this holds, apply nothing.
+    pub fn is_backed_up(&self) -> bool {
+        self.state.outbox.bytes() + self.state.writer.bytes() >= OUTPUT_BYTES
+    }
+
+    /// The next batch to publish. Answer it with [`Self::acknowledged`] or [`Self::give_back`].
+    pub fn transmit(&mut self) -> Option<Transmit> {
+        let (operator, partition, generation) = (&self.operator.name, self.index, self.state.generation);
+        self.state.outbox.transmit(|| Batch {
+            operator: operator.clone(),
+            partition,
+            generation,
+            ..Batch::default()
+        })
+    }
+
+    pub fn acknowledged(&mut self, channel: Channel) {
+        self.state.outbox.acknowledged(channel);
+        self.state.outbox.close_below(self.oldest_release());
+    }
+
+    /// The batch may or may not have been stored, and will be sent again.
+    pub fn give_back(&mut self, channel: Channel) {
+        self.state.outbox.give_back(channel);
+    }
+
+    /// Gives back every batch in flight.
+    pub fn give_back_all(&mut self) {
+        self.state.outbox.give_back_all();
+    }
+
+    /// The manager has seen all releases before this one drain, so their routes may be gone.
+    pub fn drained_below(&mut self, release: u32) {
+        self.state.outbox.drained_below(release);
+    }
+
+    /// The results or dead letters to store next, with their numbers.
+    pub fn unstored(&self) -> impl Iterator<Item = (u64, &Written)> {
+        self.state.writer.unstored()
+    }
+
+    pub fn stored_up_to(&mut self, number: u64) {
+        self.state.writer.stored_up_to(number);
+    }
+
+    /// Whether every marker of `release` has come, and everything that it caused here has left.
+    pub fn has_drained(&self, release: u32) -> bool {
+        let State { horizon, outbox, writer, .. } = &self.state;
+        *horizon > release
+            && self.oldest_release() > release
+            && !outbox.holds_any_up_to(release)
+            && !writer.holds_any_up_to(release)
+    }
+
+    /// When something is next due, by the broker's clock. From then on, ask [`Self::origins`] for ticks.
+    pub fn next_due(&self) -> Option<Time> {
+        self.keys.next_due().or(self.state.intake.clocks.next_due())
+    }
+
+    /// Each origin with the release that it is in, as far as this partition has seen.
+    pub fn origins(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.state.inbox.open()
+    }
+
+    /// Origins to slow down, each with the release whose tuples are piling up behind its marker.
+    pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.state.inbox.crowding()
+    }
+
+    pub fn counts(&self) -> Counts {
+        let State { counts, inbox, intake, writer, .. } = &self.state;
+        Counts {
+            processed: counts.processed + writer.processed(),
+            emitted: counts.emitted + writer.processed(),
+            waiting: inbox.waiting() + intake.clocks.waiting() + writer.waiting(),
+            ..*counts
+        }
+    }
+
+    pub fn checkpoint_due(&mut self, now: Time) -> bool {
+        self.state.trail.checkpoint_due(now)
+    }
+
+    pub fn checkpoint(&mut self, now: Time) -> Result<Checkpoint, Fault> {
+        let trim = self.state.trail.expire(now);
+        let keys = self.program.as_ref().map(|program| self.keys.save(program)).unwrap_or_default();
+        let bytes = checkpoint::encode(&self.state, &keys)?;
+        self.state.trail.saved(now, bytes.len());
+        Ok(Checkpoint { bytes, rank: self.rank(), trim })
+    }
+
+    /// The oldest release under which something may still come.
+    fn oldest_release(&self) -> u32 {
+        self.state.inbox.oldest_release().unwrap_or(self.state.horizon + 1)
+    }
+}

@@ -1,0 +1,115 @@
+//! How much room a log has, when a checkpoint is due, and how much of the log may then go.
+
+use std::collections::VecDeque;
+
+use garoa_plan::{Operator, Retain};
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Time};
+
+const MIN_ROOM: u64 = 4 << 20;
+const MAX_ROOM: u64 = 64 << 20;
+
+/// Bounds the replay after a crash. A large state adds a second for each megabyte.
+const CHECKPOINT_EVERY: Time = 5000;
+
+/// Retained input expires in about this many steps.
+const SEGMENTS: u64 = 64;
+
+/// The bytes at which a log refuses more: what it retains, and room for what is not yet behind a checkpoint.
+pub fn log_capacity(operator: &Operator) -> u64 {
+    let retain = operator.source().map(|source| source.retain);
+    retain.map_or(0, |retain| retain.bytes) + room(retain)
+}
+
+fn room(retain: Option<Retain>) -> u64 {
+    retain.map_or(MAX_ROOM, |retain| retain.bytes.clamp(MIN_ROOM, MAX_ROOM))
+}
+
+/// The part of a log that has been read. Nothing here affects what an operator produces.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Trail {
+    /// The last entry read.
+    pub position: u64,
+    /// What a source retains. Other logs keep nothing behind a checkpoint.
+    pub retain: Option<Retain>,
+    segments: VecDeque<Segment>,
+    expired_up_to: u64,
+    #[serde(skip)]
+    unsaved_bytes: u64,
+    #[serde(skip)]
+    next_checkpoint: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Segment {
+    last: u64,
+    times: (Time, Time),
+    bytes: u64,
+}
+
+impl Trail {
+    pub fn read(&mut self, entry: &Entry) {
+        self.position = entry.sequence;
+        self.unsaved_bytes += entry.size;
+        let Some(retain) = self.retain else { return };
+        let span = retain.age.as_millis() as Time / SEGMENTS as Time;
+        match self.segments.back_mut() {
+            Some(open) if open.bytes < retain.bytes / SEGMENTS && entry.time - open.times.0 < span => {
+                *open = Segment {
+                    last: entry.sequence,
+                    times: (open.times.0, entry.time),
+                    bytes: open.bytes + entry.size,
+                };
+            }
+            _ => self.segments.push_back(Segment {
+                last: entry.sequence,
+                times: (entry.time, entry.time),
+                bytes: entry.size,
+            }),
+        }
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.unsaved_bytes >= room(self.retain) / 4
+    }
+
+    pub fn checkpoint_due(&mut self, now: Time) -> bool {
+        let is_time = now >= *self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
+        self.is_filling() || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
+    }
+
+    /// The last entry that may be deleted once the state as it is now has been stored.
+    pub fn expire(&mut self, now: Time) -> u64 {
+        let Some(retain) = self.retain else { return self.position };
+        let mut bytes: u64 = self.segments.iter().map(|segment| segment.bytes).sum();
+        while (bytes > retain.bytes || self.first_is_too_old(now))
+            && let Some(segment) = self.segments.pop_front()
+        {
+            bytes -= segment.bytes;
+            self.expired_up_to = segment.last;
+        }
+        self.expired_up_to
+    }
+
+    pub fn saved(&mut self, now: Time, state_bytes: usize) {
+        self.unsaved_bytes = 0;
+        self.next_checkpoint = Some(now + CHECKPOINT_EVERY + (state_bytes / 1000) as Time);
+    }
+
+    /// Starts over in a log that is not the one that was read.
+    pub fn restart_at(&mut self, position: u64) {
+        *self = Trail {
+            position,
+            retain: self.retain,
+            unsaved_bytes: 1,
+            next_checkpoint: Some(0),
+            ..Trail::default()
+        };
+    }
+
+    fn first_is_too_old(&self, now: Time) -> bool {
+        let first = self.segments.front().zip(self.retain);
+        first.is_some_and(|(segment, retain)| now - segment.times.1 > retain.age.as_millis() as Time)
+    }
+}

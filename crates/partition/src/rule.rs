@@ -1,0 +1,215 @@
+//! Runs an EPL rule, with one instance and one clock for each key.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use garoa_epl::{Emitted, Instance, Program};
+use garoa_event::Row;
+use garoa_proto::{Hop, Tuple};
+use serde::{Deserialize, Serialize};
+
+use crate::output::{Output, Stamp};
+use crate::wiring::{Key, check_length, key_text};
+use crate::{Fault, MAX_KEYS, Time};
+
+/// How much longer a timer waits on a quiet key whose events bring their own time, since the next
+/// one may be a little slower to arrive than the last.
+const GRACE: Time = 1000;
+
+/// The state of a stateful rule. A stateless one leaves it empty.
+#[derive(Default)]
+pub(crate) struct Keys {
+    states: HashMap<Key, (Instance, Trace)>,
+    /// When, by the broker's clock, each key's next timer is due.
+    due: BTreeSet<(Time, Key)>,
+}
+
+/// What a key remembers of its latest tuple, for the sake of its timers.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Trace {
+    pub cause: Rc<Cause>,
+    lag: Option<Time>,
+    /// The last timer that fired because the key was quiet.
+    fired: Option<Time>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Cause {
+    pub origin: String,
+    pub release: u32,
+    pub path: Vec<Hop>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedKey(Key, Bytes, Trace);
+
+impl Trace {
+    /// The broker's clock minus the key's, for firing timers.
+    fn offset(&self) -> Time {
+        self.lag.map_or(0, |lag| lag.saturating_add(GRACE))
+    }
+}
+
+fn due(instance: &Instance, trace: &Trace) -> Option<Time> {
+    instance.next_due().map(|time| time.saturating_add(trace.offset()))
+}
+
+/// Sends an instance's output rows on.
+fn forward<'a, 'b>(
+    key: &'a Key,
+    lag: Option<Time>,
+    output: &'a mut Output<'b>,
+) -> impl FnMut(Emitted) + use<'a, 'b> {
+    move |row| {
+        if row.is_output && !row.removed {
+            output.emit(Stamp { time: row.time, lag }, key, row.values);
+        }
+    }
+}
+
+impl Keys {
+    pub fn take(
+        &mut self,
+        program: &Program,
+        input: usize,
+        tuples: &[Tuple],
+        cause: Rc<Cause>,
+        output: &mut Output,
+    ) {
+        let from = &output.wiring.inputs[input];
+        let mut stateless = None;
+        for tuple in tuples {
+            let row = match from.decode(&tuple.row) {
+                Ok(row) => row,
+                Err(reason) => {
+                    output.set_aside(reason, tuple.row.clone());
+                    continue;
+                }
+            };
+            let key = from.key.and_then(|at| key_text(&row[at]));
+            let event = (input, from.project(&row));
+            let outcome = check_length("key", &key).and_then(|()| {
+                if program.is_stateful() {
+                    return self.send(program, key, tuple, event, &cause, output);
+                }
+                stateless.take_if(|instance: &mut Instance| instance.now() > tuple.time);
+                let instance = stateless.get_or_insert_with(|| Instance::new(program, tuple.time));
+                step(instance, program, tuple, event, &mut forward(&key, tuple.lag, output))
+            });
+            match outcome {
+                Ok(()) => output.counts.processed += 1,
+                Err(reason) => output.set_aside_row(reason, &from.schema, &row, tuple),
+            }
+        }
+    }
+
+    fn send(
+        &mut self,
+        program: &Program,
+        key: Key,
+        tuple: &Tuple,
+        event: (usize, Row),
+        cause: &Rc<Cause>,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        if self.states.len() >= MAX_KEYS && !self.states.contains_key(&key) {
+            return Err(format!("the limit of {MAX_KEYS} keys in a partition is reached"));
+        }
+        let new = || (Instance::new(program, tuple.time), Trace::default());
+        let (instance, trace) = self.states.entry(key.clone()).or_insert_with(new);
+        if let Some(fired) = trace.fired.filter(|fired| tuple.lag.is_some() && tuple.time < *fired) {
+            return Err(format!(
+                "late by {} ms: its key was quiet, and a timer has fired since",
+                fired - tuple.time
+            ));
+        }
+
+        let was_due = due(instance, trace);
+        trace.cause = cause.clone();
+        if tuple.time >= instance.now() {
+            trace.lag = tuple.lag;
+        }
+        let outcome = step(instance, program, tuple, event, &mut forward(&key, trace.lag, output));
+        let (is_due, is_fresh) = (due(instance, trace), instance.is_fresh(program));
+        self.settle(key, was_due, is_due, is_fresh);
+        outcome
+    }
+
+    /// Keeps the index of timers true, and frees a key that holds nothing.
+    fn settle(&mut self, key: Key, was_due: Option<Time>, is_due: Option<Time>, is_fresh: bool) {
+        if is_fresh && is_due.is_none() {
+            self.states.remove(&key);
+        }
+        if was_due != is_due {
+            was_due.map(|time| self.due.remove(&(time, key.clone())));
+            self.due.extend(is_due.map(|time| (time, key)));
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.due.first().map(|(time, _)| *time)
+    }
+
+    /// What lies behind the first timer that is due by `progress`.
+    pub fn first_due(&self, progress: Time) -> Option<Rc<Cause>> {
+        let (_, key) = self.due.first().filter(|(time, _)| *time <= progress)?;
+        Some(self.states.get(key)?.1.cause.clone())
+    }
+
+    /// Fires the first timer, moving its key's clock no further than that.
+    pub fn fire_first(&mut self, program: &Program, output: &mut Output) {
+        let Some((_, key)) = self.due.pop_first() else { return };
+        let Some((instance, trace)) = self.states.get_mut(&key) else { return };
+        let Some(time) = instance.next_due() else { return };
+        trace.fired = Some(time);
+        let outcome = instance.advance(program, time, &mut forward(&key, trace.lag, output));
+        if let Err(limit) = outcome {
+            output.counts.received += 1;
+            output.set_aside(
+                format!("a timer of key {}: {limit}", key.as_deref().unwrap_or("null")),
+                Bytes::new(),
+            );
+        }
+        // A timer that could not fire waits for the key's next event, or it would be tried for ever.
+        let is_due = due(instance, trace).filter(|_| instance.next_due() > Some(time));
+        let is_fresh = instance.next_due().is_none() && instance.is_fresh(program);
+        self.settle(key, None, is_due, is_fresh);
+    }
+
+    pub fn save(&self, program: &Program) -> Vec<SavedKey> {
+        let save = |(key, (instance, trace)): (&Key, &(Instance, Trace))| {
+            let mut bytes = Vec::new();
+            instance.save(program, &mut bytes);
+            // Only a timer needs the trace, and a path for each of a million keys adds up.
+            let trace = if program.has_timers() { trace.clone() } else { Trace::default() };
+            SavedKey(key.clone(), bytes.into(), trace)
+        };
+        self.states.iter().map(save).collect()
+    }
+
+    pub fn restore(program: &Program, saved: Vec<SavedKey>) -> Result<Keys, Fault> {
+        let mut keys = Keys::default();
+        for SavedKey(key, bytes, trace) in saved {
+            let instance =
+                Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()))?;
+            keys.due.extend(due(&instance, &trace).map(|time| (time, key.clone())));
+            keys.states.insert(key, (instance, trace));
+        }
+        Ok(keys)
+    }
+}
+
+/// An event from before the key's clock is processed at that clock.
+fn step(
+    instance: &mut Instance,
+    program: &Program,
+    tuple: &Tuple,
+    (input, row): (usize, Row),
+    out: &mut impl FnMut(Emitted),
+) -> Result<(), String> {
+    instance
+        .advance(program, tuple.time, out)
+        .and_then(|()| instance.send(program, input, row, out))
+        .map_err(|limit| limit.to_string())
+}

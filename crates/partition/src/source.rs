@@ -1,0 +1,141 @@
+//! A source: turns published messages into typed, timed tuples.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::Bytes;
+use garoa_event::{Schema, Type, Value};
+use garoa_input::{Piece, split};
+use garoa_plan::Source;
+use serde::{Deserialize, Serialize};
+
+use crate::lateness::Clocks;
+use crate::output::{Output, Stamp};
+use crate::wiring::{Key, check_length, key_text};
+use crate::{MAX_KEYS, Message, Time};
+
+/// An event this far ahead of its arrival would make all that follow it late.
+const FAR_AHEAD: Duration = Duration::from_secs(60 * 60);
+
+/// As seconds these are the years 2001 to 2286, and as milliseconds early 1970.
+const LIKELY_SECONDS: std::ops::Range<Time> = 1_000_000_000..10_000_000_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Intake {
+    /// The broker's clock, which never goes back here.
+    pub now: Time,
+    /// Each sender's highest `Garoa-Seq`.
+    senders: HashMap<Key, u64>,
+    pub clocks: Clocks,
+}
+
+impl Intake {
+    pub fn advance(&mut self, time: Time, output: &mut Output) {
+        self.now = self.now.max(time);
+        self.clocks.release_due(self.now, output);
+    }
+
+    pub fn take(&mut self, message: Message, source: &Source, output: &mut Output) {
+        let pieces = split(&message.payload);
+        let set_aside = |output: &mut Output, reason, text: &[u8]| {
+            let sender = message.sender.clone().filter(|_| check_length("sender", &message.sender).is_ok());
+            output.set_aside_from(sender, reason, Bytes::copy_from_slice(text));
+        };
+        match self.is_new(&message) {
+            Ok(true) => {}
+            Ok(false) => return output.counts.repeated += pieces.len() as u64,
+            Err(reason) => {
+                output.counts.received += 1;
+                return set_aside(output, reason, &message.payload);
+            }
+        }
+        for piece in pieces {
+            output.counts.received += 1;
+            match piece {
+                Piece::Json(json) => {
+                    if let Err(reason) = self.event(json, &message.sender, source, output) {
+                        set_aside(output, reason, json.as_bytes());
+                    }
+                }
+                Piece::Malformed { text, reason } => set_aside(output, reason, text),
+            }
+        }
+    }
+
+    fn is_new(&mut self, message: &Message) -> Result<bool, String> {
+        check_length("sender", &message.sender)?;
+        let Some(header) = &message.sender_sequence else { return Ok(true) };
+        let sequence: u64 = header.trim().parse().map_err(|_| "its Garoa-Seq is not a whole number")?;
+        match self.senders.get(&message.sender) {
+            Some(highest) if sequence <= *highest => return Ok(false),
+            None if self.senders.len() >= MAX_KEYS => {
+                return Err(format!("the limit of {MAX_KEYS} senders is reached"));
+            }
+            _ => self.senders.insert(message.sender.clone(), sequence),
+        };
+        Ok(true)
+    }
+
+    fn event(
+        &mut self,
+        json: &str,
+        sender: &Key,
+        source: &Source,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        let schema = &output.wiring.operator.output;
+        let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
+        let mut reading = schema.read_json(json).map_err(|error| error.to_string())?;
+        if let Some(at) = position(&source.sender) {
+            reading.values[at] = sender_value(sender, schema, at)?;
+        }
+
+        if let Some(at) = position(&source.time) {
+            let time = self.own_time(&reading.values[at], &schema.fields()[at].name)?;
+            output.counts.times_in_seconds += u64::from(LIKELY_SECONDS.contains(&time));
+            let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
+            check_length("key", &key)?;
+            self.clocks.take(key, time, &reading.values, self.now, source.lateness, output)?;
+        } else {
+            output.counts.processed += 1;
+            output.emit(Stamp { time: self.now, lag: None }, &None, &reading.values);
+        }
+        output.counts.ignored_fields += u64::from(reading.ignored_fields);
+        Ok(())
+    }
+
+    fn own_time(&self, value: &Value, field: &str) -> Result<Time, String> {
+        let time = match (value.as_str(), value.as_i64(), value.as_f64()) {
+            (Some(text), ..) => parse_time(text),
+            (_, Some(whole), _) => Some(whole),
+            (.., Some(number)) => number.is_finite().then_some(number as Time),
+            _ => return Err(format!("its time, `{field}`, is missing")),
+        };
+        match time.filter(|time| *time >= 0) {
+            None => Err(format!(
+                "`{field}` is neither milliseconds since 1970 nor a time like 2026-01-31T08:00:00Z"
+            )),
+            Some(time) if time - self.now > FAR_AHEAD.as_millis() as Time => Err(format!(
+                "`{field}` is in the far future: over an hour ahead of its arrival, read as milliseconds"
+            )),
+            Some(time) => Ok(time),
+        }
+    }
+}
+
+fn parse_time(text: &str) -> Option<Time> {
+    Some(humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as Time)
+}
+
+fn sender_value(sender: &Key, schema: &Schema, at: usize) -> Result<Value, String> {
+    let Some(sender) = sender else { return Ok(Value::Null) };
+    let field = &schema.fields()[at];
+    let value = match field.ty {
+        Type::Int => sender.parse().ok().map(Value::Int),
+        Type::Long => sender.parse().ok().map(Value::Long),
+        _ => Some(sender.as_str().into()),
+    };
+    value.ok_or_else(|| {
+        format!("the sender {sender:?} cannot fill `{}`, whose type is {}", field.name, field.ty)
+    })
+}

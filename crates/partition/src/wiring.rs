@@ -1,0 +1,180 @@
+//! What one release means for one operator, worked out once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use garoa_epl::Program;
+use garoa_event::{Row, Schema, Value, decode_row};
+use garoa_plan::{DEAD_LETTERS, Operator, Paths, Release, Rule, Work, subject};
+use garoa_proto::Hop;
+
+use crate::Fault;
+
+pub(crate) struct Wiring {
+    pub pipeline: String,
+    pub release: u32,
+    pub operator: Operator,
+    pub program: Option<Rc<Program>>,
+    pub inputs: Vec<Input>,
+    /// The last is the writer of dead letters.
+    pub readers: Vec<Reader>,
+    /// For each origin, how many channels bring its tuples here.
+    pub channels: BTreeMap<String, usize>,
+    /// The version of every operator in the release.
+    versions: BTreeMap<String, u32>,
+    /// With dynamic paths, the operators that something further down depends on.
+    needed: Option<BTreeSet<String>>,
+}
+
+pub(crate) struct Input {
+    pub name: String,
+    pub schema: Schema,
+    /// Where the rule's fields are in `schema`, if the rule was compiled against another.
+    projection: Option<Vec<Option<usize>>>,
+    pub key: Option<usize>,
+}
+
+pub(crate) struct Reader {
+    pub name: String,
+    pub subject: String,
+    pub partitions: u32,
+    /// Where its key is in this operator's output.
+    pub key: Option<usize>,
+    pub is_sink: bool,
+    /// It, or something below it, has timers.
+    pub wants_progress: bool,
+}
+
+pub(crate) fn compile(release: u32, operator: &Operator, rule: &Rule) -> Result<Rc<Program>, Fault> {
+    Program::compile(&rule.epl, &rule.inputs).map(Rc::new).map_err(|errors| Fault::Rule {
+        operator: operator.name.clone(),
+        release,
+        message: errors.first().map(|error| error.message.clone()).unwrap_or_default(),
+    })
+}
+
+impl Wiring {
+    pub fn new(release: &Release, operator: &Operator, program: Option<Rc<Program>>) -> Wiring {
+        let producers: Vec<&Operator> =
+            operator.from.iter().filter_map(|name| release.operator(name)).collect();
+        let channels = |origin: &String| {
+            let reached = producers.iter().filter(|producer| producer.origins.contains(origin));
+            // A source has just its log.
+            (origin.clone(), reached.map(|producer| producer.partitions as usize).sum::<usize>().max(1))
+        };
+        let needed = || {
+            let below = release.downstream(&operator.name);
+            below.iter().flat_map(|reader| reader.depends_on.iter().cloned()).collect()
+        };
+        Wiring {
+            pipeline: release.pipeline.clone(),
+            release: release.number,
+            operator: operator.clone(),
+            program,
+            inputs: producers.iter().map(|producer| Input::new(producer, operator.rule())).collect(),
+            readers: release
+                .readers(&operator.name)
+                .map(|reader| Reader::new(release, operator, reader))
+                .collect(),
+            channels: operator.origins.iter().map(channels).collect(),
+            versions: release.operators.iter().map(|each| (each.name.clone(), each.version)).collect(),
+            needed: (release.paths == Paths::Dynamic).then(needed),
+        }
+    }
+
+    /// Why a tuple with this path must not meet this version.
+    pub fn misfit(&self, path: &[Hop]) -> Option<String> {
+        let dependencies = path.iter().filter(|hop| self.operator.depends_on.contains(&hop.operator));
+        let mut wanted = dependencies.filter_map(|hop| Some((hop, *self.versions.get(&hop.operator)?)));
+        let (Hop { operator, version }, wanted) = wanted.find(|(hop, wanted)| hop.version != *wanted)?;
+        Some(format!("it passed {operator}@{version}, and this version depends on {operator}@{wanted}"))
+    }
+
+    /// The path of what this version makes of a tuple with `path`.
+    pub fn extend(&self, path: &[Hop]) -> Vec<Hop> {
+        let own = Hop { operator: self.operator.name.clone(), version: self.operator.version };
+        let is_needed = |hop: &&Hop| self.needed.as_ref().is_none_or(|needed| needed.contains(&hop.operator));
+        path.iter().chain([&own]).filter(is_needed).cloned().collect()
+    }
+
+    /// What succeeds an earlier release's path in this one.
+    pub fn successor(&self, path: &[Hop]) -> Vec<Hop> {
+        let current = |hop: &Hop| Some(Hop { version: *self.versions.get(&hop.operator)?, ..hop.clone() });
+        path.iter().filter_map(current).collect()
+    }
+
+    /// The readers of its tuples, with their positions.
+    pub fn tuple_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
+        self.readers.iter().enumerate().filter(|(_, reader)| reader.name != DEAD_LETTERS)
+    }
+}
+
+impl Input {
+    fn new(producer: &Operator, rule: Option<&Rule>) -> Input {
+        let schema = &producer.output;
+        let compiled = rule.and_then(|rule| rule.inputs.iter().find(|(name, _)| *name == producer.name));
+        let projection = compiled.filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
+            compiled
+                .fields()
+                .iter()
+                .map(|field| schema.fields().iter().position(|own| own == field))
+                .collect()
+        });
+        Input { name: producer.name.clone(), schema: schema.clone(), projection, key: key_in(schema, rule) }
+    }
+
+    pub fn decode(&self, bytes: &[u8]) -> Result<Row, String> {
+        match decode_row(bytes) {
+            Ok(row) if self.schema.admits(&row) => Ok(row),
+            Ok(_) => Err(format!("its values are not the fields of `{}`", self.name)),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    /// The row as the rule expects it. Fields that are gone are ones that the rule does not read.
+    pub fn project(&self, row: &Row) -> Row {
+        let Some(projection) = &self.projection else { return row.clone() };
+        projection.iter().map(|at| at.map_or(Value::Null, |at| row[at].clone())).collect::<Vec<_>>().into()
+    }
+}
+
+impl Reader {
+    fn new(release: &Release, producer: &Operator, reader: &Operator) -> Reader {
+        let has_timers = |operator: &Operator| operator.rule().is_some_and(|rule| rule.has_timers);
+        Reader {
+            name: reader.name.clone(),
+            subject: subject::edge(release, producer, &reader.name),
+            partitions: reader.partitions,
+            key: key_in(&producer.output, reader.rule()),
+            is_sink: matches!(reader.work, Work::Sink(_)),
+            wants_progress: has_timers(reader)
+                || release.downstream(&reader.name).into_iter().any(has_timers),
+        }
+    }
+
+    /// XXH3 of the key's text, which is the same on every platform. A null key goes to partition 0.
+    pub fn partition(&self, row: &[Value]) -> u32 {
+        let key = self.key.filter(|_| self.partitions > 1).and_then(|at| key_text(&row[at]));
+        key.map_or(0, |key| (xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % u64::from(self.partitions)) as u32)
+    }
+}
+
+fn key_in(schema: &Schema, rule: Option<&Rule>) -> Option<usize> {
+    schema.index_of(rule?.key.as_ref()?)
+}
+
+/// Events whose key is null share the key `None`.
+pub(crate) type Key = Option<String>;
+
+pub(crate) fn key_text(value: &Value) -> Key {
+    (!value.is_null()).then(|| value.to_string())
+}
+
+pub(crate) fn check_length(what: &str, key: &Key) -> Result<(), String> {
+    match key {
+        Some(key) if key.len() > subject::MAX_KEY_BYTES => {
+            Err(format!("its {what} is over the limit of {} bytes", subject::MAX_KEY_BYTES))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,121 @@
+//! A sink, or the writer of dead letters: numbers what is to be stored for users to read.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use garoa_plan::subject;
+use garoa_proto::{Letter, Tuples, path_text};
+use serde::{Deserialize, Serialize};
+
+use crate::output::{Output, json};
+use crate::wiring::{Wiring, check_length};
+
+/// A result or a dead letter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Written {
+    pub subject: String,
+    pub path: String,
+    pub payload: Bytes,
+    /// Why a dead letter was set aside.
+    pub reason: Option<String>,
+    /// Who published it, if a source set it aside.
+    pub sender: Option<String>,
+    release: u32,
+}
+
+impl Written {
+    fn size(&self) -> usize {
+        self.subject.len()
+            + self.path.len()
+            + self.payload.len()
+            + self.reason.as_ref().map_or(0, String::len)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Writer {
+    /// How many there have been, which is the number of the last.
+    made: u64,
+    /// How many the stream is known to have. A replay starts with fewer made than stored.
+    stored: u64,
+    unstored: VecDeque<Written>,
+    bytes: usize,
+}
+
+impl Writer {
+    pub fn results(&mut self, input: usize, run: &Tuples, output: &mut Output) {
+        let wiring = output.wiring;
+        let from = &wiring.inputs[input];
+        let (prefix, path) =
+            (subject::results(&wiring.pipeline, &wiring.operator.name), path_text(&run.path));
+        for tuple in &run.tuples {
+            let payload =
+                check_length("key", &tuple.key).and_then(|()| from.decode(&tuple.row)).and_then(|row| {
+                    json(&from.schema, &row)
+                        .ok_or_else(|| "as JSON, the result is over the limit of 2 MiB".to_owned())
+                });
+            match payload {
+                Ok(payload) => self.push(Written {
+                    subject: format!("{prefix}.{}", subject::token(tuple.key.as_deref())),
+                    path: path.clone(),
+                    payload,
+                    reason: None,
+                    sender: None,
+                    release: wiring.release,
+                }),
+                Err(reason) => output.set_aside(reason, tuple.row.clone()),
+            }
+        }
+    }
+
+    pub fn letter(&mut self, wiring: &Wiring, operator: &str, letter: Letter) {
+        self.push(Written {
+            subject: format!("{}.{operator}", subject::dead_letters(&wiring.pipeline)),
+            path: path_text(&letter.path),
+            payload: letter.payload,
+            reason: Some(letter.reason),
+            sender: letter.sender,
+            release: wiring.release,
+        });
+    }
+
+    fn push(&mut self, written: Written) {
+        self.made += 1;
+        if self.made > self.stored {
+            self.bytes += written.size();
+            self.unstored.push_back(written);
+        }
+    }
+
+    /// With their numbers, which start from 1.
+    pub fn unstored(&self) -> impl Iterator<Item = (u64, &Written)> {
+        (self.stored + 1..).zip(&self.unstored)
+    }
+
+    pub fn stored_up_to(&mut self, number: u64) {
+        let newly = number.saturating_sub(self.stored).min(self.unstored.len() as u64);
+        self.bytes -= self.unstored.drain(..newly as usize).map(|written| written.size()).sum::<usize>();
+        self.stored = self.stored.max(number);
+    }
+
+    /// Numbers on from what is stored, when a replay can no longer make those again.
+    pub fn skip_stored(&mut self) {
+        self.made = self.made.max(self.stored);
+    }
+
+    pub fn holds_any_up_to(&self, release: u32) -> bool {
+        self.unstored.iter().any(|written| written.release <= release)
+    }
+
+    pub fn processed(&self) -> u64 {
+        self.made.min(self.stored)
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.unstored.len() as u64
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}

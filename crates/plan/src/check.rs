@@ -1,0 +1,262 @@
+//! Checks a pipeline file by itself: names, wiring, schemas and rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use garoa_epl::{Diagnostic, Program, parse_schema};
+use garoa_event::Schema;
+
+use crate::file::{File, OperatorTable, SourceTable, Word};
+use crate::report::{Refusal, Report};
+use crate::settings::{self, Role};
+use crate::{DEAD_LETTERS, Operator, Paths, Rule, Source, Work, graph};
+
+/// Each is a process.
+const MAX_OPERATORS: usize = 200;
+
+/// The file's operators, in order, each as a first release would have it.
+pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator>, Refusal> {
+    check_names(report, file);
+    report.verdict()?;
+
+    let mut done: Vec<Operator> = Vec::new();
+    for name in order(report, file)? {
+        let operator = if let Some(table) = file.source.get(name) {
+            source(report, name, table)
+        } else if let Some(table) = file.operator.get(name) {
+            rule(report, name, table, &done)
+        } else {
+            let table = &file.sink[name];
+            let work = Work::Sink(settings::retain(report, &table.retain));
+            Some(wire(name, names(table.from.get_ref()), work, &done))
+        };
+        done.extend(operator);
+    }
+    let everything = done.iter().map(|operator| operator.name.clone()).collect();
+    let work = Work::DeadLetters(settings::retain(report, &file.dead.retain));
+    done.push(Operator { depends_on: BTreeSet::new(), ..wire(DEAD_LETTERS, everything, work, &done) });
+    report.verdict()?;
+
+    for operator in &mut done {
+        if file.paths == Paths::Dynamic && matches!(operator.work, Work::Sink(_)) {
+            // Or a sink's default would keep every entry of every path.
+            operator.depends_on = operator.from.clone();
+        }
+    }
+    choose_clock_keys(report, file, &mut done);
+    warn_of_dead_ends(report, file, &done);
+    Ok(done)
+}
+
+/// Where the file introduces `name`.
+pub(crate) fn span_of(file: &File, name: &str) -> Range<usize> {
+    headings(file).find(|word| word.get_ref() == name).unwrap_or(&file.name).span()
+}
+
+fn headings(file: &File) -> impl Iterator<Item = &Word> {
+    file.source.keys().chain(file.operator.keys()).chain(file.sink.keys())
+}
+
+fn names(words: &[Word]) -> BTreeSet<String> {
+    words.iter().map(|word| word.get_ref().clone()).collect()
+}
+
+fn check_names(report: &mut Report, file: &File) {
+    settings::name(report, &file.name);
+    if file.source.is_empty() {
+        report.error(file.name.span(), "a pipeline needs a source", Some("add `[source.NAME]`".into()));
+    }
+    let mut seen = BTreeSet::new();
+    for (count, word) in headings(file).enumerate() {
+        settings::name(report, word);
+        if !seen.insert(word.get_ref()) {
+            let help = "sources, operators and sinks each need a name of their own".to_owned();
+            report.error(word.span(), format!("the name `{word}` is used twice"), Some(help));
+        }
+        if count == MAX_OPERATORS {
+            let message = format!("a pipeline has at most {MAX_OPERATORS} sources, operators and sinks");
+            report.error(word.span(), message, None);
+        }
+    }
+}
+
+fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusal> {
+    let producers: Vec<&str> =
+        file.source.keys().chain(file.operator.keys()).map(|w| w.get_ref().as_str()).collect();
+    let mut reads: BTreeMap<&str, BTreeSet<&str>> =
+        producers.iter().map(|name| (*name, BTreeSet::new())).collect();
+    let operators = file.operator.iter().map(|(name, table)| (name, &table.from));
+    for (name, from) in operators.chain(file.sink.iter().map(|(name, table)| (name, &table.from))) {
+        if from.get_ref().is_empty() {
+            report.error(from.span(), format!("`{name}` reads from nothing"), None);
+        }
+        for word in from.get_ref() {
+            let input = word.get_ref().as_str();
+            if file.sink.contains_key(input) {
+                report.error(word.span(), format!("`{input}` is a sink, so nothing can read from it"), None);
+            } else if !producers.contains(&input) {
+                report.unknown(word, format!("there is no source or operator `{input}`"), producers.clone());
+            } else if !reads.entry(name.get_ref()).or_default().insert(input) {
+                report.error(word.span(), format!("`{input}` is listed twice"), None);
+            }
+        }
+    }
+    report.verdict()?;
+
+    graph::order(&reads).map_err(|cycle| {
+        let span = file.operator[cycle[0]].from.span();
+        report.error(span, format!("the operators form a cycle: {}", cycle.join(" → ")), None);
+        report.refusal()
+    })
+}
+
+/// An operator with the defaults that follow from its place in the graph.
+fn wire(name: &str, from: BTreeSet<String>, work: Work, done: &[Operator]) -> Operator {
+    let inputs = done.iter().filter(|operator| from.contains(&operator.name));
+    Operator {
+        name: name.to_owned(),
+        version: 1,
+        since: 1,
+        lineage: 1,
+        lineage_since: 1,
+        partitions: 1,
+        origins: inputs.flat_map(|input| input.origins.iter().cloned()).collect(),
+        depends_on: graph::upstream(done, &from),
+        from,
+        output: Schema::new(Vec::new()),
+        work,
+    }
+}
+
+fn source(report: &mut Report, name: &str, table: &SourceTable) -> Option<Operator> {
+    let schema =
+        parse_schema(table.schema.get_ref()).map_err(|error| report.in_string(&table.schema, error)).ok()?;
+    let mut field = |word: &Option<Word>, role| {
+        let word = word.as_ref()?;
+        settings::field(report, word, role, name, &schema);
+        Some(word.get_ref().clone())
+    };
+    let (sender, time) = (field(&table.sender, Role::Sender), field(&table.time, Role::Time));
+    if let (Some(word), None) = (&table.lateness, &time) {
+        let help = r#"add `time = "FIELD"`; by its arrival, no event is late"#.to_owned();
+        report.error(word.span(), "`lateness` needs events that bring their own time", Some(help));
+    }
+    let work = Work::Source(Source {
+        sender,
+        time,
+        lateness: table.lateness.as_ref().map_or(Duration::ZERO, |word| settings::duration(report, word)),
+        clock_key: None,
+        retain: settings::retain(report, &table.retain),
+    });
+    let origins = BTreeSet::from([name.to_owned()]);
+    Some(Operator { origins, output: schema, ..wire(name, BTreeSet::new(), work, &[]) })
+}
+
+/// `None` after an error, here or in an input.
+fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator]) -> Option<Operator> {
+    let partitions = settings::partitions(report, table);
+    let from = names(table.from.get_ref());
+    let output_of =
+        |input: &String| Some(done.iter().find(|operator| &operator.name == input)?.output.clone());
+    let inputs =
+        from.iter().map(|input| Some((input.clone(), output_of(input)?))).collect::<Option<Vec<_>>>()?;
+    if let Some(key) = &table.key {
+        inputs.iter().for_each(|(input, schema)| settings::field(report, key, Role::Key, input, schema));
+    }
+
+    let (epl, program) = compile(report, table, &inputs)?;
+    let work = Work::Rule(Rule {
+        epl,
+        key: table.key.as_ref().map(|key| key.get_ref().clone()),
+        inputs,
+        stateful: program.is_stateful(),
+        has_timers: program.has_timers(),
+        says_reset: table.state.is_some(),
+    });
+    let mut operator =
+        Operator { partitions, output: program.output()?.clone(), ..wire(name, from, work, done) };
+    if let Some(words) = &table.depends_on {
+        let upstream = std::mem::replace(&mut operator.depends_on, names(words));
+        for word in words.iter().filter(|word| !upstream.contains(word.get_ref())) {
+            report.unknown(
+                word,
+                format!("`{word}` is not upstream of `{name}`"),
+                upstream.iter().map(String::as_str),
+            );
+        }
+    }
+    Some(operator)
+}
+
+fn compile(
+    report: &mut Report,
+    table: &OperatorTable,
+    inputs: &[(String, Schema)],
+) -> Option<(String, Program)> {
+    let (word, epl) = match (&table.epl, &table.file) {
+        (Some(inline), None) => Ok((inline, inline.get_ref())),
+        (None, Some(file)) => match report.text.files.get(file.get_ref()) {
+            Some(text) => Ok((file, text)),
+            None => Err((file.span(), format!("cannot find the file `{file}`"))),
+        },
+        (Some(_), Some(file)) => Err((file.span(), "an operator takes `epl` or `file`, not both".into())),
+        (None, None) => Err((table.from.span(), "this operator needs a rule, in `epl` or in `file`".into())),
+    }
+    .map_err(|(span, message)| report.error(span, message, None))
+    .ok()?;
+
+    let (program, mut diagnostics) = match Program::compile(epl, inputs) {
+        Ok(program) => {
+            let warnings = program.warnings().to_vec();
+            (Some(program), warnings)
+        }
+        Err(diagnostics) => (None, diagnostics),
+    };
+    if program.as_ref().is_some_and(|program| program.output().is_none()) {
+        diagnostics.push(Diagnostic::error(0..0, "the rule needs a `select` to be the operator's output"));
+    }
+    for diagnostic in diagnostics {
+        match table.file {
+            Some(_) => report.in_file(word.get_ref(), epl, &diagnostic),
+            None => report.in_string(word, diagnostic),
+        }
+    }
+    Some((epl.clone(), program?))
+}
+
+/// A source with `time` keeps a clock for each key of the nearest operator keyed by one of its fields.
+fn choose_clock_keys(report: &mut Report, file: &File, operators: &mut [Operator]) {
+    for index in 0..operators.len() {
+        let Operator { name, output, .. } = &operators[index];
+        let Some(time) = file.source.get(name.as_str()).and_then(|table| table.time.as_ref()) else {
+            continue;
+        };
+        let keys =
+            graph::downstream(operators, name).into_iter().filter_map(|reader| reader.rule()?.key.clone());
+        let clock_key = keys.into_iter().find(|key| output.index_of(key).is_some());
+        let Work::Source(source) = &mut operators[index].work else { continue };
+
+        let one_per_sender = clock_key.is_some() && (source.sender.is_none() || source.sender == clock_key);
+        if !one_per_sender && source.lateness.is_zero() {
+            let message = "senders share a clock and there is no `lateness`, so any event that another \
+                           sender's has overtaken will be set aside";
+            report.warning(
+                time.span(),
+                message,
+                Some(r#"add `lateness = "5s"`, or key the rules by sender"#.into()),
+            );
+        }
+        source.clock_key = clock_key;
+    }
+}
+
+fn warn_of_dead_ends(report: &mut Report, file: &File, operators: &[Operator]) {
+    let readers = || operators.iter().filter(|operator| operator.name != DEAD_LETTERS);
+    for word in file.source.keys().chain(file.operator.keys()) {
+        if !readers().any(|reader| reader.from.contains(word.get_ref())) {
+            let help = format!(r#"add a sink with `from = ["{word}"]`"#);
+            report.warning(word.span(), format!("nothing reads from `{word}`"), Some(help));
+        }
+    }
+}

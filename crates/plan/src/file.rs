@@ -1,0 +1,124 @@
+//! The pipeline file as written, with the position of everything that a message may point at.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::Paths;
+use crate::report::{Refusal, Report};
+
+/// The most that a pipeline file and its rule files may hold together.
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
+
+/// A pipeline file and the files that it names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PipelineText {
+    pub file_name: String,
+    pub text: String,
+    pub files: BTreeMap<String, String>,
+}
+
+impl PipelineText {
+    pub fn pipeline_name(&self) -> Result<String, Refusal> {
+        let (name, mut report) = (self.parse()?.name, Report::new(self));
+        crate::settings::name(&mut report, &name);
+        report.verdict().map(|()| name.into_inner())
+    }
+
+    /// The files that belong in `files`, as the pipeline file spells them.
+    pub fn named_files(&self) -> Result<Vec<String>, Refusal> {
+        Ok(self.parse()?.operator.into_values().filter_map(|table| Some(table.file?.into_inner())).collect())
+    }
+
+    pub(crate) fn parse(&self) -> Result<File, Refusal> {
+        let size = self.text.len() + self.files.values().map(String::len).sum::<usize>();
+        if size > MAX_TEXT_BYTES {
+            let name = &self.file_name;
+            return Err(Refusal(format!("error: {name} and its rules are over the limit of 1 MiB")));
+        }
+        toml::from_str(&self.text).map_err(|error| {
+            let mut report = Report::new(self);
+            report.error(error.span().unwrap_or(0..0), error.message().trim(), None);
+            report.refusal()
+        })
+    }
+}
+
+pub(crate) type Word = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    pub name: Word,
+    #[serde(default)]
+    pub paths: Paths,
+    #[serde(default)]
+    pub source: BTreeMap<Word, SourceTable>,
+    #[serde(default)]
+    pub operator: BTreeMap<Word, OperatorTable>,
+    #[serde(default)]
+    pub sink: BTreeMap<Word, SinkTable>,
+    #[serde(default)]
+    pub dead: DeadTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SourceTable {
+    pub schema: Word,
+    pub sender: Option<Word>,
+    pub time: Option<Word>,
+    pub lateness: Option<Word>,
+    #[serde(default)]
+    pub retain: RetainTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OperatorTable {
+    pub from: Spanned<Vec<Word>>,
+    pub key: Option<Word>,
+    pub partitions: Option<Spanned<i64>>,
+    pub epl: Option<Word>,
+    pub file: Option<Word>,
+    pub depends_on: Option<Vec<Word>>,
+    pub state: Option<State>,
+    /// Checked and then of no consequence, while there is one layer.
+    #[serde(rename = "on")]
+    pub _on: Option<Layer>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    Reset,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Layer {
+    Cloud,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SinkTable {
+    pub from: Spanned<Vec<Word>>,
+    #[serde(default)]
+    pub retain: RetainTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeadTable {
+    #[serde(default)]
+    pub retain: RetainTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { age = "7d", size = "1GB" }"#)]
+pub(crate) struct RetainTable {
+    pub age: Option<Word>,
+    pub size: Option<Word>,
+}

@@ -1,0 +1,24 @@
+//! From a pipeline file to a running release, with no I/O.
+//!
+//! [`plan`] checks a file, compares it with the running release and numbers the versions. A
+//! [`Release`] then says which routes the broker needs, and a [`Rollout`] which step comes next.
+
+mod check;
+mod file;
+mod graph;
+mod planner;
+mod release;
+mod report;
+mod rollout;
+mod settings;
+pub mod subject;
+
+pub use file::{MAX_TEXT_BYTES, PipelineText};
+pub use planner::{Change, Plan, plan, plan_rollback};
+pub use release::{DEAD_LETTERS, Operator, Paths, Release, Retain, Route, Rule, Source, Work};
+pub use report::Refusal;
+pub use rollout::{Phase, Rollout, Step};
+pub use settings::is_name;
+
+#[cfg(test)]
+mod tests;

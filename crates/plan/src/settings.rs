@@ -1,0 +1,109 @@
+//! Checks of single values in a pipeline file. Each reports what is wrong and carries on.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use garoa_event::{Schema, Type};
+
+use crate::Retain;
+use crate::file::{OperatorTable, RetainTable, Word};
+use crate::report::Report;
+
+const MAX_NAME_BYTES: usize = 48;
+const MAX_PARTITIONS: i64 = 64;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const DEFAULT_RETAIN: Retain = Retain { age: DAY.saturating_mul(7), bytes: 1_000_000_000 };
+const LONGEST: Duration = DAY.saturating_mul(36_525);
+
+/// Names go into subjects, stream names and the broker's configuration as they are.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+}
+
+pub(crate) fn name(report: &mut Report, word: &Word) {
+    if !is_name(word.get_ref()) {
+        let help = format!("a name is a letter, then letters, digits, `_` or `-`, {MAX_NAME_BYTES} at most");
+        report.error(word.span(), "this cannot be a name", Some(help));
+    }
+}
+
+pub(crate) fn duration(report: &mut Report, word: &Word) -> Duration {
+    let problem = match humantime::parse_duration(word.get_ref()) {
+        Ok(duration) if duration <= LONGEST => return duration,
+        Ok(_) => "the limit is 100 years".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let help = r#"write it like "200ms", "5s" or "7 days""#.to_owned();
+    report.error(word.span(), format!("this is not a duration: {problem}"), Some(help));
+    DAY
+}
+
+pub(crate) fn retain(report: &mut Report, table: &RetainTable) -> Retain {
+    let mut retain = DEFAULT_RETAIN;
+    if let Some(word) = &table.age {
+        retain.age = duration(report, word);
+        if retain.age < Duration::from_secs(1) {
+            report.error(word.span(), "the least age to retain is 1s", None);
+        }
+    }
+    if let Some(word) = &table.size {
+        match word.get_ref().parse::<ByteSize>() {
+            Ok(size) if (ByteSize::kb(10)..=ByteSize::tb(100)).contains(&size) => {
+                retain.bytes = size.as_u64()
+            }
+            _ => {
+                let help = r#"write it like "512MB" or "1GiB""#.to_owned();
+                report.error(word.span(), "this is not a size between 10KB and 100TB", Some(help));
+            }
+        }
+    }
+    retain
+}
+
+pub(crate) fn partitions(report: &mut Report, table: &OperatorTable) -> u32 {
+    let Some(count) = &table.partitions else { return 1 };
+    match *count.get_ref() {
+        1 => {}
+        2..=MAX_PARTITIONS if table.key.is_some() => return *count.get_ref() as u32,
+        2..=MAX_PARTITIONS => {
+            let help = r#"add `key = "FIELD"`, or leave `partitions` out"#.to_owned();
+            report.error(count.span(), "several partitions need a key to divide events by", Some(help));
+        }
+        _ => report.error(count.span(), format!("`partitions` must be from 1 to {MAX_PARTITIONS}"), None),
+    }
+    1
+}
+
+/// What a field can be used as.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Key,
+    Sender,
+    Time,
+}
+
+pub(crate) fn field(report: &mut Report, word: &Word, role: Role, stream: &str, schema: &Schema) {
+    let name = word.get_ref();
+    let Some(index) = schema.index_of(name) else {
+        let known = schema.fields().iter().map(|field| field.name.as_str());
+        return report.unknown(word, format!("`{stream}` has no field `{name}`"), known);
+    };
+    let ty = &schema.fields()[index].ty;
+    let (fits, needs) = match role {
+        Role::Key => {
+            (!matches!(ty, Type::Array(_) | Type::Record(_)), "a key is a string, number or boolean")
+        }
+        Role::Sender => {
+            (matches!(ty, Type::String | Type::Int | Type::Long), "a sender is a string, int or long")
+        }
+        Role::Time => (
+            matches!(ty, Type::Long | Type::Double | Type::String),
+            "a time is a long or double of milliseconds, or a string",
+        ),
+    };
+    if !fits {
+        report.error(word.span(), format!("`{name}` has the type {ty}, and {needs}"), None);
+    }
+}

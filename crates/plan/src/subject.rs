@@ -1,0 +1,73 @@
+//! Every subject that a pipeline uses.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::{Operator, Release};
+
+/// The longest key or sender, which keeps an encoded subject within the broker's limit.
+pub const MAX_KEY_BYTES: usize = 256;
+
+const NONE: &str = "_";
+const EMPTY: &str = "~";
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// A key or a sender as one subject token.
+pub fn token(text: Option<&str>) -> String {
+    match text {
+        None => NONE.into(),
+        Some("") => EMPTY.into(),
+        Some(NONE) => "%5F".into(),
+        Some(text) => utf8_percent_encode(text, ENCODED).to_string(),
+    }
+}
+
+/// The inverse of [`token`].
+pub fn text(token: &str) -> Option<String> {
+    match token {
+        NONE | "" => None,
+        EMPTY => Some(String::new()),
+        _ => Some(percent_decode_str(token).decode_utf8_lossy().into_owned()),
+    }
+}
+
+/// Where events are published, less the sender.
+pub fn input(pipeline: &str, source: &str) -> String {
+    format!("garoa.{pipeline}.in.{source}")
+}
+
+/// Where results are kept, less the key.
+pub fn results(pipeline: &str, sink: &str) -> String {
+    format!("garoa.{pipeline}.out.{sink}")
+}
+
+/// Where dead letters are kept, less the operator.
+pub fn dead_letters(pipeline: &str) -> String {
+    format!("garoa.{pipeline}.dead")
+}
+
+/// An operator's logs, less the partition and the kind of record.
+pub fn logs(pipeline: &str, operator: &Operator) -> String {
+    format!("garoa.{pipeline}.op.{}.v{}", operator.name, operator.lineage)
+}
+
+/// What a producer publishes to, less the partition and the kind of record. It does not name the
+/// receiving version: the release's mapping does.
+pub fn edge(release: &Release, producer: &Operator, reader: &str) -> String {
+    let Release { pipeline, number, .. } = release;
+    format!("garoa.{pipeline}.op.{}.v{}.r{number}.{reader}", producer.name, producer.version)
+}
+
+/// An operator's checkpoints, less the partition and the part.
+pub fn checkpoints(pipeline: &str, operator: &Operator) -> String {
+    format!("garoa.{pipeline}.checkpoint.{}.v{}", operator.name, operator.lineage)
+}
+
+/// Requests to one version's process, less the verb.
+pub fn control(pipeline: &str, operator: &Operator) -> String {
+    format!("garoa.{pipeline}.control.{}.v{}", operator.name, operator.version)
+}
+
+/// Where operators downstream reach whichever processes run a source.
+pub fn origin(pipeline: &str, source: &str) -> String {
+    format!("garoa.{pipeline}.origin.{source}")
+}

@@ -1,0 +1,36 @@
+use std::iter::Sum;
+
+use crate::Counts;
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Counts>>(parts: I) -> Counts {
+        parts.fold(Counts::default(), |a, b| Counts {
+            received: a.received + b.received,
+            processed: a.processed + b.processed,
+            set_aside: a.set_aside + b.set_aside,
+            waiting: a.waiting + b.waiting,
+            emitted: a.emitted + b.emitted,
+            repeated: a.repeated + b.repeated,
+            ignored_fields: a.ignored_fields + b.ignored_fields,
+            storage_losses: a.storage_losses + b.storage_losses,
+            times_in_seconds: a.times_in_seconds + b.times_in_seconds,
+        })
+    }
+}
+
+impl Counts {
+    /// What an operator with these counts should be looked at for.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.storage_losses > 0 {
+            warnings.push("storage was lost at or above it, so events may be missing".to_owned());
+        }
+        if self.times_in_seconds > 0 {
+            let count = self.times_in_seconds;
+            warnings.push(format!(
+                "{count} events have times that look like seconds, and are read as milliseconds"
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,49 @@
+use bytes::Bytes;
+use prost::Message;
+
+use crate::{Hop, Item, Record, item, record};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("not a log record: {0}")]
+    Malformed(#[from] prost::DecodeError),
+    #[error("a log record in format {0}, and this program reads format {FORMAT}")]
+    Format(u32),
+    #[error("an empty log record")]
+    Empty,
+}
+
+impl record::Body {
+    pub fn to_bytes(self) -> Bytes {
+        Record { format: FORMAT, body: Some(self) }.encode_to_vec().into()
+    }
+
+    pub fn from_bytes(bytes: Bytes) -> Result<Self, RecordError> {
+        match Record::decode(bytes)? {
+            Record { body: None, .. } => Err(RecordError::Empty),
+            Record { format: FORMAT, body: Some(body) } => Ok(body),
+            Record { format, .. } => Err(RecordError::Format(format)),
+        }
+    }
+}
+
+impl Item {
+    /// How many of its channel's numbers it takes.
+    pub fn numbers(&self) -> u64 {
+        match &self.body {
+            Some(item::Body::Tuples(run)) => run.tuples.len() as u64,
+            _ => 1,
+        }
+    }
+
+    pub fn is_marker(&self) -> bool {
+        matches!(self.body, Some(item::Body::Marker(_)))
+    }
+}
+
+/// A path as `Garoa-Path` has it: `vitals@1,fever@2`.
+pub fn path_text(path: &[Hop]) -> String {
+    path.iter().map(|hop| format!("{}@{}", hop.operator, hop.version)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,109 @@
+//! The gRPC admin client.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use garoa_plan::PipelineText;
+use garoa_proto::admin_client::AdminClient;
+use garoa_proto::{Outcome, PipelineFile, PipelineName, StatusReport};
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
+
+use crate::{pipeline_file, print};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a new pipeline. Returns when events can be sent
+    Deploy { file: PathBuf },
+    /// Show what deploying or upgrading to a file would do
+    Plan { file: PathBuf },
+    /// Move a running pipeline to a file. Returns when the old versions have retired
+    Upgrade { file: PathBuf },
+    /// Upgrade to the release before the current one
+    Rollback { name: String },
+    /// Stop a pipeline, and delete its state, input and results
+    Remove { name: String },
+    /// Show pipelines, with their versions and counts
+    Status {
+        name: Option<String>,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the subject mappings that route a pipeline
+    Routes { name: String },
+}
+
+impl Command {
+    pub async fn run(self, server: &str) -> Result<()> {
+        let text = match self {
+            Command::Deploy { file } => {
+                let file = request(&file)?;
+                let outcome = changed(connect(server).await?.deploy(file).await)?;
+                print::outcome(&outcome, &format!("{} is deployed", outcome.pipeline))
+            }
+            Command::Plan { file } => {
+                let file = request(&file)?;
+                let outcome = answer(connect(server).await?.plan(file).await)?;
+                print::outcome(
+                    &outcome,
+                    &format!("This would be release {} of {}", outcome.release, outcome.pipeline),
+                )
+            }
+            Command::Upgrade { file } => {
+                let file = request(&file)?;
+                upgraded(&changed(connect(server).await?.upgrade(file).await)?)
+            }
+            Command::Rollback { name } => {
+                upgraded(&changed(connect(server).await?.rollback(PipelineName { name }).await)?)
+            }
+            Command::Remove { name } => {
+                changed(connect(server).await?.remove(PipelineName { name: name.clone() }).await)?;
+                format!("{name} is removed\n")
+            }
+            Command::Status { name, json } => match status(server, name.unwrap_or_default()).await? {
+                report if json => serde_json::to_string_pretty(&report)? + "\n",
+                report => print::status(&report),
+            },
+            Command::Routes { name } => {
+                print::routes(&answer(connect(server).await?.routes(PipelineName { name }).await)?)
+            }
+        };
+        Ok(std::io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+pub async fn status(server: &str, name: String) -> Result<StatusReport> {
+    answer(connect(server).await?.status(PipelineName { name }).await)
+}
+
+fn upgraded(outcome: &Outcome) -> String {
+    let Outcome { pipeline, release, update_ms, .. } = outcome;
+    print::outcome(outcome, &format!("{pipeline} runs release {release}; the update took {update_ms:.0} ms"))
+}
+
+fn request(path: &Path) -> Result<PipelineFile> {
+    let PipelineText { file_name, text, files } = pipeline_file::read(path)?;
+    Ok(PipelineFile { text, files, file_name })
+}
+
+async fn connect(server: &str) -> Result<AdminClient<Channel>> {
+    let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
+    let connected =
+        AdminClient::connect(url).await.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
+    connected.with_context(|| format!("cannot reach the manager at {server} (is `garoa up` running? --server or GAROA_SERVER names another)"))
+}
+
+fn answer<T>(response: Result<Response<T>, Status>) -> Result<T> {
+    response.map(Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
+}
+
+fn changed<T>(response: Result<Response<T>, Status>) -> Result<T> {
+    match response.as_ref().map_err(Status::code) {
+        Err(Code::Unknown | Code::Unavailable | Code::Cancelled | Code::Internal) => answer(response)
+            .context(
+                "the call broke off; if the change had begun it will be finished, as `garoa status` shows",
+            ),
+        _ => answer(response),
+    }
+}

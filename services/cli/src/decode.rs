@@ -1,0 +1,75 @@
+//! `garoa decode`: shows a log record to a person.
+
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use garoa_event::{Value, decode_row};
+use garoa_proto::{Item, Tuple, item, path_text, record};
+use serde_json::{Value as Json, json};
+
+/// The broker carries nothing larger.
+const MAX_BYTES: u64 = 8 << 20;
+
+/// Text passes through, so that one subscription can show events, logs and results.
+pub fn run() -> Result<()> {
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_BYTES).read_to_end(&mut bytes)?;
+    let bytes = Bytes::from(bytes);
+    let is_text = |text: &&str| !text.contains(|c: char| c.is_control() && !c.is_whitespace());
+    let shown = match str::from_utf8(&bytes).ok().filter(is_text) {
+        Some(text) => text.trim_end().to_owned(),
+        None => {
+            describe(record::Body::from_bytes(bytes).context("cannot decode standard input")?).to_string()
+        }
+    };
+    Ok(writeln!(io::stdout(), "{shown}")?)
+}
+
+fn describe(record: record::Body) -> Json {
+    match record {
+        record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
+        record::Body::Tick(_) => json!({ "tick": {} }),
+        record::Body::Batch(batch) => json!({
+            "release": batch.release,
+            "from": batch.operator,
+            "partition": batch.partition,
+            "first": batch.first,
+            "items": batch.items.iter().map(describe_item).collect::<Json>(),
+        }),
+    }
+}
+
+fn describe_item(Item { origin, body }: &Item) -> Json {
+    match body {
+        Some(item::Body::Tuples(run)) => {
+            json!({ "path": path_text(&run.path), "tuples": run.tuples.iter().map(describe_tuple).collect::<Json>() })
+        }
+        Some(item::Body::Letter(letter)) => {
+            json!({ "set_aside": String::from_utf8_lossy(&letter.payload), "reason": letter.reason })
+        }
+        Some(item::Body::Progress(progress)) => {
+            json!({ "progress": { "origin": origin, "time": progress.time } })
+        }
+        Some(item::Body::Marker(_)) => json!({ "marker": { "origin": origin } }),
+        None => Json::Null,
+    }
+}
+
+/// A log has the values of a tuple, and only the release has their names.
+fn describe_tuple(tuple: &Tuple) -> Json {
+    let values = decode_row(&tuple.row).map_or_else(|error| error.to_string().into(), |row| list(&row));
+    json!({ "time": tuple.time, "values": values })
+}
+
+fn list(values: &[Value]) -> Json {
+    let value = |value: &Value| match value {
+        Value::Null => Json::Null,
+        Value::Bool(truth) => json!(truth),
+        Value::Int(_) | Value::Long(_) => json!(value.as_i64()),
+        Value::Double(number) if number.is_finite() => json!(number),
+        Value::Double(_) | Value::String(_) => json!(value.to_string()),
+        Value::Array(nested) | Value::Record(nested) => list(nested.row()),
+    };
+    values.iter().map(value).collect()
+}

@@ -1,0 +1,62 @@
+//! The admin client's tables.
+
+use std::io::Write;
+
+use garoa_proto::{Change, Counts, OperatorStatus, Outcome, RouteList, StatusReport};
+use tabwriter::TabWriter;
+
+/// Lines up the cells of tab-separated rows.
+fn table(rows: impl IntoIterator<Item = String>) -> String {
+    let mut writer = TabWriter::new(Vec::new());
+    for row in rows {
+        writeln!(writer, "{row}").ok();
+    }
+    let text = writer.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&text).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
+}
+
+pub fn warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("{warning}\n"));
+}
+
+pub fn outcome(outcome: &Outcome, summary: &str) -> String {
+    warnings(&outcome.warnings);
+    if outcome.unchanged {
+        return format!("Nothing to change: {} runs this as release {}\n", outcome.pipeline, outcome.release);
+    }
+    let row = |Change { operator, kind, old_version, new_version, note }: &Change| {
+        let (sign, versions) = match (old_version, new_version) {
+            (0, new) => ('+', format!("v{new}")),
+            (old, 0) => ('-', format!("v{old}")),
+            (old, new) if old == new => (' ', format!("v{old}")),
+            (old, new) => ('~', format!("v{old} → v{new}")),
+        };
+        format!("{sign} {kind}\t{operator}\t{versions}\t{note}")
+    };
+    format!("{}{summary}\n", table(outcome.changes.iter().map(row)))
+}
+
+pub fn status(report: &StatusReport) -> String {
+    let row = |operator: &OperatorStatus| {
+        let OperatorStatus { name, kind, version, backlog, expired, pid, restarts, .. } = operator;
+        let counts = operator.counts.map_or("?\t?\t?\t?\t?".into(), |counts| {
+            let Counts { received, processed, set_aside, waiting, emitted, .. } = counts;
+            format!("{received}\t{processed}\t{set_aside}\t{waiting}\t{emitted}")
+        });
+        format!("  {name}@{version}\t{kind}\t{counts}\t{backlog}\t{expired}\t{pid}\t{restarts}")
+    };
+    let heading = "  VERSION\tKIND\tIN\tPROCESSED\tSET ASIDE\tWAITING\tOUT\tBACKLOG\tEXPIRED\tPID\tRESTARTS";
+    let describe = |pipeline: &garoa_proto::PipelineStatus| {
+        let rows = table([heading.to_owned()].into_iter().chain(pipeline.operators.iter().map(row)));
+        let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
+        format!("{}: release {}, {}\n{rows}{problems}", pipeline.name, pipeline.release, pipeline.phase)
+    };
+    match report.pipelines.as_slice() {
+        [] => "No pipelines are deployed\n".into(),
+        pipelines => pipelines.iter().map(describe).collect::<Vec<_>>().join("\n"),
+    }
+}
+
+pub fn routes(list: &RouteList) -> String {
+    table(list.routes.iter().map(|route| format!("{}\t→ {}", route.from, route.to)))
+}

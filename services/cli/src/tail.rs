@@ -1,0 +1,99 @@
+//! `garoa tail`: prints what a sink or the dead letters hold, and then what comes.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result, bail};
+use async_nats::Message;
+use futures_util::{FutureExt, StreamExt};
+use garoa_nats::{Bus, header, streams};
+use garoa_plan::subject;
+use serde_json::{Value, json};
+
+use crate::admin;
+
+#[derive(clap::Args)]
+pub struct Args {
+    pipeline: String,
+    /// May be left out if the pipeline has only one
+    sink: Option<String>,
+    /// Print the dead letters instead
+    #[arg(long, conflicts_with = "sink")]
+    dead: bool,
+    /// Skip what is already stored
+    #[arg(long)]
+    new: bool,
+    /// Stop at the end of what is already stored
+    #[arg(long, conflicts_with = "new")]
+    stored: bool,
+    /// Stop after this many
+    #[arg(long)]
+    count: Option<usize>,
+}
+
+pub async fn run(args: Args, server: &str) -> Result<()> {
+    let pipeline = &args.pipeline;
+    let report = admin::status(server, pipeline.clone()).await?;
+    let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
+    let sinks: Vec<&str> = operators.filter(|it| it.kind == "sink").map(|it| it.name.as_str()).collect();
+    let sink = match (&args.sink, sinks.as_slice()) {
+        _ if args.dead => None,
+        (Some(sink), _) if garoa_plan::is_name(sink) => Some(sink.as_str()),
+        (None, [only]) => Some(*only),
+        _ => bail!("name one of the sinks of `{pipeline}`: {}", sinks.join(", ")),
+    };
+
+    let bus = Bus::connect(&report.nats, "tail").await?;
+    let stream = sink.map_or(streams::dead_letters(pipeline), |sink| streams::sink(pipeline, sink));
+    let no_such =
+        || format!("`{pipeline}` has no sink `{}`; it has {}", sink.unwrap_or_default(), sinks.join(", "));
+    let state = bus.stream_info(&stream).await?.with_context(no_such)?.state;
+    if state.messages == 0 {
+        if args.stored {
+            return Ok(());
+        }
+        eprintln!("nothing is stored yet; waiting");
+    }
+
+    let first = if args.new { state.last_sequence + 1 } else { 1 };
+    let mut messages =
+        std::pin::pin!(bus.follow(&stream, first).await?.take(args.count.unwrap_or(usize::MAX)));
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    loop {
+        let next = match messages.next().now_or_never() {
+            Some(ready) => ready,
+            None => {
+                stdout.flush()?;
+                messages.next().await
+            }
+        };
+        let Some((sequence, message)) = next.transpose()? else { break };
+        writeln!(stdout, "{}", line(sink, &message))?;
+        if args.stored && sequence >= state.last_sequence {
+            break;
+        }
+    }
+    Ok(stdout.flush()?)
+}
+
+fn line(sink: Option<&str>, message: &Message) -> String {
+    let header =
+        |name| message.headers.as_ref().and_then(|headers| headers.get(name)).map(|value| value.as_str());
+    let (id, path) = (json!(header(header::ID)), json!(header(header::PATH).unwrap_or_default()));
+    let (token, payload) =
+        (message.subject.rsplit('.').next().unwrap_or_default(), String::from_utf8_lossy(&message.payload));
+    match sink {
+        // The event goes out as it is stored, with every digit of its numbers.
+        Some(sink) => format!(
+            r#"{{"sink":"{sink}","key":{},"id":{id},"path":{path},"event":{payload}}}"#,
+            json!(subject::text(token))
+        ),
+        None => {
+            let (reason, sender) =
+                (json!(header(header::REASON)), json!(header(header::SENDER).and_then(subject::text)));
+            let (operator, payload) = (Value::from(token), Value::from(payload));
+            format!(
+                r#"{{"operator":{operator},"reason":{reason},"sender":{sender},"id":{id},"path":{path},"payload":{payload}}}"#
+            )
+        }
+    }
+}

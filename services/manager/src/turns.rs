@@ -1,0 +1,55 @@
+//! One change to a pipeline at a time. The others wait, except for a removal.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use tokio::sync::{self, OwnedMutexGuard, watch};
+
+#[derive(Clone, Default)]
+pub struct Turns(Arc<Mutex<HashMap<String, Weak<Queue>>>>);
+
+#[derive(Default)]
+struct Queue {
+    lock: Arc<sync::Mutex<()>>,
+    /// Has a receiver for each removal that is waiting.
+    removals: watch::Sender<()>,
+    removal_came: sync::Notify,
+}
+
+pub struct Turn {
+    queue: Arc<Queue>,
+    _guard: OwnedMutexGuard<()>,
+}
+
+impl Turns {
+    pub async fn take(&self, pipeline: &str) -> Turn {
+        let queue = self.queue(pipeline);
+        Turn { _guard: queue.lock.clone().lock_owned().await, queue }
+    }
+
+    /// Takes the turn from whoever has it, since an upgrade may be waiting for ever.
+    pub async fn seize(&self, pipeline: &str) -> Turn {
+        let queue = self.queue(pipeline);
+        let _waiting = queue.removals.subscribe();
+        queue.removal_came.notify_waiters();
+        self.take(pipeline).await
+    }
+
+    fn queue(&self, pipeline: &str) -> Arc<Queue> {
+        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(pipeline).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(pipeline.to_owned(), Arc::downgrade(&queue));
+        queue
+    }
+}
+
+impl Turn {
+    /// Returns when a removal wants the turn.
+    pub async fn seized(&self) {
+        let came = self.queue.removal_came.notified();
+        if self.queue.removals.receiver_count() == 0 {
+            came.await;
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The node's `nats-server`: finding it, configuring it, and changing its mappings while it runs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use async_nats::Client;
+use async_nats::connection::State;
+use garoa_nats::{Bus, retry};
+use garoa_proto::Route;
+use rustix::process::Signal;
+use tokio::sync::Mutex;
+
+use crate::child::Child;
+use crate::directory::replace;
+
+const TEMPLATE: &str = include_str!("../../../broker/cloud.conf");
+const OLDEST: (i64, i64, i64) = (2, 10, 27);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Sync {
+    /// Every two minutes. Nothing is lost when a process dies, but a power cut can lose that much
+    Periodic,
+    /// Before each acknowledgement. Nothing is lost in a power cut either
+    Always,
+}
+
+pub struct Broker {
+    process: Child,
+    /// In the system account.
+    client: Client,
+    file: PathBuf,
+    /// Lacks only the mappings.
+    template: String,
+    mappings: Mutex<Mappings>,
+}
+
+#[derive(Default)]
+struct Mappings {
+    by_pipeline: BTreeMap<String, Vec<Route>>,
+    is_in_force: bool,
+}
+
+fn find_program() -> Result<PathBuf> {
+    if let Some(named) = std::env::var_os("NATS_SERVER").filter(|named| !named.is_empty()) {
+        let program = which::which(&named)
+            .with_context(|| format!("NATS_SERVER is {}, which is not a program", named.display()))?;
+        return Ok(std::path::absolute(program)?);
+    }
+    let beside = std::env::current_exe()?.with_file_name("nats-server");
+    which::which(beside).or_else(|_| which::which("nats-server")).map_err(|_| {
+        anyhow!("cannot find nats-server; set NATS_SERVER, or put it beside this program or on PATH (`make` does that)")
+    })
+}
+
+impl Broker {
+    pub async fn start(dir: &Path, port: u16, sync: Sync) -> Result<Broker> {
+        let program = find_program()?;
+        let password = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let template =
+            TEMPLATE.replace("{{port}}", &port.to_string()).replace("{{password}}", &password).replace(
+                "{{sync}}",
+                match sync {
+                    Sync::Periodic => "2m",
+                    Sync::Always => "always",
+                },
+            );
+        let file = dir.join("broker.conf");
+        write(&file, &template, &BTreeMap::new())?;
+
+        let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
+        let process = Child::start("the broker", args, dir, Signal::INT)?;
+        let client = loop {
+            let options =
+                Bus::options("orchestrator").user_and_password("orchestrator".into(), password.clone());
+            match options.connect(format!("127.0.0.1:{port}")).await {
+                Ok(client) => break client,
+                Err(_) if process.health().now().restarts > 2 => {
+                    bail!("{} does not start; see {}", program.display(), dir.join("broker.log").display())
+                }
+                // A large store takes a while to open.
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+            }
+        };
+        let (major, minor, patch) = OLDEST;
+        let version = client.server_info().version;
+        ensure!(
+            client.is_server_compatible(major, minor, patch),
+            "{} is {version}; Garoa needs {major}.{minor}.{patch} or later",
+            program.display()
+        );
+        Ok(Broker { process, client, file, template, mappings: Mutex::default() })
+    }
+
+    /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.
+    pub async fn map(&self, pipeline: &str, routes: Vec<Route>) -> Result<()> {
+        let mut mappings = self.mappings.lock().await;
+        if mappings.is_in_force && mappings.by_pipeline.get(pipeline) == Some(&routes) {
+            return Ok(());
+        }
+        mappings.is_in_force = false;
+        mappings.by_pipeline.insert(pipeline.to_owned(), routes);
+        mappings.by_pipeline.retain(|_, routes| !routes.is_empty());
+        write(&self.file, &self.template, &mappings.by_pipeline)?;
+
+        let reload = || {
+            self.client
+                .request(format!("$SYS.REQ.SERVER.{}.RELOAD", self.client.server_info().server_id), "".into())
+        };
+        let reply: serde_json::Value =
+            serde_json::from_slice(&retry(reload).await.context("the broker does not answer")?.payload)?;
+        if let Some(error) = reply.get("error") {
+            bail!("the broker refused the routes: {}", error["description"]);
+        }
+        mappings.is_in_force = true;
+        Ok(())
+    }
+
+    pub async fn routes(&self, pipeline: &str) -> Vec<Route> {
+        self.mappings.lock().await.by_pipeline.get(pipeline).cloned().unwrap_or_default()
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub async fn stop(&self) {
+        self.process.stop().await;
+    }
+}
+
+/// Whether text can stand between quotes in the configuration and stay a subject.
+pub fn is_plain_subject(subject: &str) -> bool {
+    subject.starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
+}
+
+fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {
+    let lines: Vec<_> =
+        mappings.values().flatten().map(|Route { from, to }| format!(r#"      "{from}": "{to}""#)).collect();
+    replace(file, &template.replace("{{mappings}}", &lines.join("\n")), 0o600)
+}

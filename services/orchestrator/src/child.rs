@@ -1,0 +1,171 @@
+//! A child process that is restarted whenever it dies, and that ends with the orchestrator.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+/// Tells a child which process it must not outlive.
+const PARENT: &str = "GAROA_PARENT";
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const START_WITHIN: Duration = Duration::from_secs(30);
+const STOP_WITHIN: Duration = Duration::from_secs(20);
+/// A child that dies this often before it is ready has failed to start, though it is still retried.
+const START_ATTEMPTS: u32 = 7;
+
+/// For a service to call first. If the orchestrator started it, it will die with the orchestrator.
+pub fn end_with_parent() -> Result<()> {
+    let Ok(parent) = std::env::var(PARENT) else { return Ok(()) };
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    anyhow::ensure!(parent == std::os::unix::process::parent_id().to_string(), "the orchestrator has gone");
+    Ok(())
+}
+
+/// For a service to call once it works.
+pub fn announce_ready() {
+    writeln!(std::io::stdout(), "ready").ok();
+}
+
+/// Dropping it stops the process.
+pub struct Child {
+    health: Health,
+    stop: watch::Sender<bool>,
+}
+
+#[derive(Clone)]
+pub struct Health {
+    name: String,
+    state: watch::Receiver<State>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct State {
+    /// 0 while there is no process.
+    pub pid: u32,
+    pub is_ready: bool,
+    pub has_been_ready: bool,
+    pub restarts: u32,
+}
+
+impl Child {
+    /// Another `garoa`. Services keep nothing to flush, so they are simply killed.
+    pub fn service(name: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Child> {
+        Child::start(name, args, Path::new("."), Signal::KILL)
+    }
+
+    pub fn start(
+        name: &str,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+        dir: &Path,
+        stop_with: Signal,
+    ) -> Result<Child> {
+        let mut command = Command::new(own_program()?);
+        command.args(args).current_dir(dir).env(PARENT, std::process::id().to_string());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+
+        let (state, receiver) = watch::channel(State::default());
+        let (stop, stopped) = watch::channel(false);
+        tokio::spawn(supervise(name.to_owned(), command, state, stopped, stop_with));
+        Ok(Child { health: Health { name: name.to_owned(), state: receiver }, stop })
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Returns once the process has exited.
+    pub async fn stop(&self) {
+        self.stop.send_replace(true);
+        self.stop.closed().await;
+    }
+}
+
+/// Looked up once, since the path that the system gives changes when the file is replaced.
+fn own_program() -> Result<&'static OsString> {
+    static PROGRAM: std::sync::OnceLock<Option<OsString>> = std::sync::OnceLock::new();
+    PROGRAM
+        .get_or_init(|| std::env::current_exe().ok().map(Into::into))
+        .as_ref()
+        .context("cannot find this program's file")
+}
+
+impl Health {
+    pub fn now(&self) -> State {
+        *self.state.borrow()
+    }
+
+    pub async fn ready(mut self) -> Result<()> {
+        let settled = self.state.wait_for(|state| state.has_been_ready || state.restarts >= START_ATTEMPTS);
+        match timeout(START_WITHIN, settled).await {
+            Ok(Ok(state)) if state.has_been_ready => Ok(()),
+            Ok(_) => bail!("{} keeps exiting; the node's log has the reason", self.name),
+            Err(_) => bail!("{} is not ready after {} s", self.name, START_WITHIN.as_secs()),
+        }
+    }
+}
+
+async fn supervise(
+    name: String,
+    mut command: Command,
+    state: watch::Sender<State>,
+    mut stop: watch::Receiver<bool>,
+    stop_with: Signal,
+) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let started = Instant::now();
+        let ending = match command.spawn() {
+            Ok(mut process) => {
+                let ended = tokio::select! {
+                    ending = watch_over(&mut process, &state) => Some(ending),
+                    _ = stop.changed() => None,
+                };
+                match ended {
+                    Some(ending) => ending,
+                    None => return end(process, stop_with).await,
+                }
+            }
+            Err(error) => error.to_string(),
+        };
+        state.send_modify(|state| {
+            *state = State { pid: 0, is_ready: false, restarts: state.restarts + 1, ..*state }
+        });
+
+        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+        if timeout(pause, stop.changed()).await.is_ok() {
+            return;
+        }
+        tracing::warn!("{name} ended ({ending}); restarting it");
+    }
+}
+
+/// Says how the process ended.
+async fn watch_over(process: &mut tokio::process::Child, state: &watch::Sender<State>) -> String {
+    state.send_modify(|state| state.pid = process.id().unwrap_or(0));
+    if let Some(stdout) = process.stdout.as_mut()
+        && BufReader::new(stdout).read_line(&mut String::new()).await.is_ok_and(|length| length > 0)
+    {
+        state.send_modify(|state| (state.is_ready, state.has_been_ready) = (true, true));
+    }
+    process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
+}
+
+async fn end(mut process: tokio::process::Child, signal: Signal) {
+    if let Some(pid) = process.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+        kill_process(pid, signal).ok();
+    }
+    tokio::select! {
+        _ = process.wait() => {}
+        () = sleep(STOP_WITHIN) => drop(process.kill().await),
+    }
+}

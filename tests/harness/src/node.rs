@@ -1,0 +1,161 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_nats::{Client, ConnectOptions, jetstream};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+
+use crate::{Process, Signal, until};
+
+/// `garoa up` on free ports in a temporary folder. Dropping it ends the node and deletes the folder.
+pub struct Node {
+    orchestrator: Orchestrator,
+    program: PathBuf,
+    endpoints: Value,
+    client: Client,
+    runtime: Runtime,
+    folder: TempDir,
+}
+
+struct Orchestrator(Child);
+
+impl Orchestrator {
+    fn start(program: &Path, folder: &Path) -> Result<(Orchestrator, Value)> {
+        let (log, endpoints) = (folder.join("node.log"), folder.join("node/endpoints.json"));
+        fs::remove_file(&endpoints).ok();
+        let mut command = Command::new(program);
+        command.args(["up", "--free-ports", "--dir"]).arg(folder.join("node"));
+        command.stdin(Stdio::null()).stderr(File::options().create(true).append(true).open(&log)?);
+        let mut orchestrator =
+            Orchestrator(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
+        until("the node", || Ok(endpoints.exists() || orchestrator.0.try_wait()?.is_some()))?;
+        let Ok(endpoints) = fs::read(endpoints) else {
+            bail!("the node did not start: {}", fs::read_to_string(log)?)
+        };
+        Ok((orchestrator, serde_json::from_slice(&endpoints)?))
+    }
+}
+
+impl Drop for Orchestrator {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            // A stopped broker would keep the orchestrator waiting.
+            Process::children_of(self.0.id()).iter().for_each(|child| child.signal(Signal::CONT));
+            Process { pid: self.0.id(), command: String::new() }.signal(Signal::TERM);
+            self.0.wait().ok();
+        }
+    }
+}
+
+impl Node {
+    pub fn start(program: impl AsRef<Path>) -> Result<Node> {
+        let (program, folder) =
+            (program.as_ref().to_owned(), tempfile::Builder::new().prefix("garoa-").tempdir()?);
+        let (orchestrator, endpoints) = Orchestrator::start(&program, folder.path())?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let options = ConnectOptions::new()
+            .request_timeout(Some(Duration::from_secs(2)))
+            .reconnect_delay_callback(|attempts| Duration::from_millis(if attempts > 1 { 20 } else { 0 }));
+        let client =
+            runtime.block_on(options.connect(endpoints["nats"].as_str().context("no NATS endpoint")?))?;
+        Ok(Node { orchestrator, program, endpoints, client, runtime, folder })
+    }
+
+    /// Ends the orchestrator with a signal, sees its children end too, and starts it again.
+    pub fn restart(&mut self, signal: Signal) -> Result<()> {
+        let children = self.processes();
+        Process { pid: self.orchestrator.0.id(), command: String::new() }.signal(signal);
+        self.orchestrator.0.wait()?;
+        until("the children to end", || Ok(!children.iter().any(Process::is_alive)))?;
+        let endpoints;
+        (self.orchestrator, endpoints) = Orchestrator::start(&self.program, self.folder.path())?;
+        ensure!(endpoints == self.endpoints, "the node came back on other ports");
+        Ok(())
+    }
+
+    /// `nats`, `grpc` or `http`.
+    pub fn endpoint(&self, name: &str) -> &str {
+        self.endpoints[name].as_str().unwrap_or_default()
+    }
+
+    /// Has the node's own directory in `node`, and room for other files.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(args).env("GAROA_SERVER", self.endpoint("grpc")).current_dir(self.folder());
+        command
+    }
+
+    /// A command's standard output or, as the error, its standard error.
+    pub fn garoa(&self, args: &[&str]) -> Result<String> {
+        let output = self.command(args).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    pub fn status(&self, pipeline: &str) -> Result<Value> {
+        Ok(serde_json::from_str::<Value>(&self.garoa(&["status", pipeline, "--json"])?)?["pipelines"][0]
+            .take())
+    }
+
+    /// Whether no upgrade is under way and nothing is left to process. Two looks must agree, since a
+    /// batch can pass between two operators while one look is being taken.
+    pub fn is_idle(&self, pipeline: &str) -> Result<bool> {
+        let look = || {
+            let status = self.status(pipeline)?;
+            let operators = status["operators"].as_array().context("no operators")?;
+            let at_rest = operators.iter().all(|it| it["backlog"] == 0 && it["counts"]["waiting"] == 0);
+            let counts: Vec<_> = operators.iter().map(|it| it["counts"].clone()).collect();
+            anyhow::Ok((at_rest && status["phase"] == "running").then_some(counts))
+        };
+        let first = look()?;
+        Ok(first.is_some() && first == look()?)
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        Process::children_of(self.orchestrator.0.id())
+    }
+
+    /// Waits for the child whose command line has these words.
+    pub fn process(&self, words: &str) -> Result<Process> {
+        let mut found = None;
+        until(words, || {
+            found = self.processes().into_iter().find(|process| process.command.contains(words));
+            Ok(found.is_some())
+        })?;
+        found.context("no such process")
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn jetstream(&self) -> jetstream::Context {
+        let _runtime = self.runtime.enter();
+        jetstream::new(self.client.clone())
+    }
+
+    pub fn block_on<T>(&self, work: impl IntoFuture<Output = T>) -> T {
+        self.runtime.block_on(async { work.await })
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.runtime.spawn(work)
+    }
+}
+
+impl Drop for Node {
+    /// A test's output is shown only if it fails, which is when the log is wanted.
+    fn drop(&mut self) {
+        let log = fs::read_to_string(self.folder().join("node.log")).unwrap_or_default();
+        log.lines().filter(|line| !line.contains(" INFO ")).for_each(|line| eprintln!("node: {line}"));
+    }
+}
