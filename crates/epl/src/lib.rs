@@ -21,4 +21,4 @@ pub use diagnostic::{Diagnostic, Severity, closest};
 pub use engine::effects::Emitted;
 pub use instance::{Instance, RestoreError};
 pub use limit::{DEFAULT_STATE_LIMIT, LimitReached};
-pub use program::{Program, StatementInfo, parse_schema};
+pub use program::{Program, StatementInfo, looks_like_seconds, parse_schema};

@@ -12,8 +12,10 @@ pub(crate) const NESTING: usize = 48;
 pub(crate) const HEIGHT: usize = 128;
 /// The terms in one statement, once declared expressions have been expanded.
 pub(crate) const TERMS: usize = 200_000;
-/// The streams in one join, with those of the statements around a subquery.
-pub(crate) const STREAMS: usize = 32;
+/// The streams in one join.
+pub(crate) const STREAMS: usize = 16;
+/// The rows that one expression can see, which are counted in the bits of a word.
+pub(crate) const SLOTS: usize = 63;
 /// The default for [`Program::with_state_limit`](crate::Program::with_state_limit).
 pub const DEFAULT_STATE_LIMIT: usize = 1 << 30;
 /// The joined rows, inserted events and pattern steps that one event or one timer may cause.

@@ -1,7 +1,7 @@
-use garoa_event::Schema;
+use garoa_event::{Schema, Value};
 
 use crate::compile::{self, Compiled};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::engine::machine::Plan;
 use crate::engine::scope::Scope;
 use crate::limit::DEFAULT_STATE_LIMIT;
@@ -16,6 +16,7 @@ pub struct Program {
     pub(crate) state_limit: usize,
     pub(crate) fingerprint: u32,
     inputs: Vec<(String, Schema)>,
+    timestamps: Vec<(usize, usize, Span)>,
     statements: Vec<StatementInfo>,
     has_timers: bool,
     canonical: String,
@@ -36,12 +37,17 @@ pub fn parse_schema(text: &str) -> Result<Schema, Diagnostic> {
     compile::Catalog::default().schema(&Parser::new(text)?.field_list()?)
 }
 
+/// Whether a time would be in this century as seconds since 1970. As milliseconds it is in January 1970.
+pub fn looks_like_seconds(time: i64) -> bool {
+    (946_684_800..4_102_444_800).contains(&time)
+}
+
 impl Program {
     /// `inputs` are streams that are declared outside the text.
     pub fn compile(text: &str, inputs: &[(String, Schema)]) -> Result<Program, Vec<Diagnostic>> {
         let mut parser = Parser::new(text).map_err(|error| vec![error])?;
         let parsed = parser.statements()?;
-        let Compiled { plan, inputs, input_streams, statements, explanation, warnings } =
+        let Compiled { plan, inputs, input_streams, timestamps, statements, explanation, warnings } =
             compile::compile(text, &parsed, inputs)?;
         let canonical = parser.canonical();
         let mut fingerprint = crc32fast::Hasher::new();
@@ -56,6 +62,7 @@ impl Program {
             plan,
             input_streams,
             inputs,
+            timestamps,
             statements,
             canonical,
             explanation,
@@ -102,6 +109,18 @@ impl Program {
 
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.warnings
+    }
+
+    /// A warning if an `ext_timed` window would take a field of this event for milliseconds, and it looks like
+    /// seconds. One call for an input's first event is enough.
+    pub fn check_timestamps(&self, input: usize, row: &[Value]) -> Option<Diagnostic> {
+        self.timestamps.iter().filter(|timestamp| timestamp.0 == input).find_map(|(_, field, span)| {
+            let value = row.get(*field)?.as_i64().filter(|&value| looks_like_seconds(value))?;
+            let name = &self.inputs[input].1.fields()[*field].name;
+            let message =
+                format!("`{name}` is {value}, which looks like seconds, and the window takes milliseconds");
+            Some(Diagnostic::warning(span.clone(), message).help(format!("write `{name} * 1000L`")))
+        })
     }
 
     /// What each statement keeps, and which indexes were chosen.

@@ -1,6 +1,7 @@
 //! Binds aggregate functions.
 
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use garoa_event::{Type, Value};
 
@@ -42,11 +43,13 @@ pub const AGGREGATES: [&str; 21] = [
 pub struct Aggregates {
     pub departures: Departures,
     pub wanted: Wanted<Aggregate>,
+    /// The names inside an aggregate, where they differ from those around it.
+    pub names: Option<Rc<Names>>,
 }
 
 impl Aggregates {
     pub fn new(departures: Departures) -> Aggregates {
-        Aggregates { departures, wanted: Wanted::default() }
+        Aggregates { departures, wanted: Wanted::default(), names: None }
     }
 }
 
@@ -70,7 +73,7 @@ impl Compiler<'_> {
                 aggregates.departures,
             ),
         };
-        let names = &names.without_aggregates();
+        let names = &aggregates.names.as_deref().unwrap_or(names).without_aggregates();
         let (arguments, last) = arguments.split_at(arguments.len() - usize::from(filtered));
         let takes_steps = matches!(&*name.text, "first" | "last");
         arity(name, arguments.len(), 1..=if filtered && !takes_steps { 1 } else { 2 })?;
@@ -81,7 +84,7 @@ impl Compiler<'_> {
         let span = &arguments[0].span;
         let value = match (&arguments[0].kind, function) {
             (ExprKind::Star, "count") => Typed::literal(Value::Bool(true)),
-            (ExprKind::Star, _) => self.whole_event(name, 0, names)?,
+            (ExprKind::Star, _) => self.whole_event(name, &arguments[0], names)?,
             (_, "sum" | "avg" | "median" | "stddev") => self.bind(&arguments[0], names)?.numeric(span)?,
             _ => self.bind(&arguments[0], names)?,
         };
@@ -102,7 +105,7 @@ impl Compiler<'_> {
                 let better = if function.starts_with("min") { Ordering::Less } else { Ordering::Greater };
                 let event = function
                     .ends_with("by")
-                    .then(|| self.whole_event(name, value.expr.slots(), names))
+                    .then(|| self.whole_event(name, &arguments[0], names))
                     .transpose()?;
                 let ty = event.as_ref().map_or(ty, Typed::column_type);
                 payload = event.map(|event| event.expr);
@@ -130,11 +133,19 @@ impl Compiler<'_> {
         Ok(Typed::new(Expr::Aggregate(aggregates.wanted.position(aggregate), reading), ty))
     }
 
-    /// The event of the only stream, or of the one that the projected `_slots` were read from.
-    fn whole_event(&self, name: &Name, _slots: u64, names: &Names) -> Checked<Typed> {
-        match &names.relations[..] {
-            [only] => Ok(Place::Relation(only.clone()).value()),
-            _ => Err(error(&name.span, format!("`{}` of a whole event needs a single stream", name.text))),
-        }
+    /// The event of the only stream, or of the one that `argument` reads.
+    fn whole_event(&mut self, name: &Name, argument: &ast::Expr, names: &Names) -> Checked<Typed> {
+        let only = match &names.relations[..] {
+            [only] => Some(only),
+            [window, _] if names.first_wins && matches!(argument.kind, ExprKind::Star) => Some(window),
+            several => {
+                let slots = self.bind(argument, &names.unprojected()).map_or(0, |value| value.expr.slots());
+                several.iter().find(|relation| slots == 1 << relation.slot)
+            }
+        };
+        let only = only.ok_or_else(|| {
+            error(&name.span, format!("`{}` of a whole event must read one stream", name.text))
+        })?;
+        Ok(Place::Relation(only.clone()).value())
     }
 }

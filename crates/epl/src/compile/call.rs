@@ -6,7 +6,7 @@ use garoa_event::{Type, Value};
 
 use super::aggregate::AGGREGATES;
 use super::expression::{element, ordered};
-use super::names::{Names, Relation};
+use super::names::Names;
 use super::types::{Typed, unify};
 use super::{Checked, Compiler, error};
 use crate::diagnostic::closest;
@@ -209,9 +209,10 @@ impl Compiler<'_> {
             }
             _ => (&arguments[0], None),
         };
-        let plain = |relation: &Relation| Relation { projection: None, lookbacks: None, ..relation.clone() };
-        let inner =
-            Names { relations: names.relations.iter().map(plain).collect(), ..names.without_aggregates() };
+        if names.previous.is_some() {
+            return self.previous_row(name, value, steps, names);
+        }
+        let inner = names.unprojected();
         let value = self.bind(value, &inner)?;
         let owner = names
             .relations

@@ -88,6 +88,15 @@ pub fn schema_of<'a>(fields: impl IntoIterator<Item = (&'a Name, Type)>) -> Chec
     Ok(schema)
 }
 
+impl Stream {
+    pub fn field(&self, name: &Name) -> Checked<usize> {
+        self.schema.index_of(&name.text).ok_or_else(|| {
+            error(&name.span, format!("`{}` has no field `{}`", self.name, name.text))
+                .suggest(&name.text, self.schema.fields().iter().map(|field| field.name.as_str()))
+        })
+    }
+}
+
 impl Catalog {
     pub fn find(&self, name: &str) -> Option<&Stream> {
         self.numbers.get(name).map(|&number| &self.streams[number])

@@ -1,48 +1,199 @@
-use super::expression::conjunction;
+//! Compiles one entry of a `from` clause, and statements that have only one.
+
+use garoa_event::Type;
+
+use super::catalog::Stream;
+use super::expression::{Conjunct, conjunction};
 use super::names::{Names, Relation, Wanted};
+use super::pattern::PatternDraft;
 use super::select::Input;
-use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::engine::aggregate::Departures;
+use crate::engine::join::Join;
 use crate::engine::router::{Owner, Port};
-use crate::engine::source::Source;
+use crate::engine::source::{Lookback, Source};
 use crate::engine::statement::{Action, Statement};
-use crate::syntax::ast::{self, Origin};
+use crate::engine::table::Follower;
+use crate::engine::window::Window;
+use crate::expr::Expr;
+use crate::syntax::ast::{self, Name, Origin, OutputMode};
+
+/// A source whose statement is still being bound, and so may yet ask more of it.
+pub struct Opened {
+    pub source: Source,
+    /// Its rows, in slot 0.
+    pub relation: Relation,
+    pub feed: Feed,
+}
+
+pub enum Feed {
+    /// The events of a stream, or the rows that enter a named window.
+    Events(Stream, Vec<Conjunct>),
+    /// The rows that enter and leave one of this scope's named windows.
+    Changes(usize, Vec<Conjunct>),
+    Pattern(PatternDraft),
+    /// Nothing: a named window is read in place.
+    None,
+}
+
+impl Opened {
+    pub fn departures(&self) -> Departures {
+        match (&self.feed, &self.source.window) {
+            _ if self.source.recognizer.is_some() => Departures::Never,
+            (Feed::Changes(..), _) => Departures::AnyOrder,
+            (_, None) => Departures::Never,
+            (_, Some(window)) if window.is_queue() => Departures::InOrder,
+            (_, Some(_)) => Departures::AnyOrder,
+        }
+    }
+}
 
 impl Compiler<'_> {
-    pub(super) fn subquery(&mut self, expr: &ast::Expr, _: &Names) -> Checked<Typed> {
-        Err(error(&expr.span, "subqueries are not supported"))
+    /// A stream that the current statement may read.
+    pub(super) fn readable(&self, name: &Name) -> Checked<Stream> {
+        let stream = self.catalog.stream(name)?;
+        stream.table.map(|table| self.table(table, name)).transpose()?;
+        Ok(stream)
+    }
+
+    /// The named window that `source` is, if it is one.
+    pub(super) fn named_window(&self, source: &ast::Source) -> Checked<Option<(Stream, (usize, usize))>> {
+        let Origin::Stream(name, _) = &source.origin else { return Ok(None) };
+        let stream = self.readable(name)?;
+        match (stream.table, source.windows.first()) {
+            (Some(_), Some(window)) => {
+                Err(error(&window.span, format!("`{}` is a named window, and takes no other", name.text)))
+            }
+            (table, _) => Ok(table.map(|table| (stream, table))),
+        }
+    }
+
+    /// `triggers` says that only the rows that enter matter.
+    pub(super) fn open(&mut self, source: &ast::Source, triggers: bool) -> Checked<Opened> {
+        let (relation, feed) = match &source.origin {
+            Origin::Pattern(pattern) => {
+                let draft = self.pattern(pattern)?;
+                (
+                    Relation { alias: source.alias.as_ref().map(|it| it.text.clone()), ..draft.relation(0) },
+                    Feed::Pattern(draft),
+                )
+            }
+            Origin::Stream(name, filter) => {
+                let stream = self.readable(name)?;
+                let relation = Relation::of(&stream, source.alias.as_ref(), 0);
+                let filter = self.conjuncts(filter, &Names::of(vec![relation.clone()]))?;
+                self.note(format!("reads {}", self.excerpt(&source.span)));
+                match self.named_window(source)?.filter(|_| !triggers) {
+                    None => (relation, Feed::Events(stream, filter)),
+                    Some((_, (scope, table))) if scope == self.scope => {
+                        (relation, Feed::Changes(table, filter))
+                    }
+                    Some(_) => {
+                        return Err(error(
+                            &name.span,
+                            format!("following `{}` from inside a context is not supported", name.text),
+                        )
+                        .help("look it up with a subquery or a `unidirectional` join"));
+                    }
+                }
+            }
+        };
+        let window = self.window(&source.windows, &Names::of(vec![relation.clone()]))?;
+        if let Feed::Events(stream, _) = &feed {
+            self.watch_timestamps(stream, &window, &source.span);
+        }
+        Ok(Opened { source: Source { window, ..Source::default() }, relation, feed })
+    }
+
+    /// Finishes the statement's sources, subscribes them to what feeds them, and adds the statement.
+    pub(super) fn add(&mut self, opened: Vec<Opened>, join: Option<Join>, action: Action) {
+        let draft = &mut self.drafts[self.scope];
+        let statement = draft.scope.next_statement();
+        let (mut sources, mut follows) = (Vec::new(), false);
+        for (number, Opened { mut source, relation, feed }) in opened.into_iter().enumerate() {
+            let port =
+                Port { owner: Owner::Statement(statement as u32), source: number as u32, rank: 0, node: 0 };
+            source.lookbacks = relation.lookbacks.map_or_else(Vec::new, |lookbacks| lookbacks.to_vec());
+            match feed {
+                Feed::Events(stream, filter) => {
+                    draft.subscriptions.push((stream.number, port, conjunction(filter)))
+                }
+                Feed::Changes(table, filter) => {
+                    draft.scope.tables[table].followers.push(Follower {
+                        statement,
+                        source: number,
+                        filter: conjunction(filter),
+                    });
+                    follows = true;
+                }
+                Feed::Pattern(pattern) => {
+                    source.pattern = Some(pattern.finish(port, &mut draft.subscriptions))
+                }
+                Feed::None => {}
+            }
+            sources.push(source);
+        }
+        draft.scope.add(Statement { sources, join, action }, follows);
     }
 
     pub(super) fn select_statement(&mut self, select: &ast::Select) -> Checked<()> {
-        let [source @ ast::Source { origin: Origin::Stream(name, filter), recognize: None, .. }] =
-            &select.sources[..]
-        else {
-            return Err(error(&select.span, "joins and patterns are not supported"));
-        };
-        let stream = self.catalog.stream(name)?;
-        let relation = Relation::of(&stream, source.alias.as_ref(), 0);
-        let names = Names::of(vec![relation.clone()]);
-        let filter = self.conjuncts(filter, &names)?;
-        let window = self.window(&source.windows, &names)?;
-        let lookbacks = Wanted::default();
-        let names = Names::of(vec![Relation { lookbacks: Some(lookbacks.clone()), ..relation }]);
-        let condition = self.condition(&select.condition, &names)?;
-        let departures = match &window {
-            None => Departures::Never,
-            Some(window) if window.is_queue() => Departures::InOrder,
-            Some(_) => Departures::AnyOrder,
-        };
-        let action = Action::Select(Box::new(
-            self.select(select, Input { names, condition, departures, unidirectional: false })?,
-        ));
-        let draft = &mut self.drafts[self.scope];
-        let port = Port { owner: Owner::Statement(draft.scope.next_statement() as u32), source: 0, node: 0 };
-        draft.subscriptions.push((stream.number, port, conjunction(filter)));
-        draft.scope.add(
-            Statement { sources: vec![Source { window, lookbacks: lookbacks.to_vec() }], join: None, action },
-            false,
-        );
+        let [source] = &select.sources[..] else { return self.join_statement(select, false) };
+        let mut opened = self.open(source, false)?;
+        if let Some(recognize) = &source.recognize {
+            self.recognize(recognize, &mut opened)?;
+        } else if let Feed::Events(..) = opened.feed {
+            opened.relation.lookbacks = Some(Wanted::default());
+        }
+        let names = Names::of(vec![opened.relation.clone()]);
+        let condition = self.conjuncts(&select.condition, &names)?;
+        let input = Input { names, condition: None, departures: opened.departures(), unidirectional: false };
+        let mut compiled = self.select(select, input)?;
+
+        let lookbacks = opened.relation.lookbacks.as_ref().map_or_else(Vec::new, Wanted::to_vec);
+        if opened.source.window.is_none()
+            && lookbacks.iter().any(|lookback| !matches!(lookback, Lookback::Prior(..)))
+        {
+            return Err(error(&source.span, "`prev` needs a window").help("add one, or use `prior(1, …)`"));
+        }
+        let is_bare = !opened.source.is_stateful() && lookbacks.is_empty();
+        match &mut opened.feed {
+            // With nothing in between, `where` is a filter, and can share an index with others.
+            Feed::Events(_, filter) if is_bare && condition.iter().all(|it| it.expr.is_pure()) => {
+                filter.extend(condition)
+            }
+            _ => compiled.results.condition = conjunction(condition),
+        }
+        if matches!(opened.feed, Feed::Changes(..))
+            && select.output.as_ref().is_some_and(|it| it.mode == OutputMode::Snapshot)
+        {
+            opened.source.window = Some(Window::default());
+        }
+        self.add(vec![opened], None, Action::Select(Box::new(compiled)));
         Ok(())
+    }
+
+    /// Notes where an input's field is taken for milliseconds, so that its values can be checked.
+    pub(super) fn watch_timestamps(
+        &mut self,
+        stream: &Stream,
+        window: &Option<Window>,
+        span: &crate::diagnostic::Span,
+    ) {
+        let Some(window) = window else { return };
+        let stamp = window
+            .stamp
+            .as_ref()
+            .map(|stamp| &stamp.0)
+            .or(window.batch.as_ref().and_then(|it| it.stamp.as_ref()));
+        let mut fields = stream.schema.fields().iter().enumerate();
+        let is_stamp = |index: usize, ty: &Type| {
+            let field = super::types::Typed::new(Expr::Field { slot: 0, index }, ty.clone());
+            stamp == Some(&field.widened(&Some(Type::Long)))
+        };
+        if let Some(input) = self.compiled.input_streams.iter().position(|&number| number == stream.number)
+            && let Some((field, _)) = fields.find(|(index, field)| is_stamp(*index, &field.ty))
+        {
+            self.compiled.timestamps.push((input, field, span.clone()));
+        }
     }
 }

@@ -3,13 +3,21 @@
 mod aggregate;
 mod call;
 mod catalog;
+mod create;
 mod expression;
 mod from;
+mod join;
+mod lookup;
 mod names;
+mod on;
+mod pattern;
+mod recognize;
 mod select;
+mod subquery;
 mod types;
 mod window;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub use catalog::Catalog;
@@ -30,11 +38,18 @@ fn error(span: &Span, message: impl Into<String>) -> Diagnostic {
     Diagnostic::error(span.clone(), message)
 }
 
+/// Of the variable or table with this index in this scope.
+fn address((scope, index): (usize, usize)) -> Address {
+    Address { in_context: scope > 0, index }
+}
+
 #[derive(Default)]
 pub struct Compiled {
     pub plan: Plan,
     pub inputs: Vec<(String, Schema)>,
     pub input_streams: Vec<usize>,
+    /// Each input and field that a window takes for milliseconds, and that window.
+    pub timestamps: Vec<(usize, usize, Span)>,
     pub statements: Vec<StatementInfo>,
     pub explanation: String,
     pub warnings: Vec<Diagnostic>,
@@ -57,6 +72,8 @@ struct Compiler<'t> {
     catalog: Catalog,
     /// The top scope, and then one for each context.
     drafts: Vec<Draft>,
+    /// Those that `@name` has given.
+    names: BTreeSet<String>,
     compiled: Compiled,
     // The rest is about the current statement.
     position: usize,
@@ -99,6 +116,12 @@ impl<'t> Compiler<'t> {
         &self.text[span.clone()]
     }
 
+    /// The text on one line, and not too much of it.
+    fn excerpt(&self, span: &Span) -> String {
+        let words: Vec<&str> = self.quote(span).split_whitespace().take(40).collect();
+        words.join(" ")
+    }
+
     /// Adds a line to the statement's explanation.
     fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
@@ -126,48 +149,98 @@ impl<'t> Compiler<'t> {
             .help(format!("begin this statement with `context {context}`")))
     }
 
-    fn table(&self, (scope, index): (usize, usize), name: &Name) -> Checked<Address> {
-        self.reach(scope, &name.text, &name.span).map(|()| Address { in_context: scope > 0, index })
+    fn table(&self, table: (usize, usize), name: &Name) -> Checked<Address> {
+        self.reach(table.0, &name.text, &name.span).map(|()| address(table))
+    }
+
+    fn context(&self, name: &Name) -> Checked<usize> {
+        let contexts = self.drafts[1..].iter().map(|draft| draft.name.as_str());
+        let position = contexts.clone().position(|context| context == name.text);
+        let missing = || {
+            error(&name.span, format!("there is no context `{}`", name.text)).suggest(&name.text, contexts)
+        };
+        position.map(|position| position + 1).ok_or_else(missing)
     }
 
     fn statement(&mut self, statement: &Statement) -> Checked<()> {
-        match &statement.kind {
-            _ if statement.context.is_some() => {
-                return Err(error(&statement.span, "contexts are not supported"));
+        self.scope = statement.context.as_ref().map_or(Ok(0), |name| self.context(name))?;
+        if let Some(name) = statement.name.as_ref().filter(|name| !self.names.insert(name.text.clone())) {
+            return Err(error(&name.span, format!("there is already a statement `{}`", name.text)));
+        }
+        statement.declarations.iter().try_for_each(|declaration| self.create_expression(declaration))?;
+        let compiled = match &statement.kind {
+            StatementKind::Schema { name, fields, copied } => self.create_schema(name, fields, copied),
+            StatementKind::Window { name, windows, shape } => self.create_window(name, windows, shape),
+            StatementKind::Variable { name, ty, constant, initial } => {
+                self.create_variable(name, ty, *constant, initial)
             }
-            StatementKind::Schema { name, fields, .. } => self.input(name, self.catalog.schema(fields)?)?,
-            StatementKind::Select(select) => self.select_statement(select)?,
-            _ => return Err(error(&statement.span, "this statement is not supported")),
+            StatementKind::Context { name, .. } if self.scope > 0 => {
+                Err(error(&name.span, "nested contexts are not supported"))
+            }
+            StatementKind::Context { name, partitions } => self.create_context(name, partitions),
+            StatementKind::Expression(declaration) => self.create_expression(declaration),
+            StatementKind::Select(select) => self.select_statement(select),
+            StatementKind::OnSelect(select) => {
+                self.target(&select.sources[1]).and_then(|_| self.join_statement(select, true))
+            }
+            StatementKind::OnSet { trigger, assignments } => self.set_statement(trigger, assignments),
+            StatementKind::OnMerge(merge) => self.merge_statement(merge),
+        };
+        for declaration in &statement.declarations {
+            self.catalog.expressions.remove(&declaration.name.text);
         }
+        self.explain(statement);
         let name = statement.name.as_ref().map(|name| name.text.clone());
-        if !self.notes.is_empty() {
-            let label = name.clone().unwrap_or_else(|| (self.position + 1).to_string());
-            _ = writeln!(
-                self.compiled.explanation,
-                "statement {label}\n  {}",
-                std::mem::take(&mut self.notes).join("\n  ")
-            );
-        }
         self.compiled.statements.push(StatementInfo { name, output: self.output.take() });
-        Ok(())
+        compiled
+    }
+
+    fn explain(&mut self, statement: &Statement) {
+        if self.notes.is_empty() {
+            return;
+        }
+        let out = &mut self.compiled.explanation;
+        _ = write!(out, "statement {}", self.position + 1);
+        statement.name.iter().for_each(|name| _ = write!(out, " ({})", name.text));
+        statement
+            .context
+            .iter()
+            .for_each(|context| _ = write!(out, ", in each partition of {}", context.text));
+        self.notes.drain(..).for_each(|note| _ = write!(out, "\n  {note}"));
+        self.output.iter().for_each(|schema| _ = write!(out, "\n  emits {schema}"));
+        out.push('\n');
     }
 
     fn finish(mut self) -> Compiled {
-        for (number, mut draft) in std::mem::take(&mut self.drafts).into_iter().enumerate() {
-            let mut by_stream = vec![Vec::new(); self.catalog.streams.len()];
-            draft
-                .subscriptions
-                .drain(..)
+        let streams = &self.catalog.streams;
+        let mut is_read = vec![false; streams.len()];
+        self.drafts
+            .iter()
+            .flat_map(|draft| &draft.subscriptions)
+            .for_each(|(stream, ..)| is_read[*stream] = true);
+        self.drafts.iter().flat_map(|draft| &draft.partitionings).for_each(|it| is_read[it.stream] = true);
+        for (number, Draft { mut scope, subscriptions, partitionings, .. }) in
+            self.drafts.into_iter().enumerate()
+        {
+            let is_broadcast = |stream: usize| {
+                partitionings.iter().all(|it| it.stream != stream)
+                    && streams[stream].table.is_none_or(|table| table.0 == 0)
+            };
+            let hears_broadcasts = subscriptions.iter().any(|(stream, ..)| is_broadcast(*stream));
+            let mut by_stream = vec![Vec::new(); streams.len()];
+            subscriptions
+                .into_iter()
                 .for_each(|(stream, port, filter)| by_stream[stream].push((port, filter)));
-            draft.scope.routers = by_stream.into_iter().map(Router::new).collect();
-            let Draft { scope, partitionings, .. } = draft;
+            scope.routers = by_stream.into_iter().map(Router::new).collect();
+            for (stream, router) in streams.iter().zip(&scope.routers) {
+                self.compiled.explanation += &router.explain(&stream.name, &stream.schema);
+            }
+            for table in &mut scope.tables {
+                table.stream = table.stream.filter(|&stream| is_read[stream]);
+            }
             match number {
                 0 => self.compiled.plan.top = scope,
-                _ => self.compiled.plan.contexts.push(Context {
-                    scope,
-                    partitionings,
-                    hears_broadcasts: false,
-                }),
+                _ => self.compiled.plan.contexts.push(Context { scope, partitionings, hears_broadcasts }),
             }
         }
         self.compiled

@@ -7,6 +7,7 @@ use garoa_event::{Schema, Type, Value};
 
 use super::aggregate::Aggregates;
 use super::catalog::Stream;
+use super::recognize::Previous;
 use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::diagnostic::{Diagnostic, Span};
@@ -92,6 +93,10 @@ pub struct Names {
     pub slots: usize,
     /// Where aggregates may be used.
     pub aggregates: Option<Aggregates>,
+    /// In a `define` clause: what `prev` needs, and the variable that is being defined.
+    pub previous: Option<(Previous, usize)>,
+    /// Whether a field that several relations have is the first one's, as a named window's is in `on`.
+    pub first_wins: bool,
 }
 
 impl Relation {
@@ -209,6 +214,12 @@ impl Names {
         Names { aggregates: None, ..self.clone() }
     }
 
+    /// The names as they are for the streams' own rows, before any join.
+    pub fn unprojected(&self) -> Names {
+        let plain = |relation: &Relation| Relation { projection: None, lookbacks: None, ..relation.clone() };
+        Names { relations: self.relations.iter().map(plain).collect(), ..self.without_aggregates() }
+    }
+
     /// `qualifies` says that a dot follows the name, which makes it an alias before it is a field.
     pub fn find(&self, name: &str, qualifies: bool, span: &Span) -> Checked<Option<Place>> {
         if let Some((_, place)) = self.bound.iter().find(|bound| bound.0 == name) {
@@ -218,7 +229,7 @@ impl Names {
         let mut owners = open.filter_map(|relation| Some((relation, relation.schema.index_of(name)?)));
         let aliased = self.relations.iter().find(|relation| relation.alias.as_deref() == Some(name));
         let named = || self.relations.iter().find(|relation| relation.stream == name);
-        match (owners.next(), owners.next(), aliased) {
+        match (owners.next(), owners.next().filter(|_| !self.first_wins), aliased) {
             (owner, _, Some(relation)) if qualifies || owner.is_none() => {
                 Ok(Some(Place::Relation(relation.clone())))
             }
@@ -240,20 +251,25 @@ impl Names {
             self.relations.iter().flat_map(|relation| relation.schema.fields()).map(|field| &field.name);
         let aliases = self.relations.iter().flat_map(|relation| &relation.alias);
         let own = fields.chain(aliases).chain(self.bound.iter().map(|bound| &bound.0)).map(String::as_str);
-        own.chain(self.outer.iter().flat_map(|outer| outer.all())).collect()
+        own.filter(|name| !name.is_empty()).chain(self.outer.iter().flat_map(|outer| outer.all())).collect()
     }
 }
 
 impl Compiler<'_> {
     pub(super) fn place(&mut self, expr: &ast::Expr, qualifies: bool, names: &Names) -> Checked<Place> {
         match &expr.kind {
-            ExprKind::Name(name) => match names.find(name, qualifies, &expr.span)? {
-                Some(place) => Ok(place),
-                None => self
-                    .variable(name, &expr.span)?
-                    .map(Place::Value)
-                    .ok_or_else(|| self.unknown(name, expr, names)),
-            },
+            ExprKind::Name(name) => {
+                if let Some(place) = names.find(name, qualifies, &expr.span)? {
+                    return Ok(place);
+                }
+                let declared =
+                    self.catalog.expressions.get(&name.to_lowercase()).filter(|it| it.parameters.is_empty());
+                match (self.variable(name, &expr.span)?, declared.cloned()) {
+                    (Some(variable), _) => Ok(Place::Value(variable)),
+                    (None, Some(declared)) => self.bind(&declared.body, names).map(Place::Value),
+                    (None, None) => Err(self.unknown(name, expr, names)),
+                }
+            }
             ExprKind::Member(member) => match (&expr.operands[0].kind, member.text.as_str()) {
                 (ExprKind::Name(name), _) if name == "context" && self.scope > 0 => self.context_key(member),
                 (ExprKind::Name(name), "PI") if name == "Math" => Ok(constant(std::f64::consts::PI)),

@@ -200,10 +200,7 @@ impl Compiler<'_> {
         }
         let mut values = vec![Expr::Const(Value::Null); fields.len()];
         for (column, value) in columns {
-            let index = stream.schema.index_of(&column.text).ok_or_else(|| {
-                error(&column.span, format!("`{}` has no field `{}`", stream.name, column.text))
-                    .suggest(&column.text, fields.iter().map(|field| field.name.as_str()))
-            })?;
+            let index = stream.field(&column)?;
             values[index] = value.into_type(&fields[index].ty, &column.span)?;
         }
         let target = match stream.table {

@@ -12,6 +12,8 @@ pub mod lookup;
 pub mod machine;
 pub mod merge;
 pub mod output;
+pub mod pattern;
+pub mod recognize;
 pub mod results;
 pub mod router;
 pub mod scope;

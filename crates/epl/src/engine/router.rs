@@ -1,7 +1,7 @@
 //! Finds who wants an event. Filters on one stream that compare the same thing with different constants share
 //! an index, so that an event costs what it matches, however many rules there are.
 
-use garoa_event::Value;
+use garoa_event::{Schema, Value};
 use smallvec::SmallVec;
 
 use crate::expr::{Comparison, Env, Expr, Function};
@@ -12,8 +12,9 @@ use crate::store::Keyed;
 pub struct Port {
     pub owner: Owner,
     pub source: u32,
-    /// For a pattern, which of its steps.
-    pub node: u32,
+    /// For a pattern: the step's turn among the others, and its node.
+    pub rank: u16,
+    pub node: u16,
 }
 
 /// A subquery's table comes first, so that it has an event by the time its statement does.
@@ -37,6 +38,7 @@ pub struct Router {
 struct SharedIndex {
     subject: Expr,
     comparison: Comparison,
+    filters: usize,
     equal: Keyed<Vec<usize>>,
     /// The easiest to pass comes first.
     thresholds: Vec<(Value, usize)>,
@@ -93,6 +95,7 @@ impl Router {
         let new_index = |&(subject, comparison, ..): &(&Expr, Comparison, usize, Keyed<()>)| SharedIndex {
             subject: subject.clone(),
             comparison,
+            filters: 0,
             equal: Keyed::default(),
             thresholds: Vec::new(),
         };
@@ -103,6 +106,7 @@ impl Router {
             let best = indexes.iter_mut().find_map(|index| {
                 let test =
                     tests.iter().find(|test| (test.0, test.1) == (&index.subject, index.comparison))?;
+                index.filters += 1;
                 Some((index, &test.2))
             });
             match best {
@@ -110,7 +114,7 @@ impl Router {
                 None => unindexed.push(number),
             }
         }
-        indexes.retain(|index| !index.equal.is_empty() || !index.thresholds.is_empty());
+        indexes.retain(|index| index.filters > 0);
         for index in &mut indexes {
             index.thresholds.sort_by(|a, b| crate::expr::order(&a.0, &b.0));
             if matches!(index.comparison, Comparison::Less | Comparison::AtMost) {
@@ -124,15 +128,17 @@ impl Router {
         self.subscriptions.is_empty()
     }
 
-    /// For each shared index: what it is on, how that is compared, and how many filters use it.
-    pub fn shared_indexes(&self) -> impl Iterator<Item = (&Expr, Comparison, usize)> {
-        self.indexes.iter().map(|index| {
-            let mut filters: Vec<usize> =
-                index.equal.handles().flat_map(|key| index.equal[key].clone()).collect();
-            filters.sort_unstable();
-            filters.dedup();
-            (&index.subject, index.comparison, filters.len() + index.thresholds.len())
-        })
+    /// A line for each shared index.
+    pub fn explain(&self, stream: &str, schema: &Schema) -> String {
+        let line = |index: &SharedIndex| {
+            let subject = match index.subject {
+                Expr::Field { index, .. } => format!("`{}`", schema.fields()[index].name),
+                _ => "an expression".into(),
+            };
+            let kind = if index.comparison == Comparison::Equal { "hash" } else { "sorted" };
+            format!("stream {stream}\n  {} filters share a {kind} index on {subject}\n", index.filters)
+        };
+        self.indexes.iter().map(line).collect()
     }
 
     /// Adds the ports whose filters the row in `env` passes, in order.

@@ -65,7 +65,7 @@ impl Site<'_> {
             (self.scopes[level], World { key: self.key, ..World::bare(self.now, self.meter) });
         let table = &scope.tables[address.index];
         let delta = table.edit(shared, address.index, edit, &world);
-        if table.is_heard && !delta.is_empty() {
+        if (table.stream.is_some() || !table.followers.is_empty()) && !delta.is_empty() {
             effects.announce(address, delta, &world);
         }
     }

@@ -7,13 +7,17 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::World;
+use super::pattern::{Pattern, PatternState};
+use super::recognize::{Recognizer, RecognizerState};
 use super::window::{Delta, Window, WindowState};
 use crate::expr::{Env, Expr};
 use crate::store::NEVER;
 
 #[derive(Debug, Default)]
 pub struct Source {
+    pub pattern: Option<Pattern>,
     pub window: Option<Window>,
+    pub recognizer: Option<Recognizer>,
     /// The values of `prior` and `prev`, which are appended to each row.
     pub lookbacks: Vec<Lookback>,
 }
@@ -33,7 +37,9 @@ pub enum Lookback {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SourceState {
+    pub pattern: Option<Box<PatternState>>,
     pub window: WindowState,
+    pub recognizer: Option<Box<RecognizerState>>,
     /// The latest arrivals, newest first, for `prior`.
     history: VecDeque<Row>,
 }
@@ -41,22 +47,36 @@ pub struct SourceState {
 impl Source {
     pub fn is_timed(&self) -> bool {
         self.window.as_ref().is_some_and(Window::is_timed)
+            || self.pattern.as_ref().is_some_and(|pattern| !pattern.timed.is_empty())
+            || self.recognizer.as_ref().is_some_and(|recognizer| recognizer.interval.is_some())
     }
 
+    #[inline]
     pub fn is_stateful(&self) -> bool {
-        self.window.is_some() || !self.lookbacks.is_empty()
+        self.window.is_some()
+            || self.pattern.is_some()
+            || self.recognizer.is_some()
+            || !self.lookbacks.is_empty()
     }
 
     pub fn start(&self, world: &World) -> SourceState {
-        let mut state = SourceState::default();
-        if let Some(batch) = self.window.as_ref().and_then(|window| window.batch.as_ref()) {
-            batch.start(&mut state.window, world);
+        SourceState {
+            pattern: self.pattern.as_ref().map(|pattern| Box::new(pattern.start(world))),
+            window: self.window.as_ref().map_or_else(WindowState::default, |window| window.start(world)),
+            ..SourceState::default()
         }
-        state
     }
 
+    #[inline]
     pub fn is_fresh(&self, state: &SourceState) -> bool {
-        state.window.is_empty() && state.history.is_empty()
+        state.window.is_empty()
+            && state.history.is_empty()
+            && self
+                .pattern
+                .as_ref()
+                .zip(state.pattern.as_ref())
+                .is_none_or(|(pattern, state)| pattern.is_fresh(state))
+            && state.recognizer.as_ref().is_none_or(|state| state.is_empty())
     }
 
     #[inline]
@@ -66,7 +86,12 @@ impl Source {
 
     #[inline]
     pub fn due(&self, state: &SourceState) -> i64 {
-        self.window_due(state)
+        let pattern = self
+            .pattern
+            .as_ref()
+            .zip(state.pattern.as_ref())
+            .map_or(NEVER, |(pattern, state)| pattern.due(state));
+        self.window_due(state).min(pattern).min(state.recognizer.as_ref().map_or(NEVER, |state| state.due()))
     }
 
     #[inline]

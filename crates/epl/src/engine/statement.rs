@@ -103,8 +103,18 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
     /// Takes an event that passed the filters of these ports.
     #[inline]
     pub fn event(&mut self, ports: &[Port], row: &Row) {
-        for port in ports {
-            self.admit(port.source as usize, row.clone());
+        for ports in ports.chunk_by(|a, b| a.source == b.source) {
+            let i = ports[0].source as usize;
+            match (&self.statement.sources[i].pattern, &mut self.state.sources[i].pattern) {
+                (Some(pattern), Some(state)) => {
+                    let nodes = ports.iter().map(|port| usize::from(port.node));
+                    pattern
+                        .event(state, nodes, row, &self.site.world())
+                        .into_iter()
+                        .for_each(|row| self.admit(i, row));
+                }
+                _ => self.admit(i, row.clone()),
+            }
         }
         self.join();
     }
@@ -126,6 +136,15 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
                 source.window.as_ref().filter(|_| source.window_due(&self.state.sources[i]) <= now)
             {
                 self.step(i, |_, state, world, delta| window.expire(&mut state.window, world, delta));
+            }
+            if let (Some(pattern), Some(state)) = (&source.pattern, &mut self.state.sources[i].pattern) {
+                pattern.expire(state, &self.site.world()).into_iter().for_each(|row| self.admit(i, row));
+            }
+            if let (Some(recognizer), Some(state)) =
+                (&source.recognizer, &mut self.state.sources[i].recognizer)
+            {
+                let new = recognizer.expire(state, &self.site.world());
+                self.act(&Delta { new, ..Delta::default() });
             }
         }
         self.join();
@@ -156,9 +175,11 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
         let delta = self.gathered.get_mut(i).unwrap_or(&mut alone);
         change(source, state, &world, delta);
         source.fill_prevs(state, &mut alone.new, &world);
-        if !alone.is_empty() {
-            self.act(&alone);
+        if let Some(recognizer) = &source.recognizer {
+            let new = recognizer.apply(state.recognizer.get_or_insert_default(), &alone, &world);
+            alone = Delta { new, ..Delta::default() };
         }
+        self.act(&alone);
     }
 
     #[inline]
@@ -167,13 +188,12 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
         let mut delta =
             join.apply(&self.statement.sources, &mut self.state.sources, &self.gathered, &self.site.world());
         delta.forced = matches!(&self.statement.action, Action::Select(select) if select.always_steps);
-        if !delta.is_empty() {
-            self.act(&delta);
-        }
+        self.act(&delta);
     }
 
     fn act(&mut self, delta: &Delta) {
         match &self.statement.action {
+            _ if delta.is_empty() => {}
             Action::Select(select) => {
                 let world = self.site.world();
                 let contents = || contents(self.statement, &self.state.sources, &world);
@@ -198,6 +218,9 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
 fn contents(statement: &Statement, states: &[SourceState], world: &World) -> Vec<Row> {
     if let Some(join) = &statement.join {
         return join.contents(states, world);
+    }
+    if statement.sources[0].recognizer.is_some() {
+        return Vec::new();
     }
     let mut rows: Vec<Row> = states[0].window.entries().map(|(_, row)| row.clone()).collect();
     statement.sources[0].fill_prevs(&states[0], &mut rows, world);

@@ -60,11 +60,9 @@ pub struct Table {
     /// Without one, rows only add to the totals.
     pub window: Option<Window>,
     pub totals: Vec<Total>,
-    /// For a named window, the stream of the rows that enter it.
+    /// For a named window, the stream of the rows that enter it, if anything reads that.
     pub stream: Option<usize>,
     pub followers: Vec<Follower>,
-    /// Whether anything follows it or reads its stream.
-    pub is_heard: bool,
 }
 
 /// The aggregates of a subquery that does not depend on the row at hand, kept up to date.
@@ -103,10 +101,7 @@ pub enum Edit<'a> {
 
 impl Table {
     pub fn start(&self, world: &World) -> TableState {
-        let mut window = WindowState::default();
-        if let Some(batch) = self.window.as_ref().and_then(|window| window.batch.as_ref()) {
-            batch.start(&mut window, world);
-        }
+        let window = self.window.as_ref().map_or_else(WindowState::default, |window| window.start(world));
         TableState { window, totals: self.totals.iter().map(|_| Groups::default()).collect() }
     }
 

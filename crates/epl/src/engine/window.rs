@@ -117,6 +117,12 @@ impl Window {
         self.time.is_some() || self.batch.as_ref().is_some_and(Batch::is_timed)
     }
 
+    pub fn start(&self, world: &World) -> WindowState {
+        let mut state = WindowState::default();
+        self.batch.iter().for_each(|batch| batch.start(&mut state, world));
+        state
+    }
+
     /// Whether rows always leave in the order that they came.
     pub fn is_queue(&self) -> bool {
         self.group.is_empty() && self.unique.is_none()

@@ -119,6 +119,10 @@ impl<T> Keyed<T> {
         self.entries.is_empty()
     }
 
+    pub fn first(&self) -> Option<Handle> {
+        self.entries.first()
+    }
+
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
         self.entries.handles()
     }

@@ -81,7 +81,7 @@ fn joined((high, low): (i64, u64)) -> i128 {
 
 impl Aggregate {
     #[inline]
-    fn start(&self) -> Accumulator {
+    pub fn start(&self) -> Accumulator {
         let plain = match (self.method, self.departures) {
             (Method::Count, _) => Accumulator::Count(0),
             (Method::WholeSum, _) => Accumulator::WholeSum { count: 0, sum: (0, 0) },
@@ -98,7 +98,7 @@ impl Aggregate {
 
     /// `sign` is 1 for a row that enters and -1 for one that leaves. Returns the change in weight.
     #[inline]
-    fn apply(&self, accumulator: &mut Accumulator, sign: i64, env: &Env) -> isize {
+    pub fn apply(&self, accumulator: &mut Accumulator, sign: i64, env: &Env) -> isize {
         if (sign < 0 && self.departures == Departures::Never) || !env.passes(&self.filter) {
             return 0;
         }

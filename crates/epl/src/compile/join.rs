@@ -1,0 +1,219 @@
+//! Plans joins: for each source that sets one off, in which order the others are searched, and by which index.
+
+use super::expression::{Conjunct, conjunction};
+use super::from::{Feed, Opened};
+use super::lookup::Searched;
+use super::names::{Names, Relation, Wanted, position};
+use super::select::Input;
+use super::{Checked, Compiler, error};
+use crate::engine::aggregate::Departures;
+use crate::engine::join::{Join, Step};
+use crate::engine::source::{Lookback, Source};
+use crate::engine::statement::Action;
+use crate::engine::window::Window;
+use crate::expr::Slots;
+use crate::limit;
+use crate::syntax::ast::{self, Origin};
+
+struct Side {
+    opened: Opened,
+    /// The named window, if it is read in place.
+    table: Option<(usize, usize)>,
+    /// What its rows must pass as they are read in place.
+    filter: Vec<Conjunct>,
+}
+
+/// The `on` clause between a source and an earlier one.
+struct Edge {
+    ends: [usize; 2],
+    /// Whether each end's rows are kept when the other has none for them.
+    keeps: [bool; 2],
+    on: Vec<Conjunct>,
+}
+
+/// A step before its index is chosen: the source, its conditions and `Step::optional`.
+type Visit = (usize, Vec<Conjunct>, Option<usize>);
+
+impl Compiler<'_> {
+    /// An `on … select` is a unidirectional join with a named window.
+    pub(super) fn join_statement(&mut self, select: &ast::Select, on_select: bool) -> Checked<()> {
+        let sources = &select.sources;
+        let mut triggers = sources.iter().enumerate().filter(|(_, source)| source.unidirectional);
+        let trigger = triggers.next().map(|(number, _)| number);
+        if let Some((_, second)) = triggers.next() {
+            return Err(error(&second.span, "more than one `unidirectional` stream is not supported"));
+        }
+        if sources.len() > limit::STREAMS {
+            return Err(error(&select.span, format!("a join has at most {} streams", limit::STREAMS)));
+        }
+        let side = |(slot, source)| self.side(source, slot, trigger);
+        let mut sides = sources.iter().enumerate().map(side).collect::<Checked<Vec<Side>>>()?;
+        let relations: Vec<Relation> = sides.iter().map(|side| side.opened.relation.clone()).collect();
+        for (slot, alias) in
+            sources.iter().enumerate().filter_map(|(slot, source)| Some((slot, source.alias.as_ref()?)))
+        {
+            if relations[..slot].iter().any(|earlier| earlier.alias.as_ref() == Some(&alias.text)) {
+                return Err(error(&alias.span, format!("two streams are called `{}`", alias.text)));
+            }
+        }
+        let mut names = Names { first_wins: on_select, ..Names::of(relations) };
+        if on_select {
+            names.relations.reverse();
+        }
+
+        let mut condition = self.conjuncts(&select.condition, &names)?;
+        let is_outer =
+            sources.iter().flat_map(|source| &source.join).any(|join| join.keeps_left || join.keeps_right);
+        let mut edges = self.edges(sources, is_outer, &names)?;
+        if !is_outer {
+            condition.extend(edges.drain(..).flat_map(|edge| edge.on));
+        }
+        let mut routes = Vec::new();
+        for from in 0..sides.len() {
+            let visits = match trigger {
+                Some(trigger) if trigger != from => Vec::new(),
+                _ if is_outer => walk(&edges, from, from),
+                _ => order(sides.len(), from, condition.clone()),
+            };
+            routes.push(visits.into_iter().map(|visit| self.step(&mut sides, from, visit)).collect());
+        }
+
+        let projection = Wanted::default();
+        names.relations.iter_mut().for_each(|relation| relation.projection = Some(projection.clone()));
+        let departures = if trigger.is_some() { Departures::InOrder } else { Departures::AnyOrder };
+        let mut compiled = self.select(
+            select,
+            Input { names, condition: None, departures, unidirectional: trigger.is_some() },
+        )?;
+        compiled.always_steps = on_select;
+        for (side, source) in sides.iter().zip(sources) {
+            let mut lookbacks = side.opened.relation.lookbacks.iter().flat_map(Wanted::to_vec);
+            if lookbacks.any(|lookback| !matches!(lookback, Lookback::Prior(..))) {
+                return Err(error(&source.span, "`prev` in a join is not supported").help("use `prior`"));
+            }
+        }
+        let condition = conjunction(condition).filter(|_| is_outer);
+        let join =
+            Join { routes, condition, projection: projection.to_vec(), unidirectional: trigger.is_some() };
+        self.add(
+            sides.into_iter().map(|side| side.opened).collect(),
+            Some(join),
+            Action::Select(Box::new(compiled)),
+        );
+        Ok(())
+    }
+
+    fn side(&mut self, source: &ast::Source, slot: usize, trigger: Option<usize>) -> Checked<Side> {
+        if let Some(recognize) = &source.recognize {
+            return Err(error(&recognize.span, "`match_recognize` in a join is not supported")
+                .help("`insert into` a stream first"));
+        }
+        let triggers = trigger == Some(slot);
+        if let (Some((stream, table)), Origin::Stream(_, filter)) =
+            (self.named_window(source)?, &source.origin)
+            && trigger.is_some()
+            && !triggers
+        {
+            let relation = Relation::of(&stream, source.alias.as_ref(), slot);
+            let filter = self.conjuncts(filter, &Names::of(vec![relation.clone()]))?;
+            return Ok(Side {
+                opened: Opened { source: Source::default(), relation, feed: Feed::None },
+                table: Some(table),
+                filter,
+            });
+        }
+        let mut opened = self.open(source, triggers)?;
+        opened.relation.slot = slot;
+        match (&opened.feed, &mut opened.source.window) {
+            (_, Some(_)) if triggers => {
+                return Err(error(&source.span, "a stream that only triggers takes no window"));
+            }
+            (_, None) if triggers => {}
+            (_, Some(window)) => window.shared = true,
+            (Feed::Changes(..), none) => *none = Some(Window { shared: true, ..Window::default() }),
+            (_, None) => {
+                return Err(error(&source.span, "each stream of a join needs a window")
+                    .help("add one, such as `#lastevent`, or mark one stream `unidirectional`"));
+            }
+        }
+        if let Feed::Events(..) = opened.feed {
+            opened.relation.lookbacks = Some(Wanted::default());
+        }
+        Ok(Side { opened, table: None, filter: Vec::new() })
+    }
+
+    fn edges(&mut self, sources: &[ast::Source], is_outer: bool, names: &Names) -> Checked<Vec<Edge>> {
+        let edge = |(slot, source): (usize, &ast::Source)| {
+            let on = self.conjuncts(source.join.iter().flat_map(|join| &join.on), names)?;
+            let others = on.iter().fold(0, |slots, conjunct| slots | conjunct.expr.slots()) & !(1 << slot);
+            let other = if others == 0 { slot - 1 } else { others.ilog2() as usize };
+            if is_outer && (others.count_ones() > 1 || other > slot) {
+                return Err(error(
+                    &on[0].span,
+                    "in an outer join, `on` relates its stream to one earlier stream",
+                ));
+            }
+            let keeps = source.join.as_ref().map_or([false; 2], |join| [join.keeps_left, join.keeps_right]);
+            Ok(Edge { ends: [other, slot], keeps, on })
+        };
+        sources.iter().enumerate().skip(1).map(edge).collect()
+    }
+
+    fn step(&mut self, sides: &mut [Side], from: usize, (source, mut conjuncts, optional): Visit) -> Step {
+        let what = format!(
+            "for {}, finds {}",
+            sides[from].opened.relation.name(),
+            sides[source].opened.relation.name()
+        );
+        let Side { opened, table, filter } = &mut sides[source];
+        conjuncts.extend(filter.iter().cloned());
+        let (filing, mut lookup) = self.lookup(conjuncts, Searched(source), &what);
+        let window = match *table {
+            Some((scope, index)) => &mut self.drafts[scope].scope.tables[index].window,
+            None => &mut opened.source.window,
+        };
+        lookup.filing = position(&mut window.get_or_insert_default().filings, filing);
+        Step { source, table: table.map(super::address), lookup, optional }
+    }
+}
+
+/// An inner join goes next to a source that an index reaches, and checks each condition as early as it can.
+fn order(count: usize, from: usize, mut conjuncts: Vec<Conjunct>) -> Vec<Visit> {
+    let mut known: Slots = 1 << from;
+    let mut visits = Vec::new();
+    loop {
+        let is_ready =
+            |conjunct: &Conjunct, source: usize| conjunct.expr.slots() & !(known | 1 << source) == 0;
+        let is_indexed = |&source: &usize| {
+            conjuncts.iter().filter(|it| is_ready(it, source) && it.expr.slots() & known != 0).any(
+                |conjunct| {
+                    Searched(source).equality(&conjunct.expr).is_some()
+                        || Searched(source).nearness(&conjunct.expr).is_some()
+                },
+            )
+        };
+        let mut left = (0..count).filter(|source| known & 1 << source == 0);
+        let Some(source) = left.clone().find(is_indexed).or(left.next()) else { return visits };
+        visits.push((
+            source,
+            conjuncts.extract_if(.., |conjunct| is_ready(conjunct, source)).collect(),
+            None,
+        ));
+        known |= 1 << source;
+    }
+}
+
+/// An outer join's `on` clauses make a tree, which is walked outwards from `at`, having come from `behind`.
+fn walk(edges: &[Edge], at: usize, behind: usize) -> Vec<Visit> {
+    let mut visits = Vec::new();
+    for edge in edges {
+        let Some(end) = edge.ends.iter().position(|&end| end == at) else { continue };
+        let next = edge.ends[1 - end];
+        if next != behind {
+            let beyond = walk(edges, next, at);
+            visits.push((next, edge.on.clone(), edge.keeps[end].then_some(1 + beyond.len())));
+            visits.extend(beyond);
+        }
+    }
+    visits
+}

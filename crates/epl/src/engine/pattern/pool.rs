@@ -1,0 +1,191 @@
+use std::collections::BTreeSet;
+
+use garoa_event::Value;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Frame, Kind, Node};
+use crate::engine::World;
+use crate::engine::lookup::Files;
+use crate::expr::Env;
+use crate::limit::Meter;
+use crate::store::{Handle, Keyed, Link, List, NEVER, Slab, beside};
+
+/// The tries of one node. Each part of a try has a vector of its own, which stays empty if the node has no use
+/// for that part, so an open match costs about a hundred bytes and no allocation.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Pool {
+    /// In the order that they started.
+    pub tries: Slab<Try>,
+    /// Chains the tries that have one parent.
+    pub siblings: Vec<(Link, ())>,
+    /// For each try, a list for each of the node's children.
+    children: Vec<List>,
+    /// For each try, the node's `kept` values.
+    values: Vec<Value>,
+    timers: Vec<Timer>,
+    memories: Vec<Memory>,
+    /// The timers in order, unless they all run equally long and so are in the order of `tries`.
+    sorted: BTreeSet<(Timer, Handle)>,
+    pub files: Option<Box<Files>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Try {
+    pub parent: Handle,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Running,
+    /// It has not yet started all of its children.
+    Starting,
+    /// It has ended, and its handle will be released once the current event is done with.
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timer {
+    pub due: i64,
+    pub number: u64,
+}
+
+impl Default for Timer {
+    fn default() -> Timer {
+        Timer { due: NEVER, number: 0 }
+    }
+}
+
+/// What a try has learnt from its children.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    /// For `and` and for repetition: a child's position, and the values that it bound in a match.
+    pub matches: SmallVec<[(u32, Box<[Value]>); 1]>,
+    /// For `every-distinct`: the keys that have been seen, and when each is forgotten.
+    pub seen: Option<Box<Keyed<i64>>>,
+    pub weight: usize,
+}
+
+pub fn weight(values: &[Value]) -> usize {
+    96 + values.iter().map(|value| 16 + value.heap_size()).sum::<usize>()
+}
+
+impl Memory {
+    pub fn remember(&mut self, child: usize, columns: &[usize], frame: &[Value], meter: &Meter) {
+        let values: Box<[Value]> = columns.iter().map(|&column| frame[column].clone()).collect();
+        self.weight += weight(&values);
+        meter.hold(weight(&values));
+        self.matches.push((child as u32, values));
+    }
+}
+
+impl Node {
+    #[inline]
+    fn has_even_timers(&self) -> bool {
+        self.timer.as_ref().is_some_and(|timer| timer.constant().is_some())
+    }
+}
+
+impl Pool {
+    pub fn is_empty(&self) -> bool {
+        self.tries.is_empty()
+    }
+
+    /// Whether there is one try, which knows nothing but that its `not`s hold.
+    pub fn has_one_blank_try(&self, node: &Node) -> bool {
+        let Some(only) = self.tries.first().filter(|_| self.tries.len() == 1) else { return false };
+        self.memories.get(only as usize).is_none_or(|memory| memory.weight == 0)
+            && self.values(node, only).iter().all(Value::is_null)
+    }
+
+    #[inline]
+    fn values(&self, node: &Node, handle: Handle) -> &[Value] {
+        &self.values[handle as usize * node.kept.len()..][..node.kept.len()]
+    }
+
+    /// Copies the values that a try has kept to their places in `frame`.
+    #[inline]
+    pub fn recall(&self, node: &Node, handle: Handle, frame: &mut Frame) {
+        let frame = &mut frame[..];
+        node.kept
+            .iter()
+            .zip(self.values(node, handle))
+            .for_each(|(&column, value)| frame[column] = value.clone());
+    }
+
+    #[inline]
+    pub fn children(&mut self, node: &Node, handle: Handle, child: usize) -> &mut List {
+        &mut self.children[handle as usize * node.children.len() + child]
+    }
+
+    #[inline]
+    pub fn memory(&mut self, handle: Handle) -> &mut Memory {
+        beside(&mut self.memories, handle)
+    }
+
+    #[inline]
+    pub fn insert(&mut self, node: &Node, parent: Handle, frame: &[Value], world: &World) -> Handle {
+        let handle = self.tries.insert(Try { parent, phase: Phase::Running });
+        if handle as usize == self.siblings.len() {
+            self.siblings.push(Default::default());
+            self.children.extend(node.children.iter().map(|_| List::default()));
+            self.values.extend(node.kept.iter().map(|_| Value::Null));
+        }
+        let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
+        values.iter_mut().zip(&node.kept).for_each(|(value, &column)| *value = frame[column].clone());
+        world.meter.hold(weight(values));
+        if let Kind::Event(event) = &node.kind
+            && let Some(filing) = &event.filing
+        {
+            self.files.get_or_insert_default().insert(filing, handle, &Env::new(&[frame], world));
+        }
+        handle
+    }
+
+    /// Takes a try out of the index, the timers and the order.
+    #[inline]
+    pub fn end(&mut self, handle: Handle) {
+        self.tries[handle].phase = Phase::Ended;
+        self.tries.unlink(handle);
+        if let Some(files) = &mut self.files {
+            files.remove(handle);
+        }
+        if !self.sorted.is_empty() {
+            self.clear_timer(handle);
+        }
+    }
+
+    #[inline]
+    pub fn release(&mut self, node: &Node, handle: Handle, meter: &Meter) {
+        self.tries.release(handle);
+        let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
+        meter.release(weight(values));
+        values.iter_mut().for_each(|value| *value = Value::Null);
+        if let Some(memory) = self.memories.get_mut(handle as usize) {
+            meter.release(std::mem::take(memory).weight);
+        }
+    }
+
+    #[inline]
+    pub fn set_timer(&mut self, node: &Node, handle: Handle, timer: Timer) {
+        *beside(&mut self.timers, handle) = timer;
+        if !node.has_even_timers() {
+            self.sorted.insert((timer, handle));
+        }
+    }
+
+    pub fn clear_timer(&mut self, handle: Handle) {
+        if let Some(timer) = self.timers.get(handle as usize) {
+            self.sorted.remove(&(*timer, handle));
+        }
+    }
+
+    #[inline]
+    pub fn next_timer(&self, node: &Node) -> Option<(Timer, Handle)> {
+        match node.has_even_timers() {
+            true => self.tries.first().map(|oldest| (self.timers[oldest as usize], oldest)),
+            false => self.sorted.first().copied(),
+        }
+    }
+}

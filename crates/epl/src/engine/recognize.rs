@@ -1,0 +1,374 @@
+//! `match_recognize`: a regular expression over each partition's rows.
+//!
+//! The expression is an automaton with a state for each place where a variable stands. A partial match is a
+//! thread, which has consumed the partition's latest rows and knows how many at each place.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use garoa_event::{Row, Value};
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use super::World;
+use super::aggregate::Aggregate;
+use super::window::{Delta, Rows};
+use crate::expr::{Env, Expr};
+use crate::limit::Meter;
+use crate::store::{Agenda, Handle, Keyed, NEVER};
+use crate::syntax::ast::Skip;
+
+/// Its expressions read each variable's row in that variable's slot. The slot after those has an array for each
+/// variable, and the ones after that have the rows for `prev`.
+#[derive(Debug)]
+pub struct Recognizer {
+    /// These read the row in slot 0.
+    pub keys: Vec<Expr>,
+    /// A thread starts from the first, which stands for no variable.
+    pub places: Vec<Place>,
+    pub variables: Vec<Variable>,
+    /// How many rows back each of the slots for `prev` looks.
+    pub lookbacks: Vec<usize>,
+    pub measures: Vec<Expr>,
+    /// Each with the variable whose rows it takes.
+    pub aggregates: Vec<(Aggregate, usize)>,
+    pub all_matches: bool,
+    pub skip: Skip,
+    pub interval: Option<i64>,
+}
+
+#[derive(Debug, Default)]
+pub struct Place {
+    pub variable: usize,
+    pub next: Vec<usize>,
+    pub is_final: bool,
+    /// Under a quantifier, whether more rows here make a better match or a worse one.
+    pub greedy: Option<bool>,
+}
+
+#[derive(Debug)]
+pub struct Variable {
+    pub condition: Option<Expr>,
+    /// The slots that the condition reads. If it reads only the new row there are none, and that is in slot 0.
+    pub reads: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RecognizerState {
+    partitions: Keyed<Partition>,
+    agenda: Agenda,
+    /// Rows are numbered as they arrive, and leave the window in that order.
+    arrived: u64,
+    departed: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Partition {
+    /// The latest rows, as far back as a thread or `prev` reaches, with their numbers.
+    rows: VecDeque<(u64, Row)>,
+    threads: SmallVec<[Thread; 1]>,
+    /// Matches that wait for the interval to pass, by when it does.
+    waiting: BTreeMap<i64, Vec<Match>>,
+    /// What the threads have added to the meter.
+    weight: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Thread {
+    /// The number of its first row, and when that came.
+    first: u64,
+    began: i64,
+    len: u32,
+    /// Each place that it has been at, and for how many rows.
+    path: SmallVec<[(u32, u32); 2]>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Match {
+    thread: Thread,
+    last: u64,
+    measures: Row,
+}
+
+const PARTITION_WEIGHT: usize = 192;
+
+fn row_weight(row: &Row) -> usize {
+    24 + row.heap_size()
+}
+
+impl Thread {
+    fn place(&self) -> usize {
+        self.path.last().map_or(0, |&(place, _)| place as usize)
+    }
+
+    fn advanced(&self, place: usize) -> Thread {
+        let mut path = SmallVec::from_slice(&self.path);
+        match path.last_mut() {
+            Some((last, rows)) if *last as usize == place => *rows += 1,
+            _ => path.push((place as u32, 1)),
+        }
+        Thread { len: self.len + 1, path, ..*self }
+    }
+
+    fn rows_at(&self, place: usize) -> u32 {
+        self.path.iter().filter(|step| step.0 as usize == place).map(|step| step.1).sum()
+    }
+
+    fn weight(&self) -> usize {
+        48 + 8 * self.path.len()
+    }
+}
+
+impl Match {
+    fn weight(&self) -> usize {
+        self.thread.weight() + row_weight(&self.measures)
+    }
+}
+
+impl RecognizerState {
+    pub fn due(&self) -> i64 {
+        self.agenda.due()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+}
+
+impl Recognizer {
+    /// Gives the measures of the matches that `delta` completes.
+    pub fn apply(&self, state: &mut RecognizerState, delta: &Delta, world: &World) -> Rows {
+        let mut out = Rows::new();
+        for row in &delta.old {
+            state.departed += 1;
+            if let Some(handle) = Env::new(&[row], world).key(&self.keys, |key| state.partitions.find(key)) {
+                let partition = &mut state.partitions[handle];
+                partition.threads.retain(|thread| thread.first >= state.departed);
+                if let Some((_, row)) = partition.rows.pop_front_if(|(number, _)| *number < state.departed) {
+                    world.meter.release(row_weight(&row));
+                }
+                self.tidy(state, handle, world.meter);
+            }
+        }
+        for row in &delta.new {
+            Env::new(&[row], world).key(&self.keys, |key| self.take(state, key, row, world, &mut out));
+            state.arrived += 1;
+        }
+        out
+    }
+
+    fn take(&self, state: &mut RecognizerState, key: &[Value], row: &Row, world: &World, out: &mut Rows) {
+        let (found, none) = (state.partitions.find(key), VecDeque::new());
+        let (rows, threads) =
+            found.map_or((&none, &[][..]), |it| (&state.partitions[it].rows, &state.partitions[it].threads));
+        let fresh = Thread { first: state.arrived, began: world.now, ..Thread::default() };
+        let mut advanced = SmallVec::<[Thread; 1]>::new();
+        for thread in threads.iter().chain([&fresh]) {
+            for &place in &self.places[thread.place()].next {
+                if self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step() {
+                    advanced.push(thread.advanced(place));
+                }
+            }
+        }
+        if found.is_none() && advanced.is_empty() && self.lookbacks.is_empty() {
+            return;
+        }
+        let handle = found.unwrap_or_else(|| {
+            world.meter.hold(PARTITION_WEIGHT);
+            state.partitions.find_or_insert(key, Partition::default)
+        });
+        let partition = &mut state.partitions[handle];
+        world.meter.hold(row_weight(row));
+        partition.rows.push_back((state.arrived, row.clone()));
+        partition.threads = advanced;
+        if partition.threads.iter().any(|thread| self.places[thread.place()].is_final) {
+            self.conclude(partition, state.arrived, world, out);
+        }
+        self.tidy(state, handle, world.meter);
+    }
+
+    /// Deals with the threads that have just become matches.
+    fn conclude(&self, partition: &mut Partition, last: u64, world: &World, out: &mut Rows) {
+        let finished = partition.threads.iter().filter(|thread| self.places[thread.place()].is_final);
+        let chosen = self.choose(finished.collect(), |thread| thread);
+        let measure = |thread: &Thread| Match {
+            thread: thread.clone(),
+            last,
+            measures: self.measure(thread, &partition.rows, world),
+        };
+        let matches: SmallVec<[Match; 1]> = chosen.into_iter().map(measure).collect();
+        partition.threads.retain(|thread| !self.places[thread.place()].next.is_empty());
+        for found in matches {
+            match self.interval.map(|interval| found.thread.began.saturating_add(interval)) {
+                Some(due) if due > world.now => {
+                    world.meter.hold(found.weight());
+                    partition.waiting.entry(due).or_default().push(found);
+                }
+                Some(_) => {}
+                None => {
+                    partition.threads.retain(|thread| !self.skips(&found, thread));
+                    out.push(found.measures);
+                }
+            }
+        }
+    }
+
+    pub fn expire(&self, state: &mut RecognizerState, world: &World) -> Rows {
+        let mut out = Rows::new();
+        while let Some(handle) = state.agenda.first_due(world.now) {
+            let partition = &mut state.partitions[handle as Handle];
+            let due = partition.waiting.pop_first().map_or_else(Vec::new, |(_, matches)| matches);
+            world.meter.release(due.iter().map(Match::weight).sum());
+            for found in self.choose(due.into(), |found| &found.thread) {
+                partition.waiting.retain(|_, matches| {
+                    let skipped = matches.extract_if(.., |other| self.skips(&found, &other.thread));
+                    world.meter.release(skipped.map(|other| other.weight()).sum());
+                    !matches.is_empty()
+                });
+                out.push(found.measures);
+            }
+            self.tidy(state, handle as Handle, world.meter);
+        }
+        out
+    }
+
+    /// All of the matches, or else the one that began first and that the quantifiers like best.
+    fn choose<T>(&self, matches: SmallVec<[T; 2]>, thread: impl Fn(&T) -> &Thread) -> SmallVec<[T; 2]> {
+        if self.all_matches || matches.len() < 2 {
+            return matches;
+        }
+        let is_better = |a: &Thread, b: &Thread| {
+            let mut places = self.places.iter().enumerate();
+            let liked = |(i, place): (usize, &Place)| match place.greedy {
+                Some(true) => a.rows_at(i) > b.rows_at(i),
+                Some(false) => a.rows_at(i) < b.rows_at(i),
+                None => false,
+            };
+            a.first < b.first || (a.first == b.first && places.any(liked))
+        };
+        let best = matches
+            .into_iter()
+            .reduce(|best, other| if is_better(thread(&other), thread(&best)) { other } else { best });
+        best.into_iter().collect()
+    }
+
+    /// Whether `after match skip` rules `thread` out.
+    fn skips(&self, found: &Match, thread: &Thread) -> bool {
+        match self.skip {
+            Skip::PastLastRow => thread.first <= found.last,
+            Skip::ToNextRow => thread.first <= found.thread.first,
+            Skip::ToCurrentRow => thread.first < found.last,
+        }
+    }
+
+    /// Drops the rows that nothing reaches, and the partition if that leaves it empty.
+    #[inline]
+    fn tidy(&self, state: &mut RecognizerState, handle: Handle, meter: &Meter) {
+        let partition = &mut state.partitions[handle];
+        let reach =
+            partition.threads.iter().map(|thread| thread.len as usize).chain(self.lookbacks.iter().copied());
+        let spare = partition.rows.len().saturating_sub(reach.max().unwrap_or(0));
+        (0..spare)
+            .filter_map(|_| partition.rows.pop_front())
+            .for_each(|(_, row)| meter.release(row_weight(&row)));
+        meter.release(partition.weight);
+        partition.weight = partition.threads.iter().map(Thread::weight).sum();
+        meter.hold(partition.weight);
+        if self.interval.is_some() {
+            state
+                .agenda
+                .set(handle as usize, partition.waiting.first_key_value().map_or(NEVER, |(due, _)| *due));
+        }
+        if partition.rows.is_empty() && partition.waiting.is_empty() {
+            meter.release(PARTITION_WEIGHT);
+            state.partitions.remove(handle);
+        }
+    }
+
+    /// Each stretch of the thread's path: the variable, and where its rows are among the partition's.
+    fn stretches(
+        &self,
+        thread: &Thread,
+        rows: usize,
+    ) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+        thread.path.iter().scan(rows - thread.len as usize, |start, &(place, count)| {
+            *start += count as usize;
+            Some((self.places[place as usize].variable, *start - count as usize..*start))
+        })
+    }
+
+    fn rows_of<'r>(
+        &self,
+        variable: usize,
+        thread: &Thread,
+        rows: &'r VecDeque<(u64, Row)>,
+    ) -> impl Iterator<Item = &'r Row> {
+        let own = self.stretches(thread, rows.len()).filter(move |stretch| stretch.0 == variable);
+        own.flat_map(|(_, range)| rows.range(range)).map(|(_, row)| row)
+    }
+
+    /// Calls `with` on the slots for `thread`, of which only those in `reads` need be right.
+    fn with_slots<T>(
+        &self,
+        reads: u64,
+        thread: &Thread,
+        rows: &VecDeque<(u64, Row)>,
+        with: impl for<'s> FnOnce(SmallVec<[&'s [Value]; 8]>) -> T,
+    ) -> T {
+        let count = self.variables.len();
+        let array = |variable| {
+            let events: Vec<Value> =
+                self.rows_of(variable, thread, rows).map(|row| Value::Record(row.clone().into())).collect();
+            if events.is_empty() { Value::Null } else { Value::Array(events.into()) }
+        };
+        let arrays: Vec<Value> =
+            if reads >> count & 1 == 1 { (0..count).map(array).collect() } else { Vec::new() };
+        let mut slots: SmallVec<[&[Value]; 8]> = smallvec![&[][..]; count];
+        self.stretches(thread, rows.len())
+            .for_each(|(variable, range)| slots[variable] = &rows[range.end - 1].1);
+        slots.push(&arrays);
+        for back in &self.lookbacks {
+            slots.push(rows.len().checked_sub(*back).and_then(|at| rows.get(at)).map_or(&[], |(_, row)| row));
+        }
+        with(slots)
+    }
+
+    #[inline]
+    fn accepts(
+        &self,
+        variable: usize,
+        thread: &Thread,
+        rows: &VecDeque<(u64, Row)>,
+        row: &Row,
+        world: &World,
+    ) -> bool {
+        let Variable { condition: Some(condition), reads } = &self.variables[variable] else { return true };
+        if *reads == 0 {
+            return condition.holds(&Env::new(&[row], world));
+        }
+        self.with_slots(*reads, thread, rows, |slots| {
+            let mut slots: SmallVec<[&[Value]; 8]> = SmallVec::from_slice(&slots);
+            slots[variable] = row;
+            condition.holds(&Env::new(&slots, world))
+        })
+    }
+
+    fn measure(&self, thread: &Thread, rows: &VecDeque<(u64, Row)>, world: &World) -> Row {
+        let reads = self.measures.iter().fold(0, |reads, measure| reads | measure.slots());
+        self.with_slots(reads, thread, rows, |slots| {
+            let accumulate = |(aggregate, variable): &(Aggregate, usize)| {
+                let (mut accumulator, mut slots) =
+                    (aggregate.start(), SmallVec::<[&[Value]; 8]>::from_slice(&slots));
+                for row in self.rows_of(*variable, thread, rows) {
+                    slots[*variable] = row;
+                    aggregate.apply(&mut accumulator, 1, &Env::new(&slots, world));
+                }
+                accumulator
+            };
+            let accumulators: Vec<_> = self.aggregates.iter().map(accumulate).collect();
+            self.measures
+                .iter()
+                .map(|measure| measure.eval(&Env { rows: &slots, accumulators: &accumulators, world }))
+                .collect()
+        })
+    }
+}
