@@ -164,7 +164,7 @@ impl Compiler<'_> {
             ExprKind::Regexp { negated } => {
                 negated_if(*negated, matches(None, all_as(operands, Type::String)?, expr)?)
             }
-            ExprKind::Case { subject, .. } => {
+            ExprKind::Case { subject } => {
                 let subject = subject.then(|| operands.remove(0));
                 self.terms += subject.as_ref().map_or(0, |subject| size(&subject.expr) * operands.len() / 2);
                 case(subject, operands, span)?

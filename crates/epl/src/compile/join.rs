@@ -11,7 +11,7 @@ use crate::engine::join::{Join, Step};
 use crate::engine::source::{Lookback, Source};
 use crate::engine::statement::Action;
 use crate::engine::window::Window;
-use crate::expr::Slots;
+use crate::expr::{Comparison, Expr, Function, Slots};
 use crate::limit;
 use crate::syntax::ast::{self, Origin};
 
@@ -144,7 +144,15 @@ impl Compiler<'_> {
 
     fn edges(&mut self, sources: &[ast::Source], is_outer: bool, names: &Names) -> Checked<Vec<Edge>> {
         let edge = |(slot, source): (usize, &ast::Source)| {
-            let on = self.conjuncts(source.join.iter().flat_map(|join| &join.on), names)?;
+            let mut on = self.conjuncts(source.join.iter().flat_map(|join| &join.on), names)?;
+            // In Esper's `on`, unlike its `where`, a null key of one stream equals a null key of the other.
+            for Conjunct { expr, .. } in &mut on {
+                if let Expr::Compare(Comparison::Equal, pair) = expr
+                    && pair.iter().all(|side| side.slots() != 0)
+                {
+                    *expr = Expr::Call(Function::Is, pair.to_vec());
+                }
+            }
             let others = on.iter().fold(0, |slots, conjunct| slots | conjunct.expr.slots()) & !(1 << slot);
             let other = if others == 0 { slot - 1 } else { others.ilog2() as usize };
             if is_outer && (others.count_ones() > 1 || other > slot) {

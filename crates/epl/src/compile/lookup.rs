@@ -25,7 +25,9 @@ impl Searched {
 
     /// The stored side and the known side of an equality.
     pub fn equality(self, condition: &Expr) -> Option<(&Expr, &Expr)> {
-        let (Expr::Compare(Comparison::Equal, _), [a, b]) = (condition, condition.operands()) else {
+        let (Expr::Compare(Comparison::Equal, _) | Expr::Call(Function::Is, _), [a, b]) =
+            (condition, condition.operands())
+        else {
             return None;
         };
         [(a, b), (b, a)].into_iter().find(|(stored, known)| self.is_stored(stored) && self.is_known(known))
@@ -73,6 +75,7 @@ impl Compiler<'_> {
             if let Some((stored, known)) = searched.equality(&conjunct.expr) {
                 filing.keys.push(stored.in_first_slot());
                 lookup.keys.push(known.clone());
+                filing.files_nulls |= matches!(conjunct.expr, Expr::Call(Function::Is, _));
                 hashed.push(text);
             } else if let Some(places) = searched.nearness(&conjunct.expr).filter(|_| near.is_none()) {
                 (filing.place, lookup.place) = Some(places).unzip();
@@ -91,8 +94,9 @@ impl Compiler<'_> {
             "{what} by {how}{}",
             checks.map_or(String::new(), |checks| format!(", then checks `{checks}`"))
         ));
-        // A grid only narrows the search, and may give up and offer everything.
-        lookup.residual = conjunction(if lookup.place.is_some() { conjuncts } else { rest });
+        // A grid only narrows the search, and an index with nulls would let `=` match them.
+        let is_exact = lookup.place.is_none() && !filing.files_nulls;
+        lookup.residual = conjunction(if is_exact { rest } else { conjuncts });
         (filing, lookup)
     }
 }

@@ -168,7 +168,7 @@ impl Compiler<'_> {
         };
         let equal = exists(self, Some(Expr::compare(Comparison::Equal, right.clone(), left.clone())))?;
         let notes = self.notes.len();
-        let any_null = exists(self, Some(Expr::compare(Comparison::Equal, is_null(right), truth(true))))?;
+        let any_null = exists(self, Some(is_null(right)))?;
         let unknown = Expr::Or(vec![any_null, Expr::And(vec![is_null(left), exists(self, None)?])]);
         self.notes.truncate(notes);
         Ok(Typed::call(

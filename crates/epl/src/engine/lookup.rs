@@ -15,6 +15,8 @@ use crate::store::{Handle, Index, Key, List};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filing {
     pub keys: Vec<Expr>,
+    /// Whether a null key can match, as it does under `is`.
+    pub files_nulls: bool,
     pub place: Option<Place>,
 }
 
@@ -69,11 +71,11 @@ impl Place {
 }
 
 impl Files {
-    /// A row with a null key or no place can match nothing, and is left out.
+    /// A row that can match nothing, having a null key or no place, is left out.
     #[inline]
     pub fn insert(&mut self, filing: &Filing, handle: Handle, env: &Env) {
         env.key(&filing.keys, |key| match &filing.place {
-            _ if key.iter().any(Value::is_null) => self.index.omit(handle),
+            _ if !filing.files_nulls && key.iter().any(Value::is_null) => self.index.omit(handle),
             None => self.index.insert(key, handle),
             Some(place) => match place.position(env).zip(place.radius.number(env)) {
                 None => self.index.omit(handle),

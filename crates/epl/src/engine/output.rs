@@ -213,15 +213,16 @@ impl Rate {
     fn hold_back(&self, state: &mut RateState, subject: &mut Subject, delta: &Delta) {
         let (results, world) = (subject.results, subject.world);
         let by_group = self.mode == Mode::Last || (subject.is_grouped() && results.shape == Shape::PerGroup);
-        if self.mode == Mode::All && subject.is_grouped() {
-            for (row, is_new) in
-                delta.new.iter().map(|row| (row, true)).chain(delta.old.iter().map(|row| (row, false)))
-            {
+        if (by_group && results.shape == Shape::PerGroup) || (self.mode == Mode::All && subject.is_grouped())
+        {
+            for row in &delta.new {
                 let group = state.group(results, row, world);
-                state.groups[group].count += 1;
-                if is_new {
-                    state.groups[group].row = row.clone();
-                }
+                (state.groups[group].row, state.groups[group].count) = (row.clone(), 1);
+            }
+            // A group that has lost a row gives its current result, whatever it gave before.
+            for row in &delta.old {
+                let group = state.group(results, row, world);
+                state.groups[group].count = (results.shape == Shape::PerGroup).into();
             }
         }
         subject.apply(delta, |Produced { removed, from, values }| {
@@ -238,6 +239,16 @@ impl Rate {
                 state.held[usize::from(removed)].push(result);
             }
         });
+    }
+
+    /// Before other timers fire: if a sleeping statement's period ends at this very moment, it takes in what they do.
+    pub fn wake(&self, state: &mut RateState, now: i64) {
+        if let (Every::Millis(period), Some(reference), None) = (self.every, state.reference, state.end)
+            && reference < now
+            && next_boundary(reference, period, now - 1) == now
+        {
+            state.end = Some(now);
+        }
     }
 
     pub fn expire(&self, state: &mut RateState, subject: &mut Subject) -> Outgoing {
@@ -278,7 +289,7 @@ impl Rate {
             let group = &mut state.groups[handle];
             let ([mut new, mut old], quiet) =
                 (std::mem::take(&mut group.results), std::mem::take(&mut group.count) == 0);
-            if self.mode == Mode::All && (quiet || results.shape == Shape::PerGroup) {
+            if results.shape == Shape::PerGroup || (self.mode == Mode::All && quiet) {
                 new = subject.current(&group.row);
                 old = if quiet && results.shape == Shape::PerGroup { new.clone() } else { old };
             }

@@ -143,9 +143,6 @@ impl Recognizer {
             if let Some(handle) = Env::new(&[row], world).key(&self.keys, |key| state.partitions.find(key)) {
                 let partition = &mut state.partitions[handle];
                 partition.threads.retain(|thread| thread.first >= state.departed);
-                if let Some((_, row)) = partition.rows.pop_front_if(|(number, _)| *number < state.departed) {
-                    world.meter.release(row_weight(&row));
-                }
                 self.tidy(state, handle, world.meter);
             }
         }
@@ -198,16 +195,20 @@ impl Recognizer {
         let matches: SmallVec<[Match; 1]> = chosen.into_iter().map(measure).collect();
         partition.threads.retain(|thread| !self.places[thread.place()].next.is_empty());
         for found in matches {
-            match self.interval.map(|interval| found.thread.began.saturating_add(interval)) {
-                Some(due) if due > world.now => {
-                    world.meter.hold(found.weight());
-                    partition.waiting.entry(due).or_default().push(found);
-                }
-                Some(_) => {}
-                None => {
-                    partition.threads.retain(|thread| !self.skips(&found, thread));
-                    out.push(found.measures);
-                }
+            let Some(interval) = self.interval else {
+                partition.threads.retain(|thread| !self.skips(&found, thread));
+                out.push(found.measures);
+                continue;
+            };
+            // As in Esper, a match waits only if it is complete within the first half of the interval.
+            let (began, due) = (found.thread.began, found.thread.began.saturating_add(interval));
+            if world.now.saturating_sub(began) < due.saturating_sub(world.now)
+                || partition.waiting.contains_key(&due)
+            {
+                world.meter.hold(found.weight());
+                partition.waiting.entry(due).or_default().push(found);
+            } else {
+                out.push(found.measures);
             }
         }
     }
@@ -231,24 +232,33 @@ impl Recognizer {
         out
     }
 
-    /// All of the matches, or else the one that began first and that the quantifiers like best.
-    fn choose<T>(&self, matches: SmallVec<[T; 2]>, thread: impl Fn(&T) -> &Thread) -> SmallVec<[T; 2]> {
+    /// All of the matches, or else for each first row the one that the quantifiers like best. To skip past the
+    /// last row is to keep only the earliest of those.
+    fn choose<T>(&self, mut matches: SmallVec<[T; 2]>, thread: impl Fn(&T) -> &Thread) -> SmallVec<[T; 2]> {
         if self.all_matches || matches.len() < 2 {
             return matches;
         }
         let is_better = |a: &Thread, b: &Thread| {
-            let mut places = self.places.iter().enumerate();
-            let liked = |(i, place): (usize, &Place)| match place.greedy {
+            self.places.iter().enumerate().any(|(i, place)| match place.greedy {
                 Some(true) => a.rows_at(i) > b.rows_at(i),
                 Some(false) => a.rows_at(i) < b.rows_at(i),
                 None => false,
-            };
-            a.first < b.first || (a.first == b.first && places.any(liked))
+            })
         };
-        let best = matches
-            .into_iter()
-            .reduce(|best, other| if is_better(thread(&other), thread(&best)) { other } else { best });
-        best.into_iter().collect()
+        matches.sort_by_key(|found| thread(found).first);
+        let mut chosen = SmallVec::<[T; 2]>::new();
+        for found in matches {
+            match chosen.last_mut() {
+                Some(best) if thread(best).first == thread(&found).first => {
+                    if is_better(thread(&found), thread(best)) {
+                        *best = found;
+                    }
+                }
+                Some(_) if self.skip == Skip::PastLastRow => break,
+                _ => chosen.push(found),
+            }
+        }
+        chosen
     }
 
     /// Whether `after match skip` rules `thread` out.

@@ -85,6 +85,12 @@ impl Select {
         }
     }
 
+    pub fn wake(&self, state: &mut SelectState, now: i64) {
+        if let (Some(rate), Some(state)) = (&self.rate, &mut state.rate) {
+            rate.wake(state, now);
+        }
+    }
+
     pub fn expire(
         &self,
         state: &mut SelectState,

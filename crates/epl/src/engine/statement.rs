@@ -131,6 +131,9 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
     /// Fires all that is due.
     pub fn expire(&mut self) {
         let (statement, now) = (self.statement, self.site.now);
+        if let Action::Select(select) = &statement.action {
+            select.wake(&mut self.state.select, now);
+        }
         for (i, source) in statement.sources.iter().enumerate() {
             while let Some(window) =
                 source.window.as_ref().filter(|_| source.window_due(&self.state.sources[i]) <= now)

@@ -148,7 +148,14 @@ impl Window {
         if let Some(batch) = &self.batch {
             return batch.collect(self, state, row, world, delta);
         }
-        if (self.unique.is_some() || self.capacity.is_some()) && !self.make_room(state, &row, world, delta) {
+        let twin = self.unique.as_ref().and_then(|(keys, _)| {
+            Env::new(&[&row], world).key(keys, |key| state.extras().unique.bucket(key).first())
+        });
+        let is_full =
+            |capacity| Env::new(&[&row], world).key(&self.group, |key| self.count(state, key)) >= capacity;
+        if self.capacity.is_some_and(is_full)
+            || (twin.is_some() && matches!(self.unique, Some((_, Keep::First))))
+        {
             return;
         }
         let stamp_of = |stamp: &Expr, row: &Row| stamp.with(&Env::new(&[row], world), Value::as_i64);
@@ -169,25 +176,10 @@ impl Window {
         {
             self.evict(state, oldest, world, delta);
         }
-    }
-
-    /// Evicts the row that `row` replaces, or says that `row` is not wanted.
-    fn make_room(&self, state: &mut WindowState, row: &Row, world: &World, delta: &mut Delta) -> bool {
-        let rows = [&row[..]];
-        let env = Env::new(&rows, world);
-        if self
-            .capacity
-            .is_some_and(|capacity| env.key(&self.group, |key| self.count(state, key)) >= capacity)
-        {
-            return false;
+        // Each rule judges as if it were alone, so the twin goes last, and only if it is still there.
+        if let Some(twin) = twin.filter(|_| state.extras().unique.bucket_of(handle).len() > 1) {
+            self.evict(state, twin, world, delta);
         }
-        let Some((keys, keep)) = &self.unique else { return true };
-        match (env.key(keys, |key| state.extras().unique.bucket(key).first()), keep) {
-            (Some(_), Keep::First) => return false,
-            (Some(twin), Keep::Last) => self.evict(state, twin, world, delta),
-            (None, _) => {}
-        }
-        true
     }
 
     /// How many rows are in the group of the row at `handle`, and the oldest of them.

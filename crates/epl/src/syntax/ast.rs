@@ -68,7 +68,6 @@ pub enum ExprKind {
     /// Perhaps the subject, then each `when` and its `then`, then perhaps the `else`.
     Case {
         subject: bool,
-        otherwise: bool,
     },
     Cast(TypeName),
     /// The elements.
@@ -109,7 +108,6 @@ pub struct Statement {
     /// Expressions declared for this statement alone.
     pub declarations: Vec<Declaration>,
     pub kind: StatementKind,
-    pub span: Span,
 }
 
 #[derive(Debug)]

@@ -268,11 +268,9 @@ impl Parser<'_> {
             parser.expect("then")?;
             parser.expression().map(|result| operands.push(result))
         })?;
-        let last = self.after("else", Self::expression)?;
-        let otherwise = last.is_some();
-        operands.extend(last);
+        operands.extend(self.after("else", Self::expression)?);
         self.expect("end")?;
-        Ok(ExprKind::Case { subject, otherwise })
+        Ok(ExprKind::Case { subject })
     }
 
     fn call(&mut self, operands: &mut Vec<Expr>) -> Parsed<ExprKind> {

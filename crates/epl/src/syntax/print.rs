@@ -78,7 +78,7 @@ impl Display for Expr {
                 format!("{}{} like {}", nth(0), not(negated), list(&all[1..], " escape ", Level::Any))
             }
             ExprKind::Regexp { negated } => infix(&format!("{} regexp ", not(negated))),
-            ExprKind::Case { subject, .. } => {
+            ExprKind::Case { subject } => {
                 let (subject, arms) = all.split_at(usize::from(*subject));
                 let subject = subject.iter().map(|subject| format!(" {subject}"));
                 let arms = arms.chunks(2).map(|arm| match arm {

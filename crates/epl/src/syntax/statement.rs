@@ -46,7 +46,6 @@ impl Parser<'_> {
     }
 
     fn statement(&mut self) -> Parsed<Statement> {
-        let start = self.start();
         let mut name = None;
         while self.eat("@") {
             name = self.annotation()?.or(name);
@@ -74,7 +73,7 @@ impl Parser<'_> {
         if !self.at_end() && !self.sees(0, ";") {
             return Err(self.expected("`;` or another clause"));
         }
-        Ok(Statement { name, context, declarations, kind, span: self.since(start) })
+        Ok(Statement { name, context, declarations, kind })
     }
 
     /// Gives the statement's name for `@name`. Most other annotations only describe or tune, and are skipped.
