@@ -1,1 +1,79 @@
+//! Real processes on a real broker. Tests that need more than those are ignored by default.
 
+mod faults;
+mod input;
+mod ledger;
+mod load;
+mod pipelines;
+mod storage;
+mod time;
+mod tools;
+mod upgrades;
+mod ward;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use async_nats::HeaderMap;
+use garoa_harness::{Node, until};
+use serde_json::Value;
+
+const GAROA: &str = env!("CARGO_BIN_EXE_garoa");
+
+/// A folder of the public data sets.
+fn real_data(name: &str) -> Result<PathBuf> {
+    Ok(std::path::absolute(
+        std::env::var_os("GAROA_DATA").context("set GAROA_DATA to the data sets' folder")?,
+    )?
+    .join(name))
+}
+
+/// Starts a node and deploys a pipeline on it.
+fn deployed(text: &str) -> Result<Node> {
+    let node = Node::start(GAROA)?;
+    with_file(&node, "deploy", text)?;
+    Ok(node)
+}
+
+fn with_file(node: &Node, verb: &str, text: &str) -> Result<String> {
+    std::fs::write(node.folder().join("pipeline.toml"), text)?;
+    node.garoa(&[verb, "pipeline.toml"])
+}
+
+/// Publishes once, and gives the broker's answer.
+fn publish(
+    node: &Node,
+    subject: &str,
+    headers: &[(&'static str, &str)],
+    payload: impl Into<Vec<u8>>,
+) -> Result<Value> {
+    let mut map = HeaderMap::new();
+    headers.iter().for_each(|(name, value)| map.insert(*name, *value));
+    let reply =
+        node.block_on(node.client().request_with_headers(subject.to_owned(), map, payload.into().into()))?;
+    Ok(serde_json::from_slice(&reply.payload)?)
+}
+
+/// Publishes to the source `events` of the pipeline `p`.
+fn send(node: &Node, sender: &str, payload: impl Into<Vec<u8>>) -> Result<()> {
+    let ack = publish(node, &format!("garoa.p.in.events.{sender}"), &[], payload)?;
+    anyhow::ensure!(ack["error"].is_null(), "not stored: {ack}");
+    Ok(())
+}
+
+/// The events in the sink `out` of the pipeline `p`, once it has `count` and nothing is on its way.
+fn results(node: &Node, count: u64) -> Result<Vec<Value>> {
+    garoa_harness::rises_to("results", count, || node.stored_count("p", "out"))?;
+    until("the pipeline to be idle", || node.is_idle("p"))?;
+    Ok(node.results("p", "out")?.into_iter().map(|stored| stored.event).collect())
+}
+
+/// One operator's part of the status of the pipeline `p`.
+fn operator_status(node: &Node, name: &str) -> Result<Value> {
+    let status = node.status("p")?;
+    status["operators"]
+        .as_array()
+        .and_then(|all| all.iter().find(|it| it["name"] == name))
+        .cloned()
+        .context("no such operator")
+}

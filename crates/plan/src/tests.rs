@@ -1,1 +1,220 @@
+use crate::*;
 
+const WARD: &str = r#"name = "ward"
+
+[source.vitals]
+schema = "patient string, temp double, hr int"
+
+[operator.valid]
+from = ["vitals"]
+epl = "select * from vitals where temp > 80"
+
+[operator.fever]
+from = ["valid"]
+key = "patient"
+epl = "select patient, avg(temp) as temp from valid#length(3) having avg(temp) > 100.4"
+
+[sink.alerts]
+from = ["fever"]
+"#;
+
+fn file(text: &str) -> PipelineText {
+    PipelineText { file_name: "ward.toml".into(), text: text.into(), ..PipelineText::default() }
+}
+
+fn edit(text: &str, old: &str, new: &str) -> String {
+    assert!(text.contains(old), "no `{old}` to edit");
+    text.replacen(old, new, 1)
+}
+
+/// Deploys the first text, and upgrades to each of the others.
+fn through(texts: &[&str]) -> Result<Plan, Refusal> {
+    let (last, earlier) = texts.split_last().unwrap();
+    let running = if earlier.is_empty() { None } else { Some(through(earlier)?.release) };
+    plan(&file(last), running.as_ref())
+}
+
+fn versions(plan: &Plan) -> String {
+    let own = plan.release.operators.iter().filter(|operator| operator.name != DEAD_LETTERS);
+    own.map(|operator| format!("{}@{}", operator.name, operator.version)).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn mistakes_are_refused_with_their_line_and_cause() {
+    let mistakes = [
+        (r#""ward""#, "ward", ":1:", "string"),
+        (r#""ward""#, r#""a.b""#, ":1:8", "cannot be a name"),
+        ("schema", "shema", ":4:1", "unknown field `shema`"),
+        ("hr int", "hr intt", ":4:43", "intt"),
+        ("hr int\"", "hr int\"\nsender = \"temp\"", ":5:", "a sender is a string"),
+        ("hr int\"", "hr int\"\nlateness = \"5s\"", ":5:", "their own time"),
+        ("hr int\"", "hr int\"\nretain = { age = \"7\" }", ":5:", "not a duration"),
+        ("hr int\"", "hr int\"\nretain = { size = \"1 heap\" }", ":5:", "not a size"),
+        (r#"["vitals"]"#, r#"["vital"]"#, ":7:9", "did you mean `vitals`?"),
+        (r#"["vitals"]"#, r#"["alerts"]"#, ":7:9", "is a sink"),
+        (r#"["vitals"]"#, "[]", ":7:8", "reads from nothing"),
+        (r#"["vitals"]"#, r#"["vitals", "fever"]"#, ":11:", "cycle: fever → valid → fever"),
+        ("temp > 80", "tmp > 80", ":8:35", "did you mean `temp`?"),
+        ("temp > 80", "patient > 80", ":8:", "string"),
+        (
+            r#"epl = "select * from vitals where temp > 80""#,
+            r#"file = "gone.epl""#,
+            ":8:",
+            "cannot find the file `gone.epl`",
+        ),
+        (r#"epl = "select * from vitals where temp > 80""#, "", ":7:", "needs a rule"),
+        ("select * from vitals where temp > 80", "create schema A(x int)", ":8:", "needs a `select`"),
+        (r#"key = "patient""#, r#"key = "patent""#, ":12:7", "did you mean `patient`?"),
+        (r#"key = "patient""#, "partitions = 2", ":12:", "need a key"),
+        (r#"key = "patient""#, "partitions = 0", ":12:", "from 1 to 64"),
+        (r#"key = "patient""#, r#"depends_on = ["alerts"]"#, ":12:", "not upstream"),
+        ("sink.alerts", "sink.fever", ":15:", "used twice"),
+    ];
+    for (good, bad, place, cause) in mistakes {
+        let refusal = through(&[&edit(WARD, good, bad)]).unwrap_err().to_string();
+        assert!(
+            refusal.contains(&format!("ward.toml{place}")) && refusal.contains(cause),
+            "{bad}:\n{refusal}"
+        );
+    }
+}
+
+#[test]
+fn a_rule_is_pointed_at_however_its_string_is_written() {
+    let spellings = [
+        ("'''\nselect *\n  from vitals where oops > 1'''", ":10:21"),
+        ("\"\"\"\r\nselect *\r\n  from vitals where oops > 1\"\"\"", ":10:21"),
+        ("\"\"\"select * \\\n    from vitals where oops > 1\"\"\"", ":9:23"),
+        (r#""select \"\u00e9é\" as a,\noops from vitals""#, ":8:34"),
+    ];
+    for (string, place) in spellings {
+        let refusal = through(&[&edit(WARD, r#""select * from vitals where temp > 80""#, string)])
+            .unwrap_err()
+            .to_string();
+        assert!(refusal.contains(&format!("ward.toml{place}")), "{refusal}");
+    }
+    let mut text = file(&edit(WARD, r#"epl = "select * from vitals where temp > 80""#, "file = 'valid.epl'"));
+    text.files.insert("valid.epl".into(), "select *\nfrom vitals where oops".into());
+    assert!(plan(&text, None).unwrap_err().to_string().contains("valid.epl:2:19"));
+}
+
+#[test]
+fn no_damage_to_a_file_makes_the_planner_panic() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let running = through(&[WARD]).unwrap().release;
+    let mut refused = 0;
+    for _ in 0..1500 {
+        let mut chars: Vec<char> = WARD.chars().collect();
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..chars.len());
+            chars.splice(
+                at..(at + rng.usize(..3)).min(chars.len()),
+                rng.choice("\"'\\\n\r[]{}=.#é0 a".chars().collect::<Vec<_>>()),
+            );
+        }
+        refused += usize::from(plan(&file(&String::from_iter(chars)), Some(&running)).is_err());
+    }
+    assert!((1000..1500).contains(&refused), "{refused}");
+}
+
+#[test]
+fn only_what_changed_gets_a_new_version() {
+    let stricter = edit(WARD, "> 80", "> 90");
+    let plan = through(&[WARD, &stricter]).unwrap();
+    assert_eq!(versions(&plan), "vitals@1 valid@2 fever@1 alerts@1");
+    assert_eq!(plan.changes[2].note, "state is kept, and now fed by a new valid");
+    assert_eq!(versions(&through(&[WARD, &stricter, WARD]).unwrap()), "vitals@1 valid@3 fever@1 alerts@1");
+    assert!(through(&[WARD, &edit(WARD, "select * from", "SELECT * /* all */ FROM")]).unwrap().unchanged);
+}
+
+#[test]
+fn state_is_kept_unless_a_field_that_it_reads_changes() {
+    let unread =
+        edit(WARD, "patient string, temp double, hr int", "hr long, temp double, patient string, bed int");
+    assert_eq!(versions(&through(&[WARD, &unread]).unwrap()), "vitals@2 valid@1 fever@1 alerts@1");
+    let refusal = through(&[WARD, &edit(WARD, "temp double", "temp int")]).unwrap_err().to_string();
+    assert!(
+        refusal.contains("`fever` holds state") && refusal.contains("fields that it reads changed"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn a_reset_happens_once_and_only_on_request() {
+    let longer = edit(WARD, "length(3)", "length(5)");
+    assert!(through(&[WARD, &longer]).unwrap_err().to_string().contains(r#"add `state = "reset"`"#));
+
+    let with_reset = |text: &str| edit(text, "key =", "state = 'reset'\nkey =");
+    let (reset, then_stricter) = (with_reset(&longer), edit(&with_reset(&longer), "> 80", "> 90"));
+    assert_eq!(
+        versions(&through(&[WARD, &reset, &then_stricter]).unwrap()),
+        "vitals@1 valid@2 fever@2 alerts@1"
+    );
+    assert_eq!(versions(&through(&[WARD, &with_reset(WARD)]).unwrap()), "vitals@1 valid@1 fever@2 alerts@1");
+
+    let back = plan_rollback(&through(&[WARD]).unwrap().release, &through(&[WARD, &reset]).unwrap().release)
+        .unwrap();
+    assert_eq!((back.release.number, back.changes[2].note.as_str()), (3, "its rule changed; state is reset"));
+}
+
+#[test]
+fn operators_may_swap_places_unless_the_live_graph_would_be_cyclic() {
+    let line = |names: &[&str]| {
+        let stage = |pair: &[&str]| {
+            format!("[operator.{1}]\nfrom = ['{0}']\nepl = 'select * from {0}'\n", pair[0], pair[1])
+        };
+        format!(
+            "name = 'p'\n[source.s]\nschema = 'v int'\n{}",
+            names.windows(2).map(stage).collect::<String>()
+        )
+    };
+    assert_eq!(
+        versions(&through(&[&line(&["s", "a", "b"]), &line(&["s", "b", "a"])]).unwrap()),
+        "s@1 b@2 a@2"
+    );
+    let refusal =
+        through(&[&line(&["s", "p", "x", "q", "y"]), &line(&["s", "q", "y", "p", "x"])]).unwrap_err();
+    assert!(refusal.to_string().contains("would form a cycle"), "{refusal}");
+}
+
+#[test]
+fn a_route_names_the_version_that_receives() {
+    let routes = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release.routes();
+    let route = Route {
+        from: "garoa.ward.op.vitals.v1.r2.valid.*.*".into(),
+        to: "garoa.ward.op.valid.v2.$1.$2".into(),
+    };
+    assert!(routes.contains(&route), "{routes:?}");
+}
+
+#[test]
+fn senders_that_share_a_clock_without_lateness_get_a_warning() {
+    let timed = edit(WARD, "hr int\"", "hr int, ts long\"\ntime = 'ts'");
+    assert_eq!(through(&[&timed]).unwrap().warnings, [""; 0]);
+    let shared = edit(&timed, "key = \"patient\"", "");
+    assert!(through(&[&shared]).unwrap().warnings.iter().any(|warning| warning.contains("share a clock")));
+}
+
+#[test]
+fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
+    let abandoning = Rollout::start(4).failed();
+    assert_eq!(
+        (abandoning.live(), abandoning.succeeded()),
+        (3..4, Some(Rollout { release: 3, phase: Phase::Running }))
+    );
+    assert_eq!(Rollout::start(1).failed().succeeded(), None);
+    let switching = Rollout::start(4).succeeded().unwrap();
+    assert_eq!((switching.live(), switching.failed()), (3..5, switching));
+}
+
+#[test]
+fn any_text_is_one_token_and_comes_back() {
+    for text in [None, Some(""), Some("_"), Some("~"), Some("a.b *>\r\n"), Some("%41"), Some("é")] {
+        let token = subject::token(text);
+        assert!(
+            !token.is_empty() && token.chars().all(|c| c.is_ascii_alphanumeric() || "%_~-".contains(c)),
+            "{token}"
+        );
+        assert_eq!(subject::text(&token).as_deref(), text);
+    }
+}

@@ -1,0 +1,31 @@
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+# Beside the release build, where `garoa up` looks for it.
+BROKER := $(TARGET)/release/nats-server
+WITH_BROKER := NATS_SERVER="$(BROKER)"
+
+.PHONY: build demo bench test test-all lint broker
+
+build: broker
+	cargo build --release --locked
+
+# DATA names a folder of PhysioNet 2019 challenge files. Without it, the patients are generated.
+demo: build
+	$(WITH_BROKER) "$(TARGET)/release/hospital" demo $${DATA:+"$$DATA"}
+
+bench: build
+	$(WITH_BROKER) "$(TARGET)/release/hospital" bench
+
+test: broker
+	$(WITH_BROKER) cargo test --workspace --locked
+
+# Also needs the nats CLI, grpcurl, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
+test-all: test
+	GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
+
+lint:
+	cargo fmt --all --check
+	cargo check --workspace --all-targets --locked
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+broker:
+	@broker/install "$(BROKER)"

@@ -1,0 +1,14 @@
+services:
+  cloud:
+    build: .
+    command: ["up", "--dir", "/var/lib/garoa"]
+    # A node listens only on loopback, so it shares the host's.
+    network_mode: host
+    restart: unless-stopped
+    volumes:
+      - cloud:/var/lib/garoa
+    healthcheck:
+      test: ["CMD", "garoa", "status"]
+
+volumes:
+  cloud:

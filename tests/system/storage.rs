@@ -1,0 +1,134 @@
+//! Back-pressure, retention, large checkpoints and lost storage.
+
+use anyhow::Result;
+use garoa_harness::{Node, Signal, until};
+use serde_json::json;
+
+use crate::upgrades::start_upgrade;
+use crate::{deployed, operator_status, publish, results, send};
+
+const PIPELINE: &str = r#"name = "p"
+[source.events]
+schema = "n long, pad string"
+retain = { size = "1MB" }
+[operator.slim]
+from = ["events"]
+epl = "select n from events"
+[sink.out]
+from = ["slim"]
+"#;
+
+fn padded(n: u64) -> String {
+    format!(r#"{{"n":{n},"pad":"{}"}}"#, "x".repeat(500_000))
+}
+
+/// Sends until the source's log has refused for so long that it cannot be merely slow.
+fn fill(node: &Node) -> Result<u64> {
+    let (mut stored, mut refusals) = (0, 0);
+    until("the source to refuse", || {
+        match publish(node, "garoa.p.in.events.a", &[], padded(stored + 1))?["error"].is_null() {
+            true => (stored, refusals) = (stored + 1, 0),
+            false => refusals += 1,
+        }
+        Ok(refusals > 50)
+    })?;
+    Ok(stored)
+}
+
+fn numbered(count: u64) -> Vec<serde_json::Value> {
+    (1..=count).map(|n| json!({ "n": n })).collect()
+}
+
+#[test]
+fn full_logs_push_back_to_the_sender_and_lose_nothing() -> Result<()> {
+    let node = deployed(PIPELINE)?;
+    let slim = node.process("p slim")?;
+    slim.signal(Signal::STOP);
+    let stored = fill(&node)?;
+    assert!(stored < 170, "{stored} events of half a megabyte fit");
+    slim.signal(Signal::CONT);
+    assert_eq!(results(&node, stored)?, numbered(stored));
+
+    until("the input to be trimmed", || {
+        Ok(node.stream("garoa.p.in.events.a")?.cached_info().state.bytes <= 1_000_000)
+    })?;
+    assert!(operator_status(&node, "events")?["expired"].as_u64() >= Some(stored - 2));
+    Ok(())
+}
+
+#[test]
+fn an_origin_is_slowed_when_too_much_waits_for_its_marker() -> Result<()> {
+    let through = |revision| {
+        let stage = format!(
+            "[operator.stage]\nfrom = ['events']\nepl = 'select n, pad from events where {revision} > 0'\n[operator.slim]"
+        );
+        PIPELINE
+            .replace(r#"["events"]"#, r#"["stage"]"#)
+            .replace("from events", "from stage")
+            .replace("[operator.slim]", &stage)
+    };
+    let node = deployed(&through(1))?;
+    let old = node.process("p stage v1")?;
+    old.signal(Signal::STOP);
+    let mut upgrade = start_upgrade(&node, &through(2))?;
+    node.process("p stage v2")?;
+    let stored = fill(&node)?;
+    old.signal(Signal::CONT);
+    assert!(upgrade.wait()?.success());
+    assert_eq!(results(&node, stored)?, numbered(stored));
+    Ok(())
+}
+
+#[test]
+fn old_input_and_results_expire_and_are_counted() -> Result<()> {
+    let retain = r#"retain = { age = "1s" }"#;
+    let node = deployed(&(PIPELINE.replace(r#"retain = { size = "1MB" }"#, retain) + retain))?;
+    let source = node.process("p events")?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    until("a result", || Ok(node.stored_count("p", "out")? == 1))?;
+    source.signal(Signal::STOP);
+    send(&node, "a", r#"{"n":2}"#)?;
+    until("the result to expire", || Ok(operator_status(&node, "out")?["expired"] == 1))?;
+
+    // The second event is past its age too, but has not been processed.
+    source.signal(Signal::KILL);
+    until("the input to expire", || Ok(operator_status(&node, "events")?["expired"] == 2))?;
+    assert_eq!(node.stored_count("p", "out")?, 2);
+    Ok(())
+}
+
+#[test]
+fn a_state_larger_than_a_message_survives() -> Result<()> {
+    let node = deployed(&PIPELINE.replace(
+        "select n from events",
+        "select count(*) as n, max(pad) is null as empty from events#length(100)",
+    ))?;
+    for n in 1..=8 {
+        until("room", || send(&node, "a", padded(n)).map(|()| true))?;
+    }
+    until("a checkpoint", || {
+        Ok(node.stream("garoa.p.op.slim.v1.0.*")?.cached_info().state.messages == 0 && node.is_idle("p")?)
+    })?;
+    node.process("p slim")?.signal(Signal::KILL);
+    send(&node, "a", "{}")?;
+    assert_eq!(results(&node, 9)?[8]["n"], 9);
+    Ok(())
+}
+
+#[test]
+fn lost_storage_is_reported_and_new_events_still_count() -> Result<()> {
+    let node = deployed(PIPELINE)?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    results(&node, 1)?;
+    // With no checkpoint either, the source would number its tuples from the start again.
+    let source = node.process("p events")?;
+    source.signal(Signal::STOP);
+    node.block_on(node.stream("garoa.p.in.events.a")?.purge())?;
+    node.block_on(node.stream("garoa.p.checkpoint.>")?.purge().filter("garoa.p.checkpoint.events.>"))?;
+    source.signal(Signal::KILL);
+
+    send(&node, "a", r#"{"n":2}"#)?;
+    assert_eq!(results(&node, 2)?, numbered(2));
+    assert!(node.garoa(&["status"])?.contains("events@1: storage was lost"));
+    Ok(())
+}
