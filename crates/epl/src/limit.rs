@@ -13,7 +13,7 @@ pub(crate) const HEIGHT: usize = 128;
 /// The terms in one statement, once declared expressions have been expanded.
 pub(crate) const TERMS: usize = 200_000;
 /// The streams in one join.
-pub(crate) const STREAMS: usize = 16;
+pub(crate) const STREAMS: usize = 12;
 /// The rows that one expression can see, which are counted in the bits of a word.
 pub(crate) const SLOTS: usize = 63;
 /// The default for [`Program::with_state_limit`](crate::Program::with_state_limit).

@@ -36,7 +36,7 @@ mod tests {
     fn sample() -> Vec<Value> {
         let scalars =
             vec![Value::Null, Value::Bool(true), Value::Int(-3), Value::Long(i64::MIN), Value::Double(0.5)];
-        let strings = vec!["".into(), "fourteen bytes".into(), "maçã, longer than that".into()];
+        let strings = vec!["".into(), "just 15 letters".into(), "maçã, longer than that".into()];
         vec![Value::Record(scalars.into()), Value::Array(strings.into())]
     }
 

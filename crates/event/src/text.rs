@@ -9,24 +9,51 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 ///
 /// Most strings in events are short identifiers. Those are held in place, so they are cloned, compared
 /// and hashed as two machine words.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Text(Repr);
 
-const INLINE: usize = 14;
+impl Eq for Text {}
+
+const INLINE: usize = 15;
 
 /// A string is `Inline` whenever it fits, so equal strings have equal representations.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 enum Repr {
-    /// The bytes, padded with zeros, and then their count.
-    Inline([u8; INLINE + 1]),
+    Inline(Inline),
     Shared(Rc<Box<str>>),
+}
+
+/// The bytes are padded with zeros.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Inline {
+    bytes: [u8; INLINE],
+    len: Len,
+}
+
+/// An enum, so that the rest of this byte's range is free to tell the kinds of value apart.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+#[rustfmt::skip]
+enum Len { L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15 }
+
+#[rustfmt::skip]
+const LENS: [Len; INLINE + 1] = { use Len::*; [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15] };
+
+impl Inline {
+    #[inline]
+    fn bits(&self) -> u128 {
+        let mut all = [self.len as u8; INLINE + 1];
+        all[..INLINE].copy_from_slice(&self.bytes);
+        u128::from_le_bytes(all)
+    }
 }
 
 impl Text {
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline(bytes) => &bytes[..usize::from(bytes[INLINE])],
+            Repr::Inline(inline) => &inline.bytes[..inline.len as usize],
             Repr::Shared(text) => text.as_bytes(),
         }
     }
@@ -52,13 +79,21 @@ impl Text {
 impl From<&str> for Text {
     #[inline]
     fn from(text: &str) -> Text {
-        if text.len() > INLINE {
-            return Text(Repr::Shared(Rc::new(text.into())));
-        }
-        let mut bytes = [0; INLINE + 1];
+        let Some(&len) = LENS.get(text.len()) else { return Text(Repr::Shared(Rc::new(text.into()))) };
+        let mut bytes = [0; INLINE];
         bytes[..text.len()].copy_from_slice(text.as_bytes());
-        bytes[INLINE] = text.len() as u8;
-        Text(Repr::Inline(bytes))
+        Text(Repr::Inline(Inline { bytes, len }))
+    }
+}
+
+impl PartialEq for Text {
+    #[inline]
+    fn eq(&self, other: &Text) -> bool {
+        match (&self.0, &other.0) {
+            (Repr::Inline(a), Repr::Inline(b)) => a.bits() == b.bits(),
+            (Repr::Shared(a), Repr::Shared(b)) => a == b,
+            _ => false,
+        }
     }
 }
 
@@ -66,7 +101,7 @@ impl Hash for Text {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
-            Repr::Inline(bytes) => state.write(bytes),
+            Repr::Inline(inline) => state.write_u128(inline.bits()),
             Repr::Shared(text) => text.hash(state),
         }
     }

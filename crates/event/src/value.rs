@@ -68,7 +68,7 @@ impl Value {
     pub fn heap_size(&self) -> usize {
         match self {
             Value::String(text) => text.heap_size(),
-            Value::Array(values) | Value::Record(values) => 32 + values.0.heap_size(),
+            Value::Array(values) | Value::Record(values) => values.heap_size(),
             _ => 0,
         }
     }
@@ -111,8 +111,9 @@ pub struct Row(Rc<[Value]>);
 
 impl Row {
     /// The bytes that the row keeps alive, counted as if nothing were shared.
+    #[inline]
     pub fn heap_size(&self) -> usize {
-        16 + self.iter().map(|value| size_of::<Value>() + value.heap_size()).sum::<usize>()
+        16 + 16 * self.len() + self.iter().map(Value::heap_size).sum::<usize>()
     }
 }
 
@@ -151,9 +152,9 @@ impl FromIterator<Value> for Row {
 pub struct Nested(Rc<Row>);
 
 impl Nested {
-    #[inline]
-    pub fn row(&self) -> &Row {
-        &self.0
+    #[cold]
+    fn heap_size(&self) -> usize {
+        32 + self.0.heap_size()
     }
 }
 

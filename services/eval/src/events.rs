@@ -1,22 +1,21 @@
-//! The lines of an events file.
+//! What goes into the engine and what comes out, as JSON.
 
 use std::borrow::Cow;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use garoa_epl::{Emitted, Instance, LimitReached, Program, closest};
 use garoa_event::Row;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// A move of the clock, and then perhaps an event for one of the program's inputs.
-#[derive(Clone)]
 pub struct Step {
     pub time: i64,
     pub event: Option<(usize, Row)>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with `time`, and perhaps `type` and `event`")]
+#[serde(deny_unknown_fields)]
 struct Line<'a> {
     time: i64,
     #[serde(borrow, rename = "type")]
@@ -28,15 +27,20 @@ struct Line<'a> {
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
+const SHAPE: &str = r#"a line is {"time": MILLISECONDS, "type": SCHEMA, "event": {…}}, or has only the time"#;
+
 impl Step {
     /// Also gives the number of the event's fields that its schema lacks.
     pub fn parse(program: &Program, line: &str) -> anyhow::Result<(Step, u32)> {
-        match serde_json::from_str(line)? {
+        ensure!(line.starts_with('{'), "expected a JSON object; {SHAPE}");
+        let refused =
+            |error: serde_json::Error| anyhow!("{}; {SHAPE}", error.to_string().replace(" line 1 ", " "));
+        match serde_json::from_str(line).map_err(refused)? {
             Line { time, stream: None, event: None } => Ok((Step { time, event: None }, 0)),
             Line { time, stream: Some(Name(stream)), event: Some(event) } => {
                 Step::event(program, time, &stream, event.get())
             }
-            _ => bail!("`type` and `event` go together"),
+            _ => bail!("`type` and `event` go together; {SHAPE}"),
         }
     }
 
@@ -45,7 +49,7 @@ impl Step {
         let input =
             names().position(|name| name == stream).ok_or_else(|| match closest(stream, names()) {
                 Some(name) => anyhow!("the rules have no schema `{stream}`; did you mean `{name}`?"),
-                None => anyhow!("the rules have no schema `{stream}`"),
+                None => anyhow!("the rules have no schema `{stream:.60}`"),
             })?;
         let reading = program.inputs()[input].1.read_json(json)?;
         Ok((Step { time, event: Some((input, reading.values.into())) }, reading.ignored_fields))
@@ -60,5 +64,16 @@ impl Step {
     ) -> Result<(), LimitReached> {
         instance.advance(program, self.time, out)?;
         self.event.as_ref().map_or(Ok(()), |(input, row)| instance.send(program, *input, row.clone(), out))
+    }
+}
+
+/// A statement's `@name`, or else its position from 1.
+pub fn label(program: &Program, statement: usize) -> serde_json::Value {
+    program.statements()[statement].name.as_deref().map_or_else(|| (statement + 1).into(), Into::into)
+}
+
+pub fn write_values(program: &Program, row: Emitted, out: &mut Vec<u8>) {
+    if let Some(schema) = &program.statements()[row.statement].output {
+        schema.write_json(row.values, out);
     }
 }

@@ -16,6 +16,7 @@ use crate::engine::statement::{Action, Statement};
 use crate::engine::table::Follower;
 use crate::engine::window::Window;
 use crate::expr::Expr;
+use crate::store::Scratch;
 use crate::syntax::ast::{self, Name, Origin, OutputMode};
 
 /// A source whose statement is still being bound, and so may yet ask more of it.
@@ -133,7 +134,7 @@ impl Compiler<'_> {
             }
             sources.push(source);
         }
-        draft.scope.add(Statement { sources, join, action }, follows);
+        draft.scope.add(Statement { sources, join, action, scratch: Scratch::default() }, follows);
     }
 
     pub(super) fn select_statement(&mut self, select: &ast::Select) -> Checked<()> {
@@ -155,12 +156,16 @@ impl Compiler<'_> {
         {
             return Err(error(&source.span, "`prev` needs a window").help("add one, or use `prior(1, …)`"));
         }
-        let is_bare = !opened.source.is_stateful() && lookbacks.is_empty();
+        let is_steady = lookbacks.is_empty() && condition.iter().all(|conjunct| conjunct.expr.is_pure());
+        let aggregation = &mut compiled.results.aggregation;
+        aggregation.queues = is_steady
+            && opened.departures() == Departures::InOrder
+            && !aggregation.keys.is_empty()
+            && aggregation.keys.iter().all(Expr::is_pure);
+        let is_bare = !opened.source.is_stateful();
         match &mut opened.feed {
             // With nothing in between, `where` is a filter, and can share an index with others.
-            Feed::Events(_, filter) if is_bare && condition.iter().all(|it| it.expr.is_pure()) => {
-                filter.extend(condition)
-            }
+            Feed::Events(_, filter) if is_bare && is_steady => filter.extend(condition),
             _ => compiled.results.condition = conjunction(condition),
         }
         if matches!(opened.feed, Feed::Changes(..))

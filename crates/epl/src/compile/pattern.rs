@@ -11,9 +11,10 @@ use super::names::{Captures, Names, Relation};
 use super::{Checked, Compiler, error};
 use crate::diagnostic::Diagnostic;
 use crate::engine::lookup::Filing;
-use crate::engine::pattern::{Event, Kind, Node, Pattern};
+use crate::engine::pattern::{Event, Kind, Node, Pattern, Role};
 use crate::engine::router::Port;
 use crate::expr::Expr;
+use crate::store::Scratch;
 use crate::syntax::ast::{self, ExprKind, Name, PatternKind};
 
 const MAX_NODES: usize = 256;
@@ -35,6 +36,22 @@ pub struct PatternDraft {
 fn is_partial(pattern: &ast::Pattern) -> bool {
     matches!(pattern.kind, PatternKind::Or | PatternKind::Not | PatternKind::And)
         || pattern.operands.iter().any(is_partial)
+}
+
+/// The period and the event of `timer:interval(…) and not Event`.
+fn absence(pattern: &ast::Pattern) -> Option<(&ast::Expr, &ast::Pattern)> {
+    let (PatternKind::And, [a, b]) = (&pattern.kind, &pattern.operands[..]) else { return None };
+    [(a, b), (b, a)].into_iter().find_map(|(timer, not)| match (&timer.kind, &not.kind, &not.operands[..]) {
+        (PatternKind::Interval(period), PatternKind::Not, [event]) => {
+            matches!(event.kind, PatternKind::Event { .. }).then_some((period, event))
+        }
+        _ => None,
+    })
+}
+
+fn takes_timer(pattern: &ast::Pattern) -> bool {
+    use PatternKind::{EveryDistinct, Interval, Not, Within};
+    !matches!(pattern.kind, Interval(_) | Within(_) | Not | EveryDistinct(_)) && absence(pattern).is_none()
 }
 
 impl PatternDraft {
@@ -109,7 +126,7 @@ impl PatternDraft {
         let is_timed =
             |node: &Node| node.timer.is_some() || matches!(node.kind, Kind::Every { memory: Some(_), .. });
         let timed = (0..self.nodes.len()).filter(|&number| is_timed(&self.nodes[number])).collect();
-        Pattern { nodes: self.nodes, timed, width: captures.len() }
+        Pattern { nodes: self.nodes, timed, width: captures.len(), scratch: Scratch::default() }
     }
 }
 
@@ -132,21 +149,19 @@ impl Compiler<'_> {
         if draft.nodes.len() >= MAX_NODES {
             return Err(error(&pattern.span, format!("a pattern has at most {MAX_NODES} parts")));
         }
+        if let Some((period, event)) = absence(pattern) {
+            let timer = self.bind_as(period, &Type::Double, &draft.names())?;
+            let number = self.event(event, Role::Absence, parent, known, draft)?;
+            draft.nodes[number].timer = Some(timer);
+            return Ok(number);
+        }
         let kind = match (&pattern.kind, pattern.operands.first().map(|operand| &operand.kind)) {
-            (PatternKind::Event { .. }, _) => return self.event(pattern, false, parent, known, draft),
+            (PatternKind::Event { .. }, _) => return self.event(pattern, Role::Once, parent, known, draft),
             (PatternKind::Every, Some(PatternKind::Event { .. })) => {
-                return self.event(&pattern.operands[0], true, parent, known, draft);
+                return self.event(&pattern.operands[0], Role::Every, parent, known, draft);
             }
             // `within` is a timer on the node that it guards, unless that node is no place for one.
-            (PatternKind::Within(period), Some(inner))
-                if !matches!(
-                    inner,
-                    PatternKind::Interval(_)
-                        | PatternKind::Within(_)
-                        | PatternKind::Not
-                        | PatternKind::EveryDistinct(_)
-                ) =>
-            {
+            (PatternKind::Within(period), _) if takes_timer(&pattern.operands[0]) => {
                 let timer = self.bind_as(period, &Type::Double, &draft.names())?;
                 let number = self.node(&pattern.operands[0], parent, known, draft)?;
                 draft.nodes[number].timer = Some(timer);
@@ -235,7 +250,7 @@ impl Compiler<'_> {
     fn event(
         &mut self,
         pattern: &ast::Pattern,
-        stays: bool,
+        role: Role,
         parent: Option<usize>,
         known: &Tags,
         draft: &mut PatternDraft,
@@ -255,7 +270,7 @@ impl Compiler<'_> {
         };
         let filing = Some(filing).filter(|filing| *filing != Filing::default());
         let number = draft.push(
-            Kind::Event(Box::new(Event { stays, filing, lookup, captures: Vec::new() })),
+            Kind::Event(Box::new(Event { role, filing, lookup, captures: Vec::new() })),
             parent,
             known,
         );

@@ -14,6 +14,7 @@ use crate::engine::output::{Every, Rate};
 use crate::engine::results::{Results, Shape};
 use crate::engine::select::Select;
 use crate::expr::Expr;
+use crate::store::Scratch;
 use crate::syntax::ast::{self, Column, Name, Streams};
 
 /// What the `from` and `where` clauses hand on.
@@ -61,7 +62,7 @@ impl Compiler<'_> {
             .map(|(key, _)| Ok(self.bind(key, &ordering)?.expr))
             .collect::<Checked<Vec<_>>>()?;
 
-        let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec() };
+        let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec(), queues: false };
         let shape = self.shape(select, &aggregation, &columns, having.iter().chain(&order), input.departures);
         let (target, mut columns) = match &select.insert {
             Some(insert) => self.insert(insert, columns)?,
@@ -88,6 +89,7 @@ impl Compiler<'_> {
             offset: select.offset.as_ref().map_or(Ok(0), |offset| self.count(offset, 0))?,
             limit: self.limit(&select.limit)?,
             wants_removed: streams != Streams::Insert,
+            scratch: Scratch::default(),
         };
         let rate = select.output.as_ref().map(|output| self.rate(output)).transpose()?;
         Ok(Select { results, rate, streams, target, always_steps: false })

@@ -136,7 +136,7 @@ impl Compiler<'_> {
         let search = if !aggregates.is_empty() && is_independent {
             self.note(format!("a subquery keeps running totals of {stream}"));
             let totals = &mut self.drafts[scope].scope.tables[index].totals;
-            let aggregation = Aggregation { keys: Vec::new(), aggregates };
+            let aggregation = Aggregation { aggregates, ..Aggregation::default() };
             totals.push(Total { slot, condition: conjunction(conjuncts), aggregation });
             Search::Total(totals.len() - 1)
         } else {
@@ -151,7 +151,7 @@ impl Compiler<'_> {
             aggregates.iter_mut().for_each(|aggregate| aggregate.departures = Departures::InOrder);
             match aggregates.is_empty() {
                 true => Search::Each(lookup),
-                false => Search::Aggregated(lookup, Aggregation { keys: Vec::new(), aggregates }),
+                false => Search::Aggregated(lookup, Aggregation { aggregates, ..Aggregation::default() }),
             }
         };
         Ok(Expr::Subquery(Rc::new(Subquery { table: address((scope, index)), slot, search, having, answer })))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::World;
 use super::window::{Delta, Keep, Window, WindowState};
 use crate::expr::{Env, Expr};
-use crate::store::{Agenda, Handle, Key, Keyed, NEVER};
+use crate::store::{Agenda, Handle, Keyed, NEVER};
 
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -68,6 +68,9 @@ impl Batch {
 
     #[inline]
     fn group(&self, batches: &mut Batches, key: &[Value], world: &World) -> Handle {
+        if let Some(only) = batches.groups.first().filter(|_| key.is_empty()) {
+            return only;
+        }
         batches.groups.find_or_insert(key, || {
             world.meter.hold(GROUP_WEIGHT);
             Pending { rows: Vec::new(), reference: self.reference, end: NEVER }
@@ -144,16 +147,15 @@ impl Batch {
         delta: &mut Delta,
     ) {
         let (key, pending) = state.batches().groups.entry_mut(group);
-        let (key, mut rows) = (key.iter().cloned().collect::<Key>(), std::mem::take(&mut pending.rows));
-        delta.old.reserve(window.count(state, &key));
-        while let Some(oldest) = window.nth(state, &key, 0, false) {
+        let (key, mut rows) = (key.to_vec(), std::mem::take(&mut pending.rows));
+        while let Some(oldest) = window.oldest(state, &key) {
             window.evict(state, oldest, world, delta);
         }
-        world.meter.release(rows.iter().map(|row| window.weight(row)).sum());
         if let Some((keys, keep)) = &window.unique {
+            world.meter.release(rows.iter().map(|row| window.weight(row)).sum());
             keep_unique(&mut rows, keys, *keep, world);
+            world.meter.hold(rows.iter().map(|row| window.weight(row)).sum());
         }
-        delta.new.reserve(rows.len());
         for row in rows.drain(..) {
             window.retain(state, row, world, delta);
         }

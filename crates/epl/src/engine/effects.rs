@@ -67,6 +67,7 @@ impl<'a> Effects<'a> {
         }
     }
 
+    #[inline(never)]
     fn insert(&mut self, target: Target, row: Row, world: &World) {
         if !world.meter.step() {
             return;

@@ -1,13 +1,13 @@
 //! Joins. A row that enters or leaves one source is completed from the others, one planned step at a time.
 
 use garoa_event::{Row, Value};
-use smallvec::{SmallVec, smallvec};
 
 use super::lookup::Lookup;
 use super::source::{Source, SourceState};
-use super::window::{Delta, Rows};
+use super::window::Delta;
 use super::{Address, World};
 use crate::expr::{Env, Expr};
+use crate::limit;
 use crate::store::Handle;
 
 /// Its expressions read each source's row in that source's slot.
@@ -33,15 +33,16 @@ pub struct Step {
 }
 
 impl Join {
+    #[inline]
     pub fn apply(
         &self,
         sources: &[Source],
         states: &mut [SourceState],
         deltas: &[Delta],
         world: &World,
-    ) -> Delta {
-        let mut joined = Delta::default();
-        if !self.unidirectional {
+        joined: &mut Delta,
+    ) {
+        if !self.unidirectional && deltas.iter().any(|delta| !delta.old.is_empty()) {
             self.complete(states, deltas, |delta| (&delta.old, &delta.left), world, &mut joined.old);
         }
         for ((source, state), delta) in sources.iter().zip(&mut *states).zip(deltas) {
@@ -50,12 +51,11 @@ impl Join {
             }
         }
         self.complete(states, deltas, |delta| (&delta.new, &delta.entered), world, &mut joined.new);
-        joined
     }
 
     /// Every joined row that the windows hold.
     pub fn contents(&self, states: &[SourceState], world: &World) -> Vec<Row> {
-        let mut joined = Rows::new();
+        let mut joined = Vec::new();
         if !self.unidirectional {
             let whole = |state: &SourceState| {
                 let (entered, new) =
@@ -65,7 +65,7 @@ impl Join {
             let deltas: Vec<Delta> = states.iter().map(whole).collect();
             self.complete(states, &deltas, |delta| (&delta.new, &delta.entered), world, &mut joined);
         }
-        joined.into_vec()
+        joined
     }
 
     #[inline]
@@ -75,16 +75,10 @@ impl Join {
         deltas: &[Delta],
         side: impl Fn(&Delta) -> (&[Row], &[Handle]),
         world: &World,
-        joined: &mut Rows,
+        joined: &mut Vec<Row>,
     ) {
-        let mut search = Search {
-            join: self,
-            states,
-            world,
-            joined,
-            rows: smallvec![&[][..]; deltas.len()],
-            done: Vec::new(),
-        };
+        let mut search =
+            Search { join: self, states, world, joined, rows: [&[]; limit::STREAMS], done: Vec::new() };
         for (source, (steps, delta)) in self.routes.iter().zip(deltas).enumerate() {
             let (rows, handles) = side(delta);
             if steps.is_empty() || rows.is_empty() {
@@ -94,7 +88,7 @@ impl Join {
                 search.rows[source] = row;
                 search.extend(steps, false);
             }
-            if deltas[source + 1..].iter().any(|later| !side(later).0.is_empty()) {
+            if !self.unidirectional && deltas[source + 1..].iter().any(|later| !side(later).0.is_empty()) {
                 search.done.extend(handles.iter().map(|&handle| (source, handle)));
                 search.done.sort_unstable();
             }
@@ -106,10 +100,10 @@ struct Search<'a> {
     join: &'a Join,
     states: &'a [SourceState],
     world: &'a World<'a>,
-    rows: SmallVec<[&'a [Value]; 4]>,
+    rows: [&'a [Value]; limit::STREAMS],
     /// Rows of this same step whose combinations have all been found already, from their own side.
     done: Vec<(usize, Handle)>,
-    joined: &'a mut Rows,
+    joined: &'a mut Vec<Row>,
 }
 
 impl Search<'_> {

@@ -6,10 +6,9 @@
 
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::expr::{Env, Expr, geo};
-use crate::store::{Handle, Index, Key, List};
+use crate::store::{Handle, Index, List, Members};
 
 /// How stored rows are filed. Its expressions read the row in slot 0.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +44,25 @@ pub struct Files {
     index: Index,
     /// One bit for each level of the grid that may be in use.
     levels: u32,
+}
+
+/// The handles that may match, each once.
+pub struct Found<'a> {
+    index: &'a Index,
+    bucket: Members<'a, Handle>,
+    rest: Vec<List>,
+}
+
+impl Iterator for Found<'_> {
+    type Item = Handle;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Handle> {
+        self.bucket.next().or_else(|| {
+            self.bucket = self.index.members(self.rest.pop()?);
+            self.bucket.next()
+        })
+    }
 }
 
 /// Covers rounding, in metres.
@@ -83,7 +101,10 @@ impl Files {
                     let level = level(radius + 1.0);
                     let cell = cell_key(level, position.map(|coordinate| cell(coordinate, level)));
                     self.levels |= 1 << level;
-                    self.index.insert(&key.iter().cloned().chain([cell]).collect::<Key>(), handle);
+                    match key {
+                        [] => self.index.insert(&[cell], handle),
+                        _ => self.index.insert(&[key, &[cell]].concat(), handle),
+                    }
                 }
             },
         });
@@ -94,19 +115,22 @@ impl Files {
         self.index.remove(handle);
     }
 
-    /// The handles that may match, each once.
-    #[inline]
-    pub fn find<'a>(&'a self, lookup: &Lookup, env: &Env) -> impl Iterator<Item = Handle> + use<'a> {
-        let (only, several) = env.key(&lookup.keys, |key| match &lookup.place {
-            None => (self.index.bucket(key), Vec::new()),
-            Some(place) => (List::default(), self.cells(key, place, env).unwrap_or_default()),
-        });
-        self.index.members(only).chain(several.into_iter().flat_map(|bucket| self.index.members(bucket)))
+    #[inline(always)]
+    pub fn find(&self, lookup: &Lookup, env: &Env) -> Found<'_> {
+        let (first, rest) = match &lookup.place {
+            None => (env.key(&lookup.keys, |key| self.index.bucket(key)), Vec::new()),
+            Some(place) => (
+                List::default(),
+                env.key(&lookup.keys, |key| self.cells(key, place, env)).unwrap_or_default(),
+            ),
+        };
+        Found { index: &self.index, bucket: self.index.members(first), rest }
     }
 
+    #[inline(never)]
     fn cells(&self, key: &[Value], place: &Place, env: &Env) -> Option<Vec<List>> {
         let (position, radius) = (place.position(env)?, place.radius.number(env));
-        let mut key: SmallVec<[Value; 4]> = key.iter().cloned().collect();
+        let mut key = key.to_vec();
         let mut buckets = Vec::new();
         for level in (0..32).filter(|level| self.levels >> level & 1 == 1) {
             let reach = radius.unwrap_or(f64::from(1_u32 << (level - 1))).clamp(0.0, 2e7) + SLACK;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::World;
 use super::effects::{Effects, Home, Pending, queued_weight};
+use super::router::Port;
 use super::scope::{Scope, ScopeState, Site, States};
 use super::table::Edit;
 use crate::expr::{Env, Expr};
@@ -53,6 +54,11 @@ fn partition_weight(scope: &Scope, key: &[Value]) -> usize {
     scope.weight() + key.iter().map(Value::heap_size).sum::<usize>()
 }
 
+#[inline]
+fn top_world<'a>(now: i64, meter: &'a Meter, top: &'a ScopeState) -> World<'a> {
+    World { shared: [top.shared.as_deref(), None], ..World::bare(now, meter) }
+}
+
 impl Machine {
     pub fn new(plan: &Plan, now: i64) -> Machine {
         let meter = Meter::default();
@@ -93,14 +99,27 @@ impl Machine {
 
     #[inline]
     fn deliver(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {
-        if !plan.top.routers[stream].is_empty() {
-            self.at_top(plan, |states, site| plan.top.deliver(states, stream, row, site, effects));
+        let router = &plan.top.routers[stream];
+        if !router.is_empty() {
+            router.scratch.with(|space| {
+                let ports = router.route(row, &top_world(self.now, &self.meter, &self.top), space);
+                if !ports.is_empty() {
+                    self.deliver_at_top(plan, ports, row, effects);
+                }
+            });
         }
         for context in 0..plan.contexts.len() {
             self.deliver_in_context(plan, context, stream, row, effects);
         }
     }
 
+    /// Apart from `deliver`, so that an event that nobody wants does not pay for setting this up.
+    #[inline(never)]
+    fn deliver_at_top(&mut self, plan: &Plan, ports: &[Port], row: &Row, effects: &mut Effects) {
+        self.at_top(plan, |states, site| plan.top.deliver(states, ports, row, site, effects));
+    }
+
+    #[inline(never)]
     fn deliver_in_context(
         &mut self,
         plan: &Plan,
@@ -111,13 +130,12 @@ impl Machine {
     ) {
         let context = &plan.contexts[number];
         let deliver = |scope: &Scope, states: &mut States, site: &mut Site, effects: &mut Effects| {
-            scope.deliver(states, stream, row, site, effects);
+            scope.route(states, stream, row, site, effects);
         };
         if let Some(partitioning) =
             context.partitionings.iter().find(|partitioning| partitioning.stream == stream)
         {
-            let world =
-                World { shared: [self.top.shared.as_deref(), None], ..World::bare(self.now, &self.meter) };
+            let world = top_world(self.now, &self.meter, &self.top);
             let rows = [&row[..]];
             let env = Env::new(&rows, &world);
             if env.passes(&partitioning.filter) {
@@ -132,6 +150,7 @@ impl Machine {
         }
     }
 
+    #[inline(never)]
     fn work_off(&mut self, plan: &Plan, first: Pending, effects: &mut Effects) {
         let mut next = Some(first);
         while let Some(pending) = next {
@@ -159,7 +178,7 @@ impl Machine {
                             _ if !self.meter.step() => break,
                             None => self.deliver(plan, stream, row, effects),
                             Some(_) => self.at_home(plan, &home, effects, |scope, states, site, effects| {
-                                scope.deliver(states, stream, row, site, effects);
+                                scope.route(states, stream, row, site, effects);
                             }),
                         }
                     }
@@ -189,8 +208,7 @@ impl Machine {
         let Some((context, key)) = home else {
             return self.at_top(plan, |states, site| work(&plan.top, states, site, effects));
         };
-        let world =
-            World { shared: [self.top.shared.as_deref(), None], ..World::bare(self.now, &self.meter) };
+        let world = top_world(self.now, &self.meter, &self.top);
         let partition = self.contexts[*context].open(&plan.contexts[*context].scope, key, &world);
         self.in_partition(plan, *context, partition, effects, work);
     }

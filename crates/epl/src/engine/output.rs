@@ -111,7 +111,7 @@ impl Subject<'_> {
     }
 
     fn apply(&mut self, delta: &Delta, mut produce: impl FnMut(Produced)) {
-        self.results.apply(self.groups, delta, true, self.world, &mut produce);
+        self.results.apply(self.groups, delta, self.world, &mut produce);
     }
 
     fn apply_into(&mut self, delta: &Delta, out: &mut Outgoing) {
@@ -125,43 +125,33 @@ impl Subject<'_> {
 
 impl Rate {
     /// Takes a step, and gives what goes out now.
-    pub fn apply(&self, state: &mut RateState, subject: &mut Subject, step: &Delta) -> Outgoing {
+    pub fn apply(&self, state: &mut RateState, subject: &mut Subject, delta: &Delta) -> Outgoing {
         let (results, world) = (subject.results, subject.world);
-        let passing = |rows: &[Row]| rows.iter().filter(|row| results.passes(row, world)).cloned().collect();
-        let delta = Delta {
-            new: passing(&step.new),
-            old: passing(&step.old),
-            forced: step.forced,
-            ..Delta::default()
-        };
         let mut out = Outgoing::default();
-        if delta.is_empty() {
-            return out;
-        }
         if self.mode == Mode::First && subject.is_grouped() {
-            self.first_of_each_group(state, subject, &delta, &mut out);
+            self.first_of_each_group(state, subject, delta, &mut out);
             return out;
         }
         match self.mode {
             Mode::Default => {
                 delta.new.iter().chain(&delta.old).for_each(|row| state.hold(row, world.meter));
-                state.steps.push([delta.new.to_vec(), delta.old.to_vec()]);
+                state.steps.push([delta.new.clone(), delta.old.clone()]);
             }
             Mode::First if !state.spoken => {
-                subject.apply_into(&delta, &mut out);
+                subject.apply_into(delta, &mut out);
                 state.spoken = results.having.is_none() || out.iter().any(|rows| !rows.is_empty());
                 if !state.spoken {
                     return out;
                 }
             }
-            Mode::First => subject.apply(&delta, |_| {}),
+            Mode::First => subject.apply(delta, |_| {}),
             Mode::Snapshot => {
                 if results.shape == Shape::PerGroup && subject.is_grouped() && results.endless {
                     delta.new.iter().for_each(|row| _ = state.group(results, row, world));
                 }
-                subject.apply(&delta, |_| {});
+                subject.apply(delta, |_| {});
             }
-            Mode::All | Mode::Last => self.hold_back(state, subject, &delta),
+            Mode::All | Mode::Last => self.hold_back(state, subject, delta),
         }
         match self.every {
             Every::Millis(period) => {
@@ -277,10 +267,7 @@ impl Rate {
             Mode::Snapshot => return self.snapshot(state, subject, &mut out[0]),
             Mode::Default => {
                 for [new, old] in std::mem::take(&mut state.steps) {
-                    subject.apply_into(
-                        &Delta { new: new.into(), old: old.into(), forced: true, ..Delta::default() },
-                        out,
-                    );
+                    subject.apply_into(&Delta { new, old, forced: true, ..Delta::default() }, out);
                 }
             }
             Mode::All | Mode::Last => *out = std::mem::take(&mut state.held),

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::World;
 use super::aggregate::Aggregate;
-use super::window::{Delta, Rows};
+use super::window::Delta;
 use crate::expr::{Env, Expr};
 use crate::limit::Meter;
 use crate::store::{Agenda, Handle, Keyed, NEVER};
@@ -63,8 +63,8 @@ pub struct RecognizerState {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Partition {
-    /// The latest rows, as far back as a thread or `prev` reaches, with their numbers.
-    rows: VecDeque<(u64, Row)>,
+    /// The latest rows, as far back as a thread or `prev` reaches.
+    rows: VecDeque<Row>,
     threads: SmallVec<[Thread; 1]>,
     /// Matches that wait for the interval to pass, by when it does.
     waiting: BTreeMap<i64, Vec<Match>>,
@@ -72,14 +72,14 @@ struct Partition {
     weight: usize,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Thread {
     /// The number of its first row, and when that came.
     first: u64,
     began: i64,
     len: u32,
     /// Each place that it has been at, and for how many rows.
-    path: SmallVec<[(u32, u32); 2]>,
+    path: SmallVec<[(u32, u32); 3]>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -100,13 +100,18 @@ impl Thread {
         self.path.last().map_or(0, |&(place, _)| place as usize)
     }
 
-    fn advanced(&self, place: usize) -> Thread {
-        let mut path = SmallVec::from_slice(&self.path);
-        match path.last_mut() {
+    #[inline]
+    fn go(&mut self, place: usize) {
+        self.len += 1;
+        match self.path.last_mut() {
             Some((last, rows)) if *last as usize == place => *rows += 1,
-            _ => path.push((place as u32, 1)),
+            _ => self.path.push((place as u32, 1)),
         }
-        Thread { len: self.len + 1, path, ..*self }
+    }
+
+    fn moved(mut self, place: usize) -> Thread {
+        self.go(place);
+        self
     }
 
     fn rows_at(&self, place: usize) -> u32 {
@@ -136,8 +141,7 @@ impl RecognizerState {
 
 impl Recognizer {
     /// Gives the measures of the matches that `delta` completes.
-    pub fn apply(&self, state: &mut RecognizerState, delta: &Delta, world: &World) -> Rows {
-        let mut out = Rows::new();
+    pub fn apply(&self, state: &mut RecognizerState, delta: &Delta, world: &World, out: &mut Vec<Row>) {
         for row in &delta.old {
             state.departed += 1;
             if let Some(handle) = Env::new(&[row], world).key(&self.keys, |key| state.partitions.find(key)) {
@@ -147,45 +151,81 @@ impl Recognizer {
             }
         }
         for row in &delta.new {
-            Env::new(&[row], world).key(&self.keys, |key| self.take(state, key, row, world, &mut out));
+            Env::new(&[row], world).key(&self.keys, |key| self.take(state, key, row, world, out));
             state.arrived += 1;
         }
-        out
     }
 
-    fn take(&self, state: &mut RecognizerState, key: &[Value], row: &Row, world: &World, out: &mut Rows) {
-        let (found, none) = (state.partitions.find(key), VecDeque::new());
-        let (rows, threads) =
-            found.map_or((&none, &[][..]), |it| (&state.partitions[it].rows, &state.partitions[it].threads));
-        let fresh = Thread { first: state.arrived, began: world.now, ..Thread::default() };
-        let mut advanced = SmallVec::<[Thread; 1]>::new();
-        for thread in threads.iter().chain([&fresh]) {
-            for &place in &self.places[thread.place()].next {
-                if self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step() {
-                    advanced.push(thread.advanced(place));
-                }
+    fn take(&self, state: &mut RecognizerState, key: &[Value], row: &Row, world: &World, out: &mut Vec<Row>) {
+        let fresh = Thread { first: state.arrived, began: world.now, len: 0, path: SmallVec::new() };
+        let handle = match state.partitions.find(key) {
+            Some(handle) => handle,
+            None if self.lookbacks.is_empty()
+                && self.moves(&fresh, &VecDeque::new(), row, world).next().is_none() =>
+            {
+                return;
             }
+            None => {
+                world.meter.hold(PARTITION_WEIGHT);
+                state.partitions.find_or_insert(key, Partition::default)
+            }
+        };
+        let Partition { rows, threads, .. } = &mut state.partitions[handle];
+        // Each thread moves in place. Only one that can go two ways is copied.
+        let (mut at, mut finished) = (0, false);
+        while at < threads.len() {
+            let mut moves = self.moves(&threads[at], rows, row, world);
+            let first = moves.next();
+            let forks: Vec<Thread> = moves.map(|place| threads[at].clone().moved(place)).collect();
+            let Some(place) = first else {
+                threads.remove(at);
+                continue;
+            };
+            threads[at].go(place);
+            let end = at + 1 + forks.len();
+            if !forks.is_empty() {
+                threads.insert_many(at + 1, forks);
+            }
+            finished |= threads[at..end].iter().any(|thread| self.is_final(thread));
+            at = end;
         }
-        if found.is_none() && advanced.is_empty() && self.lookbacks.is_empty() {
-            return;
+        for place in self.moves(&fresh, rows, row, world) {
+            finished |= self.places[place].is_final;
+            threads.push(Thread { path: SmallVec::new(), ..fresh }.moved(place));
         }
-        let handle = found.unwrap_or_else(|| {
-            world.meter.hold(PARTITION_WEIGHT);
-            state.partitions.find_or_insert(key, Partition::default)
-        });
-        let partition = &mut state.partitions[handle];
-        world.meter.hold(row_weight(row));
-        partition.rows.push_back((state.arrived, row.clone()));
-        partition.threads = advanced;
-        if partition.threads.iter().any(|thread| self.places[thread.place()].is_final) {
-            self.conclude(partition, state.arrived, world, out);
+        if !threads.is_empty() || !self.lookbacks.is_empty() {
+            world.meter.hold(row_weight(row));
+            rows.push_back(row.clone());
+        }
+        if finished {
+            self.conclude(&mut state.partitions[handle], state.arrived, world, out);
         }
         self.tidy(state, handle, world.meter);
     }
 
+    /// The places that `row` can take the thread to.
+    #[inline]
+    fn moves(
+        &self,
+        thread: &Thread,
+        rows: &VecDeque<Row>,
+        row: &Row,
+        world: &World,
+    ) -> impl Iterator<Item = usize> {
+        let next = self.places[thread.place()].next.iter().copied();
+        next.filter(move |&place| {
+            self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step()
+        })
+    }
+
+    fn is_final(&self, thread: &Thread) -> bool {
+        self.places[thread.place()].is_final
+    }
+
     /// Deals with the threads that have just become matches.
-    fn conclude(&self, partition: &mut Partition, last: u64, world: &World, out: &mut Rows) {
-        let finished = partition.threads.iter().filter(|thread| self.places[thread.place()].is_final);
+    #[inline(never)]
+    fn conclude(&self, partition: &mut Partition, last: u64, world: &World, out: &mut Vec<Row>) {
+        let finished = partition.threads.iter().filter(|thread| self.is_final(thread));
         let chosen = self.choose(finished.collect(), |thread| thread);
         let measure = |thread: &Thread| Match {
             thread: thread.clone(),
@@ -213,8 +253,7 @@ impl Recognizer {
         }
     }
 
-    pub fn expire(&self, state: &mut RecognizerState, world: &World) -> Rows {
-        let mut out = Rows::new();
+    pub fn expire(&self, state: &mut RecognizerState, world: &World, out: &mut Vec<Row>) {
         while let Some(handle) = state.agenda.first_due(world.now) {
             let partition = &mut state.partitions[handle as Handle];
             let due = partition.waiting.pop_first().map_or_else(Vec::new, |(_, matches)| matches);
@@ -229,7 +268,6 @@ impl Recognizer {
             }
             self.tidy(state, handle as Handle, world.meter);
         }
-        out
     }
 
     /// All of the matches, or else for each first row the one that the quantifiers like best. To skip past the
@@ -277,9 +315,7 @@ impl Recognizer {
         let reach =
             partition.threads.iter().map(|thread| thread.len as usize).chain(self.lookbacks.iter().copied());
         let spare = partition.rows.len().saturating_sub(reach.max().unwrap_or(0));
-        (0..spare)
-            .filter_map(|_| partition.rows.pop_front())
-            .for_each(|(_, row)| meter.release(row_weight(&row)));
+        (0..spare).filter_map(|_| partition.rows.pop_front()).for_each(|row| meter.release(row_weight(&row)));
         meter.release(partition.weight);
         partition.weight = partition.threads.iter().map(Thread::weight).sum();
         meter.hold(partition.weight);
@@ -310,19 +346,20 @@ impl Recognizer {
         &self,
         variable: usize,
         thread: &Thread,
-        rows: &'r VecDeque<(u64, Row)>,
+        rows: &'r VecDeque<Row>,
     ) -> impl Iterator<Item = &'r Row> {
         let own = self.stretches(thread, rows.len()).filter(move |stretch| stretch.0 == variable);
-        own.flat_map(|(_, range)| rows.range(range)).map(|(_, row)| row)
+        own.flat_map(|(_, range)| rows.range(range))
     }
 
     /// Calls `with` on the slots for `thread`, of which only those in `reads` need be right.
+    #[inline(never)]
     fn with_slots<T>(
         &self,
         reads: u64,
         thread: &Thread,
-        rows: &VecDeque<(u64, Row)>,
-        with: impl for<'s> FnOnce(SmallVec<[&'s [Value]; 8]>) -> T,
+        rows: &VecDeque<Row>,
+        with: impl FnOnce(&[&[Value]]) -> T,
     ) -> T {
         let count = self.variables.len();
         let array = |variable| {
@@ -334,12 +371,12 @@ impl Recognizer {
             if reads >> count & 1 == 1 { (0..count).map(array).collect() } else { Vec::new() };
         let mut slots: SmallVec<[&[Value]; 8]> = smallvec![&[][..]; count];
         self.stretches(thread, rows.len())
-            .for_each(|(variable, range)| slots[variable] = &rows[range.end - 1].1);
+            .for_each(|(variable, range)| slots[variable] = &rows[range.end - 1]);
         slots.push(&arrays);
         for back in &self.lookbacks {
-            slots.push(rows.len().checked_sub(*back).and_then(|at| rows.get(at)).map_or(&[], |(_, row)| row));
+            slots.push(rows.len().checked_sub(*back).and_then(|at| rows.get(at)).map_or(&[], |row| row));
         }
-        with(slots)
+        with(&slots)
     }
 
     #[inline]
@@ -347,7 +384,7 @@ impl Recognizer {
         &self,
         variable: usize,
         thread: &Thread,
-        rows: &VecDeque<(u64, Row)>,
+        rows: &VecDeque<Row>,
         row: &Row,
         world: &World,
     ) -> bool {
@@ -356,18 +393,18 @@ impl Recognizer {
             return condition.holds(&Env::new(&[row], world));
         }
         self.with_slots(*reads, thread, rows, |slots| {
-            let mut slots: SmallVec<[&[Value]; 8]> = SmallVec::from_slice(&slots);
+            let mut slots = SmallVec::<[&[Value]; 8]>::from_slice(slots);
             slots[variable] = row;
             condition.holds(&Env::new(&slots, world))
         })
     }
 
-    fn measure(&self, thread: &Thread, rows: &VecDeque<(u64, Row)>, world: &World) -> Row {
+    fn measure(&self, thread: &Thread, rows: &VecDeque<Row>, world: &World) -> Row {
         let reads = self.measures.iter().fold(0, |reads, measure| reads | measure.slots());
         self.with_slots(reads, thread, rows, |slots| {
             let accumulate = |(aggregate, variable): &(Aggregate, usize)| {
                 let (mut accumulator, mut slots) =
-                    (aggregate.start(), SmallVec::<[&[Value]; 8]>::from_slice(&slots));
+                    (aggregate.start(), SmallVec::<[&[Value]; 8]>::from_slice(slots));
                 for row in self.rows_of(*variable, thread, rows) {
                     slots[*variable] = row;
                     aggregate.apply(&mut accumulator, 1, &Env::new(&slots, world));
@@ -377,7 +414,7 @@ impl Recognizer {
             let accumulators: Vec<_> = self.aggregates.iter().map(accumulate).collect();
             self.measures
                 .iter()
-                .map(|measure| measure.eval(&Env { rows: &slots, accumulators: &accumulators, world }))
+                .map(|measure| measure.eval(&Env { rows: slots, accumulators: &accumulators, world }))
                 .collect()
         })
     }

@@ -1,13 +1,12 @@
 //! From a delta to the rows of a `select`, by Esper's rules for which rows come out.
 
 use garoa_event::{Row, Value};
-use smallvec::SmallVec;
 
 use super::World;
 use super::aggregate::{Accumulator, Aggregation, Groups};
 use super::window::Delta;
 use crate::expr::{Env, Expr, order};
-use crate::store::{Handle, Keyed};
+use crate::store::{Handle, Keyed, Scratch, recycle};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
@@ -38,9 +37,17 @@ pub struct Results {
     pub offset: usize,
     pub limit: usize,
     pub wants_removed: bool,
+    pub scratch: Scratch<Workspace>,
 }
 
-pub type Values = SmallVec<[Value; 8]>;
+#[derive(Debug, Default)]
+pub struct Workspace {
+    values: Vec<Value>,
+    /// The group of each row of the step, new rows first.
+    groups: Vec<Handle>,
+    /// Each group that the step touches, and the position of its last row.
+    touched: Vec<(Handle, usize)>,
+}
 
 /// A result, before ordering and limiting.
 pub struct Produced<'a> {
@@ -48,13 +55,6 @@ pub struct Produced<'a> {
     /// The row that it was computed from.
     pub from: &'a [Value],
     pub values: &'a [Value],
-}
-
-/// A row that passed `where`.
-struct Change<'a> {
-    row: &'a [Value],
-    sign: i64,
-    group: Handle,
 }
 
 impl Results {
@@ -78,31 +78,39 @@ impl Results {
         self.distinct || !self.descending.is_empty() || self.offset > 0 || self.limit < usize::MAX
     }
 
-    /// Computes the result for `row`, if it passes `having`.
+    /// The result for `row`, if it passes `having`.
     #[inline]
-    pub fn project(
+    fn project<'v>(
         &self,
         row: &[Value],
         accumulators: &[Accumulator],
-        removed: bool,
         world: &World,
-        produce: &mut impl FnMut(Produced),
-    ) {
+        values: &'v mut Vec<Value>,
+    ) -> Option<&'v [Value]> {
         let rows = [row];
         let env = Env { rows: &rows, accumulators, world };
-        if env.passes(&self.having) {
-            let mut values = Values::new();
-            self.columns.iter().for_each(|column| values.push(column.eval(&env)));
-            produce(Produced { removed, from: row, values: &values });
+        if !env.passes(&self.having) {
+            return None;
+        }
+        if values.len() != self.columns.len() {
+            values.resize(self.columns.len(), Value::Null);
+        }
+        values.iter_mut().zip(&self.columns).for_each(|(value, column)| column.eval_into(value, &env));
+        Some(values)
+    }
+
+    /// The whole of a plain select, for one row that enters.
+    #[inline]
+    pub fn pass(&self, row: &[Value], world: &World, produce: impl FnOnce(&[Value])) {
+        if self.passes(row, world) {
+            self.scratch.with(|space| self.project(row, &[], world, &mut space.values).map(produce));
         }
     }
 
     /// The result for `row` as its group stands now.
     pub fn current(&self, groups: &Groups, row: &[Value], world: &World) -> Option<Row> {
-        let mut result = None;
         let accumulators = self.aggregation.find(groups, &Env::new(&[row], world));
-        self.project(row, accumulators, false, world, &mut |produced| result = Some(produced.values.into()));
-        result
+        self.scratch.with(|space| self.project(row, accumulators, world, &mut space.values).map(Row::from))
     }
 
     #[inline]
@@ -110,76 +118,84 @@ impl Results {
         Env::new(&[row], world).passes(&self.condition)
     }
 
-    /// Takes one step. `filtered` says that its rows have passed `where` already.
+    /// Takes one step, whose rows have passed `where`.
     #[inline]
     pub fn apply(
         &self,
         groups: &mut Groups,
         delta: &Delta,
-        filtered: bool,
         world: &World,
         produce: &mut impl FnMut(Produced),
     ) {
-        let passes = |row: &&Row| filtered || self.passes(row, world);
-        if self.shape == Shape::Plain {
-            delta.new.iter().filter(passes).for_each(|row| self.project(row, &[], false, world, produce));
-            if self.wants_removed {
-                delta.old.iter().filter(passes).for_each(|row| self.project(row, &[], true, world, produce));
-            }
-            return;
-        }
-        let aggregation = &self.aggregation;
-        let mut changes: SmallVec<[Change; 24]> = SmallVec::new();
-        for (rows, sign) in [(&delta.new, 1), (&delta.old, -1)] {
-            for row in rows.iter().filter(passes) {
-                changes.push(Change {
-                    row,
-                    sign,
-                    group: aggregation.group(groups, &Env::new(&[row], world)),
-                });
-            }
-        }
-        if changes.is_empty() && delta.forced && self.shape == Shape::PerGroup && aggregation.keys.is_empty()
-        {
-            changes.push(Change {
-                row: &[],
-                sign: 0,
-                group: aggregation.group(groups, &Env::new(&[], world)),
-            });
-        }
-        let mut project = |groups: &Groups, change: &Change, removed| {
-            self.project(change.row, aggregation.accumulators(groups, change.group), removed, world, produce);
-        };
-        let mut touched = SmallVec::<[&Change; 24]>::new();
-        if self.shape == Shape::PerGroup {
-            for change in &changes {
-                match groups.mark(change.group, touched.len()).and_then(|seen| touched.get_mut(seen)) {
-                    Some(seen) => *seen = change,
-                    None => touched.push(change),
+        self.scratch.with(|space| {
+            let mut give = |row: &[Value], accumulators: &[Accumulator], removed| {
+                if let Some(values) = self.project(row, accumulators, world, &mut space.values) {
+                    produce(Produced { removed, from: row, values });
                 }
+            };
+            if self.shape == Shape::Plain {
+                delta.new.iter().for_each(|row| give(row, &[], false));
+                delta.old.iter().take_while(|_| self.wants_removed).for_each(|row| give(row, &[], true));
+            } else {
+                self.aggregate(groups, delta, (&mut space.groups, &mut space.touched), world, &mut give);
             }
-            touched.iter().for_each(|change| groups.unmark(change.group));
-            if self.wants_removed {
-                touched.iter().for_each(|change| project(groups, change, true));
+        });
+    }
+
+    #[inline]
+    fn aggregate(
+        &self,
+        groups: &mut Groups,
+        Delta { new, old, .. }: &Delta,
+        (handles, touched): (&mut Vec<Handle>, &mut Vec<(Handle, usize)>),
+        world: &World,
+        give: &mut impl FnMut(&[Value], &[Accumulator], bool),
+    ) {
+        let (aggregation, per_group) = (&self.aggregation, self.shape == Shape::PerGroup);
+        let count = new.len() + old.len();
+        let change = |i: usize| {
+            new.get(i).map_or_else(|| (old.get(i - new.len()).map_or(&[][..], |row| row), -1), |row| (row, 1))
+        };
+        // A forced step with no rows still touches the one group.
+        for i in 0..count.max((per_group && aggregation.keys.is_empty()).into()) {
+            let (row, sign) = change(i);
+            let group = aggregation.group_for(groups, sign, &Env::new(&[row], world));
+            handles.push(group);
+            match groups.mark(group, touched.len()) {
+                Some(seen) => touched[seen].1 = i,
+                None => touched.push((group, i)),
             }
         }
-        for change in changes.iter().filter(|change| change.sign != 0) {
-            aggregation.apply(groups, change.group, change.sign, &Env::new(&[change.row], world));
+        if per_group && self.wants_removed {
+            touched
+                .iter()
+                .for_each(|&(group, i)| give(change(i).0, aggregation.accumulators(groups, group), true));
         }
-        if self.shape == Shape::PerGroup {
-            touched.iter().for_each(|change| project(groups, change, false));
-        } else {
-            let wanted = changes.iter().filter(|change| change.sign > 0 || self.wants_removed);
-            wanted.for_each(|change| project(groups, change, change.sign < 0));
+        for (i, &group) in handles[..count].iter().enumerate() {
+            let (row, sign) = change(i);
+            aggregation.apply(groups, group, sign, &Env::new(&[row], world));
         }
-        for change in &changes {
+        if !per_group {
+            for (i, &group) in
+                handles[..if self.wants_removed { count } else { new.len() }].iter().enumerate()
+            {
+                give(change(i).0, aggregation.accumulators(groups, group), i >= new.len());
+            }
+        }
+        for &(group, i) in &*touched {
+            if per_group {
+                give(change(i).0, aggregation.accumulators(groups, group), false);
+            }
+            groups.unmark(group);
             if self.forgets {
-                aggregation.free(groups, change.group, world.meter);
-            } else if change.sign <= 0 {
-                aggregation.free_if_empty(groups, change.group, world.meter);
+                aggregation.free(groups, group, world.meter);
+            } else {
+                aggregation.free_if_empty(groups, group, world.meter);
             }
         }
         aggregation.shrink(groups);
+        recycle(handles);
+        recycle(touched);
     }
 
     /// Applies `order by`, `distinct` and `limit`.

@@ -2,10 +2,10 @@
 //! an index, so that an event costs what it matches, however many rules there are.
 
 use garoa_event::{Schema, Value};
-use smallvec::SmallVec;
 
+use super::World;
 use crate::expr::{Comparison, Env, Expr, Function};
-use crate::store::Keyed;
+use crate::store::{Keyed, Scratch};
 
 /// Where a stream's events go. Ports sort in the order that they are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,13 +24,12 @@ pub enum Owner {
     Statement(u32),
 }
 
-pub type Ports = SmallVec<[Port; 4]>;
-
 #[derive(Debug, Default)]
 pub struct Router {
     subscriptions: Vec<(Port, Option<Expr>)>,
     indexes: Vec<SharedIndex>,
     unindexed: Vec<usize>,
+    pub scratch: Scratch<Vec<Port>>,
 }
 
 /// The subscriptions that need `subject` to compare in this way with a constant of their own.
@@ -121,7 +120,7 @@ impl Router {
                 index.thresholds.reverse();
             }
         }
-        Router { subscriptions, indexes, unindexed }
+        Router { subscriptions, indexes, unindexed, scratch: Scratch::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -141,9 +140,22 @@ impl Router {
         self.indexes.iter().map(line).collect()
     }
 
-    /// Adds the ports whose filters the row in `env` passes, in order.
-    #[inline]
-    pub fn route(&self, env: &Env, ports: &mut Ports) {
+    /// The ports whose filters `row` passes, in order.
+    #[inline(always)]
+    pub fn route<'a>(&'a self, row: &[Value], world: &World, ports: &'a mut Vec<Port>) -> &'a [Port] {
+        let rows = [row];
+        let env = Env::new(&rows, world);
+        match &self.subscriptions[..] {
+            [(port, filter)] => &std::slice::from_ref(port)[..env.passes(filter).into()],
+            _ => {
+                self.gather(&env, ports);
+                ports
+            }
+        }
+    }
+
+    fn gather(&self, env: &Env, ports: &mut Vec<Port>) {
+        ports.clear();
         let mut consider = |number: usize| {
             let (port, filter) = &self.subscriptions[number];
             if env.passes(filter) {

@@ -5,12 +5,12 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::effects::Effects;
-use super::router::{Owner, Ports, Router};
+use super::router::{Owner, Port, Router};
 use super::statement::{Run, Statement, StatementState};
 use super::table::{Edit, Shared, Table, TableState};
 use super::window::Delta;
 use super::{Address, World};
-use crate::expr::{Env, identical_rows};
+use crate::expr::identical_rows;
 use crate::limit::Meter;
 use crate::store::Agenda;
 
@@ -153,18 +153,16 @@ impl Scope {
             })
     }
 
-    /// Every filter is tried before any statement runs, so none sees what this same event has changed.
+    /// Hands an event to the ports whose filters it has passed.
     #[inline]
     pub fn deliver(
         &self,
         states: &mut States,
-        stream: usize,
+        ports: &[Port],
         row: &Row,
         site: &mut Site,
         effects: &mut Effects,
     ) {
-        let mut ports = Ports::new();
-        self.routers[stream].route(&Env::new(&[row], &site.world()), &mut ports);
         for ports in ports.chunk_by(|a, b| a.owner == b.owner) {
             match ports[0].owner {
                 Owner::Table(table) => {
@@ -179,6 +177,23 @@ impl Scope {
                 },
             }
         }
+    }
+
+    /// Every filter is tried before any statement runs, so none sees what this same event has changed.
+    #[inline]
+    pub fn route(
+        &self,
+        states: &mut States,
+        stream: usize,
+        row: &Row,
+        site: &mut Site,
+        effects: &mut Effects,
+    ) {
+        let router = &self.routers[stream];
+        router.scratch.with(|space| {
+            let ports = router.route(row, &site.world(), space);
+            self.deliver(states, ports, row, site, effects);
+        });
     }
 
     /// Tells the followers of a named window how it has changed.
@@ -220,7 +235,7 @@ impl Scope {
     ) {
         let (number, timed) = self.stateful[slot];
         let (statement, state) = (&self.statements[number].0, &mut states.states[slot]);
-        work(&mut Run::new(statement, state, site, effects));
+        statement.run(state, site, effects, work);
         if timed {
             states.agenda.set(slot, statement.due(state));
         }

@@ -52,36 +52,36 @@ impl Select {
     /// The whole of a direct select on a bare stream.
     #[inline]
     pub fn pass(&self, row: &[Value], world: &World, effects: &mut Effects) {
-        if self.results.passes(row, world) {
-            self.results.project(row, &[], false, world, &mut |result| {
-                self.send(false, result.values, world, effects)
-            });
-        }
+        self.results.pass(row, world, |values| self.send(false, values, world, effects));
     }
 
     #[inline]
     pub fn apply(
         &self,
         state: &mut SelectState,
-        delta: &Delta,
+        delta: &mut Delta,
         contents: &dyn Fn() -> Vec<Row>,
         world: &World,
         effects: &mut Effects,
     ) {
         let (results, groups) = (&self.results, &mut state.groups);
+        if results.condition.is_some() {
+            delta.new.retain(|row| results.passes(row, world));
+            delta.old.retain(|row| results.passes(row, world));
+            if delta.is_empty() {
+                return;
+            }
+        }
         if let Some(rate) = &self.rate {
             let subject = &mut Subject { results, groups, contents, world };
             self.send_all(rate.apply(state.rate.get_or_insert_default(), subject, delta), world, effects);
         } else if results.arranges() {
             let mut out = Outgoing::default();
-            results.apply(groups, delta, false, world, &mut |it| {
-                out[usize::from(it.removed)].push(it.values.into())
-            });
+            results
+                .apply(groups, delta, world, &mut |it| out[usize::from(it.removed)].push(it.values.into()));
             self.send_all(out, world, effects);
         } else {
-            results.apply(groups, delta, false, world, &mut |it| {
-                self.send(it.removed, it.values, world, effects)
-            });
+            results.apply(groups, delta, world, &mut |it| self.send(it.removed, it.values, world, effects));
         }
     }
 

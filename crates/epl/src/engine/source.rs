@@ -122,6 +122,7 @@ impl Source {
         delta.old.extend(change.old.iter().filter(wanted).cloned());
     }
 
+    #[inline(never)]
     fn with_priors(&self, history: &mut VecDeque<Row>, row: Row, world: &World) -> Row {
         let weight = |row: &Row| 16 + row.heap_size();
         world.meter.hold(weight(&row));
@@ -138,7 +139,6 @@ impl Source {
     }
 
     /// Fills in `prev` for rows that have entered, or for the window's own in a snapshot.
-    #[inline]
     pub fn fill_prevs(&self, state: &SourceState, rows: &mut [Row], world: &World) {
         if let Some(window) = &self.window
             && self.lookbacks.iter().any(|lookback| !matches!(lookback, Lookback::Prior(..)))

@@ -2,12 +2,12 @@
 
 use garoa_event::Row;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::effects::Effects;
 use super::join::Join;
 use super::merge::Merge;
 use super::output::{Every, Rate};
+use super::pattern::Pattern;
 use super::router::Port;
 use super::scope::Site;
 use super::select::{Select, SelectState};
@@ -16,12 +16,15 @@ use super::table::Follower;
 use super::window::Delta;
 use super::{Address, World};
 use crate::expr::{Env, Expr};
+use crate::store::Scratch;
 
 #[derive(Debug)]
 pub struct Statement {
     pub sources: Vec<Source>,
     pub join: Option<Join>,
     pub action: Action,
+    /// A delta for each source, and one for what comes of them.
+    pub scratch: Scratch<Vec<Delta>>,
 }
 
 #[derive(Debug)]
@@ -33,7 +36,7 @@ pub enum Action {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct StatementState {
-    sources: SmallVec<[SourceState; 1]>,
+    sources: Box<[SourceState]>,
     select: SelectState,
 }
 
@@ -86,44 +89,51 @@ pub struct Run<'a, 'site, 'out> {
     state: &'a mut StatementState,
     site: &'a mut Site<'site>,
     effects: &'a mut Effects<'out>,
-    gathered: SmallVec<[Delta; 2]>,
+    deltas: &'a mut [Delta],
+    outcome: &'a mut Delta,
 }
 
-impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
+impl Statement {
     #[inline]
-    pub fn new(
-        statement: &'a Statement,
-        state: &'a mut StatementState,
-        site: &'a mut Site<'site>,
-        effects: &'a mut Effects<'out>,
-    ) -> Self {
-        Run { statement, state, site, effects, gathered: SmallVec::new() }
+    pub fn run(
+        &self,
+        state: &mut StatementState,
+        site: &mut Site,
+        effects: &mut Effects,
+        work: impl FnOnce(&mut Run),
+    ) {
+        self.scratch.with(|deltas| {
+            if deltas.is_empty() {
+                deltas.resize_with(self.sources.len() + 1, Delta::default);
+            }
+            if let Some((outcome, deltas)) = deltas.split_last_mut() {
+                work(&mut Run { statement: self, state, site, effects, deltas, outcome });
+            }
+        });
     }
+}
 
+impl Run<'_, '_, '_> {
     /// Takes an event that passed the filters of these ports.
     #[inline]
-    pub fn event(&mut self, ports: &[Port], row: &Row) {
-        for ports in ports.chunk_by(|a, b| a.source == b.source) {
-            let i = ports[0].source as usize;
-            match (&self.statement.sources[i].pattern, &mut self.state.sources[i].pattern) {
-                (Some(pattern), Some(state)) => {
-                    let nodes = ports.iter().map(|port| usize::from(port.node));
-                    pattern
-                        .event(state, nodes, row, &self.site.world())
-                        .into_iter()
-                        .for_each(|row| self.admit(i, row));
-                }
-                _ => self.admit(i, row.clone()),
+    pub fn event(&mut self, mut ports: &[Port], row: &Row) {
+        while let Some(&Port { source, .. }) = ports.first() {
+            let (own, rest) = ports.split_at(ports.iter().take_while(|port| port.source == source).count());
+            let i = source as usize;
+            match &self.statement.sources[i].pattern {
+                Some(pattern) => self.match_pattern(i, pattern, Some((own, row))),
+                None => self.admit(i, row.clone()),
             }
+            ports = rest;
         }
         self.join();
     }
 
     pub fn follow(&mut self, followers: &[Follower], change: &Delta) {
-        for Follower { source, filter, .. } in followers {
-            self.step(*source, |source, state, world, delta| {
-                source.follow(state, change, filter, world, delta)
-            });
+        for &Follower { source: i, ref filter, .. } in followers {
+            let (state, delta) = (&mut self.state.sources[i], &mut self.deltas[i]);
+            self.statement.sources[i].follow(state, change, filter, &self.site.world(), delta);
+            self.step(i);
         }
         self.join();
     }
@@ -131,72 +141,106 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
     /// Fires all that is due.
     pub fn expire(&mut self) {
         let (statement, now) = (self.statement, self.site.now);
-        if let Action::Select(select) = &statement.action {
-            select.wake(&mut self.state.select, now);
-        }
+        let select = if let Action::Select(select) = &statement.action { Some(select) } else { None };
+        select.inspect(|select| select.wake(&mut self.state.select, now));
         for (i, source) in statement.sources.iter().enumerate() {
             while let Some(window) =
                 source.window.as_ref().filter(|_| source.window_due(&self.state.sources[i]) <= now)
             {
-                self.step(i, |_, state, world, delta| window.expire(&mut state.window, world, delta));
+                window.expire(&mut self.state.sources[i].window, &self.site.world(), &mut self.deltas[i]);
+                self.step(i);
             }
-            if let (Some(pattern), Some(state)) = (&source.pattern, &mut self.state.sources[i].pattern) {
-                pattern.expire(state, &self.site.world()).into_iter().for_each(|row| self.admit(i, row));
+            if let Some(pattern) = &source.pattern {
+                self.match_pattern(i, pattern, None);
             }
             if let (Some(recognizer), Some(state)) =
                 (&source.recognizer, &mut self.state.sources[i].recognizer)
             {
-                let new = recognizer.expire(state, &self.site.world());
-                self.act(&Delta { new, ..Delta::default() });
+                recognizer.expire(state, &self.site.world(), &mut self.outcome.new);
+                self.act(None);
             }
         }
         self.join();
-        if let Action::Select(select) = &statement.action
-            && self.state.select.due() <= now
-        {
+        if let Some(select) = select.filter(|_| self.state.select.due() <= now) {
             let world = self.site.world();
             let contents = || contents(statement, &self.state.sources, &world);
             select.expire(&mut self.state.select, &contents, &world, self.effects);
         }
     }
 
-    #[inline]
-    fn admit(&mut self, source: usize, row: Row) {
-        self.step(source, |source, state, world, delta| source.admit(state, row, world, delta));
+    /// Gives a pattern an event, or else lets its timers fire, and admits its matches.
+    #[inline(never)]
+    fn match_pattern(&mut self, i: usize, pattern: &Pattern, event: Option<(&[Port], &Row)>) {
+        pattern.scratch.with(|space| {
+            if let Some(state) = &mut self.state.sources[i].pattern {
+                pattern.run(state, space, event, &self.site.world());
+            }
+            space.take_matches(pattern, |row| self.admit(i, row));
+        });
     }
 
     #[inline]
-    fn step(&mut self, i: usize, change: impl FnOnce(&Source, &mut SourceState, &World, &mut Delta)) {
-        let (source, state, world) =
-            (&self.statement.sources[i], &mut self.state.sources[i], self.site.world());
-        let mut alone = Delta::default();
-        if self.statement.join.is_some() {
-            while self.gathered.len() < self.statement.sources.len() {
-                self.gathered.push(Delta::default());
-            }
+    fn admit(&mut self, i: usize, row: Row) {
+        self.statement.sources[i].admit(
+            &mut self.state.sources[i],
+            row,
+            &self.site.world(),
+            &mut self.deltas[i],
+        );
+        self.step(i);
+    }
+
+    /// Deals with a source's delta, unless it is for a join.
+    #[inline]
+    fn step(&mut self, i: usize) {
+        let (source, state, delta) =
+            (&self.statement.sources[i], &mut self.state.sources[i], &mut self.deltas[i]);
+        if self.statement.join.is_some() || delta.is_empty() {
+            return;
         }
-        let delta = self.gathered.get_mut(i).unwrap_or(&mut alone);
-        change(source, state, &world, delta);
-        source.fill_prevs(state, &mut alone.new, &world);
         if let Some(recognizer) = &source.recognizer {
-            let new = recognizer.apply(state.recognizer.get_or_insert_default(), &alone, &world);
-            alone = Delta { new, ..Delta::default() };
+            recognizer.apply(
+                state.recognizer.get_or_insert_default(),
+                delta,
+                &self.site.world(),
+                &mut self.outcome.new,
+            );
+            delta.clear();
+            return self.act(None);
         }
-        self.act(&alone);
+        if !source.lookbacks.is_empty() {
+            source.fill_prevs(state, &mut delta.new, &self.site.world());
+        }
+        self.act(Some(i));
     }
 
     #[inline]
     fn join(&mut self) {
-        let Some(join) = self.statement.join.as_ref().filter(|_| !self.gathered.is_empty()) else { return };
-        let mut delta =
-            join.apply(&self.statement.sources, &mut self.state.sources, &self.gathered, &self.site.world());
-        delta.forced = matches!(&self.statement.action, Action::Select(select) if select.always_steps);
-        self.act(&delta);
+        let Some(join) = &self.statement.join else { return };
+        join.apply(
+            &self.statement.sources,
+            &mut self.state.sources,
+            self.deltas,
+            &self.site.world(),
+            self.outcome,
+        );
+        self.outcome.forced = !self.deltas[0].new.is_empty()
+            && matches!(&self.statement.action, Action::Select(it) if it.always_steps);
+        self.deltas.iter_mut().for_each(Delta::clear);
+        self.act(None);
     }
 
-    fn act(&mut self, delta: &Delta) {
+    /// Acts on a source's delta, or else on the outcome, and clears it.
+    #[inline]
+    fn act(&mut self, source: Option<usize>) {
+        if source.is_some() || !self.outcome.is_empty() {
+            self.act_on_rows(source);
+        }
+    }
+
+    fn act_on_rows(&mut self, source: Option<usize>) {
+        let delta = source.map_or(&mut *self.outcome, |i| &mut self.deltas[i]);
         match &self.statement.action {
-            _ if delta.is_empty() => {}
             Action::Select(select) => {
                 let world = self.site.world();
                 let contents = || contents(self.statement, &self.state.sources, &world);
@@ -206,14 +250,14 @@ impl<'a, 'site, 'out> Run<'a, 'site, 'out> {
                 delta.new.iter().for_each(|row| merge.apply(row, self.site, self.effects))
             }
             Action::Set(assignments) => {
-                for (row, (variable, value)) in
-                    delta.new.iter().flat_map(|row| assignments.iter().map(move |a| (row, a)))
-                {
-                    let value = value.eval(&Env::new(&[row], &self.site.world()));
-                    self.site.assign(*variable, value);
+                for row in &delta.new {
+                    for (variable, value) in assignments {
+                        self.site.assign(*variable, value.eval(&Env::new(&[row], &self.site.world())));
+                    }
                 }
             }
         }
+        delta.clear();
     }
 }
 

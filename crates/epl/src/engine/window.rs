@@ -5,13 +5,12 @@
 
 use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::World;
 use super::batch::{Batch, Batches};
 use super::lookup::{Files, Filing, Lookup};
 use crate::expr::{Env, Expr};
-use crate::store::{Handle, Index, NEVER, NONE, Slab, beside};
+use crate::store::{Handle, Index, NEVER, NONE, Slab, beside, recycle};
 
 /// Its expressions read the row in slot 0.
 #[derive(Debug, Default)]
@@ -38,21 +37,28 @@ pub enum Keep {
     Last,
 }
 
-pub type Rows = SmallVec<[Row; 2]>;
-
 /// What entered and what left in one step.
 #[derive(Debug, Default)]
 pub struct Delta {
-    pub new: Rows,
-    pub old: Rows,
+    pub new: Vec<Row>,
+    pub old: Vec<Row>,
     /// For a shared window, the handles of `new` and of `old`.
-    pub entered: SmallVec<[Handle; 4]>,
-    pub left: SmallVec<[Handle; 4]>,
+    pub entered: Vec<Handle>,
+    pub left: Vec<Handle>,
     /// Whether it is a step even with no rows, as an empty batch may be.
     pub forced: bool,
 }
 
 impl Delta {
+    #[inline]
+    pub fn clear(&mut self) {
+        recycle(&mut self.new);
+        recycle(&mut self.old);
+        self.entered.clear();
+        self.left.clear();
+        self.forced = false;
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.new.is_empty() && self.old.is_empty() && !self.forced
@@ -100,15 +106,15 @@ impl WindowState {
     }
 
     /// The rows that may satisfy `lookup`, as of the last settled delta.
-    #[inline]
+    #[inline(always)]
     pub fn find<'a>(
         &'a self,
         lookup: &Lookup,
         env: &Env,
     ) -> impl Iterator<Item = (Handle, &'a Row)> + use<'a> {
         let files = self.extras.as_ref().and_then(|extras| extras.files.get(lookup.filing));
-        let mut handles = files.map(|files| files.find(lookup, env));
-        std::iter::from_fn(move || handles.as_mut()?.next().map(|handle| (handle, self.row(handle))))
+        let mut found = files.map(|files| files.find(lookup, env));
+        std::iter::from_fn(move || found.as_mut()?.next().map(|handle| (handle, self.row(handle))))
     }
 }
 
@@ -130,9 +136,7 @@ impl Window {
 
     #[inline]
     pub(super) fn weight(&self, row: &Row) -> usize {
-        row.heap_size()
-            + 32
-            + 48 * (self.filings.len() + self.group.len() + usize::from(self.unique.is_some()))
+        row.heap_size() + 48 + 32 * self.filings.len()
     }
 
     #[inline]
@@ -148,6 +152,27 @@ impl Window {
         if let Some(batch) = &self.batch {
             return batch.collect(self, state, row, world, delta);
         }
+        if self.unique.is_some() || self.capacity.is_some() || self.stamp.is_some() {
+            return self.insert_by_value(state, row, world, delta);
+        }
+        world.meter.hold(self.weight(&row));
+        let handle = self.retain(state, row, world, delta);
+        self.keep_length(state, handle, world, delta);
+    }
+
+    #[inline]
+    fn keep_length(&self, state: &mut WindowState, newest: Handle, world: &World, delta: &mut Delta) {
+        if let Some(length) = self.length
+            && let (count, oldest) = self.fellows(state, newest)
+            && count > length
+        {
+            self.evict(state, oldest, world, delta);
+        }
+    }
+
+    /// For the rules that look at the row.
+    #[inline(never)]
+    fn insert_by_value(&self, state: &mut WindowState, row: Row, world: &World, delta: &mut Delta) {
         let twin = self.unique.as_ref().and_then(|(keys, _)| {
             Env::new(&[&row], world).key(keys, |key| state.extras().unique.bucket(key).first())
         });
@@ -159,6 +184,7 @@ impl Window {
             return;
         }
         let stamp_of = |stamp: &Expr, row: &Row| stamp.with(&Env::new(&[row], world), Value::as_i64);
+        world.meter.hold(self.weight(&row));
         let handle = self.retain(state, row, world, delta);
         if let Some((stamp, span)) = &self.stamp
             && let Some(newest) = stamp_of(stamp, state.row(handle))
@@ -170,12 +196,7 @@ impl Window {
                 self.evict(state, oldest, world, delta);
             }
         }
-        if let Some(length) = self.length
-            && let (count, oldest) = self.fellows(state, handle)
-            && count > length
-        {
-            self.evict(state, oldest, world, delta);
-        }
+        self.keep_length(state, handle, world, delta);
         // Each rule judges as if it were alone, so the twin goes last, and only if it is still there.
         if let Some(twin) = twin.filter(|_| state.extras().unique.bucket_of(handle).len() > 1) {
             self.evict(state, twin, world, delta);
@@ -211,7 +232,8 @@ impl Window {
         }
     }
 
-    #[inline]
+    /// Adds a row that the meter has counted.
+    #[inline(always)]
     pub(super) fn retain(
         &self,
         state: &mut WindowState,
@@ -219,10 +241,18 @@ impl Window {
         world: &World,
         delta: &mut Delta,
     ) -> Handle {
-        world.meter.hold(self.weight(&row));
         let expiry = self.time.map_or(NEVER, |span| world.now.saturating_add(span));
         let handle = state.rows.insert((row.clone(), expiry));
-        let rows = [&row[..]];
+        if !self.is_queue() || self.shared {
+            self.file(state, &row, handle, world, delta);
+        }
+        delta.new.push(row);
+        handle
+    }
+
+    #[inline(never)]
+    fn file(&self, state: &mut WindowState, row: &[Value], handle: Handle, world: &World, delta: &mut Delta) {
+        let rows = [row];
         let env = Env::new(&rows, world);
         if !self.group.is_empty() {
             env.key(&self.group, |key| state.extras().groups.insert(key, handle));
@@ -233,27 +263,39 @@ impl Window {
         if self.shared {
             delta.entered.push(handle);
         }
-        delta.new.push(row);
-        handle
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn evict(&self, state: &mut WindowState, handle: Handle, world: &World, delta: &mut Delta) {
+        let row = if self.is_queue() && !self.shared {
+            state.rows.remove(handle).0
+        } else {
+            self.unfile(state, handle, delta)
+        };
+        world.meter.release(self.weight(&row));
+        delta.old.push(row);
+    }
+
+    #[inline(never)]
+    fn unfile(&self, state: &mut WindowState, handle: Handle, delta: &mut Delta) -> Row {
         if !self.group.is_empty() {
             state.extras().groups.remove(handle);
         }
         if self.unique.is_some() {
             state.extras().unique.remove(handle);
         }
+        if !self.shared {
+            return state.rows.remove(handle).0;
+        }
         state.rows.unlink(handle);
-        let row = if self.shared {
-            delta.left.push(handle);
-            state.row(handle).clone()
-        } else {
-            state.rows.release(handle).0
-        };
-        world.meter.release(self.weight(&row));
-        delta.old.push(row);
+        delta.left.push(handle);
+        state.row(handle).clone()
+    }
+
+    /// The oldest row of the group with this key.
+    #[inline(always)]
+    pub(super) fn oldest(&self, state: &WindowState, key: &[Value]) -> Option<Handle> {
+        if key.is_empty() { state.rows.first() } else { self.nth(state, key, 0, false) }
     }
 
     /// Takes one step that is due: one group's expired rows, or one batch.
@@ -285,6 +327,7 @@ impl Window {
     ) {
         for (row, &original) in change.new.iter().zip(&change.entered) {
             let wanted = Env::new(&[row], world).passes(filter);
+            world.meter.hold(if wanted { self.weight(row) } else { 0 });
             let copy = if wanted { self.retain(state, row.clone(), world, delta) } else { NONE };
             *beside(&mut state.extras().copies, original) = copy;
         }

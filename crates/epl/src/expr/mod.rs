@@ -15,12 +15,12 @@ pub use operator::{Arithmetic, Comparison, identical, identical_rows, order};
 
 use crate::engine::aggregate::{Accumulator, Reading};
 use crate::engine::{Address, Subquery, World};
-use crate::store::Key;
 
 /// A set of slots, one bit for each.
 pub type Slots = u64;
 
 #[derive(Clone, Debug, PartialEq)]
+#[repr(u8)]
 pub enum Expr {
     Const(Value),
     /// A value of the row in a slot. It is null past the row's end, and an absent row is empty.
@@ -62,21 +62,36 @@ impl<'a> Env<'a> {
     }
 
     /// Calls `with` on the values of `keys`, without copying a lone field.
-    #[inline]
+    #[inline(always)]
     pub fn key<T>(&self, keys: &[Expr], with: impl FnOnce(&[Value]) -> T) -> T {
-        let computed: Key;
+        let (one, two, many): (Value, [Value; 2], Vec<Value>);
         with(match keys {
             [] => &[],
-            [only] if only.peek(self).is_some() => only.peek(self).map_or(&[], std::slice::from_ref),
+            [only] => std::slice::from_ref(match only.peek(self) {
+                Some(value) => value,
+                None => {
+                    one = only.compute(self);
+                    &one
+                }
+            }),
+            [first, second] => {
+                two = [first.eval(self), second.eval(self)];
+                &two
+            }
             _ => {
-                computed = keys.iter().map(|key| key.eval(self)).collect();
-                &computed
+                many = self.all(keys);
+                &many
             }
         })
     }
 
+    #[inline(never)]
+    fn all(&self, exprs: &[Expr]) -> Vec<Value> {
+        exprs.iter().map(|expr| expr.eval(self)).collect()
+    }
+
     /// Whether a condition is absent or true.
-    #[inline]
+    #[inline(always)]
     pub fn passes(&self, condition: &Option<Expr>) -> bool {
         condition.as_ref().is_none_or(|condition| condition.holds(self))
     }
@@ -85,7 +100,7 @@ impl<'a> Env<'a> {
 impl Expr {
     /// The value, where it is already there to be borrowed.
     #[inline(always)]
-    fn peek<'a>(&'a self, env: &Env<'a>) -> Option<&'a Value> {
+    pub fn peek<'a>(&'a self, env: &Env<'a>) -> Option<&'a Value> {
         match self {
             Expr::Field { slot, index } => env.rows.get(*slot)?.get(*index),
             Expr::Const(value) => Some(value),
@@ -111,20 +126,33 @@ impl Expr {
         self.peek(env).map_or_else(|| self.compute(env), Value::clone)
     }
 
+    /// Like assigning `eval`, but a field is copied straight to its place.
+    #[inline(always)]
+    pub fn eval_into(&self, place: &mut Value, env: &Env) {
+        match self.peek(env) {
+            Some(value) => place.clone_from(value),
+            None => *place = self.compute(env),
+        }
+    }
+
     #[inline]
     pub fn number(&self, env: &Env) -> Option<f64> {
         self.with(env, Value::as_f64)
     }
 
-    #[inline]
     pub fn holds(&self, env: &Env) -> bool {
-        match self {
-            Expr::And(all) => all.iter().all(|operand| operand.truth(env) == Some(true)),
-            _ => self.truth(env) == Some(true),
-        }
+        let conjuncts = if let Expr::And(all) = self { all } else { std::slice::from_ref(self) };
+        conjuncts.iter().all(|conjunct| match conjunct {
+            Expr::Compare(op, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
+                (Some(left), Some(right)) => op.apply(left, right) == Some(true),
+                _ => conjunct.truth(env) == Some(true),
+            },
+            _ => conjunct.truth(env) == Some(true),
+        })
     }
 
     /// True, false, or null for unknown.
+    #[inline(never)]
     pub fn truth(&self, env: &Env) -> Option<bool> {
         match self {
             Expr::Compare(op, pair) => {
@@ -136,7 +164,18 @@ impl Expr {
         }
     }
 
+    /// Small, so that the commonest cases do not pay for the registers of the rest.
+    #[inline]
     fn compute(&self, env: &Env) -> Value {
+        match self {
+            Expr::Aggregate(index, reading) => reading.of(env.accumulators.get(*index)),
+            Expr::Arithmetic(op, pair) => op.eval(pair, env),
+            _ => self.compute_rest(env),
+        }
+    }
+
+    #[inline(never)]
+    fn compute_rest(&self, env: &Env) -> Value {
         match self {
             Expr::Const(_) | Expr::Field { .. } => self.peek(env).cloned().unwrap_or_default(),
             Expr::Row { slot, width } => match env.rows.get(*slot).and_then(|row| row.get(..*width)) {
@@ -146,14 +185,11 @@ impl Expr {
             Expr::Variable(address) => env.world.variable(*address).clone(),
             Expr::Now => Value::Long(env.world.now),
             Expr::ContextKey(index) => env.world.key.get(*index).cloned().unwrap_or_default(),
-            Expr::Aggregate(index, reading) => reading.of(env.accumulators.get(*index)),
             Expr::Subquery(subquery) => subquery.eval(env),
             Expr::Compare(..) | Expr::And(_) | Expr::Or(_) => {
                 self.truth(env).map_or(Value::Null, Value::Bool)
             }
-            Expr::Arithmetic(op, pair) => {
-                pair[0].with(env, |left| pair[1].with(env, |right| op.apply(left, right)))
-            }
+            Expr::Aggregate(..) | Expr::Arithmetic(..) => self.compute(env),
             Expr::Call(function, arguments) => function.call(arguments, env).unwrap_or_default(),
         }
     }

@@ -4,11 +4,16 @@ use std::cmp::Ordering;
 
 use garoa_event::Value;
 
+use super::{Env, Expr};
+
 /// Equality as keys have it, and as `is` does: null equals null, NaN equals NaN, and 0.0 differs from -0.0.
-#[inline]
+#[inline(always)]
 pub fn identical(a: &Value, b: &Value) -> bool {
+    if let (Value::String(a), Value::String(b)) = (a, b) { a == b } else { identical_but_for_strings(a, b) }
+}
+
+fn identical_but_for_strings(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::String(a), Value::String(b)) => a == b,
         (Value::Int(a), Value::Int(b)) => a == b,
         (Value::Long(a), Value::Long(b)) => a == b,
         (Value::Double(a), Value::Double(b)) => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
@@ -18,7 +23,7 @@ pub fn identical(a: &Value, b: &Value) -> bool {
     }
 }
 
-#[inline(never)]
+#[inline]
 pub fn identical_rows(a: &[Value], b: &[Value]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| identical(a, b))
 }
@@ -74,20 +79,27 @@ impl Comparison {
         [Self::Equal, Self::NotEqual, Self::Greater, Self::AtLeast, Self::Less, Self::AtMost][self as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, a: &Value, b: &Value) -> Option<bool> {
-        let ordering = match (a, b) {
-            (Value::Null, _) | (_, Value::Null) => return None,
-            _ if self.is_equality() => return Some(identical(a, b) == (self == Self::Equal)),
-            (Value::Double(a), Value::Double(b)) => a.partial_cmp(b),
-            _ => Some(order(a, b)),
-        };
-        Some(ordering.is_some_and(|ordering| match self {
-            Self::Less => ordering.is_lt(),
-            Self::AtMost => ordering.is_le(),
-            Self::Greater => ordering.is_gt(),
-            _ => ordering.is_ge(),
-        }))
+        match (self, a, b) {
+            (Self::Equal, Value::String(a), Value::String(b)) => Some(a == b),
+            (Self::Less, Value::Double(a), Value::Double(b)) => Some(a < b),
+            (Self::AtMost, Value::Double(a), Value::Double(b)) => Some(a <= b),
+            (Self::Greater, Value::Double(a), Value::Double(b)) => Some(a > b),
+            (Self::AtLeast, Value::Double(a), Value::Double(b)) => Some(a >= b),
+            _ => self.apply_to_others(a, b),
+        }
+    }
+
+    fn apply_to_others(self, a: &Value, b: &Value) -> Option<bool> {
+        (!a.is_null() && !b.is_null()).then(|| match self {
+            Self::Equal => identical(a, b),
+            Self::NotEqual => !identical(a, b),
+            Self::Less => order(a, b).is_lt(),
+            Self::AtMost => order(a, b).is_le(),
+            Self::Greater => order(a, b).is_gt(),
+            Self::AtLeast => order(a, b).is_ge(),
+        })
     }
 }
 
@@ -120,8 +132,13 @@ impl Arithmetic {
         ["+", "-", "*", "/", "%", "&", "|", "^"][self as usize]
     }
 
+    #[inline(never)]
+    pub fn eval(self, [left, right]: &[Expr; 2], env: &Env) -> Value {
+        left.with(env, |left| right.with(env, |right| self.apply(left, right)))
+    }
+
     #[inline]
-    pub fn apply(self, a: &Value, b: &Value) -> Value {
+    fn apply(self, a: &Value, b: &Value) -> Value {
         match (a, b) {
             (&Value::Double(a), &Value::Double(b)) => Value::Double(match self {
                 Self::Add => a + b,

@@ -1,7 +1,7 @@
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Keyed, Link, List, NONE, beside};
+use super::{Handle, Keyed, Link, List, Members, NONE, beside};
 
 /// Sorts the handles of some slab into buckets by key. A bucket keeps its order, and goes once it is empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl Index {
     }
 
     #[inline]
-    pub fn members(&self, bucket: List) -> impl Iterator<Item = Handle> {
+    pub fn members(&self, bucket: List) -> Members<'_, Handle> {
         bucket.iter(&self.members)
     }
 

@@ -12,19 +12,27 @@ use crate::expr::{identical, identical_rows};
 
 pub type Key = SmallVec<[Value; 2]>;
 
-/// A hash map with stable handles, in the order that its keys were inserted. Null is a key like any other.
+/// A hash map with stable handles, in the order that its keys were inserted. The keys all have the same number of
+/// values, and null is a value like any other.
 ///
 /// Only the entries are saved. The table is rebuilt, with a seed of its own.
 #[derive(Debug)]
 pub struct Keyed<T> {
-    entries: Slab<Entry<T>>,
+    entries: Entries<T>,
     table: HashTable<Handle>,
     seed: RandomState,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+struct Entries<T> {
+    values: Slab<Entry<T>>,
+    /// `width` values for each handle.
+    keys: Vec<Value>,
+    width: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 struct Entry<T> {
-    key: Key,
     #[serde(skip)]
     hash: u64,
     value: T,
@@ -32,48 +40,49 @@ struct Entry<T> {
 
 impl<T> Default for Keyed<T> {
     fn default() -> Keyed<T> {
-        Keyed { entries: Slab::default(), table: HashTable::new(), seed: RandomState::default() }
+        let entries = Entries { values: Slab::default(), keys: Vec::new(), width: 0 };
+        Keyed { entries, table: HashTable::new(), seed: RandomState::default() }
     }
 }
 
-#[inline]
-fn feed(values: &[Value], hasher: &mut impl Hasher) {
-    for value in values {
-        match value {
-            Value::String(text) => text.hash(hasher),
-            Value::Int(number) => number.hash(hasher),
-            Value::Long(number) => number.hash(hasher),
-            Value::Bool(truth) => truth.hash(hasher),
-            Value::Double(number) if !number.is_nan() => number.to_bits().hash(hasher),
-            Value::Null | Value::Double(_) => hasher.write_u8(2),
-            Value::Array(inner) | Value::Record(inner) => feed_nested(inner, hasher),
-        }
+fn feed(value: &Value, hasher: &mut impl Hasher) {
+    match value {
+        Value::String(text) => text.hash(hasher),
+        Value::Int(number) => number.hash(hasher),
+        Value::Long(number) => number.hash(hasher),
+        Value::Bool(truth) => truth.hash(hasher),
+        Value::Double(number) if !number.is_nan() => number.to_bits().hash(hasher),
+        Value::Null | Value::Double(_) => hasher.write_u8(2),
+        Value::Array(inner) | Value::Record(inner) => inner.iter().for_each(|value| feed(value, hasher)),
     }
-}
-
-#[inline(never)]
-fn feed_nested(values: &[Value], hasher: &mut impl Hasher) {
-    feed(values, hasher);
 }
 
 impl<T> Keyed<T> {
-    #[inline]
+    #[inline(always)]
     fn hash(&self, key: &[Value]) -> u64 {
+        match key {
+            [Value::String(text)] => self.seed.hash_one(text),
+            [Value::String(first), Value::String(second)] => self.seed.hash_one((first, second)),
+            _ => self.hash_any(key),
+        }
+    }
+
+    #[inline(never)]
+    fn hash_any(&self, key: &[Value]) -> u64 {
         let mut hasher = self.seed.build_hasher();
-        feed(key, &mut hasher);
+        key.iter().for_each(|value| feed(value, &mut hasher));
         hasher.finish()
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_hashed(&self, hash: u64, key: &[Value]) -> Option<Handle> {
-        let found = self.table.find(hash, |&handle| match (&self.entries[handle].key[..], key) {
-            ([stored], [wanted]) => identical(stored, wanted),
-            (stored, wanted) => identical_rows(stored, wanted),
+        let found = self.table.find(hash, |&handle| match key {
+            [only] => identical(&self.entries.keys[handle as usize], only),
+            _ => identical_rows(self.key(handle), key),
         });
         found.copied()
     }
 
-    #[inline]
     pub fn find(&self, key: &[Value]) -> Option<Handle> {
         self.find_hashed(self.hash(key), key)
     }
@@ -81,50 +90,59 @@ impl<T> Keyed<T> {
     #[inline]
     pub fn find_or_insert(&mut self, key: &[Value], new: impl FnOnce() -> T) -> Handle {
         let hash = self.hash(key);
-        self.find_hashed(hash, key).unwrap_or_else(|| {
-            let handle =
-                self.entries.insert(Entry { key: key.iter().cloned().collect(), hash, value: new() });
-            self.table.insert_unique(hash, handle, |&other| self.entries[other].hash);
-            handle
-        })
+        self.find_hashed(hash, key).unwrap_or_else(|| self.insert(hash, key, new()))
     }
 
-    #[inline]
+    fn insert(&mut self, hash: u64, key: &[Value], value: T) -> Handle {
+        let Entries { values, keys, width } = &mut self.entries;
+        let handle = values.insert(Entry { hash, value });
+        *width = key.len();
+        match keys.get_mut(handle as usize * key.len()..(handle as usize + 1) * key.len()) {
+            Some(vacant) => vacant.clone_from_slice(key),
+            None => keys.extend_from_slice(key),
+        }
+        self.table.insert_unique(hash, handle, |&other| values[other].hash);
+        handle
+    }
+
     pub fn remove(&mut self, handle: Handle) -> T {
-        let entry = self.entries.remove(handle);
+        let Entries { values, keys, width } = &mut self.entries;
+        let entry = values.remove(handle);
+        keys[handle as usize * *width..][..*width].iter_mut().for_each(|value| *value = Value::Null);
         if let Ok(slot) = self.table.find_entry(entry.hash, |&other| other == handle) {
             slot.remove();
         }
-        if self.entries.is_spent() {
+        if values.is_spent() {
             *self = Keyed::default();
         }
         entry.value
     }
 
+    #[inline]
     pub fn key(&self, handle: Handle) -> &[Value] {
-        &self.entries[handle].key
+        &self.entries.keys[handle as usize * self.entries.width..][..self.entries.width]
     }
 
     #[inline]
     pub fn entry_mut(&mut self, handle: Handle) -> (&[Value], &mut T) {
-        let entry = &mut self.entries[handle];
-        (&entry.key, &mut entry.value)
+        let Entries { values, keys, width } = &mut self.entries;
+        (&keys[handle as usize * *width..][..*width], &mut values[handle].value)
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.values.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.values.is_empty()
     }
 
     pub fn first(&self) -> Option<Handle> {
-        self.entries.first()
+        self.entries.values.first()
     }
 
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
-        self.entries.handles()
+        self.entries.values.handles()
     }
 }
 
@@ -142,14 +160,14 @@ impl<T> Index<Handle> for Keyed<T> {
 
     #[inline]
     fn index(&self, handle: Handle) -> &T {
-        &self.entries[handle].value
+        &self.entries.values[handle].value
     }
 }
 
 impl<T> IndexMut<Handle> for Keyed<T> {
     #[inline]
     fn index_mut(&mut self, handle: Handle) -> &mut T {
-        &mut self.entries[handle].value
+        &mut self.entries.values[handle].value
     }
 }
 
@@ -161,12 +179,12 @@ impl<T: Serialize> Serialize for Keyed<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Keyed<T>, D::Error> {
-        let mut keyed = Keyed { entries: Slab::deserialize(deserializer)?, ..Keyed::default() };
+        let mut keyed = Keyed { entries: Entries::deserialize(deserializer)?, ..Keyed::default() };
         keyed.table = HashTable::with_capacity(keyed.len());
         for handle in keyed.handles().collect::<Vec<_>>() {
             let hash = keyed.hash(keyed.key(handle));
-            keyed.entries[handle].hash = hash;
-            keyed.table.insert_unique(hash, handle, |&other| keyed.entries[other].hash);
+            keyed.entries.values[handle].hash = hash;
+            keyed.table.insert_unique(hash, handle, |&other| keyed.entries.values[other].hash);
         }
         Ok(keyed)
     }

@@ -6,9 +6,11 @@
 mod agenda;
 mod index;
 mod keyed;
+mod scratch;
 mod slab;
 
 pub use agenda::{Agenda, NEVER};
 pub use index::Index;
 pub use keyed::{Key, Keyed};
-pub use slab::{Handle, Link, List, NONE, Slab, beside};
+pub use scratch::{Scratch, recycle};
+pub use slab::{Handle, Link, List, Members, NONE, Slab, beside};

@@ -69,8 +69,8 @@ impl List {
     }
 
     #[inline]
-    pub fn iter<T>(self, items: &[(Link, T)]) -> impl Iterator<Item = Handle> {
-        successors(self.first(), |&handle| some(items[handle as usize].0.after))
+    pub fn iter<T>(self, items: &[(Link, T)]) -> Members<'_, T> {
+        Members { items, next: self.first }
     }
 
     /// The item `steps` from the last, or from the first.
@@ -79,6 +79,23 @@ impl List {
             true => successors(some(self.last), |&handle| some(items[handle as usize].0.before)).nth(steps),
             false => self.iter(items).nth(steps),
         }
+    }
+}
+
+/// The handles in a [`List`].
+pub struct Members<'a, T> {
+    items: &'a [(Link, T)],
+    next: Handle,
+}
+
+impl<T> Iterator for Members<'_, T> {
+    type Item = Handle;
+
+    #[inline]
+    fn next(&mut self) -> Option<Handle> {
+        let handle = some(self.next)?;
+        self.next = self.items[handle as usize].0.after;
+        Some(handle)
     }
 }
 
@@ -137,7 +154,8 @@ impl<T> Slab<T> {
             Some(handle) => {
                 let slot = &mut self.slots[handle as usize];
                 self.vacant = slot.0.after;
-                slot.1 = Some(value);
+                // The slot is empty, and saying so spares a look at what there is to drop.
+                std::mem::forget(slot.1.replace(value));
                 handle
             }
             None => {

@@ -1,6 +1,7 @@
+use std::collections::VecDeque;
+
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::{Accumulator, Aggregate, Departures};
 use crate::expr::{Env, Expr};
@@ -12,13 +13,16 @@ use crate::store::{Handle, Keyed};
 pub struct Aggregation {
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Aggregate>,
+    /// Whether rows leave just as they entered, so that a queue can say which group the next one is in.
+    pub queues: bool,
 }
 
 /// The groups that have rows, each with one accumulator for each aggregate.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Groups {
     keys: Option<Box<Keyed<()>>>,
-    groups: SmallVec<[Group; 1]>,
+    queue: VecDeque<Handle>,
+    groups: Vec<Group>,
     accumulators: Vec<Accumulator>,
 }
 
@@ -60,6 +64,22 @@ impl Groups {
 }
 
 impl Aggregation {
+    /// The group of a row that enters, or with a `sign` of -1 of one that leaves.
+    #[inline(always)]
+    pub fn group_for(&self, groups: &mut Groups, sign: i64, env: &Env) -> Handle {
+        if self.queues
+            && sign < 0
+            && let Some(group) = groups.queue.pop_front()
+        {
+            return group;
+        }
+        let group = self.group(groups, env);
+        if self.queues {
+            groups.queue.push_back(group);
+        }
+        group
+    }
+
     /// The group of the row in `env`, which is created if need be.
     #[inline]
     pub fn group(&self, groups: &mut Groups, env: &Env) -> Handle {
@@ -86,6 +106,7 @@ impl Aggregation {
     #[cold]
     fn grow(&self, groups: &mut Groups) {
         if groups.groups.is_empty() {
+            groups.groups.reserve_exact(1);
             groups.accumulators.reserve_exact(self.aggregates.len());
         }
         groups.groups.push(Group::default());
@@ -107,7 +128,7 @@ impl Aggregation {
     }
 
     /// Adds the row in `env` to its group, or with a `sign` of -1 takes it away.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, groups: &mut Groups, handle: Handle, sign: i64, env: &Env) {
         let accumulators = &mut groups.accumulators[handle as usize * self.aggregates.len()..];
         let pairs = self.aggregates.iter().zip(accumulators);
@@ -141,7 +162,7 @@ impl Aggregation {
             self.aggregates
                 .iter()
                 .zip(accumulators)
-                .for_each(|(aggregate, accumulator)| *accumulator = aggregate.start());
+                .for_each(|(aggregate, accumulator)| aggregate.reset(accumulator));
             if let Some(keys) = &mut groups.keys {
                 keys.remove(handle);
             }

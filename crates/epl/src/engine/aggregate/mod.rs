@@ -56,6 +56,7 @@ pub struct Aggregate {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[repr(u8)]
 pub enum Accumulator {
     Count(i64),
     /// The sum is in two halves, to spare every accumulator the alignment of an `i128`.
@@ -96,19 +97,33 @@ impl Aggregate {
         if self.distinct { Accumulator::Distinct(Box::new((Keyed::default(), plain))) } else { plain }
     }
 
-    /// `sign` is 1 for a row that enters and -1 for one that leaves. Returns the change in weight.
     #[inline]
+    fn reset(&self, accumulator: &mut Accumulator) {
+        match accumulator {
+            Accumulator::Sum(sum) => *sum = Sum::default(),
+            _ => *accumulator = self.start(),
+        }
+    }
+
+    /// `sign` is 1 for a row that enters and -1 for one that leaves. Returns the change in weight.
+    #[inline(always)]
     pub fn apply(&self, accumulator: &mut Accumulator, sign: i64, env: &Env) -> isize {
         if (sign < 0 && self.departures == Departures::Never) || !env.passes(&self.filter) {
             return 0;
         }
-        self.value.with(env, |value| match (accumulator, value) {
-            (Accumulator::Sum(sum), Value::Double(value)) => {
+        match (accumulator, self.value.peek(env)) {
+            (Accumulator::Sum(sum), Some(Value::Double(value))) => {
                 sum.add(*value, sign);
                 0
             }
-            (_, Value::Null) if !self.takes_null() => 0,
-            (accumulator, _) => self.add(accumulator, value, sign, env),
+            (accumulator, _) => self.apply_to_any(accumulator, sign, env),
+        }
+    }
+
+    #[inline(never)]
+    fn apply_to_any(&self, accumulator: &mut Accumulator, sign: i64, env: &Env) -> isize {
+        self.value.with(env, |value| {
+            if value.is_null() && !self.takes_null() { 0 } else { self.add(accumulator, value, sign, env) }
         })
     }
 
@@ -192,6 +207,9 @@ impl Reading {
     /// Without an accumulator, the reading for no rows.
     #[inline]
     pub fn of(self, accumulator: Option<&Accumulator>) -> Value {
+        if let (Reading::Mean, Some(Accumulator::Sum(sum))) = (self, accumulator) {
+            return if sum.count > 0 { Value::Double(sum.divided_by(sum.count as f64)) } else { Value::Null };
+        }
         match accumulator.and_then(|accumulator| self.read(accumulator)) {
             Some(value) => value,
             None if self == Reading::Count => Value::Long(0),

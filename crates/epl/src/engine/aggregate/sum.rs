@@ -7,19 +7,24 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+/// `a + b` rounded, and what the rounding lost.
+#[inline]
+fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let absorbed = sum - a;
+    (sum, (a - (sum - absorbed)) + (b - absorbed))
+}
+
 /// Parts in order of magnitude.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Exact(SmallVec<[f64; 2]>);
+struct Exact(SmallVec<[f64; 4]>);
 
 impl Exact {
-    #[inline]
     fn add(&mut self, mut value: f64) {
         let parts = &mut self.0[..];
         let mut kept = 0;
         for i in 0..parts.len() {
-            let sum = value + parts[i];
-            let absorbed = sum - value;
-            let error = (value - (sum - absorbed)) + (parts[i] - absorbed);
+            let (sum, error) = two_sum(value, parts[i]);
             parts[kept] = error;
             kept += usize::from(error != 0.0);
             value = sum;
@@ -48,16 +53,18 @@ impl Exact {
 const HUGE: f64 = 1e280;
 const SHRINK: f64 = 1.0 / (1_u128 << 100) as f64;
 
+/// The total is `high + low`, and whatever does not fit in those two is in `rest`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sum {
     pub count: i64,
-    ordinary: Exact,
-    outliers: Option<Box<Outliers>>,
+    high: f64,
+    low: f64,
+    rest: Option<Box<Rest>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Outliers {
-    count: i64,
+struct Rest {
+    ordinary: Exact,
     huge: Exact,
     /// How many would make the sum infinite, upwards and downwards. A NaN counts as one of each.
     infinite: [i64; 2],
@@ -65,38 +72,47 @@ struct Outliers {
 
 impl Sum {
     /// `sign` is 1 for a value that enters and -1 for one that leaves.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: f64, sign: i64) {
         self.count += sign;
-        if value.abs() < HUGE {
-            self.ordinary.add(value * sign as f64);
+        let (high, error) = two_sum(self.high, value * sign as f64);
+        let (low, lost) = two_sum(self.low, error);
+        if lost == 0.0 && value.abs() < HUGE && self.rest.is_none() {
+            (self.high, self.low) = (high, low);
         } else {
-            self.add_outlier(value, sign);
+            self.add_to_rest(value, sign);
         }
     }
 
     #[cold]
-    fn add_outlier(&mut self, value: f64, sign: i64) {
-        let outliers = self.outliers.get_or_insert_default();
-        outliers.count += sign;
-        if value.is_finite() {
-            outliers.huge.add(value * SHRINK * sign as f64);
+    fn add_to_rest(&mut self, value: f64, sign: i64) {
+        let rest = self.rest.get_or_insert_default();
+        rest.ordinary.add(std::mem::take(&mut self.low));
+        rest.ordinary.add(std::mem::take(&mut self.high));
+        if value.abs() < HUGE {
+            rest.ordinary.add(value * sign as f64);
+        } else if value.is_finite() {
+            rest.huge.add(value * SHRINK * sign as f64);
         } else {
-            outliers.infinite[0] += sign * i64::from(value != f64::NEG_INFINITY);
-            outliers.infinite[1] += sign * i64::from(value != f64::INFINITY);
+            rest.infinite[0] += sign * i64::from(value != f64::NEG_INFINITY);
+            rest.infinite[1] += sign * i64::from(value != f64::INFINITY);
         }
-        self.outliers.take_if(|outliers| outliers.count == 0);
+        if rest.infinite == [0, 0] && rest.huge.value() == 0.0 && rest.ordinary.0.len() <= 2 {
+            let mut part = || rest.ordinary.0.pop().unwrap_or(0.0);
+            (self.high, self.low) = (part(), part());
+            self.rest = None;
+        }
     }
 
     #[inline]
     pub fn divided_by(&self, divisor: f64) -> f64 {
-        let ordinary = self.ordinary.value() / divisor;
-        self.outliers.as_ref().map_or(ordinary, |outliers| match outliers.infinite {
-            [0, 0] => ordinary + outliers.huge.value() / divisor / SHRINK,
+        let Some(rest) = &self.rest else { return (self.high + self.low) / divisor };
+        match rest.infinite {
+            [0, 0] => rest.ordinary.value() / divisor + rest.huge.value() / divisor / SHRINK,
             [_, 0] => f64::INFINITY,
             [0, _] => f64::NEG_INFINITY,
             _ => f64::NAN,
-        })
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 //! A partial match is a *frame*: one value for each tagged field that the statement reads, and nothing else of
 //! the events. The tries of a node share a [`Pool`], which has the node's index and its timers.
 
+mod combine;
 mod pool;
 mod run;
 
@@ -14,15 +15,12 @@ use garoa_event::{Row, Value};
 use pool::Pool;
 use run::Run;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::World;
 use super::lookup::{Filing, Lookup};
-use super::window::Rows;
+use super::router::Port;
 use crate::expr::Expr;
-use crate::store::NEVER;
-
-type Frame = SmallVec<[Value; 4]>;
+use crate::store::{Handle, NEVER, Scratch, recycle};
 
 /// Its expressions read the event in slot 0 and the frame in slot 1.
 #[derive(Debug, Default)]
@@ -33,6 +31,35 @@ pub struct Pattern {
     pub timed: Vec<usize>,
     /// The values in a frame.
     pub width: usize,
+    pub scratch: Scratch<Workspace>,
+}
+
+/// One try.
+#[derive(Clone, Copy, Debug)]
+struct At {
+    node: usize,
+    handle: Handle,
+}
+
+#[derive(Debug, Default)]
+pub struct Workspace {
+    /// A stack of the frames that are in use.
+    frames: Vec<Value>,
+    found: Vec<At>,
+    ended: Vec<At>,
+    /// The frames of the whole pattern's matches, and how many there are.
+    matches: Vec<Value>,
+    match_count: usize,
+}
+
+impl Workspace {
+    #[inline]
+    pub fn take_matches(&mut self, pattern: &Pattern, mut take: impl FnMut(Row)) {
+        for i in 0..std::mem::take(&mut self.match_count) {
+            take(self.matches[i * pattern.width..][..pattern.width].into());
+        }
+        recycle(&mut self.matches);
+    }
 }
 
 #[derive(Debug)]
@@ -75,13 +102,33 @@ pub enum Kind {
 /// Waits for an event. The part of its filter that needs no frame is the router's.
 #[derive(Debug)]
 pub struct Event {
-    /// Whether a try stays after a match, which is `every` without a node of its own.
-    pub stays: bool,
+    pub role: Role,
     /// How tries are indexed, if they are.
     pub filing: Option<Filing>,
     pub lookup: Lookup,
     /// The values of the frame that it sets.
     pub captures: Vec<(usize, Expr)>,
+}
+
+/// Two idioms are so common that each is one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Once,
+    /// `every A`: the try stays after a match.
+    Every,
+    /// `timer:interval(…) and not A`: the event fails the try, and the timer matches it.
+    Absence,
+}
+
+impl Node {
+    /// Whether its timer makes it match, rather than fail.
+    #[inline]
+    fn awaits_timer(&self) -> bool {
+        match &self.kind {
+            Kind::Event(event) => event.role == Role::Absence,
+            kind => matches!(kind, Kind::Interval),
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -96,24 +143,25 @@ impl Pattern {
     pub fn start(&self, world: &World) -> PatternState {
         let mut state =
             PatternState { pools: self.nodes.iter().map(|_| Pool::default()).collect(), timers_set: 0 };
-        Run::new(self, &mut state, world).start_root();
+        Run::new(self, &mut state, &mut Workspace::default(), world).start_root();
         state
     }
 
-    /// Offers `event` to the tries of these nodes, and gives the frames of the matches that it completes.
+    /// Offers an event to the tries of the ports' nodes, or without one fires the timers that are due. The
+    /// matches are left in `space`.
     #[inline]
-    pub fn event(
+    pub fn run(
         &self,
         state: &mut PatternState,
-        nodes: impl Iterator<Item = usize>,
-        event: &Row,
+        space: &mut Workspace,
+        event: Option<(&[Port], &Row)>,
         world: &World,
-    ) -> Rows {
-        Run::new(self, state, world).event(nodes, event)
-    }
-
-    pub fn expire(&self, state: &mut PatternState, world: &World) -> Rows {
-        Run::new(self, state, world).expire()
+    ) {
+        let mut run = Run::new(self, state, space, world);
+        match event {
+            Some((ports, row)) => run.event(ports, row),
+            None => run.expire(),
+        }
     }
 
     #[inline]

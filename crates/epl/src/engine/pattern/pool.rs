@@ -2,9 +2,8 @@ use std::collections::BTreeSet;
 
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
-use super::{Frame, Kind, Node};
+use super::{Kind, Node};
 use crate::engine::World;
 use crate::engine::lookup::Files;
 use crate::expr::Env;
@@ -61,23 +60,15 @@ impl Default for Timer {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
     /// For `and` and for repetition: a child's position, and the values that it bound in a match.
-    pub matches: SmallVec<[(u32, Box<[Value]>); 1]>,
+    pub matches: Vec<(u32, Box<[Value]>)>,
     /// For `every-distinct`: the keys that have been seen, and when each is forgotten.
     pub seen: Option<Box<Keyed<i64>>>,
     pub weight: usize,
 }
 
+#[inline]
 pub fn weight(values: &[Value]) -> usize {
-    96 + values.iter().map(|value| 16 + value.heap_size()).sum::<usize>()
-}
-
-impl Memory {
-    pub fn remember(&mut self, child: usize, columns: &[usize], frame: &[Value], meter: &Meter) {
-        let values: Box<[Value]> = columns.iter().map(|&column| frame[column].clone()).collect();
-        self.weight += weight(&values);
-        meter.hold(weight(&values));
-        self.matches.push((child as u32, values));
-    }
+    64 + 16 * values.len() + values.iter().map(Value::heap_size).sum::<usize>()
 }
 
 impl Node {
@@ -106,12 +97,11 @@ impl Pool {
 
     /// Copies the values that a try has kept to their places in `frame`.
     #[inline]
-    pub fn recall(&self, node: &Node, handle: Handle, frame: &mut Frame) {
-        let frame = &mut frame[..];
+    pub fn recall(&self, node: &Node, handle: Handle, frame: &mut [Value]) {
         node.kept
             .iter()
             .zip(self.values(node, handle))
-            .for_each(|(&column, value)| frame[column] = value.clone());
+            .for_each(|(&column, value)| frame[column].clone_from(value));
     }
 
     #[inline]
@@ -133,7 +123,7 @@ impl Pool {
             self.values.extend(node.kept.iter().map(|_| Value::Null));
         }
         let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
-        values.iter_mut().zip(&node.kept).for_each(|(value, &column)| *value = frame[column].clone());
+        values.iter_mut().zip(&node.kept).for_each(|(value, &column)| value.clone_from(&frame[column]));
         world.meter.hold(weight(values));
         if let Kind::Event(event) = &node.kind
             && let Some(filing) = &event.filing
@@ -143,10 +133,11 @@ impl Pool {
         handle
     }
 
-    /// Takes a try out of the index, the timers and the order.
+    /// Takes a try out of the index, the timers and the order, and gives its parent, unless it has ended already.
     #[inline]
-    pub fn end(&mut self, handle: Handle) {
-        self.tries[handle].phase = Phase::Ended;
+    pub fn end(&mut self, handle: Handle) -> Option<Handle> {
+        let Try { parent, phase } = &mut self.tries[handle];
+        let parent = (std::mem::replace(phase, Phase::Ended) != Phase::Ended).then_some(*parent)?;
         self.tries.unlink(handle);
         if let Some(files) = &mut self.files {
             files.remove(handle);
@@ -154,6 +145,7 @@ impl Pool {
         if !self.sorted.is_empty() {
             self.clear_timer(handle);
         }
+        Some(parent)
     }
 
     #[inline]

@@ -1,0 +1,150 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use garoa_epl::{Diagnostic, Emitted, Instance, Program};
+use serde_json::Value;
+
+use crate::cases::{self, Action, Case, CaseStep, Expected};
+use crate::events::{Step, label, write_values};
+use crate::rules::File;
+
+pub fn run(paths: &[PathBuf], out: &mut dyn Write, log: &mut dyn Write) -> anyhow::Result<()> {
+    let (mut passed, mut failed) = (0, 0);
+    for path in files(paths)? {
+        let file = File::read(&path)?;
+        let cases = cases::parse(&file)?;
+        ensure!(!cases.is_empty(), "{} has no `case`", file.name);
+        for case in cases {
+            let refused = |error| Diagnostic::error(case.span.clone(), format!("{error:#}"));
+            match case.rules.compile(log).map_err(refused).and_then(|program| check(&case, &program)) {
+                Ok(()) => {
+                    passed += 1;
+                    writeln!(out, "ok      {}: {}", file.name, case.name)?;
+                }
+                Err(failure) => {
+                    failed += 1;
+                    writeln!(
+                        out,
+                        "FAILED  {}: {}\n{}",
+                        file.name,
+                        case.name,
+                        failure.render(&file.name, &file.text)
+                    )?;
+                }
+            }
+        }
+    }
+    writeln!(out, "{passed} passed, {failed} failed")?;
+    ensure!(failed == 0, "{failed} of {} cases failed", passed + failed);
+    Ok(())
+}
+
+fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut found: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+        found.retain(|file| file.extension().is_some_and(|extension| extension == "cases"));
+        ensure!(!found.is_empty(), "{} has no `.cases` files", path.display());
+        found.sort();
+        files.extend(found);
+    }
+    Ok(files)
+}
+
+/// A row that came out.
+struct Actual {
+    removed: bool,
+    statement: String,
+    json: String,
+}
+
+impl Actual {
+    fn of(program: &Program, row: Emitted) -> Actual {
+        let (label, mut json) = (label(program, row.statement), Vec::new());
+        write_values(program, row, &mut json);
+        let statement = label.as_str().map_or_else(|| label.to_string(), String::from);
+        Actual { removed: row.removed, statement, json: String::from_utf8_lossy(&json).into() }
+    }
+
+    fn satisfies(&self, expected: &Expected) -> bool {
+        self.removed == expected.removed
+            && expected.statement.as_ref().is_none_or(|statement| *statement == self.statement)
+            && serde_json::from_str(&self.json)
+                .is_ok_and(|row| fits(&Value::Object(expected.fields.clone()), &row))
+    }
+}
+
+/// As it would be written after `expect`.
+impl std::fmt::Display for Actual {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{} {}", if self.removed { "removed " } else { "" }, self.statement, self.json)
+    }
+}
+
+/// Doubles need agree only to nine digits.
+fn fits(expected: &Value, actual: &Value) -> bool {
+    match (expected, actual) {
+        (Value::Object(expected), Value::Object(actual)) => {
+            expected.iter().all(|(name, value)| actual.get(name).is_some_and(|actual| fits(value, actual)))
+        }
+        (Value::Array(expected), Value::Array(actual)) => {
+            expected.len() == actual.len() && expected.iter().zip(actual).all(|(a, b)| fits(a, b))
+        }
+        (Value::Number(a), Value::Number(b)) if b.is_f64() => {
+            a.as_f64().zip(b.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-9 * a.abs().max(b.abs()))
+        }
+        (Value::Number(a), Value::Number(b)) if a.is_f64() => a.as_f64() == b.as_f64(),
+        _ => expected == actual,
+    }
+}
+
+/// The clock starts at 0, unless the first step is an `at`.
+fn check(case: &Case, program: &Program) -> Result<(), Diagnostic> {
+    let mut instance = match case.steps.first() {
+        None => return Err(Diagnostic::error(case.span.clone(), "this case has no steps")),
+        Some(CaseStep { action: Action::At(start), .. }) => Instance::new(program, *start),
+        Some(_) => Instance::new(program, 0),
+    };
+    for step in &case.steps {
+        let rows = take(step, program, &mut instance)
+            .map_err(|cause| Diagnostic::error(step.span.clone(), cause.to_string()))?;
+        for (i, expected) in step.expected.iter().enumerate() {
+            let message = match rows.get(i) {
+                Some(row) if row.satisfies(expected) => continue,
+                Some(row) => format!("the row is {row}"),
+                None => "this row did not come".into(),
+            };
+            return Err(Diagnostic::error(expected.span.clone(), message));
+        }
+        if let Some(extra) = rows.get(step.expected.len()) {
+            return Err(Diagnostic::error(
+                step.span.clone(),
+                format!("this gave a row that was not expected: {extra}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The step's rows, up to the first that is one too many.
+fn take(step: &CaseStep, program: &Program, instance: &mut Instance) -> anyhow::Result<Vec<Actual>> {
+    let now = instance.now();
+    let (taken, unknown_fields) = match &step.action {
+        Action::At(time) => (Step { time: *time, event: None }, 0),
+        Action::Wait(period) => (Step { time: now.saturating_add(*period), event: None }, 0),
+        Action::Send { stream, json } => Step::event(program, now, stream, json)?,
+    };
+    ensure!(taken.time >= now, "the clock is already at {now}");
+    ensure!(unknown_fields == 0, "the event has a field that its schema lacks");
+    let mut rows = Vec::new();
+    taken.take(program, instance, &mut |row| {
+        rows.extend((rows.len() <= step.expected.len()).then(|| Actual::of(program, row)))
+    })?;
+    Ok(rows)
+}
