@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
-use garoa_event::Schema;
+use garoa_event::{Field, Schema};
 use serde_json::value::RawValue;
 
 use crate::message::BOM;
@@ -27,19 +27,24 @@ pub enum FileError {
 }
 
 impl Event {
-    /// The value of a string or number field, as text.
-    pub fn field(&self, name: &str) -> Option<String> {
+    /// If the event has the field: its value as text, unless that is neither a string nor a number.
+    pub fn field(&self, name: &str) -> Option<Option<String>> {
         let fields: HashMap<String, &RawValue> = serde_json::from_slice(&self.0).ok()?;
         let json = fields.get(name)?.get();
         let is_number = json.starts_with(|c: char| c.is_ascii_digit() || c == '-');
-        if is_number { Some(json.to_owned()) } else { serde_json::from_str(json).ok() }
+        Some(if is_number { Some(json.to_owned()) } else { serde_json::from_str(json).ok() })
     }
 }
 
 pub(crate) type Events<'a> = Box<dyn Iterator<Item = Result<Event, FileError>> + 'a>;
 
-/// The events in a file, as they are read. The schema gives a table's columns their types.
-pub fn read_file<'a>(mut file: impl BufRead + 'a, schema: &Schema) -> Result<Events<'a>, FileError> {
+/// The events in a file, as they are read. The schema gives a table's columns their types, and
+/// `no_column` hears of each field that the table lacks.
+pub fn read_file<'a>(
+    mut file: impl BufRead + 'a,
+    schema: &Schema,
+    no_column: impl FnMut(&Field),
+) -> Result<Events<'a>, FileError> {
     let mut number = 0;
     let Some(first) = next_line(&mut file, &mut number)? else { return Ok(Box::new(std::iter::empty())) };
     let start = first.trim_ascii();
@@ -47,7 +52,7 @@ pub fn read_file<'a>(mut file: impl BufRead + 'a, schema: &Schema) -> Result<Eve
         return Err(FileError::Whole("this is not UTF-8 text; save it as UTF-8".into()));
     }
     if !matches!(start[0], b'{' | b'[') {
-        return table::read(first, number, file, schema);
+        return table::read(first, number, file, schema, no_column);
     }
 
     let opens_document = start[0] == b'[' || start == b"{";

@@ -16,9 +16,15 @@ pub(crate) fn read<'a>(
     first_line: u64,
     rest: impl BufRead + 'a,
     schema: &Schema,
+    no_column: impl FnMut(&Field),
 ) -> Result<Events<'a>, FileError> {
     let (separator, columns) =
         columns(&header, schema).map_err(|problem| FileError::Line { line: first_line, problem })?;
+    schema
+        .fields()
+        .iter()
+        .filter(|field| !columns.iter().flatten().any(|column| column == *field))
+        .for_each(no_column);
     let records =
         dialect(separator).has_headers(true).from_reader(Cursor::new(header).chain(rest)).into_byte_records();
     Ok(Box::new(records.filter_map(move |record| {
@@ -71,16 +77,15 @@ fn object(record: ByteRecord, columns: &[Option<Field>]) -> Result<String, Strin
     }
     let members = record.iter().zip(columns).filter_map(|(cell, field)| {
         let Field { name, ty } = field.as_ref()?;
-        Some(format!("{}:{}", quoted(name), value(cell, ty)?))
+        Some(format!("{}:{}", quoted(name), value(cell, ty)))
     });
     Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(",")))
 }
 
-/// A cell as JSON, or `None` if it is missing. One that is not of its type goes as a string, for
-/// the source to set aside.
-fn value(cell: &str, ty: &Type) -> Option<String> {
+/// A cell as JSON. One that is not of its type goes as a string, for the source to set aside.
+fn value(cell: &str, ty: &Type) -> String {
     if cell.is_empty() || (*ty != Type::String && cell.eq_ignore_ascii_case("nan")) {
-        return None;
+        return "null".into();
     }
     let typed = match ty {
         Type::String => None,
@@ -97,7 +102,7 @@ fn value(cell: &str, ty: &Type) -> Option<String> {
             serde_json::from_str::<&RawValue>(cell).ok().map(|json| json.get().replace(['\r', '\n'], " "))
         }
     };
-    Some(typed.unwrap_or_else(|| quoted(cell)))
+    typed.unwrap_or_else(|| quoted(cell))
 }
 
 fn quoted(text: &str) -> String {

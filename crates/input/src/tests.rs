@@ -36,7 +36,7 @@ fn a_broken_document_is_kept_in_one_piece() {
 fn events(file: &str) -> Result<Vec<String>, String> {
     let fields = [("id", Type::String), ("n", Type::Long), ("v", Type::Double)];
     let schema = Schema::new(fields.map(|(name, ty)| Field { name: name.into(), ty }).into());
-    let events = read_file(file.as_bytes(), &schema).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let events = read_file(file.as_bytes(), &schema, |_| {}).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     Ok(events
         .map_err(|error| error.to_string())?
         .into_iter()
@@ -46,11 +46,11 @@ fn events(file: &str) -> Result<Vec<String>, String> {
 
 #[test]
 fn a_table_reads_the_same_however_it_was_saved() {
-    let expected = [r#"{"id":"007","n":9007199254740993,"v":1.5}"#, r#"{"id":"NaN"}"#];
+    let expected = [r#"{"id":"007","n":9007199254740993,"v":1.5}"#, r#"{"id":"NaN","n":null,"v":null}"#];
     for file in [
         "id,n,v\n007,9007199254740993,1.5\nNaN,,NaN\n",
         "\u{feff}ID;N;V;Other\r\n\"007\"; 9007199254740993 ;+1.50;x\r\n;;;\r\n\r\nNaN;;nan;y",
-        "\n\nid|n|v\n007|9007199254740993|15e-1\nNaN\n",
+        "\n\nid|n|v\n007|9007199254740993|15e-1\nNaN||\n",
         "id\tn\tv\n007\t9007199254740993\t1.5\t\nNaN\t\t\n",
     ] {
         assert_eq!(events(file).unwrap(), expected, "{file}");

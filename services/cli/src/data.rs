@@ -1,11 +1,12 @@
 //! Turns the data files named on a command line into events with their senders.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use garoa_event::Schema;
+use garoa_event::{Field, Schema};
 use garoa_input::{Event, read_file};
 
 /// The files at these paths. A folder stands for the files in it, by name, and `-` for standard input.
@@ -33,21 +34,31 @@ fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// A file's events. Each one's sender is its value for the source's `sender` field, or else the
-/// file's name less its extension.
-pub fn events(
-    path: &Path,
+/// Gives `each` the files' events, with their senders. An event's sender is its value for the source's
+/// `sender` field or, if it has no such field, the file's name less its extension.
+pub fn read(
+    files: &[PathBuf],
     schema: &Schema,
     sender_field: Option<&str>,
-) -> Result<impl Iterator<Item = Result<(Option<String>, Event)>>> {
-    let name = || path.display().to_string();
-    let (reader, stem): (Box<dyn BufRead>, _) = match is_stdin(path) {
-        true => (Box::new(io::stdin().lock()), None),
-        false => (Box::new(BufReader::new(File::open(path).with_context(name)?)), path.file_stem()),
-    };
-    Ok(read_file(reader, schema).with_context(name)?.map(move |event| {
-        let event = event.with_context(name)?;
-        let sender = sender_field.and_then(|field| event.field(field));
-        Ok((sender.or_else(|| Some(stem?.to_string_lossy().into_owned())), event))
-    }))
+    mut each: impl FnMut(Option<String>, Event) -> Result<()>,
+) -> Result<()> {
+    let mut mentioned = BTreeSet::from_iter(sender_field.map(str::to_owned));
+    for path in files {
+        let name = || path.display().to_string();
+        let (reader, stem): (Box<dyn BufRead>, _) = match is_stdin(path) {
+            true => (Box::new(io::stdin().lock()), None),
+            false => (Box::new(BufReader::new(File::open(path).with_context(name)?)), path.file_stem()),
+        };
+        let no_column = |field: &Field| {
+            if mentioned.insert(field.name.clone()) {
+                eprintln!("warning: {} has no column `{}`, so that field is null", name(), field.name);
+            }
+        };
+        for event in read_file(reader, schema, no_column).with_context(name)? {
+            let event = event.with_context(name)?;
+            let own = sender_field.and_then(|field| event.field(field));
+            each(own.unwrap_or_else(|| Some(stem?.to_string_lossy().into_owned())), event)?;
+        }
+    }
+    Ok(())
 }

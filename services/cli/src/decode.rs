@@ -69,7 +69,7 @@ fn list(values: &[Value]) -> Json {
         Value::Int(_) | Value::Long(_) => json!(value.as_i64()),
         Value::Double(number) if number.is_finite() => json!(number),
         Value::Double(_) | Value::String(_) => json!(value.to_string()),
-        Value::Array(nested) | Value::Record(nested) => list(nested.row()),
+        Value::Array(nested) | Value::Record(nested) => list(nested),
     };
     values.iter().map(value).collect()
 }

@@ -83,18 +83,13 @@ fn read(
     queue: &mpsc::Sender<Sent>,
 ) -> Result<()> {
     let (start, mut count) = (Instant::now(), 0u64);
-    for file in files {
-        for event in data::events(file, schema, sender_field)? {
-            if let Some(rate) = rate {
-                std::thread::sleep(
-                    Duration::from_secs_f64(count as f64 / f64::from(rate)).saturating_sub(start.elapsed()),
-                );
-                count += 1;
-            }
-            queue.blocking_send(event?).map_err(|_| anyhow!("the publisher has stopped"))?;
+    data::read(files, schema, sender_field, |sender, event| {
+        if let Some(rate) = rate {
+            std::thread::sleep((Duration::from_secs(count) / rate).saturating_sub(start.elapsed()));
+            count += 1;
         }
-    }
-    Ok(())
+        queue.blocking_send((sender, event)).map_err(|_| anyhow!("the publisher has stopped"))
+    })
 }
 
 struct Publisher {

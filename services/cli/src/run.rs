@@ -36,19 +36,18 @@ pub fn run(args: Args) -> Result<()> {
             let known: Vec<_> = release.sources().map(|source| source.name.as_str()).collect();
             format!("{} has no source `{name}`; it has {}", args.file.display(), known.join(", "))
         })?;
-        inputs.extend(data::files(&[path])?.into_iter().map(|file| (source, file)));
+        inputs.push((source, data::files(&[path])?));
     }
 
     let mut local = Local::new(release.clone(), garoa_nats::now())?;
     let mut printer = Printer { stdout: BufWriter::new(io::stdout().lock()), failure: None };
-    for (source, file) in inputs {
-        for event in data::events(&file, &source.output, source.source().and_then(|it| it.sender.as_deref()))?
-        {
-            let (sender, event) = event?;
+    for (source, files) in inputs {
+        let sender_field = source.source().and_then(|it| it.sender.as_deref());
+        data::read(&files, &source.output, sender_field, |sender, event| {
             let message = Message { sender, sender_sequence: None, payload: event.0.into() };
             local.send(&source.name, message, &mut |writer, written| printer.print(writer, written));
-            printer.failure.take().map_or(Ok(()), Err)?;
-        }
+            Ok(printer.failure.take().map_or(Ok(()), Err)?)
+        })?;
     }
     let linger = args.linger.as_millis().try_into().unwrap_or(Time::MAX);
     local.finish(linger, &mut |writer, written| printer.print(writer, written));
