@@ -1,5 +1,7 @@
 //! Bad events, retries, odd keys and bad pipeline files.
 
+use std::io::Write;
+
 use anyhow::Result;
 use garoa_harness::until;
 use serde_json::{Value, json};
@@ -63,6 +65,43 @@ fn bad_events_are_set_aside_and_their_neighbours_go_on() -> Result<()> {
         too_large["error"]["description"].as_str().is_some_and(|text| text.contains("exceeds")),
         "{too_large}"
     );
+    Ok(())
+}
+
+#[test]
+fn a_subject_or_header_that_is_not_text_stops_nothing() -> Result<()> {
+    let node = deployed(&ECHO.replace("partitions = 2", ""))?;
+    let mut socket = std::net::TcpStream::connect(node.endpoint("nats").trim_start_matches("nats://"))?;
+    socket.write_all(b"CONNECT {\"headers\":true,\"verbose\":false}\r\n")?;
+    socket.write_all(b"PUB garoa.p.in.events.jos\xe9 7\r\n{\"v\":1}\r\n")?;
+    socket.write_all(b"HPUB garoa.p.in.events.a 22 29\r\nNATS/1.0\r\nUnit: \xb0C\r\n\r\n{\"v\":2}\r\n")?;
+    results(&node, 2)?;
+    send(&node, "a", r#"{"v":3}"#)?;
+    node.process("p events")?.signal(garoa_harness::Signal::KILL);
+    send(&node, "a", r#"{"v":4}"#)?;
+    assert_eq!(values(&results(&node, 4)?), [1, 2, 3, 4]);
+    Ok(())
+}
+
+#[test]
+fn feeds_keep_their_files_order_across_senders_and_bad_rows() -> Result<()> {
+    let node =
+        deployed(&ECHO.replace("[operator", "sender = 'id'\n[operator").replace("partitions = 2", ""))?;
+    let feed = |name: &str| {
+        let rows: String = (0..600).map(|v| format!("{name}{},{v}\n", v % 3)).collect();
+        let bad = format!("{name},1,2\n{},1\n", name.repeat(5000));
+        std::fs::write(node.folder().join(name), format!("id,v\n{bad}{rows}"))?;
+        node.command(&["feed", "p", "events", name]).stderr(std::process::Stdio::null()).spawn()
+    };
+    for mut feed in [feed("a")?, feed("b")?] {
+        assert!(feed.wait()?.success());
+    }
+    let events = results(&node, 1200)?;
+    for name in ["a", "b"] {
+        let own = events.iter().filter(|event| event["id"].as_str().is_some_and(|id| id.starts_with(name)));
+        assert!(own.map(|event| event["v"].as_u64()).eq((0..600).map(Some)));
+    }
+    assert_eq!(node.dead_letters("p")?.len(), 4);
     Ok(())
 }
 

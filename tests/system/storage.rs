@@ -90,11 +90,25 @@ fn old_input_and_results_expire_and_are_counted() -> Result<()> {
     send(&node, "a", r#"{"n":2}"#)?;
     until("the result to expire", || Ok(operator_status(&node, "out")?["expired"] == 1))?;
 
-    // The second event is past its age too, but has not been processed.
+    // The sink replays a result that the stream no longer shows. The second event is past its age
+    // too, but has not been processed.
+    node.process("p out")?.signal(Signal::KILL);
     source.signal(Signal::KILL);
     until("the input to expire", || Ok(operator_status(&node, "events")?["expired"] == 2))?;
     assert_eq!(node.stored_count("p", "out")?, 2);
     Ok(())
+}
+
+#[test]
+fn an_upgrade_may_retain_less_than_the_source_holds() -> Result<()> {
+    let node = deployed(&PIPELINE.replace("1MB", "1GB"))?;
+    (1..=12).try_for_each(|n| send(&node, "a", padded(n)))?;
+    crate::with_file(&node, "upgrade", PIPELINE)?;
+    send(&node, "a", padded(13))?;
+    assert_eq!(results(&node, 13)?, numbered(13));
+    until("the input to be trimmed", || {
+        Ok(node.stream("garoa.p.in.events.a")?.cached_info().state.bytes <= 1_000_000)
+    })
 }
 
 #[test]

@@ -109,6 +109,14 @@ fn a_release_that_cannot_start_leaves_no_trace() -> Result<()> {
     let refusal = with_file(&node, "upgrade", &chain(2)).unwrap_err().to_string();
     assert!(refusal.contains("nothing has changed") && refusal.contains("overlap"), "{refusal}");
     assert_eq!(node.status("p")?["release"], 1);
+    let archive = async_nats::jetstream::stream::Config {
+        name: "archive".into(),
+        subjects: vec!["garoa.q.in.>".into()],
+        ..Default::default()
+    };
+    node.block_on(node.jetstream().create_stream(archive))?;
+    let refusal = with_file(&node, "deploy", &SUM.replace(r#""p""#, r#""q""#)).unwrap_err().to_string();
+    assert!(refusal.contains("archive already stores") && node.status("q").is_err(), "{refusal}");
     check_nothing_is_left(&node, &node.status("p")?)?;
     flows(&node)?;
 

@@ -22,6 +22,9 @@ pub enum FileError {
     Io(#[from] io::Error),
     #[error("line {line}: {problem}")]
     Line { line: u64, problem: String },
+    /// The rows after it can still be read.
+    #[error("line {line}: {problem}")]
+    Row { line: u64, problem: String, text: Event },
     #[error("{0}")]
     Whole(String),
 }
@@ -55,8 +58,8 @@ pub fn read_file<'a>(
         return table::read(first, number, file, schema, no_column);
     }
 
-    let opens_document = start[0] == b'[' || start == b"{";
-    if opens_document && serde_json::from_slice::<&RawValue>(start).is_err() {
+    // A value that goes on past the first line.
+    if serde_json::from_slice::<&RawValue>(start).is_err_and(|error| error.is_eof()) {
         let mut text = first;
         if file.take(MAX_DOCUMENT_BYTES).read_to_end(&mut text)? as u64 == MAX_DOCUMENT_BYTES {
             return Err(FileError::Whole("a JSON document is limited to 256 MiB; use JSON lines".into()));

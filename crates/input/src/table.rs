@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Cursor, Read};
 
-use csv::{ByteRecord, ReaderBuilder, StringRecord, Trim};
+use csv::{ByteRecord, ReaderBuilder, Trim};
 use garoa_event::{Field, Schema, Type};
 use serde_json::value::RawValue;
 
@@ -34,8 +34,11 @@ pub(crate) fn read<'a>(
             Err(error) => return Some(Err(FileError::Io(error.into()))),
         };
         let line = first_line - 1 + record.position().map_or(0, csv::Position::line);
-        let json = object(record, &columns).map_err(|problem| FileError::Line { line, problem });
-        Some(json.and_then(|json| sized(json.into_bytes(), line)))
+        Some(match object(&record, &columns) {
+            Ok(json) => sized(json.into_bytes(), line),
+            Err(problem) => sized(Vec::from_iter(&record).join(&separator), line)
+                .and_then(|text| Err(FileError::Row { line, problem, text })),
+        })
     })))
 }
 
@@ -52,8 +55,11 @@ fn columns(header: &[u8], schema: &Schema) -> Result<(u8, Vec<Option<Field>>), S
         Some(schema.fields()[schema.index_of(title).or_else(any_case)?].clone())
     };
     let reading = |separator| {
-        let titles = dialect(separator).from_reader(header).into_records().next()?.ok()?;
-        Some((separator, titles.iter().map(field).collect::<Vec<_>>()))
+        let titles = dialect(separator).from_reader(header).into_byte_records().next()?.ok()?;
+        Some((
+            separator,
+            titles.iter().map(|title| field(str::from_utf8(title).ok()?.trim())).collect::<Vec<_>>(),
+        ))
     };
     let named = |(_, columns): &(u8, Vec<Option<Field>>)| columns.iter().flatten().count();
     let Some((separator, columns)) =
@@ -69,17 +75,21 @@ fn columns(header: &[u8], schema: &Schema) -> Result<(u8, Vec<Option<Field>>), S
     Ok((separator, columns))
 }
 
-fn object(record: ByteRecord, columns: &[Option<Field>]) -> Result<String, String> {
-    let record =
-        StringRecord::from_byte_record(record).map_err(|_| "this is not UTF-8 text; save it as UTF-8")?;
+fn object(record: &ByteRecord, columns: &[Option<Field>]) -> Result<String, String> {
     if record.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
         return Err(format!("there are {} values, and the header has {}", record.len(), columns.len()));
     }
-    let members = record.iter().zip(columns).filter_map(|(cell, field)| {
-        let Field { name, ty } = field.as_ref()?;
-        Some(format!("{}:{}", quoted(name), value(cell, ty)))
-    });
-    Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(",")))
+    if record.len() < columns.len() && record.iter().next_back().is_some_and(|cell| cell.contains(&b'\n')) {
+        return Err("a quote is not closed".into());
+    }
+    let mut members = Vec::new();
+    for (cell, field) in record.iter().zip(columns) {
+        let Some(Field { name, ty }) = field else { continue };
+        let cell = str::from_utf8(cell)
+            .map_err(|_| format!("`{name}` is not UTF-8 text; save the file as UTF-8"))?;
+        members.push(format!("{}:{}", quoted(name), value(cell.trim(), ty)));
+    }
+    Ok(format!("{{{}}}", members.join(",")))
 }
 
 /// A cell as JSON. One that is not of its type goes as a string, for the source to set aside.

@@ -74,6 +74,7 @@ fn a_file_that_cannot_be_read_says_why() {
         ("id,v,V\n", "line 1: the header has `v` twice"),
         ("\nid,v\na,1\nb,1,5\n", "line 4: there are 3 values"),
         ("[\n{},\n{oops}\n]", "line 3"),
+        ("id,v\n\"a,1\nb,2\n", "line 2: a quote is not closed"),
         ("i\0d\0\n", "UTF-8"),
     ];
     for (file, cause) in cases {

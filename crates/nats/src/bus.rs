@@ -10,12 +10,12 @@ use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::RawMessage;
 use async_nats::jetstream::{self, ErrorCode, kv, message::StreamMessage};
 use async_nats::service::{Service, ServiceExt};
-use async_nats::{Client, ConnectOptions, HeaderMap, RequestErrorKind};
+use async_nats::{Client, ConnectOptions, Event, HeaderMap, RequestErrorKind};
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep};
 
 /// A request that was on the wire when the broker died is never answered.
@@ -27,6 +27,8 @@ pub struct Bus {
     pub(crate) client: Client,
     pub(crate) jetstream: jetstream::Context,
     pub(crate) bucket: Arc<OnceCell<kv::Store>>,
+    /// Changes whenever the connection is lost.
+    pub(crate) disconnects: watch::Sender<()>,
 }
 
 /// Why a publish has no acknowledgement.
@@ -54,6 +56,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
             Ok(value) => return Ok(value),
             Err(error) => error.to_string(),
         };
+        tracing::debug!("trying again: {error}");
         if Instant::now() > deadline {
             return Err(anyhow!(error));
         }
@@ -65,11 +68,16 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
 impl Bus {
     /// Once connected, it reconnects for ever.
     pub async fn connect(url: &str, name: &str) -> Result<Bus> {
-        let client =
-            Bus::options(name).connect(url).await.with_context(|| format!("cannot reach NATS at {url}"))?;
+        let disconnects = watch::Sender::new(());
+        let notify = disconnects.clone();
+        let options = Bus::options(name).event_callback(move |event| {
+            notify.send_if_modified(|()| event == Event::Disconnected);
+            std::future::ready(())
+        });
+        let client = options.connect(url).await.with_context(|| format!("cannot reach NATS at {url}"))?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
-        Ok(Bus { client, jetstream, bucket: Arc::default() })
+        Ok(Bus { client, jetstream, bucket: Arc::default(), disconnects })
     }
 
     pub fn options(name: &str) -> ConnectOptions {
@@ -91,13 +99,15 @@ impl Bus {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
-        let reply =
-            self.client.request_with_headers(subject, headers, payload).await.map_err(|error| match error
-                .kind()
-            {
-                RequestErrorKind::NoResponders => Rejected::NoStream,
-                _ => Rejected::Unanswered(error.to_string()),
-            })?;
+        let mut disconnects = self.disconnects.subscribe();
+        let reply = tokio::select! {
+            reply = self.client.request_with_headers(subject, headers, payload) => reply,
+            _ = disconnects.changed() => return Err(Rejected::Unanswered("the connection was lost".into())),
+        };
+        let reply = reply.map_err(|error| match error.kind() {
+            RequestErrorKind::NoResponders => Rejected::NoStream,
+            _ => Rejected::Unanswered(error.to_string()),
+        })?;
         match serde_json::from_slice(&reply.payload) {
             Ok(Response::Ok(ack)) => Ok(ack),
             Ok(Response::Err { error }) if error.to_string().contains("maximum bytes exceeded") => {
@@ -115,7 +125,12 @@ impl Bus {
         body: &(impl Serialize + Sync),
     ) -> Result<Option<T>> {
         let answer = retry(|| async {
-            match self.jetstream.request(verb.to_owned(), body).await? {
+            let mut disconnects = self.disconnects.subscribe();
+            let answer = tokio::select! {
+                answer = self.jetstream.request(verb.to_owned(), body) => answer?,
+                _ = disconnects.changed() => return Err(anyhow!("the connection was lost")),
+            };
+            match answer {
                 Response::Err { error } if error.code() == 503 => Err(anyhow!(error)),
                 answer => Ok(answer),
             }
@@ -130,12 +145,17 @@ impl Bus {
     }
 
     pub(crate) async fn message(&self, stream: &str, which: Value) -> Result<Option<StreamMessage>> {
+        let found = self.raw_message(stream, which).await?;
+        found.map(|raw| raw.try_into().map_err(|error| anyhow!("{error}"))).transpose()
+    }
+
+    pub(crate) async fn raw_message(&self, stream: &str, which: Value) -> Result<Option<RawMessage>> {
         #[derive(serde::Deserialize)]
         struct Found {
             message: RawMessage,
         }
         let found: Option<Found> = self.api(&format!("STREAM.MSG.GET.{stream}"), &which).await?;
-        found.map(|found| found.message.try_into().map_err(|error| anyhow!("{error}"))).transpose()
+        Ok(found.map(|found| found.message))
     }
 
     /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.

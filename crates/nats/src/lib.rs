@@ -4,6 +4,7 @@ mod bus;
 mod checkpoints;
 mod control;
 mod log;
+mod publisher;
 mod results;
 mod store;
 pub mod streams;
@@ -12,7 +13,8 @@ pub use bus::{Bus, Rejected, retry};
 pub use checkpoints::Checkpoints;
 pub use control::{Reply, Request, Requests};
 pub use log::{Discontinuity, Log};
-pub use results::{Results, Stored};
+pub use publisher::Publisher;
+pub use results::Results;
 
 /// The wall clock, which on one node is also the broker's.
 pub fn now() -> garoa_partition::Time {

@@ -9,7 +9,7 @@ use async_nats::HeaderMap;
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::jetstream::consumer::{DeliverPolicy, push};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use garoa_partition::Written;
+use garoa_partition::{End, Written};
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
@@ -27,14 +27,6 @@ pub struct Results {
     id_prefix: String,
 }
 
-/// Where a stream of results ends.
-#[derive(Clone, Copy, Debug)]
-pub struct Stored {
-    sequence: u64,
-    /// The writer's number for the last message of its own, or 0 if none is retained.
-    pub number: u64,
-}
-
 impl Results {
     /// `None` unless the operator is a sink or the writer of dead letters.
     pub fn new(bus: &Bus, pipeline: &str, writer: &Operator) -> Option<Results> {
@@ -42,7 +34,8 @@ impl Results {
         Some(Results { bus: bus.clone(), stream: streams::results(pipeline, writer)?, id_prefix })
     }
 
-    pub async fn find_end(&self) -> Result<Stored> {
+    /// If the stream retains nothing to go by, all that it has had `since` counts as this writer's.
+    pub async fn find_end(&self, since: Option<End>) -> Result<End> {
         let info = self
             .bus
             .stream_info(&self.stream)
@@ -53,14 +46,15 @@ impl Results {
             let message = self.bus.message(&self.stream, json!({ "seq": sequence })).await?;
             if let Some(id) = message.as_ref().and_then(|message| message.headers.get(header::ID)) {
                 let number = id.as_str().strip_prefix(&self.id_prefix).and_then(|number| number.parse().ok());
-                return Ok(Stored { sequence: last, number: number.unwrap_or(0) });
+                return Ok(End { sequence: last, number: number.unwrap_or(0) });
             }
         }
-        Ok(Stored { sequence: last, number: 0 })
+        let number = since.map_or(0, |since| since.number + last.saturating_sub(since.sequence));
+        Ok(End { sequence: last, number })
     }
 
     /// Appends after `end`. After an error, find the end again.
-    pub async fn append(&self, end: Stored, chain: Vec<(u64, Written)>) -> Result<Stored> {
+    pub async fn append(&self, end: End, chain: Vec<(u64, Written)>) -> Result<End> {
         let mut link = (NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string());
         let mut chain = chain.into_iter().peekable();
         while let Some((number, Written { subject, path, payload, reason, sender, .. })) = chain.next() {
@@ -83,7 +77,7 @@ impl Results {
             if chain.peek().is_none() {
                 let ack = self.bus.publish(subject, headers, payload).await?;
                 ensure!(!ack.duplicate, "another host has stored these");
-                return Ok(Stored { sequence: ack.sequence, number });
+                return Ok(End { sequence: ack.sequence, number });
             }
             self.bus.client.publish_with_headers(subject, headers, payload).await?;
         }

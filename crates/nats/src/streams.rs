@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Info};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use garoa_input::MAX_MESSAGE_BYTES;
 use garoa_partition::log_capacity;
 use garoa_plan::{Operator, Release, Retain, Work, subject};
+use serde_json::{Value, json};
 
 use crate::{Bus, retry};
 
@@ -66,6 +67,12 @@ fn log_config(pipeline: &str, operator: &Operator, partition: u32) -> Config {
     }
 }
 
+/// With a sender, even one that holds dots, and without.
+fn input_subjects(pipeline: &str, source: &Operator) -> [String; 2] {
+    let input = subject::input(pipeline, &source.name);
+    [format!("{input}.>"), input]
+}
+
 fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
     let (prefix, Retain { age, bytes }) = match writer.work {
         Work::Sink(retain) => (subject::results(pipeline, &writer.name), retain),
@@ -100,6 +107,9 @@ impl Bus {
             configs
                 .extend((0..operator.partitions).map(|partition| log_config(pipeline, operator, partition)));
             configs.extend(results_config(pipeline, operator));
+            if operator.source().is_some() {
+                self.check_input_is_free(pipeline, operator).await?;
+            }
         }
         try_join_all(configs.into_iter().map(|config| self.create_stream(config))).await.map(drop)
     }
@@ -118,9 +128,8 @@ impl Bus {
             }
             configs.extend(results_config(pipeline, operator));
             if operator.source().is_some() {
-                let (mut config, input) =
-                    (log_config(pipeline, operator, 0), subject::input(pipeline, &operator.name));
-                config.subjects.extend([format!("{input}.>"), input]);
+                let mut config = log_config(pipeline, operator, 0);
+                config.subjects.extend(input_subjects(pipeline, operator));
                 configs.push(config);
             }
         }
@@ -166,7 +175,32 @@ impl Bus {
     }
 
     pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {
-        self.api(&format!("STREAM.INFO.{name}"), &serde_json::json!({})).await
+        self.api(&format!("STREAM.INFO.{name}"), &json!({})).await
+    }
+
+    /// Returns some time after this stream has been deleted.
+    pub async fn deleted(&self, stream: &Info) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self
+                .stream_info(&stream.config.name)
+                .await
+                .is_ok_and(|now| now.is_none_or(|now| id(&now) != id(stream)))
+            {
+                return;
+            }
+        }
+    }
+
+    /// A source's subjects are claimed after the commit, when it is too late to refuse the release.
+    async fn check_input_is_free(&self, pipeline: &str, source: &Operator) -> Result<()> {
+        for subject in input_subjects(pipeline, source) {
+            let found: Option<Value> = self.api("STREAM.NAMES", &json!({ "subject": subject })).await?;
+            if let Some(other) = found.as_ref().and_then(|found| found["streams"][0].as_str()) {
+                bail!("the stream {other} already stores {subject}");
+            }
+        }
+        Ok(())
     }
 
     async fn create_stream(&self, mut config: Config) -> Result<()> {
@@ -180,7 +214,13 @@ impl Bus {
 
     async fn update_stream(&self, mut config: Config) -> Result<()> {
         let gone = || format!("the stream {} has been deleted", config.name);
-        config.metadata = self.stream_info(&config.name).await?.with_context(gone)?.config.metadata;
+        let old = self.stream_info(&config.name).await?.with_context(gone)?.config;
+        config.metadata = old.metadata;
+        // Shrinking a log could drop unprocessed input, or leave no room for the marker that tells
+        // its reader to retain less.
+        if config.discard == DiscardPolicy::New {
+            config.max_bytes = config.max_bytes.max(old.max_bytes);
+        }
         self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &config).await.map(drop)
     }
 

@@ -9,11 +9,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use bytes::Bytes;
-use garoa_event::{Value, decode_row, encode_row};
 use serde::{Deserialize, Serialize};
 
-use crate::output::{Output, Stamp};
+use crate::output::Stamp;
 use crate::wiring::Key;
 use crate::{MAX_KEYS, Time};
 
@@ -41,7 +39,14 @@ struct Clock {
     /// How far it was behind the broker's clock when an event last moved it.
     lag: Time,
     heard_at: Time,
-    waiting: BTreeMap<(Time, u64), Bytes>,
+    waiting: BTreeMap<(Time, u64), Waiting>,
+}
+
+/// An event as it was published, since the schema may change while it waits.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub sender: Key,
+    pub json: String,
 }
 
 impl Clock {
@@ -51,15 +56,16 @@ impl Clock {
 }
 
 impl Clocks {
+    /// Moves the key's clock for an event. Gives its stamp if it can go on at once, and otherwise
+    /// keeps what `event` makes until [`Self::release`] has it.
     pub fn take(
         &mut self,
         key: Key,
         time: Time,
-        values: &[Value],
         now: Time,
         lateness: Duration,
-        output: &mut Output,
-    ) -> Result<(), String> {
+        event: impl FnOnce() -> Waiting,
+    ) -> Result<Option<Stamp>, String> {
         if self.clocks.len() >= MAX_KEYS && !self.clocks.contains_key(&key) {
             return Err(format!("the limit of {MAX_KEYS} clocks is reached"));
         }
@@ -71,61 +77,41 @@ impl Clocks {
             return Err(format!("late by {} ms more than the lateness of {lateness}", clock.time - time));
         }
 
-        if let Some(due) = clock.due() {
-            self.due.remove(&(due, key.clone()));
-        }
+        let was_due = clock.due();
         clock.heard_at = now;
         if reached >= clock.time {
             (clock.time, clock.lag) = (reached, now - reached);
         }
-        let mut row = Vec::new();
-        encode_row(values, &mut row);
-        self.waiting_bytes += row.len();
+        if was_due.is_none() && time == clock.time {
+            return Ok(Some(Stamp { time, lag: Some(clock.lag) }));
+        }
+        let event = event();
+        self.waiting_bytes += event.json.len();
         self.taken += 1;
-        clock.waiting.insert((time, self.taken), row.into());
-        self.release(key, now, output);
-        Ok(())
+        clock.waiting.insert((time, self.taken), event);
+        was_due.map(|due| self.due.remove(&(due, key.clone())));
+        self.due.extend(clock.due().map(|due| (due, key)));
+        Ok(None)
     }
 
-    /// Lets go of everything whose wait is over at `now`.
-    pub fn release_due(&mut self, now: Time, output: &mut Output) {
-        while self.next_due().is_some_and(|due| due <= now)
-            && let Some((_, key)) = self.due.pop_first()
-        {
-            self.release(key, now, output);
+    /// The next event whose wait is over at `now`.
+    pub fn release(&mut self, now: Time) -> Option<(Stamp, Waiting)> {
+        if self.next_due()? > now && self.waiting_bytes <= WAITING_BYTES {
+            return None;
         }
-        if now.saturating_sub(self.swept_at) > IDLE {
+        let (_, key) = self.due.pop_first()?;
+        let clock = self.clocks.get_mut(&key)?;
+        let ((time, _), event) = clock.waiting.pop_first()?;
+        self.waiting_bytes -= event.json.len();
+        clock.time = clock.time.max(time);
+        self.due.extend(clock.due().map(|due| (due, key)));
+        Some((Stamp { time, lag: Some(clock.lag) }, event))
+    }
+
+    pub fn forget_idle(&mut self, now: Time) {
+        if now - self.swept_at > IDLE {
             self.swept_at = now;
-            self.clocks
-                .retain(|_, clock| now.saturating_sub(clock.heard_at) < IDLE || !clock.waiting.is_empty());
-        }
-    }
-
-    /// Lets go of everything and forgets every clock.
-    pub fn flush(&mut self, output: &mut Output) {
-        self.release_due(Time::MAX, output);
-        *self = Clocks::default();
-    }
-
-    /// `key` must not be in `due`.
-    fn release(&mut self, key: Key, now: Time, output: &mut Output) {
-        let Some(clock) = self.clocks.get_mut(&key) else { return };
-        while let Some(first) = clock.waiting.first_entry() {
-            let (time, _) = *first.key();
-            if time > clock.time && time + clock.lag > now && self.waiting_bytes <= WAITING_BYTES {
-                self.due.insert((time + clock.lag, key));
-                return;
-            }
-            let row = first.remove();
-            self.waiting_bytes -= row.len();
-            clock.time = clock.time.max(time);
-            match decode_row(&row) {
-                Ok(values) => {
-                    output.counts.processed += 1;
-                    output.emit(Stamp { time, lag: Some(clock.lag) }, &None, &values);
-                }
-                Err(error) => output.set_aside(error.to_string(), row),
-            }
+            self.clocks.retain(|_, clock| now - clock.heard_at < IDLE || !clock.waiting.is_empty());
         }
     }
 

@@ -25,7 +25,7 @@ pub use local::Local;
 pub use outbox::{Channel, Transmit};
 pub use partition::{Partition, UnknownRelease};
 pub use retention::log_capacity;
-pub use writer::Written;
+pub use writer::{End, Written};
 
 /// Milliseconds since 1970.
 pub type Time = i64;

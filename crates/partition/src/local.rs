@@ -6,7 +6,7 @@ use std::ops::Range;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Counts, Tick, record};
 
-use crate::{Content, Entry, Fault, Message, Partition, Time, Transmit, Written};
+use crate::{Content, End, Entry, Fault, Message, Partition, Time, Transmit, Written};
 
 pub struct Local {
     release: Release,
@@ -84,7 +84,7 @@ impl Local {
             let written =
                 partition.unstored().inspect(|(_, written)| out(&self.release.operators[*operator], written));
             let last = written.fold(0, |_, (number, _)| number);
-            partition.stored_up_to(last);
+            partition.stored_up_to(End { sequence: last, number: last });
 
             while let Some(Transmit { channel, reader, batch, .. }) = self.hosts[index].partition.transmit() {
                 let receiver = self.hosts_of(&reader).start + channel.partition as usize;

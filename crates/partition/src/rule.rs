@@ -25,16 +25,16 @@ pub(crate) struct Keys {
     due: BTreeSet<(Time, Key)>,
 }
 
-/// What a key remembers of its latest tuple, for the sake of its timers.
+/// What a key remembers of its latest tuple.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Trace {
-    pub cause: Rc<Cause>,
+struct Trace {
+    cause: Option<Rc<Cause>>,
     lag: Option<Time>,
     /// The last timer that fired because the key was quiet.
     fired: Option<Time>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Cause {
     pub origin: String,
     pub release: u32,
@@ -126,7 +126,8 @@ impl Keys {
         }
 
         let was_due = due(instance, trace);
-        trace.cause = cause.clone();
+        // Only a timer needs it, and a path for each of a million keys adds up.
+        trace.cause = program.has_timers().then(|| cause.clone());
         if tuple.time >= instance.now() {
             trace.lag = tuple.lag;
         }
@@ -154,7 +155,7 @@ impl Keys {
     /// What lies behind the first timer that is due by `progress`.
     pub fn first_due(&self, progress: Time) -> Option<Rc<Cause>> {
         let (_, key) = self.due.first().filter(|(time, _)| *time <= progress)?;
-        Some(self.states.get(key)?.1.cause.clone())
+        self.states.get(key)?.1.cause.clone()
     }
 
     /// Fires the first timer, moving its key's clock no further than that.
@@ -181,9 +182,7 @@ impl Keys {
         let save = |(key, (instance, trace)): (&Key, &(Instance, Trace))| {
             let mut bytes = Vec::new();
             instance.save(program, &mut bytes);
-            // Only a timer needs the trace, and a path for each of a million keys adds up.
-            let trace = if program.has_timers() { trace.clone() } else { Trace::default() };
-            SavedKey(key.clone(), bytes.into(), trace)
+            SavedKey(key.clone(), bytes.into(), trace.clone())
         };
         self.states.iter().map(save).collect()
     }

@@ -1,15 +1,17 @@
 //! A source: turns published messages into typed, timed tuples.
 
 use std::collections::HashMap;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
-use garoa_event::{Schema, Type, Value};
+use garoa_event::{Reading, Schema, Type, Value};
 use garoa_input::{Piece, split};
 use garoa_plan::Source;
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
-use crate::lateness::Clocks;
+use crate::lateness::{Clocks, Waiting};
 use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
 use crate::{MAX_KEYS, Message, Time};
@@ -30,9 +32,25 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn advance(&mut self, time: Time, output: &mut Output) {
+    pub fn advance(&mut self, time: Time, source: &Source, output: &mut Output) {
         self.now = self.now.max(time);
-        self.clocks.release_due(self.now, output);
+        self.clocks.forget_idle(self.now);
+        self.release(self.now, source, output);
+    }
+
+    /// Lets every waiting event go, and forgets the clocks.
+    pub fn flush(&mut self, source: &Source, output: &mut Output) {
+        self.release(Time::MAX, source, output);
+        self.clocks = Clocks::default();
+    }
+
+    fn release(&mut self, now: Time, source: &Source, output: &mut Output) {
+        while let Some((stamp, Waiting { sender, json })) = self.clocks.release(now) {
+            match read(&json, &sender, source, &output.wiring.operator.output) {
+                Ok(reading) => emit(stamp, &reading, output),
+                Err(reason) => output.set_aside_from(sender, reason, json.into()),
+            }
+        }
     }
 
     pub fn take(&mut self, message: Message, source: &Source, output: &mut Output) {
@@ -85,22 +103,21 @@ impl Intake {
     ) -> Result<(), String> {
         let schema = &output.wiring.operator.output;
         let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
-        let mut reading = schema.read_json(json).map_err(|error| error.to_string())?;
-        if let Some(at) = position(&source.sender) {
-            reading.values[at] = sender_value(sender, schema, at)?;
-        }
+        let reading = read(json, sender, source, schema)?;
+        let Some(at) = position(&source.time) else {
+            emit(Stamp { time: self.now, lag: None }, &reading, output);
+            return Ok(());
+        };
 
-        if let Some(at) = position(&source.time) {
-            let time = self.own_time(&reading.values[at], &schema.fields()[at].name)?;
-            output.counts.times_in_seconds += u64::from(LIKELY_SECONDS.contains(&time));
-            let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
-            check_length("key", &key)?;
-            self.clocks.take(key, time, &reading.values, self.now, source.lateness, output)?;
-        } else {
-            output.counts.processed += 1;
-            output.emit(Stamp { time: self.now, lag: None }, &None, &reading.values);
+        let time = self.own_time(&reading.values[at], &schema.fields()[at].name)?;
+        output.counts.times_in_seconds += u64::from(LIKELY_SECONDS.contains(&time));
+        let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
+        check_length("key", &key)?;
+        let waiting = || Waiting { sender: sender.clone(), json: json.to_owned() };
+        match self.clocks.take(key, time, self.now, source.lateness, waiting)? {
+            Some(stamp) => emit(stamp, &reading, output),
+            None => self.release(self.now, source, output),
         }
-        output.counts.ignored_fields += u64::from(reading.ignored_fields);
         Ok(())
     }
 
@@ -123,8 +140,25 @@ impl Intake {
     }
 }
 
+fn read(json: &str, sender: &Key, source: &Source, schema: &Schema) -> Result<Reading, String> {
+    let mut reading = schema.read_json(json).map_err(|error| error.to_string())?;
+    if let Some(at) = source.sender.as_ref().and_then(|field| schema.index_of(field)) {
+        reading.values[at] = sender_value(sender, schema, at)?;
+    }
+    Ok(reading)
+}
+
+fn emit(stamp: Stamp, reading: &Reading, output: &mut Output) {
+    output.counts.processed += 1;
+    output.counts.ignored_fields += u64::from(reading.ignored_fields);
+    output.emit(stamp, &None, &reading.values);
+}
+
+/// RFC 3339. Without an offset, it is UTC.
 fn parse_time(text: &str) -> Option<Time> {
-    Some(humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as Time)
+    let parse = |text: &str| OffsetDateTime::parse(text, &Rfc3339).ok();
+    let time = parse(text).or_else(|| parse(&format!("{text}Z")))?;
+    Some((time.unix_timestamp_nanos() / 1_000_000) as Time)
 }
 
 fn sender_value(sender: &Key, schema: &Schema, at: usize) -> Result<Value, String> {

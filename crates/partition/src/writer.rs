@@ -32,12 +32,20 @@ impl Written {
     }
 }
 
+/// Where a stream of results or dead letters ends.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct End {
+    pub sequence: u64,
+    /// The writer's number for the last message of its own.
+    pub number: u64,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Writer {
     /// How many there have been, which is the number of the last.
     made: u64,
-    /// How many the stream is known to have. A replay starts with fewer made than stored.
-    stored: u64,
+    /// What the stream is known to have. A replay starts with fewer made than stored.
+    pub stored: End,
     unstored: VecDeque<Written>,
     bytes: usize,
 }
@@ -81,7 +89,7 @@ impl Writer {
 
     fn push(&mut self, written: Written) {
         self.made += 1;
-        if self.made > self.stored {
+        if self.made > self.stored.number {
             self.bytes += written.size();
             self.unstored.push_back(written);
         }
@@ -89,18 +97,18 @@ impl Writer {
 
     /// With their numbers, which start from 1.
     pub fn unstored(&self) -> impl Iterator<Item = (u64, &Written)> {
-        (self.stored + 1..).zip(&self.unstored)
+        (self.stored.number + 1..).zip(&self.unstored)
     }
 
-    pub fn stored_up_to(&mut self, number: u64) {
-        let newly = number.saturating_sub(self.stored).min(self.unstored.len() as u64);
+    pub fn stored_up_to(&mut self, End { sequence, number }: End) {
+        let newly = number.saturating_sub(self.stored.number).min(self.unstored.len() as u64);
         self.bytes -= self.unstored.drain(..newly as usize).map(|written| written.size()).sum::<usize>();
-        self.stored = self.stored.max(number);
+        self.stored = End { sequence, number: self.stored.number.max(number) };
     }
 
     /// Numbers on from what is stored, when a replay can no longer make those again.
     pub fn skip_stored(&mut self) {
-        self.made = self.made.max(self.stored);
+        self.made = self.made.max(self.stored.number);
     }
 
     pub fn holds_any_up_to(&self, release: u32) -> bool {
@@ -108,7 +116,7 @@ impl Writer {
     }
 
     pub fn processed(&self) -> u64 {
-        self.made.min(self.stored)
+        self.made.min(self.stored.number)
     }
 
     pub fn waiting(&self) -> u64 {

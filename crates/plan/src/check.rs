@@ -10,7 +10,7 @@ use garoa_event::Schema;
 use crate::file::{File, OperatorTable, SourceTable, Word};
 use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
-use crate::{DEAD_LETTERS, Operator, Paths, Rule, Source, Work, graph};
+use crate::{DEAD_LETTERS, Operator, Paths, Rule, Source, Work, clocks, graph};
 
 /// Each is a process.
 const MAX_OPERATORS: usize = 200;
@@ -44,7 +44,7 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
             operator.depends_on = operator.from.clone();
         }
     }
-    choose_clock_keys(report, file, &mut done);
+    clocks::choose_keys(report, file, &mut done);
     warn_of_dead_ends(report, file, &done);
     Ok(done)
 }
@@ -223,32 +223,6 @@ fn compile(
         }
     }
     Some((epl.clone(), program?))
-}
-
-/// A source with `time` keeps a clock for each key of the nearest operator keyed by one of its fields.
-fn choose_clock_keys(report: &mut Report, file: &File, operators: &mut [Operator]) {
-    for index in 0..operators.len() {
-        let Operator { name, output, .. } = &operators[index];
-        let Some(time) = file.source.get(name.as_str()).and_then(|table| table.time.as_ref()) else {
-            continue;
-        };
-        let keys =
-            graph::downstream(operators, name).into_iter().filter_map(|reader| reader.rule()?.key.clone());
-        let clock_key = keys.into_iter().find(|key| output.index_of(key).is_some());
-        let Work::Source(source) = &mut operators[index].work else { continue };
-
-        let one_per_sender = clock_key.is_some() && (source.sender.is_none() || source.sender == clock_key);
-        if !one_per_sender && source.lateness.is_zero() {
-            let message = "senders share a clock and there is no `lateness`, so any event that another \
-                           sender's has overtaken will be set aside";
-            report.warning(
-                time.span(),
-                message,
-                Some(r#"add `lateness = "5s"`, or key the rules by sender"#.into()),
-            );
-        }
-        source.clock_key = clock_key;
-    }
 }
 
 fn warn_of_dead_ends(report: &mut Report, file: &File, operators: &[Operator]) {

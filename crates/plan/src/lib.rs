@@ -4,6 +4,7 @@
 //! [`Release`] then says which routes the broker needs, and a [`Rollout`] which step comes next.
 
 mod check;
+mod clocks;
 mod file;
 mod graph;
 mod planner;

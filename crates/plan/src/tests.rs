@@ -196,6 +196,18 @@ fn senders_that_share_a_clock_without_lateness_get_a_warning() {
 }
 
 #[test]
+fn the_sender_or_else_the_first_branch_decides_whose_clock_an_event_is_on() {
+    let timed = edit(WARD, "hr int\"", "hr int, ts long\"\ntime = 'ts'");
+    let branch = "[operator.all]\nfrom = ['vitals']\nkey = 'hr'\nepl = 'select * from vitals'\n[sink.x]\nfrom = ['all']";
+    let clock = |text: &str| {
+        let plan = through(&[&format!("{text}{branch}")]).unwrap();
+        (plan.release.operators[0].source().unwrap().clock_key.clone().unwrap(), plan.warnings.len())
+    };
+    assert_eq!(clock(&timed), ("patient".into(), 1));
+    assert_eq!(clock(&edit(&timed, "time =", "sender = 'hr'\ntime =")), ("hr".into(), 0));
+}
+
+#[test]
 fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
     let abandoning = Rollout::start(4).failed();
     assert_eq!(

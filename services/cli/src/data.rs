@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use garoa_event::{Field, Schema};
-use garoa_input::{Event, read_file};
+use garoa_input::{Event, FileError, read_file};
 
 /// The files at these paths. A folder stands for the files in it, by name, and `-` for standard input.
 pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -55,7 +55,16 @@ pub fn read(
             }
         };
         for event in read_file(reader, schema, no_column).with_context(name)? {
-            let event = event.with_context(name)?;
+            let event = match event {
+                Err(FileError::Row { line, problem, text }) => {
+                    eprintln!(
+                        "warning: {}: line {line}: {problem}; the row goes to the dead letters",
+                        name()
+                    );
+                    text
+                }
+                event => event.with_context(name)?,
+            };
             let own = sender_field.and_then(|field| event.field(field));
             each(own.unwrap_or_else(|| Some(stem?.to_string_lossy().into_owned())), event)?;
         }

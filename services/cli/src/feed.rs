@@ -1,16 +1,12 @@
-//! `garoa feed`: publishes files' events, each exactly once and each sender's in order.
+//! `garoa feed`: publishes files' events, each exactly once and all in order.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use async_nats::HeaderMap;
-use async_nats::header::NATS_MESSAGE_ID;
-use futures_util::future::try_join_all;
+use anyhow::{Context, Result, anyhow};
 use garoa_event::Schema;
 use garoa_input::{Event, MAX_MESSAGE_BYTES, Piece, split};
-use garoa_nats::{Bus, Rejected};
+use garoa_nats::{Bus, Publisher};
 use garoa_plan::subject;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc;
@@ -19,8 +15,6 @@ use crate::{admin, data};
 
 /// The most events sent before their acknowledgements are awaited.
 const ROUND: usize = 1000;
-/// Well within the two minutes for which a message id makes a retry safe.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,24 +48,20 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let reader =
         std::thread::spawn(move || read(&files, &schema, sender_field.as_deref(), args.rate, &queue));
 
-    let publisher = Publisher {
-        bus: Bus::connect(&report.nats, "feed").await?,
-        input: subject::input(&args.pipeline, &args.source),
-        progress: ProgressBar::no_length()
-            .with_style(ProgressStyle::with_template("{spinner} {human_pos} events, {per_sec} {msg}")?),
-    };
+    let mut publisher = Publisher::new(Bus::connect(&report.nats, "feed").await?);
+    let input = subject::input(&args.pipeline, &args.source);
+    let progress = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{spinner} {human_pos} events, {per_sec}")?);
+    progress.enable_steady_tick(Duration::from_millis(200));
     let mut round = Vec::new();
     while events.recv_many(&mut round, ROUND).await > 0 {
-        let mut by_sender: BTreeMap<Option<String>, Vec<Event>> = BTreeMap::new();
-        for (sender, event) in round.drain(..) {
-            by_sender.entry(args.sender.clone().or(sender)).or_default().push(event);
-        }
-        let sent =
-            try_join_all(by_sender.into_iter().map(|(sender, events)| publisher.send(sender, events))).await;
-        sent.with_context(|| format!("stopped after {} events", publisher.progress.position()))?;
+        let count = round.len() as u64;
+        let sent = publisher.publish(messages(&input, args.sender.as_deref(), round.drain(..))).await;
+        sent.with_context(|| format!("stopped after the first {} events", progress.position()))?;
+        progress.inc(count);
     }
-    publisher.progress.finish_and_clear();
-    eprintln!("{} events stored", publisher.progress.position());
+    progress.finish_and_clear();
+    eprintln!("{} events stored", progress.position());
     reader.join().map_err(|_| anyhow!("the reader failed"))?
 }
 
@@ -92,59 +82,35 @@ fn read(
     })
 }
 
-struct Publisher {
-    bus: Bus,
-    input: String,
-    progress: ProgressBar,
-}
-
-impl Publisher {
-    /// One message at a time, or a refused one could be overtaken by the next.
-    async fn send(&self, sender: Option<String>, events: Vec<Event>) -> Result<()> {
-        let limit = subject::MAX_KEY_BYTES;
-        ensure!(
-            sender.as_ref().is_none_or(|sender| sender.len() <= limit),
-            "a sender is over the limit of {limit} bytes"
-        );
-        let subject = format!("{}.{}", self.input, subject::token(sender.as_deref()));
+/// Subjects and payloads. A sender's consecutive events share a message, as JSON lines.
+fn messages(
+    input: &str,
+    only_sender: Option<&str>,
+    events: impl Iterator<Item = Sent>,
+) -> Vec<(String, Vec<u8>)> {
+    let mut messages: Vec<(String, Vec<u8>)> = Vec::new();
+    let mut last_joins = false;
+    for (sender, Event(json)) in events {
+        // Still too long for the source, which sets it aside, but short enough for a subject.
+        let sender = only_sender
+            .or(sender.as_deref())
+            .map(|it| &it[..it.ceil_char_boundary(subject::MAX_KEY_BYTES + 1)]);
+        let subject = format!("{input}.{}", subject::token(sender));
         // Anything but an object goes alone, so that it cannot run into its neighbours.
-        let is_object =
-            |event: &Event| event.0.starts_with(b"{") && matches!(split(&event.0)[..], [Piece::Json(_)]);
-        let mut events = events.into_iter().map(|event| (is_object(&event), event.0)).peekable();
-        while let Some((joins, mut lines)) = events.next() {
-            let mut count = 1;
-            while let Some((_, line)) = events
-                .next_if(|(too, line)| joins && *too && lines.len() + line.len() < MAX_MESSAGE_BYTES / 4)
+        let joins = json.starts_with(b"{") && matches!(split(&json)[..], [Piece::Json(_)]);
+        match messages.last_mut() {
+            Some((last, lines))
+                if joins
+                    && last_joins
+                    && *last == subject
+                    && lines.len() + json.len() < MAX_MESSAGE_BYTES / 4 =>
             {
                 lines.push(b'\n');
-                lines.extend(line);
-                count += 1;
+                lines.extend(json);
             }
-            self.publish(&subject, lines.into()).await?;
-            self.progress.inc(count);
+            _ => messages.push((subject, json)),
         }
-        Ok(())
+        last_joins = joins;
     }
-
-    async fn publish(&self, subject: &str, payload: bytes::Bytes) -> Result<()> {
-        let mut headers = HeaderMap::new();
-        headers.insert(NATS_MESSAGE_ID, format!("{:032x}", fastrand::u128(..)));
-        let mut heard = Instant::now();
-        loop {
-            match self.bus.publish(subject.to_owned(), headers.clone(), payload.clone()).await {
-                Ok(_) => break,
-                Err(Rejected::Full) => {
-                    heard = Instant::now();
-                    self.progress.set_message("(waiting for the pipeline to catch up)");
-                }
-                Err(error) if heard.elapsed() > PATIENCE => bail!("cannot publish to {subject}: {error}"),
-                Err(_) => self.progress.set_message("(retrying)"),
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        if !self.progress.message().is_empty() {
-            self.progress.set_message("");
-        }
-        Ok(())
-    }
+    messages
 }

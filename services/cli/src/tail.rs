@@ -46,7 +46,8 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let stream = sink.map_or(streams::dead_letters(pipeline), |sink| streams::sink(pipeline, sink));
     let no_such =
         || format!("`{pipeline}` has no sink `{}`; it has {}", sink.unwrap_or_default(), sinks.join(", "));
-    let state = bus.stream_info(&stream).await?.with_context(no_such)?.state;
+    let info = bus.stream_info(&stream).await?.with_context(no_such)?;
+    let state = &info.state;
     if state.messages == 0 {
         if args.stored {
             return Ok(());
@@ -63,7 +64,10 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
             Some(ready) => ready,
             None => {
                 stdout.flush()?;
-                messages.next().await
+                tokio::select! {
+                    next = messages.next() => next,
+                    () = bus.deleted(&info) => bail!("`{pipeline}` has been removed"),
+                }
             }
         };
         let Some((sequence, message)) = next.transpose()? else { break };

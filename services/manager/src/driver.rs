@@ -75,18 +75,20 @@ impl Driver {
     pub async fn drive(self, rollout: Rollout, turn: Turn) -> Result<Instant> {
         let span = tracing::info_span!("rollout", pipeline = self.pipeline, release = rollout.release);
         tokio::select! {
-            outcome = self.finish(rollout).instrument(span) => outcome,
+            outcome = self.finish(rollout, &turn).instrument(span) => outcome,
             () = turn.seized() => bail!("{} is being removed", self.pipeline),
         }
     }
 
-    async fn finish(&self, mut rollout: Rollout) -> Result<Instant> {
+    async fn finish(&self, mut rollout: Rollout, turn: &Turn) -> Result<Instant> {
         let (mut retired, mut failure) = (None, None);
         while rollout.phase != Phase::Running {
             let next = match self.take_steps(rollout).await {
                 Ok(()) => rollout.succeeded(),
                 Err(error) => {
-                    tracing::warn!("while {}: {error:#}", rollout.phase.name());
+                    let trouble = format!("while {}: {error:#}", rollout.phase.name());
+                    tracing::warn!("{trouble}");
+                    turn.set_trouble(Some(trouble));
                     if rollout.failed() == rollout {
                         sleep(TRY_AGAIN).await;
                         continue;
@@ -98,6 +100,7 @@ impl Driver {
                     Some(rollout.failed())
                 }
             };
+            turn.set_trouble(None);
             if rollout.phase == Phase::Switching {
                 retired = Some(Instant::now());
             }
@@ -113,7 +116,9 @@ impl Driver {
 
     async fn take_steps(&self, rollout: Rollout) -> Result<()> {
         for step in rollout.steps() {
+            let began = Instant::now();
             self.take(step, rollout).instrument(tracing::info_span!("step", ?step)).await?;
+            tracing::debug!("{step:?} took {:.1?}", began.elapsed());
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ impl Manager {
         }
         let operators = try_join_all(describing).await?;
 
-        let mut problems = Vec::new();
+        let mut problems = Vec::from_iter(self.turns.trouble(&name));
         for OperatorStatus { name, version, counts, .. } in &operators {
             let found = counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings());
             problems.extend(found.iter().map(|problem| format!("{name}@{version}: {problem}")));

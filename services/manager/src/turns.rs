@@ -14,6 +14,8 @@ struct Queue {
     /// Has a receiver for each removal that is waiting.
     removals: watch::Sender<()>,
     removal_came: sync::Notify,
+    /// Why the change that has the turn is not getting on.
+    trouble: watch::Sender<Option<String>>,
 }
 
 pub struct Turn {
@@ -35,6 +37,10 @@ impl Turns {
         self.take(pipeline).await
     }
 
+    pub fn trouble(&self, pipeline: &str) -> Option<String> {
+        self.queue(pipeline).trouble.borrow().clone()
+    }
+
     fn queue(&self, pipeline: &str) -> Arc<Queue> {
         let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         queues.retain(|_, queue| queue.strong_count() > 0);
@@ -45,6 +51,10 @@ impl Turns {
 }
 
 impl Turn {
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        self.queue.trouble.send_replace(trouble);
+    }
+
     /// Returns when a removal wants the turn.
     pub async fn seized(&self) {
         let came = self.queue.removal_came.notified();

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use garoa_nats::{Bus, Checkpoints, Discontinuity, Log, Rejected, Results, Stored, now};
-use garoa_partition::{Channel, Content, Entry, Partition, Time, Transmit, UnknownRelease};
+use garoa_nats::{Bus, Checkpoints, Discontinuity, Log, Rejected, Results, now};
+use garoa_partition::{Channel, Content, End, Entry, Partition, Time, Transmit, UnknownRelease};
 use garoa_plan::{Operator, Release};
 use garoa_proto::record;
 use tokio::sync::{mpsc, oneshot};
@@ -39,7 +39,7 @@ pub struct Host {
     /// For a sink or the dead letters.
     results: Option<Results>,
     /// Where their stream ends, unless a write is under way.
-    end: Option<Stored>,
+    end: Option<End>,
     drains: Vec<(u32, oneshot::Sender<()>)>,
     is_saving: bool,
     /// One unread tick in the log is enough.
@@ -53,7 +53,7 @@ pub struct Host {
 enum Done {
     Sent(Channel),
     NotSent { channel: Channel, oldest_live: u32 },
-    Written(Stored),
+    Written(End),
     Saved,
     Ticked { is_logged: bool },
     Failed(anyhow::Error),
@@ -107,7 +107,10 @@ impl Host {
         }
 
         if let Some(results) = &self.results {
-            let end = results.find_end().await?;
+            // A sink that has come back does not know how much its stream had before it.
+            let known =
+                Some(self.partition.stored()).filter(|end| end.sequence > 0 || self.operator.lineage == 1);
+            let end = results.find_end(known).await?;
             self.finish(Done::Written(end))?;
         }
         let (id, entries) = self.log.extent().await?;
@@ -194,7 +197,10 @@ impl Host {
                     Ok(()) => return Ok(Done::Sent(channel)),
                     Err(Rejected::Full) => None,
                     // A replay may be sending under a release whose routes have since been removed.
-                    Err(_) => bus.rollout(&pipeline).await?,
+                    Err(error) => {
+                        tracing::debug!("sending again: {error}");
+                        bus.rollout(&pipeline).await?
+                    }
                 };
                 let oldest_live = rollout.map_or(0, |rollout| rollout.live().start);
                 if oldest_live <= channel.release {
@@ -220,7 +226,7 @@ impl Host {
                 Err(error) => {
                     tracing::debug!("finding the end of the results again: {error:#}");
                     sleep(RETRY).await;
-                    results.find_end().await?
+                    results.find_end(None).await?
                 }
             };
             Ok(Done::Written(end))
@@ -284,7 +290,7 @@ impl Host {
                 self.partition.drained_below(oldest_live);
             }
             Done::Written(end) => {
-                self.partition.stored_up_to(end.number);
+                self.partition.stored_up_to(end);
                 self.end = Some(end);
             }
             Done::Saved => self.is_saving = false,

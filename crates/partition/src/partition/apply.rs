@@ -65,18 +65,16 @@ impl Partition {
         let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
         let Some(source) = wiring.operator.source() else { return };
         let mut output = Output::new(wiring, outbox, counts, name, &[]);
-        intake.advance(time, &mut output);
+        intake.advance(time, source, &mut output);
         match content {
             Content::Message(message) => intake.take(message.clone(), source, &mut output),
             Content::Record(record::Body::Tick(_)) => output.progress(intake.now),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
-                // Waiting events go on under the next release, unless they would not fit it.
-                let next = self::wiring(&self.wirings, Some(wiring.release + 1)).map(|next| &next.operator);
-                let clock_key = next
-                    .filter(|next| next.version == wiring.operator.version)
-                    .and_then(|next| next.source());
-                if clock_key.is_none_or(|next| next.clock_key != source.clock_key) {
-                    intake.clocks.flush(&mut output);
+                // Waiting events go on under the next release, if it keeps the same clocks.
+                let next = self::wiring(&self.wirings, Some(wiring.release + 1))
+                    .and_then(|next| next.operator.source());
+                if next.is_none_or(|next| next.time != source.time || next.clock_key != source.clock_key) {
+                    intake.flush(source, &mut output);
                 }
                 output.marker();
                 inbox.mark(name, (name.clone(), 0));

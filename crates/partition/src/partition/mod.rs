@@ -13,7 +13,7 @@ use garoa_proto::{Batch, Counts};
 use crate::checkpoint::{self, State};
 use crate::rule::Keys;
 use crate::wiring::{Wiring, compile};
-use crate::{Channel, Checkpoint, Fault, Time, Transmit, Written};
+use crate::{Channel, Checkpoint, End, Fault, Time, Transmit, Written};
 
 /// With this much output unacknowledged, a partition stops reading, and its own log fills in turn.
 const OUTPUT_BYTES: usize = 4 << 20;
@@ -133,8 +133,12 @@ impl Partition {
         self.state.writer.unstored()
     }
 
-    pub fn stored_up_to(&mut self, number: u64) {
-        self.state.writer.stored_up_to(number);
+    pub fn stored(&self) -> End {
+        self.state.writer.stored
+    }
+
+    pub fn stored_up_to(&mut self, end: End) {
+        self.state.writer.stored_up_to(end);
     }
 
     /// Whether every marker of `release` has come, and everything that it caused here has left.

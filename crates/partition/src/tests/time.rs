@@ -80,7 +80,10 @@ fn events_take_time_order_within_the_lateness_across_an_upgrade() {
     each_world(&pipeline(OWN_TIME, 0, ECHO), |world| {
         send(world, "a", 103, 3);
         send(world, "a", 101, 1);
-        world.upgrade(&pipeline(OWN_TIME, 0, "select v + 0 as v from sieve"));
+        world.upgrade(
+            &pipeline(OWN_TIME, 0, "select v + 0 as v from sieve")
+                .replace("id string", "note int, id string"),
+        );
         send(world, "a", 102, 2);
         send(world, "a", 110, 10);
         send(world, "a", 104, 4);
@@ -117,4 +120,29 @@ fn an_event_for_a_window_that_silence_has_closed_is_late() {
         assert_eq!(values(world, "a"), [1]);
         assert!(matches!(&reasons(world)[..], [only] if only.contains("a timer has fired")));
     });
+}
+
+#[test]
+fn a_key_that_joins_clocks_stamps_its_results_alike_after_a_crash() {
+    let joined = "operator.sieve = { from = ['s'], epl = 'select id, v, count(*) as n from s' } #";
+    each_world(&pipeline(", time = 'ts'", 0, BATCH).replace("operator.sieve =", joined), |world| {
+        send(world, "a", 130, 1);
+        (0..1000).for_each(|_| world.step());
+        send(world, "b", 120, 2);
+        wait(world, 1);
+        assert_eq!(values(world, "b"), [0; 0]);
+    });
+}
+
+#[test]
+fn a_time_may_be_text() {
+    let mut world = World::new(
+        0,
+        &pipeline(", time = 'ts'", 0, "select current_timestamp as t from sieve")
+            .replace("ts long", "ts string"),
+    );
+    for text in ["1970-01-01 00:00:01", "1970-01-01T00:00:02.5Z", "1969-12-31T21:00:03-03:00", "01/02/1970"] {
+        world.publish("s", format!(r#"{{"id":"a","ts":"{text}","v":1}}"#));
+    }
+    assert_eq!((values(&mut world, "a"), reasons(&mut world).len()), (vec![1000, 2500, 3000], 1));
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use garoa_plan::{Operator, Release, subject};
 use garoa_proto::{Counts, Switch, Tick, record};
 
-use crate::{Checkpoint, Content, Entry, Message, Partition, Time, Transmit, UnknownRelease, Written};
+use crate::{Checkpoint, Content, End, Entry, Message, Partition, Time, Transmit, UnknownRelease, Written};
 
 pub struct World {
     pub rng: Rng,
@@ -197,7 +197,7 @@ impl World {
             }
         }
         if is_acknowledged {
-            host.partition.stored_up_to(stored.len() as u64);
+            host.partition.stored_up_to(End { sequence: 0, number: stored.len() as u64 });
         }
     }
 

@@ -1,0 +1,211 @@
+//! Reads a log, each entry once and in order, through lost deliveries and broker restarts.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::header::NATS_LAST_CONSUMER;
+use async_nats::{Subscriber, jetstream};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use garoa_partition::{Content, Entry, Message, Time};
+use garoa_plan::subject;
+use garoa_proto::record;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::Log;
+use crate::header;
+
+const HEARTBEAT: Duration = Duration::from_millis(400);
+
+/// What the broker adds to each message that it stores.
+const OVERHEAD: usize = 34;
+
+/// After a break, this many entries are fetched one by one. The broker stores subjects and headers
+/// that the client library cannot parse and hangs up on, and no subscription would get past one.
+const FETCHES: u32 = 32;
+
+/// The log does not go on where its reader stands, or cannot be reached to find out.
+#[derive(Debug)]
+pub struct Discontinuity {
+    /// Where it does go on, if that is known.
+    pub resumes_at: u64,
+}
+
+struct Reader {
+    log: Log,
+    id: i64,
+    position: u64,
+    mode: Mode,
+}
+
+enum Mode {
+    Subscribed(Subscription),
+    Fetching { left: u32 },
+}
+
+struct Subscription {
+    subscriber: Subscriber,
+    delivered: u64,
+    disconnects: watch::Receiver<()>,
+}
+
+impl Log {
+    /// The entries after `position` of the log with this id.
+    pub async fn read(
+        &self,
+        id: i64,
+        position: u64,
+    ) -> Result<BoxStream<'static, Result<Entry, Discontinuity>>> {
+        let mode = Mode::Subscribed(self.subscribe(position).await?);
+        let reader = Reader { log: self.clone(), id, position, mode };
+        Ok(stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) }).boxed())
+    }
+
+    /// A plain push consumer, because the library's ordered one hides gaps.
+    async fn subscribe(&self, position: u64) -> Result<Subscription> {
+        let (inbox, disconnects) = (self.bus.client.new_inbox(), self.bus.disconnects.subscribe());
+        let subscriber = self.bus.client.subscribe(inbox.clone()).await?;
+        let name = format!("reader-{:x}", fastrand::u64(..));
+        let config = json!({
+            "name": name, "deliver_subject": inbox, "ack_policy": "none", "mem_storage": true,
+            "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
+            "flow_control": true, "idle_heartbeat": HEARTBEAT.as_nanos() as u64,
+        });
+        let (verb, request) = (
+            format!("CONSUMER.CREATE.{}.{name}", self.stream),
+            json!({ "stream_name": self.stream, "config": config }),
+        );
+        // An entry that breaks the connection may do so before the answer comes.
+        let mut broken = disconnects.clone();
+        tokio::select! {
+            created = self.bus.api::<Value>(&verb, &request) => drop(created?.with_context(|| format!("there is no log {}", self.stream))?),
+            _ = broken.changed() => {}
+        }
+        Ok(Subscription { subscriber, delivered: 0, disconnects })
+    }
+
+    async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
+        let Some(raw) = self.bus.raw_message(&self.stream, json!({ "seq": sequence })).await? else {
+            return Ok(None);
+        };
+        let (headers, payload) =
+            (BASE64_STANDARD.decode(raw.headers.unwrap_or_default())?, BASE64_STANDARD.decode(raw.payload)?);
+        let value = |line: &str| Some(line.strip_prefix(header::SEQ)?.strip_prefix(':')?.to_owned());
+        let sender_sequence = String::from_utf8_lossy(&headers).lines().find_map(value);
+        Ok(Some(Entry {
+            sequence,
+            time: millis(raw.time.unix_timestamp_nanos()),
+            size: (raw.subject.len() + headers.len() + payload.len() + OVERHEAD) as u64,
+            content: self.content(&raw.subject, sender_sequence, payload.into()),
+        }))
+    }
+
+    fn content(&self, subject: &str, sender_sequence: Option<String>, payload: Bytes) -> Content {
+        if let Some(sender) = subject.strip_prefix(&self.input) {
+            let sender = subject::text(sender.strip_prefix('.').unwrap_or(sender));
+            return Content::Message(Message { sender, sender_sequence, payload });
+        }
+        match record::Body::from_bytes(payload.clone()) {
+            Ok(record) => Content::Record(record),
+            Err(error) => Content::Foreign { payload, reason: error.to_string() },
+        }
+    }
+}
+
+fn millis(nanos: i128) -> Time {
+    (nanos / 1_000_000) as Time
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Entry, Discontinuity> {
+        match self.any_next().await {
+            Ok(entry) if entry.sequence == self.position + 1 => {
+                self.position += 1;
+                Ok(entry)
+            }
+            Ok(entry) => Err(Discontinuity { resumes_at: entry.sequence }),
+            Err(error) => {
+                tracing::warn!("cannot read {}: {error:#}", self.log.stream);
+                Err(Discontinuity { resumes_at: 0 })
+            }
+        }
+    }
+
+    async fn any_next(&mut self) -> Result<Entry> {
+        loop {
+            self.mode = match &mut self.mode {
+                Mode::Subscribed(subscription) => {
+                    if let Some(entry) = subscription.next(&self.log).await {
+                        return Ok(entry);
+                    }
+                    // Unsubscribes first, so that nothing more can break the connection.
+                    self.mode = Mode::Fetching { left: FETCHES };
+                    let (id, entries) = self.log.extent().await?;
+                    anyhow::ensure!(
+                        id == self.id && self.position <= *entries.end(),
+                        "it was replaced or cut short"
+                    );
+                    continue;
+                }
+                Mode::Fetching { left } => {
+                    if *left > 0
+                        && let Some(entry) = self.log.fetch(self.position + 1).await?
+                    {
+                        *left -= 1;
+                        return Ok(entry);
+                    }
+                    Mode::Subscribed(self.log.subscribe(self.position).await?)
+                }
+            };
+        }
+    }
+}
+
+impl Subscription {
+    /// `None` once a delivery may have been lost.
+    async fn next(&mut self, log: &Log) -> Option<Entry> {
+        loop {
+            let message = tokio::select! {
+                biased;
+                message = timeout(HEARTBEAT * 3, self.subscriber.next()) => message.ok()??,
+                _ = self.disconnects.changed() => return None,
+            };
+            let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.to_string());
+            if message.status.is_none() {
+                let sender_sequence = header(header::SEQ);
+                return self.entry(log, message, sender_sequence);
+            }
+            // Flow control, or a heartbeat.
+            if let Some(reply) =
+                message.reply.as_ref().map(ToString::to_string).or(header("Nats-Consumer-Stalled"))
+            {
+                log.bus.client.publish(reply, "".into()).await.ok()?;
+            }
+            if header(NATS_LAST_CONSUMER.as_ref()).is_some_and(|last| last != self.delivered.to_string()) {
+                return None;
+            }
+        }
+    }
+
+    fn entry(
+        &mut self,
+        log: &Log,
+        message: async_nats::Message,
+        sender_sequence: Option<String>,
+    ) -> Option<Entry> {
+        let size = (message.length - message.reply.as_ref()?.len() + OVERHEAD) as u64;
+        let message = jetstream::Message { message, context: log.bus.jetstream.clone() };
+        let info = message.info().ok().filter(|info| info.consumer_sequence == self.delivered + 1)?;
+        self.delivered += 1;
+        let (sequence, time) = (info.stream_sequence, millis(info.published.unix_timestamp_nanos()));
+        Some(Entry {
+            sequence,
+            time,
+            size,
+            content: log.content(&message.subject, sender_sequence, message.payload.clone()),
+        })
+    }
+}
