@@ -95,7 +95,7 @@ fn reconcile(old: &Operator, new: &mut Operator, rollback: bool) -> Option<&'sta
                 return Some("its key changed");
             } else if old.partitions != new.partitions {
                 return Some("its partitions changed");
-            } else if canonical(was) != canonical(is) {
+            } else if was.epl != is.epl && canonical(was) != canonical(is) {
                 return Some("its rule changed");
             } else if was.stateful && is.says_reset && !was.says_reset && !rollback {
                 // Only when the line is new, or a file that keeps it would reset on every upgrade.
@@ -127,8 +127,10 @@ fn reads_only_common_fields(was: &Rule, is: &Rule, output: &Schema) -> bool {
         (name.clone(), Schema::new(fields.cloned().collect()))
     };
     let inputs: Vec<_> = was.inputs.iter().zip(&is.inputs).map(common).collect();
-    was.key.iter().all(|key| inputs.iter().all(|(_, schema)| schema.index_of(key).is_some()))
-        && Program::compile(&was.epl, &inputs).is_ok_and(|program| program.output() == Some(output))
+    let has_key = was.key.iter().all(|key| inputs.iter().all(|(_, schema)| schema.index_of(key).is_some()));
+    let compiles_alike =
+        || Program::compile(&was.epl, &inputs).is_ok_and(|program| program.output() == Some(output));
+    was.inputs == is.inputs || (has_key && compiles_alike())
 }
 
 fn number(release: &mut Release, new: &mut Operator, old: Option<&Operator>, differs: bool) {

@@ -106,7 +106,8 @@ impl Directory {
     }
 }
 
-/// A reader sees the old file or the new one, never a part.
+/// A reader never sees a part of the file. The old one is deleted first, because renaming over it
+/// makes ext4 write the new one out, in the middle of an upgrade.
 pub fn replace(path: &Path, text: &str, mode: u32) -> Result<()> {
     let draft = path.with_extension("new");
     let write = || {
@@ -117,6 +118,7 @@ pub fn replace(path: &Path, text: &str, mode: u32) -> Result<()> {
             .mode(mode)
             .open(&draft)?
             .write_all(text.as_bytes())?;
+        fs::remove_file(path).ok();
         fs::rename(&draft, path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
