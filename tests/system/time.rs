@@ -4,7 +4,9 @@ use anyhow::Result;
 use garoa_harness::{Signal, until};
 use serde_json::json;
 
-use crate::{deployed, results, send, with_file};
+use crate::{deployed, operator_status, results, send, with_file};
+
+const BATCH: &str = "select sum(v) as s from sieve#time_batch(2 sec) having count(*) > 0";
 
 fn batches(source_settings: &str, threshold: u32) -> String {
     format!(
@@ -20,7 +22,7 @@ epl = "select * from events where v > {threshold}"
 from = ["sieve"]
 key = "id"
 partitions = 2
-epl = "select sum(v) as s from sieve#time_batch(2 sec) having count(*) > 0"
+epl = "{BATCH}"
 [sink.out]
 from = ["window"]
 "#
@@ -36,6 +38,26 @@ fn a_window_closes_on_a_quiet_stream_once_through_an_upgrade_and_a_crash() -> Re
     node.process("p window")?.signal(Signal::KILL);
     assert_eq!(results(&node, 1)?, [json!({ "s": 3 })]);
     assert!(source.is_alive());
+    Ok(())
+}
+
+#[test]
+fn a_backlog_is_not_taken_for_silence() -> Result<()> {
+    let silence = "select a.id as id from pattern [every a=sieve -> (timer:interval(5 sec) and not sieve(v = a.v + 1))] where a.v = 1";
+    let node = deployed(&batches("", 0).replace(BATCH, silence))?;
+    send(&node, "silent", r#"{"v":1}"#)?;
+    send(&node, "alive", r#"{"v":1}"#)?;
+    until("the timers to be set", || Ok(operator_status(&node, "window")?["counts"]["processed"] == 2))?;
+    let sieve = node.process("p sieve")?;
+    sieve.signal(Signal::STOP);
+    send(&node, "alive", r#"{"v":2}"#)?;
+    until(
+        "the timers to be overdue",
+        || Ok(operator_status(&node, "sieve")?["backlog"].as_u64() > Some(20)),
+    )?;
+    assert_eq!(node.stored_count("p", "out")?, 0);
+    sieve.signal(Signal::KILL);
+    assert_eq!(results(&node, 1)?, [json!({ "id": "silent" })]);
     Ok(())
 }
 

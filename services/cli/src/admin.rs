@@ -2,15 +2,19 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use garoa_plan::PipelineText;
 use garoa_proto::admin_client::AdminClient;
 use garoa_proto::{Outcome, PipelineFile, PipelineName, StatusReport};
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
 use crate::{pipeline_file, print};
+
+/// Long enough for a manager that has died to be back.
+const RESTART: Duration = Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -89,8 +93,18 @@ fn request(path: &Path) -> Result<PipelineFile> {
 
 async fn connect(server: &str) -> Result<AdminClient<Channel>> {
     let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
-    let connected =
-        AdminClient::connect(url).await.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
+    let endpoint = Endpoint::from_shared(url).with_context(|| format!("`{server}` is not a URL"))?;
+    let began = Instant::now();
+    let connected = loop {
+        match endpoint.connect().await {
+            Err(_) if began.elapsed() < RESTART => tokio::time::sleep(RESTART / 50).await,
+            outcome => {
+                break outcome
+                    .map(AdminClient::new)
+                    .map_err(|error| anyhow!("{}", anyhow!(error).root_cause()));
+            }
+        }
+    };
     connected.with_context(|| format!("cannot reach the manager at {server} (is `garoa up` running? --server or GAROA_SERVER names another)"))
 }
 
