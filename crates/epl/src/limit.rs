@@ -66,7 +66,7 @@ impl Meter {
 
     #[inline]
     pub fn hold(&self, bytes: usize) {
-        self.held.set(self.held.get().saturating_add(bytes));
+        self.held.set(self.held.get().wrapping_add(bytes));
     }
 
     #[inline]
@@ -84,7 +84,7 @@ impl Meter {
     /// Counts one step of the kind that a rule can multiply. False once no more may be taken.
     #[inline]
     pub fn step(&self) -> bool {
-        self.work.set(self.work.get().saturating_add(1));
+        self.work.set(self.work.get().wrapping_add(1));
         if self.work.get() > WORK {
             self.report(LimitReached::Work);
         } else if self.held() > self.ceiling.get() {

@@ -41,15 +41,21 @@ enum Len { L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15 
 const LENS: [Len; INLINE + 1] = { use Len::*; [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15] };
 
 impl Inline {
-    #[inline]
-    fn bits(&self) -> u128 {
-        let mut all = [self.len as u8; INLINE + 1];
-        all[..INLINE].copy_from_slice(&self.bytes);
-        u128::from_le_bytes(all)
+    /// The bytes as two words, which overlap by one.
+    #[inline(always)]
+    fn words(&self) -> (u64, u64) {
+        let word = |bytes: Option<&[u8; 8]>| bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        (word(self.bytes.first_chunk()), word(self.bytes.last_chunk()))
     }
 }
 
 impl Text {
+    /// A copy, if that is only a matter of copying bits.
+    #[inline(always)]
+    pub(crate) fn plain_copy(&self) -> Option<Text> {
+        if let Repr::Inline(inline) = self.0 { Some(Text(Repr::Inline(inline))) } else { None }
+    }
+
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
@@ -67,12 +73,16 @@ impl Text {
     }
 
     /// The bytes held outside the value itself.
-    #[inline]
-    pub fn heap_size(&self) -> usize {
+    pub(crate) fn heap_size(&self) -> usize {
         match &self.0 {
             Repr::Inline(_) => 0,
             Repr::Shared(text) => 32 + text.len(),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_inline(&self) -> bool {
+        matches!(self.0, Repr::Inline(_))
     }
 }
 
@@ -87,21 +97,24 @@ impl From<&str> for Text {
 }
 
 impl PartialEq for Text {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Text) -> bool {
+        #[inline(never)]
+        fn slowly(a: &Text, b: &Text) -> bool {
+            a.as_bytes() == b.as_bytes()
+        }
         match (&self.0, &other.0) {
-            (Repr::Inline(a), Repr::Inline(b)) => a.bits() == b.bits(),
-            (Repr::Shared(a), Repr::Shared(b)) => a == b,
-            _ => false,
+            (Repr::Inline(a), Repr::Inline(b)) => a.words() == b.words() && a.len as u8 == b.len as u8,
+            _ => slowly(self, other),
         }
     }
 }
 
 impl Hash for Text {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
-            Repr::Inline(inline) => state.write_u128(inline.bits()),
+            Repr::Inline(inline) => inline.words().hash(state),
             Repr::Shared(text) => text.hash(state),
         }
     }

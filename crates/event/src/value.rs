@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::{MAX_NESTING, Text};
 
 /// One value, in 16 bytes. `==` is structural: `Int(1)` differs from `Long(1)`, and NaN from itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     #[default]
     Null,
@@ -28,7 +28,61 @@ fn one_nan<S: Serializer>(number: &f64, serializer: S) -> Result<S::Ok, S::Error
     serializer.serialize_f64(if number.is_nan() { f64::from_bits(0x7ff8 << 48) } else { *number })
 }
 
+/// Written out for the sake of `clone_from`, which is how the engine moves values about. The derived one goes
+/// through a jump table and copies piecemeal.
+impl Clone for Value {
+    fn clone(&self) -> Value {
+        match self {
+            Value::Null => Value::Null,
+            Value::Bool(truth) => Value::Bool(*truth),
+            Value::Int(number) => Value::Int(*number),
+            Value::Long(number) => Value::Long(*number),
+            Value::Double(number) => Value::Double(*number),
+            Value::String(text) => Value::String(text.clone()),
+            Value::Array(values) => Value::Array(values.clone()),
+            Value::Record(values) => Value::Record(values.clone()),
+        }
+    }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Value) {
+        #[inline(never)]
+        fn slowly(place: &mut Value, source: &Value) {
+            *place = source.clone();
+        }
+        // Forgetting a plain value loses nothing, and spares the code that would look for something to drop.
+        if self.is_plain() {
+            if let Value::Double(number) = source {
+                return std::mem::forget(std::mem::replace(self, Value::Double(*number)));
+            }
+            if let Value::String(text) = source
+                && let Some(text) = text.plain_copy()
+            {
+                return std::mem::forget(std::mem::replace(self, Value::String(text)));
+            }
+        }
+        slowly(self, source);
+    }
+}
+
 impl Value {
+    /// Whether it holds nothing outside itself.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        match self {
+            Value::String(text) => text.is_inline(),
+            other => !matches!(other, Value::Array(_) | Value::Record(_)),
+        }
+    }
+
+    /// Lets go of whatever it holds outside itself, and leaves some plain value in its place.
+    #[inline(always)]
+    pub fn discard(&mut self) {
+        if !self.is_plain() {
+            *self = Value::Null;
+        }
+    }
+
     #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)
@@ -64,13 +118,17 @@ impl Value {
     }
 
     /// The bytes held outside the value itself, counted as if nothing were shared.
-    #[inline]
+    #[inline(always)]
     pub fn heap_size(&self) -> usize {
-        match self {
-            Value::String(text) => text.heap_size(),
-            Value::Array(values) | Value::Record(values) => values.heap_size(),
-            _ => 0,
+        #[cold]
+        fn outside(value: &Value) -> usize {
+            match value {
+                Value::String(text) => text.heap_size(),
+                Value::Array(values) | Value::Record(values) => 32 + values.0.heap_size(),
+                _ => 0,
+            }
         }
+        if self.is_plain() { 0 } else { outside(self) }
     }
 }
 
@@ -150,13 +208,6 @@ impl FromIterator<Value> for Row {
 /// The elements of an array or the fields of a record: a row behind a one-word pointer.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Nested(Rc<Row>);
-
-impl Nested {
-    #[cold]
-    fn heap_size(&self) -> usize {
-        32 + self.0.heap_size()
-    }
-}
 
 impl Deref for Nested {
     type Target = [Value];

@@ -1,11 +1,12 @@
 //! What has been declared so far.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use garoa_event::{Field, MAX_NESTING, Schema, Type};
 
 use super::{Checked, error};
+use crate::diagnostic::Span;
 use crate::expr::Expr;
 use crate::syntax::ast::{BaseType, Declaration, Name, TypeName};
 
@@ -61,7 +62,7 @@ fn fits(ty: &Type, budget: &mut usize) -> bool {
     }
 }
 
-pub fn check_size(ty: &Type, span: &crate::diagnostic::Span) -> Checked<()> {
+pub fn check_size(ty: &Type, span: &Span) -> Checked<()> {
     if !fits(ty, &mut { MAX_FIELDS }) {
         return Err(error(span, format!("this has more than {MAX_FIELDS} fields")));
     }
@@ -73,7 +74,7 @@ pub fn check_size(ty: &Type, span: &crate::diagnostic::Span) -> Checked<()> {
 
 /// A schema from fields with distinct names.
 pub fn schema_of<'a>(fields: impl IntoIterator<Item = (&'a Name, Type)>) -> Checked<Schema> {
-    let (mut names, mut all, mut span) = (std::collections::BTreeSet::new(), Vec::new(), 0..0);
+    let (mut names, mut all, mut span) = (BTreeSet::new(), Vec::new(), 0..0);
     for (name, ty) in fields {
         if !names.insert(&name.text) {
             return Err(

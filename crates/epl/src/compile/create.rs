@@ -70,7 +70,7 @@ impl Compiler<'_> {
         let ty = self.catalog.resolve(ty)?;
         let initial = initial.as_ref().map_or(Ok(Value::Null), |initial| self.constant(initial, &ty))?;
         let variables = &mut self.drafts[self.scope].scope.variables;
-        let value = if constant {
+        let value = if constant || !self.assigned.contains(name.text.as_str()) {
             Expr::Const(initial)
         } else {
             variables.push(initial);

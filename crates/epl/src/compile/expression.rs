@@ -28,22 +28,28 @@ fn negated_if(negated: bool, truth: Typed) -> Typed {
 }
 
 fn size(expr: &Expr) -> usize {
-    1 + expr.operands().iter().map(size).sum::<usize>()
+    let own = if let Expr::Subquery(subquery) = expr { subquery.terms } else { 1 };
+    own + expr.operands().iter().map(size).sum::<usize>()
+}
+
+fn height(expr: &Expr) -> usize {
+    1 + expr.operands().iter().map(height).max().unwrap_or(0)
 }
 
 impl Compiler<'_> {
     pub(super) fn bind(&mut self, expr: &ast::Expr, names: &Names) -> Checked<Typed> {
+        let too_deep =
+            || Err(error(&expr.span, format!("this expression is more than {} levels deep", limit::HEIGHT)));
         self.depth += 1;
-        let bound = match self.depth > limit::HEIGHT {
-            true => {
-                Err(error(&expr.span, format!("this expression is more than {} levels deep", limit::HEIGHT)))
-            }
-            false => self.bind_kind(expr, names),
-        };
+        let bound = if self.depth > limit::HEIGHT { too_deep() } else { self.bind_kind(expr, names) };
         self.depth -= 1;
         let bound = bound?;
         // A name may stand for a whole expression, and declared expressions can double at each level.
-        self.terms += if expr.operands.is_empty() { size(&bound.expr) } else { 1 };
+        let is_name = matches!(expr.kind, ExprKind::Name(_) | ExprKind::Member(_));
+        if is_name && height(&bound.expr) > limit::HEIGHT {
+            return too_deep();
+        }
+        self.terms += if is_name { size(&bound.expr) } else { 1 };
         if self.terms > limit::TERMS {
             return Err(error(&expr.span, format!("this statement has more than {} terms", limit::TERMS)));
         }
@@ -86,10 +92,8 @@ impl Compiler<'_> {
     pub(super) fn constant(&mut self, expr: &ast::Expr, ty: &Type) -> Checked<Value> {
         match self.bind_as(expr, ty, &Names::default())? {
             Expr::Const(value) => Ok(value),
-            _ => {
-                Err(error(&expr.span, "this must be a constant")
-                    .help("use a literal or a `constant variable`"))
-            }
+            _ => Err(error(&expr.span, "this must be a constant")
+                .help("use a literal, or a variable that nothing sets")),
         }
     }
 
@@ -263,7 +267,7 @@ fn matches(mut like: Option<char>, mut operands: Vec<Expr>, expr: &ast::Expr) ->
         matcher.constant = Some(matcher.compile(pattern).map_err(refused)?);
         operands.pop();
     }
-    Ok(Typed::call(Function::Matches(matcher), operands, Type::Bool))
+    Ok(Typed::call(Function::Matches(Box::new(matcher)), operands, Type::Bool))
 }
 
 fn case(subject: Option<Typed>, arms: Vec<Typed>, span: &Span) -> Checked<Typed> {

@@ -7,7 +7,9 @@ use super::expression::{Conjunct, conjunction};
 use super::names::{Names, Relation, Wanted};
 use super::pattern::PatternDraft;
 use super::select::Input;
+use super::types::Typed;
 use super::{Checked, Compiler, error};
+use crate::diagnostic::Span;
 use crate::engine::aggregate::Departures;
 use crate::engine::join::Join;
 use crate::engine::router::{Owner, Port};
@@ -168,22 +170,18 @@ impl Compiler<'_> {
             Feed::Events(_, filter) if is_bare && is_steady => filter.extend(condition),
             _ => compiled.results.condition = conjunction(condition),
         }
-        if matches!(opened.feed, Feed::Changes(..))
-            && select.output.as_ref().is_some_and(|it| it.mode == OutputMode::Snapshot)
-        {
-            opened.source.window = Some(Window::default());
+        if let Some(rate) = compiled.rate.as_mut().filter(|rate| rate.mode == OutputMode::Snapshot) {
+            rate.is_restless = opened.source.window.as_ref().is_some_and(|window| window.batch.is_some());
+            if let Feed::Changes(..) = opened.feed {
+                opened.source.window = Some(Window::default());
+            }
         }
         self.add(vec![opened], None, Action::Select(Box::new(compiled)));
         Ok(())
     }
 
     /// Notes where an input's field is taken for milliseconds, so that its values can be checked.
-    pub(super) fn watch_timestamps(
-        &mut self,
-        stream: &Stream,
-        window: &Option<Window>,
-        span: &crate::diagnostic::Span,
-    ) {
+    pub(super) fn watch_timestamps(&mut self, stream: &Stream, window: &Option<Window>, span: &Span) {
         let Some(window) = window else { return };
         let stamp = window
             .stamp
@@ -192,7 +190,7 @@ impl Compiler<'_> {
             .or(window.batch.as_ref().and_then(|it| it.stamp.as_ref()));
         let mut fields = stream.schema.fields().iter().enumerate();
         let is_stamp = |index: usize, ty: &Type| {
-            let field = super::types::Typed::new(Expr::Field { slot: 0, index }, ty.clone());
+            let field = Typed::new(Expr::Field { slot: 0, index }, ty.clone());
             stamp == Some(&field.widened(&Some(Type::Long)))
         };
         if let Some(input) = self.compiled.input_streams.iter().position(|&number| number == stream.number)

@@ -5,7 +5,7 @@ use super::from::{Feed, Opened};
 use super::lookup::Searched;
 use super::names::{Names, Relation, Wanted, position};
 use super::select::Input;
-use super::{Checked, Compiler, error};
+use super::{Checked, Compiler, address, error};
 use crate::engine::aggregate::Departures;
 use crate::engine::join::{Join, Step};
 use crate::engine::source::{Lookback, Source};
@@ -81,11 +81,10 @@ impl Compiler<'_> {
         let projection = Wanted::default();
         names.relations.iter_mut().for_each(|relation| relation.projection = Some(projection.clone()));
         let departures = if trigger.is_some() { Departures::InOrder } else { Departures::AnyOrder };
-        let mut compiled = self.select(
+        let compiled = self.select(
             select,
             Input { names, condition: None, departures, unidirectional: trigger.is_some() },
         )?;
-        compiled.always_steps = on_select;
         for (side, source) in sides.iter().zip(sources) {
             let mut lookbacks = side.opened.relation.lookbacks.iter().flat_map(Wanted::to_vec);
             if lookbacks.any(|lookback| !matches!(lookback, Lookback::Prior(..))) {
@@ -93,8 +92,13 @@ impl Compiler<'_> {
             }
         }
         let condition = conjunction(condition).filter(|_| is_outer);
-        let join =
-            Join { routes, condition, projection: projection.to_vec(), unidirectional: trigger.is_some() };
+        let join = Join {
+            routes,
+            condition,
+            projection: projection.to_vec(),
+            always_steps: on_select,
+            unidirectional: trigger.is_some(),
+        };
         self.add(
             sides.into_iter().map(|side| side.opened).collect(),
             Some(join),
@@ -145,8 +149,10 @@ impl Compiler<'_> {
     fn edges(&mut self, sources: &[ast::Source], is_outer: bool, names: &Names) -> Checked<Vec<Edge>> {
         let edge = |(slot, source): (usize, &ast::Source)| {
             let mut on = self.conjuncts(source.join.iter().flat_map(|join| &join.on), names)?;
-            // In Esper's `on`, unlike its `where`, a null key of one stream equals a null key of the other.
-            for Conjunct { expr, .. } in &mut on {
+            // In the `on` of Esper's outer and unidirectional joins, a null key equals a null key.
+            for Conjunct { expr, .. } in
+                on.iter_mut().filter(|_| is_outer || sources.iter().any(|it| it.unidirectional))
+            {
                 if let Expr::Compare(Comparison::Equal, pair) = expr
                     && pair.iter().all(|side| side.slots() != 0)
                 {
@@ -181,7 +187,7 @@ impl Compiler<'_> {
             None => &mut opened.source.window,
         };
         lookup.filing = position(&mut window.get_or_insert_default().filings, filing);
-        Step { source, table: table.map(super::address), lookup, optional }
+        Step { source, table: table.map(address), lookup, optional }
     }
 }
 

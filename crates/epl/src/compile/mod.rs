@@ -72,6 +72,8 @@ struct Compiler<'t> {
     catalog: Catalog,
     /// The top scope, and then one for each context.
     drafts: Vec<Draft>,
+    /// The variables that some statement sets. The others are constants.
+    assigned: BTreeSet<&'t str>,
     /// Those that `@name` has given.
     names: BTreeSet<String>,
     compiled: Compiled,
@@ -84,12 +86,17 @@ struct Compiler<'t> {
     terms: usize,
 }
 
-pub fn compile(
-    text: &str,
-    statements: &[Statement],
+pub fn compile<'t>(
+    text: &'t str,
+    statements: &'t [Statement],
     inputs: &[(String, Schema)],
 ) -> Result<Compiled, Vec<Diagnostic>> {
     let mut compiler = Compiler { text, drafts: vec![Draft::default()], ..Compiler::default() };
+    for statement in statements {
+        if let StatementKind::OnSet { assignments, .. } = &statement.kind {
+            compiler.assigned.extend(assignments.iter().map(|assignment| assignment.target.text.as_str()));
+        }
+    }
     for (name, schema) in inputs {
         compiler
             .input(&Name { text: name.clone(), span: 0..0 }, schema.clone())

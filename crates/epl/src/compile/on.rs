@@ -1,5 +1,7 @@
 //! Compiles `on … set` and `on … merge`.
 
+use super::catalog::Stream;
+use super::from::Opened;
 use super::lookup::Searched;
 use super::names::{Names, Relation, position};
 use super::{Checked, Compiler, address, error};
@@ -9,7 +11,7 @@ use crate::expr::Expr;
 use crate::syntax::ast::{self, Origin};
 
 impl Compiler<'_> {
-    fn trigger(&mut self, source: &ast::Source) -> Checked<super::from::Opened> {
+    fn trigger(&mut self, source: &ast::Source) -> Checked<Opened> {
         match source.windows.is_empty() && source.recognize.is_none() {
             true => self.open(source, true),
             false => Err(error(&source.span, "a stream that only triggers takes no window")),
@@ -17,7 +19,7 @@ impl Compiler<'_> {
     }
 
     /// The named window that an `on` statement works on.
-    pub(super) fn target(&self, source: &ast::Source) -> Checked<(super::catalog::Stream, (usize, usize))> {
+    pub(super) fn target(&self, source: &ast::Source) -> Checked<(Stream, (usize, usize))> {
         self.named_window(source)?.ok_or_else(|| {
             error(&source.span, format!("`{}` is not a named window", self.excerpt(&source.span)))
                 .help("declare one with `create window`")
@@ -85,12 +87,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    fn action(
-        &mut self,
-        action: &ast::Action,
-        window: &super::catalog::Stream,
-        names: &Names,
-    ) -> Checked<Action> {
+    fn action(&mut self, action: &ast::Action, window: &Stream, names: &Names) -> Checked<Action> {
         match action {
             ast::Action::Delete => Ok(Action::Delete),
             ast::Action::Insert(insert, columns) => {

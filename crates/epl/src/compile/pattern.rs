@@ -7,7 +7,7 @@ use garoa_event::{Field, Schema, Type};
 
 use super::expression::conjunction;
 use super::lookup::Searched;
-use super::names::{Captures, Names, Relation};
+use super::names::{Captures, Names, Relation, position};
 use super::{Checked, Compiler, error};
 use crate::diagnostic::Diagnostic;
 use crate::engine::lookup::Filing;
@@ -93,7 +93,7 @@ impl PatternDraft {
             Some(other) if *other != tag => {
                 Err(error(&name.span, format!("the tag `{}` already stands for something else", tag.name)))
             }
-            _ => Ok(super::names::position(&mut self.tags, tag)),
+            _ => Ok(position(&mut self.tags, tag)),
         }
     }
 

@@ -45,9 +45,11 @@ impl Automaton {
     fn connect(&mut self, from: &[usize], to: &[usize]) {
         for &place in from {
             let next = &mut self.places[place].next;
-            next.extend(to);
-            next.sort_unstable();
-            next.dedup();
+            // Of two matches that are as good, the one whose thread comes first is taken. Esper's order is back
+            // to the start of a loop, and then to the later parts of a sequence before the earlier.
+            next.retain(|other| !to.contains(other));
+            next.splice(..0, to.iter().copied());
+            next.sort_by_key(|&other| other > place);
         }
     }
 
@@ -66,7 +68,7 @@ impl Automaton {
         &mut self,
         pattern: &RowPattern,
         repeated: bool,
-        greedy: Option<bool>,
+        is_greedy: bool,
         span: &Span,
     ) -> Checked<Fragment> {
         let mut whole = Fragment { optional: true, ..Fragment::default() };
@@ -84,7 +86,7 @@ impl Automaton {
                         ),
                     ));
                 }
-                self.places.push(Place { variable, greedy, ..Place::default() });
+                self.places.push(Place { variable, is_greedy, ..Place::default() });
                 whole = Fragment {
                     first: vec![self.places.len() - 1],
                     last: vec![self.places.len() - 1],
@@ -93,14 +95,14 @@ impl Automaton {
             }
             RowPattern::Sequence(parts) => {
                 for part in parts {
-                    let part = self.build(part, repeated, None, span)?;
+                    let part = self.build(part, repeated, false, span)?;
                     whole = self.append(whole, part);
                 }
             }
             RowPattern::Choice(choices) => {
                 whole.optional = false;
                 for choice in choices {
-                    let choice = self.build(choice, repeated, None, span)?;
+                    let choice = self.build(choice, repeated, false, span)?;
                     whole.first.extend(choice.first);
                     whole.last.extend(choice.last);
                     whole.optional |= choice.optional;
@@ -110,7 +112,8 @@ impl Automaton {
                 let copies = most.unwrap_or((*least).max(1));
                 for copy in 0..copies {
                     let loops = most.is_none() && copy + 1 == copies;
-                    let greedy = (loops || copy >= *least).then_some(*greedy);
+                    // Esper ranks matches by their rows under `*` and `?`, but not under `+`.
+                    let greedy = *greedy && copy >= *least;
                     let mut part = self.build(body, repeated || *most != Some(1), greedy, span)?;
                     if loops {
                         self.connect(&part.last, &part.first);
@@ -155,7 +158,7 @@ impl Compiler<'_> {
         }
         let event = opened.relation.clone();
         let mut automaton = Automaton { places: vec![Place::default()], ..Automaton::default() };
-        let whole = automaton.build(&clause.pattern, false, None, &clause.span)?;
+        let whole = automaton.build(&clause.pattern, false, false, &clause.span)?;
         automaton.connect(&[0], &whole.first);
         whole.last.iter().for_each(|&place| automaton.places[place].is_final = true);
         let count = automaton.variables.len();

@@ -3,8 +3,8 @@
 use garoa_event::{Schema, Type, Value};
 
 use super::aggregate::Aggregates;
-use super::catalog::schema_of;
-use super::names::{Names, Place};
+use super::catalog::{MAX_FIELDS, schema_of};
+use super::names::{Names, Place, Relation};
 use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::diagnostic::Diagnostic;
@@ -91,8 +91,8 @@ impl Compiler<'_> {
             wants_removed: streams != Streams::Insert,
             scratch: Scratch::default(),
         };
-        let rate = select.output.as_ref().map(|output| self.rate(output)).transpose()?;
-        Ok(Select { results, rate, streams, target, always_steps: false })
+        let rate = select.output.as_ref().map(|output| self.rate(output, streams)).transpose()?;
+        Ok(Select { results, rate, streams, target })
     }
 
     /// A negative limit is none.
@@ -101,12 +101,12 @@ impl Compiler<'_> {
         Ok(limit.as_i64().and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
     }
 
-    fn rate(&mut self, output: &ast::Output) -> Checked<Rate> {
+    fn rate(&mut self, output: &ast::Output, streams: Streams) -> Checked<Rate> {
         let every = match output.counts_events {
             true => Every::Events(self.count(&output.every, 1)? as u64),
             false => Every::Millis(self.millis(&output.every)?),
         };
-        Ok(Rate { mode: output.mode, every })
+        Ok(Rate { mode: output.mode, every, only_removed: streams == Streams::Remove, is_restless: false })
     }
 
     fn shape<'e>(
@@ -164,7 +164,7 @@ impl Compiler<'_> {
                 }
             };
             bound.extend(fields.into_iter().map(|(text, value)| (Name { text, span: span.clone() }, value)));
-            if bound.len() > super::catalog::MAX_FIELDS {
+            if bound.len() > MAX_FIELDS {
                 return Err(error(span, "this makes too many columns"));
             }
         }
@@ -219,7 +219,7 @@ fn everything(names: &Names) -> Vec<(String, Typed)> {
     if let [only] = visible[..] {
         return Place::Relation(only.clone()).fields();
     }
-    let whole = |(i, relation): (usize, &&super::names::Relation)| {
+    let whole = |(i, relation): (usize, &&Relation)| {
         (
             relation.alias.clone().unwrap_or_else(|| format!("stream_{i}")),
             Place::Relation((*relation).clone()).value(),

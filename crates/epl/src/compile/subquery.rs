@@ -6,6 +6,7 @@ use garoa_event::{Type, Value};
 
 use super::aggregate::Aggregates;
 use super::expression::{Conjunct, comparable, conjunction};
+use super::from::Feed;
 use super::lookup::Searched;
 use super::names::{Names, Place, Relation, position};
 use super::select::columns_schema;
@@ -27,6 +28,8 @@ struct Rows {
     slot: usize,
     conjuncts: Vec<Conjunct>,
     stream: String,
+    /// The statement's terms before the subquery.
+    terms: usize,
     span: Span,
 }
 
@@ -93,7 +96,7 @@ impl Compiler<'_> {
             [_] => return refused("a pattern"),
             _ => return refused("a join"),
         };
-        let (stream, slot) = (self.readable(name)?, outer.slots);
+        let (stream, slot, terms) = (self.readable(name)?, outer.slots, self.terms);
         if slot >= limit::SLOTS {
             return Err(error(&select.span, "this subquery is inside too many streams"));
         }
@@ -106,7 +109,7 @@ impl Compiler<'_> {
             let opened = self.open(source, false)?;
             let (departures, draft) = (opened.departures(), &mut self.drafts[self.scope]);
             let index = draft.scope.tables.len();
-            if let super::from::Feed::Events(_, filter) = opened.feed {
+            if let Feed::Events(_, filter) = opened.feed {
                 let port = Port { owner: Owner::Table(index as u32), source: 0, rank: 0, node: 0 };
                 draft.subscriptions.push((stream.number, port, conjunction(filter)));
             }
@@ -114,7 +117,7 @@ impl Compiler<'_> {
             ((self.scope, index), departures)
         };
         Ok((
-            Rows { table, slot, conjuncts, stream: stream.name, span: source.span.clone() },
+            Rows { table, slot, conjuncts, stream: stream.name, terms, span: source.span.clone() },
             names,
             departures,
         ))
@@ -127,7 +130,7 @@ impl Compiler<'_> {
         having: Option<Expr>,
         answer: Answer,
     ) -> Checked<Expr> {
-        let Rows { table: (scope, index), slot, conjuncts, stream, span } = rows;
+        let Rows { table: (scope, index), slot, conjuncts, stream, terms, span } = rows;
         let inputs =
             aggregates.iter().flat_map(|it| [&it.value].into_iter().chain(&it.payload).chain(&it.filter));
         let is_independent = inputs
@@ -151,10 +154,17 @@ impl Compiler<'_> {
             aggregates.iter_mut().for_each(|aggregate| aggregate.departures = Departures::InOrder);
             match aggregates.is_empty() {
                 true => Search::Each(lookup),
-                false => Search::Aggregated(lookup, Aggregation { aggregates, ..Aggregation::default() }),
+                false => Search::Aggregated(lookup, aggregates),
             }
         };
-        Ok(Expr::Subquery(Rc::new(Subquery { table: address((scope, index)), slot, search, having, answer })))
+        Ok(Expr::Subquery(Rc::new(Subquery {
+            table: address((scope, index)),
+            slot,
+            search,
+            having,
+            answer,
+            terms: 1 + self.terms - terms,
+        })))
     }
 
     /// `left in (select right …)` as lookups: true if a row is equal, or else unknown if a null was involved.

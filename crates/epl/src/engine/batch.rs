@@ -49,6 +49,10 @@ impl Batches {
         self.agenda.due()
     }
 
+    pub fn pending(&self) -> impl Iterator<Item = &Row> {
+        self.groups.handles().flat_map(|group| &self.groups[group].rows)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
     }

@@ -95,6 +95,10 @@ impl<'a> Effects<'a> {
     }
 
     #[inline]
+    pub fn has_queued(&self) -> bool {
+        self.queues.is_some()
+    }
+
     pub fn next(&mut self) -> Option<Pending> {
         self.queues.as_mut()?.iter_mut().find_map(VecDeque::pop_front)
     }

@@ -20,6 +20,8 @@ pub struct Join {
     /// The values that the rest of the statement reads, which make up a joined row.
     pub projection: Vec<Expr>,
     pub unidirectional: bool,
+    /// Whether a trigger that finds nothing is still a step, as in `on … select count(*)`.
+    pub always_steps: bool,
 }
 
 #[derive(Debug)]
@@ -51,6 +53,22 @@ impl Join {
             }
         }
         self.complete(states, deltas, |delta| (&delta.new, &delta.entered), world, &mut joined.new);
+    }
+
+    /// Completes one row of a source that has no window.
+    #[inline]
+    pub fn look_up(
+        &self,
+        source: usize,
+        row: &Row,
+        states: &[SourceState],
+        world: &World,
+        joined: &mut Vec<Row>,
+    ) {
+        let mut search =
+            Search { join: self, states, world, joined, rows: [&[]; limit::STREAMS], done: Vec::new() };
+        search.rows[source] = row;
+        search.extend(&self.routes[source], false);
     }
 
     /// Every joined row that the windows hold.
@@ -121,8 +139,8 @@ impl Search<'_> {
             None => &self.states[step.source].window,
         };
         let mut found = false;
-        for (handle, row) in window.find(&step.lookup, &Env::new(&self.rows, self.world)) {
-            self.rows[step.source] = row;
+        for handle in window.find(&step.lookup, &Env::new(&self.rows, self.world)) {
+            self.rows[step.source] = window.row(handle);
             if Env::new(&self.rows, self.world).passes(&step.lookup.residual) {
                 if !self.world.meter.step() {
                     return true;

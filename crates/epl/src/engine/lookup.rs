@@ -47,8 +47,8 @@ pub struct Files {
 }
 
 /// The handles that may match, each once.
+#[derive(Default)]
 pub struct Found<'a> {
-    index: &'a Index,
     bucket: Members<'a, Handle>,
     rest: Vec<List>,
 }
@@ -58,10 +58,12 @@ impl Iterator for Found<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Handle> {
-        self.bucket.next().or_else(|| {
-            self.bucket = self.index.members(self.rest.pop()?);
-            self.bucket.next()
-        })
+        loop {
+            match self.bucket.next() {
+                None => self.bucket.turn_to(self.rest.pop()?),
+                found => return found,
+            }
+        }
     }
 }
 
@@ -118,13 +120,18 @@ impl Files {
     #[inline(always)]
     pub fn find(&self, lookup: &Lookup, env: &Env) -> Found<'_> {
         let (first, rest) = match &lookup.place {
-            None => (env.key(&lookup.keys, |key| self.index.bucket(key)), Vec::new()),
+            None => (self.bucket(lookup, env), Vec::new()),
             Some(place) => (
                 List::default(),
                 env.key(&lookup.keys, |key| self.cells(key, place, env)).unwrap_or_default(),
             ),
         };
-        Found { index: &self.index, bucket: self.index.members(first), rest }
+        Found { bucket: self.index.members(first), rest }
+    }
+
+    #[inline(never)]
+    fn bucket(&self, lookup: &Lookup, env: &Env) -> List {
+        env.key(&lookup.keys, |key| self.index.bucket(key))
     }
 
     #[inline(never)]

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::World;
 use super::effects::{Effects, Home, Pending, queued_weight};
-use super::router::Port;
-use super::scope::{Scope, ScopeState, Site, States};
+use super::scope::{Scope, ScopeState, States};
 use super::table::Edit;
+use super::window::Delta;
 use crate::expr::{Env, Expr};
 use crate::limit::Meter;
 use crate::store::{Agenda, Handle, Keyed};
@@ -50,20 +50,11 @@ struct Partitions {
     agenda: Agenda,
 }
 
-fn partition_weight(scope: &Scope, key: &[Value]) -> usize {
-    scope.weight() + key.iter().map(Value::heap_size).sum::<usize>()
-}
-
-#[inline]
-fn top_world<'a>(now: i64, meter: &'a Meter, top: &'a ScopeState) -> World<'a> {
-    World { shared: [top.shared.as_deref(), None], ..World::bare(now, meter) }
-}
-
 impl Machine {
     pub fn new(plan: &Plan, now: i64) -> Machine {
         let meter = Meter::default();
         meter.begin(usize::MAX);
-        let top = plan.top.start(&World::bare(now, &meter), false);
+        let top = plan.top.start(&mut World::bare(now, &meter), &[]);
         Machine { now, meter, top, contexts: plan.contexts.iter().map(|_| Partitions::default()).collect() }
     }
 
@@ -76,175 +67,153 @@ impl Machine {
         plan.top.is_fresh(&self.top) && self.contexts.iter().all(|partitions| partitions.states.is_empty())
     }
 
-    #[inline]
     pub fn send(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {
-        self.deliver(plan, stream, row, effects);
-        if let Some(first) = effects.next() {
-            self.work_off(plan, first, effects);
+        let mut turn = self.turn(plan);
+        turn.deliver(stream, row, effects);
+        if effects.has_queued() {
+            turn.work_off(effects);
         }
     }
 
     /// Fires all that is due by now.
     pub fn expire(&mut self, plan: &Plan, effects: &mut Effects) {
-        self.at_top(plan, |states, site| plan.top.expire(states, site, effects));
+        let mut turn = self.turn(plan);
+        plan.top.expire(&mut turn.top, &mut turn.world, effects);
         for context in 0..plan.contexts.len() {
-            while let Some(partition) = self.contexts[context].agenda.first_due(self.now) {
-                self.in_partition(plan, context, partition as Handle, effects, Scope::expire);
+            while let Some(partition) = turn.contexts[context].agenda.first_due(turn.world.now) {
+                turn.in_partition(context, partition as Handle, effects, Scope::expire);
             }
         }
-        if let Some(first) = effects.next() {
-            self.work_off(plan, first, effects);
-        }
+        turn.work_off(effects);
     }
 
-    #[inline]
-    fn deliver(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {
-        let router = &plan.top.routers[stream];
-        if !router.is_empty() {
-            router.scratch.with(|space| {
-                let ports = router.route(row, &top_world(self.now, &self.meter, &self.top), space);
-                if !ports.is_empty() {
-                    self.deliver_at_top(plan, ports, row, effects);
-                }
-            });
-        }
-        for context in 0..plan.contexts.len() {
-            self.deliver_in_context(plan, context, stream, row, effects);
-        }
-    }
-
-    /// Apart from `deliver`, so that an event that nobody wants does not pay for setting this up.
-    #[inline(never)]
-    fn deliver_at_top(&mut self, plan: &Plan, ports: &[Port], row: &Row, effects: &mut Effects) {
-        self.at_top(plan, |states, site| plan.top.deliver(states, ports, row, site, effects));
-    }
-
-    #[inline(never)]
-    fn deliver_in_context(
-        &mut self,
-        plan: &Plan,
-        number: usize,
-        stream: usize,
-        row: &Row,
-        effects: &mut Effects,
-    ) {
-        let context = &plan.contexts[number];
-        let deliver = |scope: &Scope, states: &mut States, site: &mut Site, effects: &mut Effects| {
-            scope.route(states, stream, row, site, effects);
+    #[inline(always)]
+    fn turn<'a>(&'a mut self, plan: &'a Plan) -> Turn<'a> {
+        let (shared, top) = self.top.split();
+        let world = World {
+            shared: [shared, None],
+            tables: [&plan.top.tables, &[]],
+            ..World::bare(self.now, &self.meter)
         };
-        if let Some(partitioning) =
-            context.partitionings.iter().find(|partitioning| partitioning.stream == stream)
-        {
-            let world = top_world(self.now, &self.meter, &self.top);
-            let rows = [&row[..]];
-            let env = Env::new(&rows, &world);
-            if env.passes(&partitioning.filter) {
-                let partition = env
-                    .key(&partitioning.keys, |key| self.contexts[number].open(&context.scope, key, &world));
-                self.in_partition(plan, number, partition, effects, deliver);
-            }
-        } else if !context.scope.routers[stream].is_empty() {
-            for partition in self.contexts[number].states.handles().collect::<Vec<_>>() {
-                self.in_partition(plan, number, partition, effects, deliver);
+        Turn { plan, top, contexts: &mut self.contexts, world }
+    }
+}
+
+/// The machine at work on one event or one moment.
+struct Turn<'a> {
+    plan: &'a Plan,
+    top: States<'a>,
+    contexts: &'a mut [Partitions],
+    world: World<'a>,
+}
+
+impl Turn<'_> {
+    #[inline(always)]
+    fn deliver(&mut self, stream: usize, row: &Row, effects: &mut Effects) {
+        self.plan.top.deliver(&mut self.top, stream, row, &mut self.world, effects);
+        if !self.contexts.is_empty() {
+            self.deliver_in_contexts(stream, row, effects);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_in_contexts(&mut self, stream: usize, row: &Row, effects: &mut Effects) {
+        let deliver = |scope: &Scope, states: &mut States, world: &mut World, effects: &mut Effects| {
+            scope.deliver(states, stream, row, world, effects);
+        };
+        for (number, context) in self.plan.contexts.iter().enumerate() {
+            if let Some(partitioning) =
+                context.partitionings.iter().find(|partitioning| partitioning.stream == stream)
+            {
+                let (rows, pure) = ([&row[..]], World::bare(self.world.now, self.world.meter));
+                let env = Env::new(&rows, &pure);
+                if env.passes(&partitioning.filter) {
+                    let partition = env.key(&partitioning.keys, |key| self.open(number, key));
+                    self.in_partition(number, partition, effects, deliver);
+                }
+            } else if !context.scope.routers[stream].subscriptions().is_empty() {
+                for partition in self.contexts[number].states.handles().collect::<Vec<_>>() {
+                    self.in_partition(number, partition, effects, deliver);
+                }
             }
         }
     }
 
     #[inline(never)]
-    fn work_off(&mut self, plan: &Plan, first: Pending, effects: &mut Effects) {
-        let mut next = Some(first);
-        while let Some(pending) = next {
+    fn work_off(&mut self, effects: &mut Effects) {
+        while let Some(pending) = effects.next() {
             match pending {
                 Pending::Event { stream, row } => {
-                    self.meter.release(queued_weight(&row));
-                    self.deliver(plan, stream, &row, effects);
+                    self.world.meter.release(queued_weight(&row));
+                    self.deliver(stream, &row, effects);
                 }
                 Pending::Insert { home, table, row } => {
-                    self.meter.release(queued_weight(&row));
-                    self.at_home(plan, &home, effects, |_, _, site, effects| {
-                        site.edit(site.here(table), Edit::Replace { remove: &[], insert: &[row] }, effects);
+                    self.world.meter.release(queued_weight(&row));
+                    self.at_home(&home, effects, |_, _, world, effects| {
+                        world.edit(world.here(table), Edit::Replace { remove: &[], insert: &[row] }, effects);
                     });
                 }
-                Pending::Change { home, table, delta } => {
-                    self.at_home(plan, &home, effects, |scope, states, site, effects| {
-                        scope.announce(states, table, &delta, site, effects);
-                    });
-                    let scope =
-                        home.as_ref().map_or(&plan.top, |(context, _)| &plan.contexts[*context].scope);
-                    for (row, stream) in
-                        delta.new.iter().filter_map(|row| Some((row, scope.tables[table].stream?)))
-                    {
-                        match home {
-                            _ if !self.meter.step() => break,
-                            None => self.deliver(plan, stream, row, effects),
-                            Some(_) => self.at_home(plan, &home, effects, |scope, states, site, effects| {
-                                scope.route(states, stream, row, site, effects);
-                            }),
-                        }
-                    }
-                }
+                Pending::Change { home, table, delta } => self.announce(&home, table, &delta, effects),
             }
-            next = effects.next();
         }
     }
 
-    #[inline]
-    fn at_top(&mut self, plan: &Plan, work: impl FnOnce(&mut States, &mut Site)) {
-        let (shared, mut states) = self.top.split();
-        let (scopes, shared) = ([&plan.top; 2], [shared, None]);
-        work(
-            &mut states,
-            &mut Site { now: self.now, meter: &self.meter, key: &[], scopes, shared, in_context: false },
-        );
+    /// A named window's change goes to its followers, and its new rows are events for everyone else.
+    fn announce(&mut self, home: &Home, table: usize, change: &Delta, effects: &mut Effects) {
+        self.at_home(home, effects, |scope, states, world, effects| {
+            scope.announce(states, table, change, world, effects)
+        });
+        let scope = home.as_ref().map_or(&self.plan.top, |(context, _)| &self.plan.contexts[*context].scope);
+        let Some(stream) = scope.tables[table].stream else { return };
+        for row in &change.new {
+            match home {
+                _ if !self.world.meter.step() => break,
+                None => self.deliver(stream, row, effects),
+                Some(_) => self.at_home(home, effects, |scope, states, world, effects| {
+                    scope.deliver(states, stream, row, world, effects);
+                }),
+            }
+        }
     }
 
     fn at_home(
         &mut self,
-        plan: &Plan,
         home: &Home,
         effects: &mut Effects,
-        work: impl FnOnce(&Scope, &mut States, &mut Site, &mut Effects),
+        work: impl FnOnce(&Scope, &mut States, &mut World, &mut Effects),
     ) {
         let Some((context, key)) = home else {
-            return self.at_top(plan, |states, site| work(&plan.top, states, site, effects));
+            return work(&self.plan.top, &mut self.top, &mut self.world, effects);
         };
-        let world = top_world(self.now, &self.meter, &self.top);
-        let partition = self.contexts[*context].open(&plan.contexts[*context].scope, key, &world);
-        self.in_partition(plan, *context, partition, effects, work);
+        let partition = self.open(*context, key);
+        self.in_partition(*context, partition, effects, work);
+    }
+
+    #[inline(always)]
+    fn open(&mut self, context: usize, key: &[Value]) -> Handle {
+        self.contexts[context]
+            .states
+            .find_or_insert(key, || self.plan.contexts[context].scope.start(&mut self.world, key))
     }
 
     /// Works in a partition, and frees it afterwards if it holds nothing.
-    #[inline]
+    #[inline(always)]
     fn in_partition(
         &mut self,
-        plan: &Plan,
         number: usize,
         partition: Handle,
         effects: &mut Effects,
-        work: impl FnOnce(&Scope, &mut States, &mut Site, &mut Effects),
+        work: impl FnOnce(&Scope, &mut States, &mut World, &mut Effects),
     ) {
         let (Context { scope, hears_broadcasts, .. }, partitions) =
-            (&plan.contexts[number], &mut self.contexts[number]);
+            (&self.plan.contexts[number], &mut self.contexts[number]);
         let (key, state) = partitions.states.entry_mut(partition);
         let (shared, mut states) = state.split();
-        let (scopes, shared) = ([&plan.top, scope], [self.top.shared.as_deref_mut(), shared]);
         effects.context = number;
-        let site = &mut Site { now: self.now, meter: &self.meter, key, scopes, shared, in_context: true };
-        work(scope, &mut states, site, effects);
+        work(scope, &mut states, &mut self.world.inside(key, shared, &scope.tables), effects);
         partitions.agenda.set(partition as usize, state.due());
         if !hears_broadcasts && scope.is_fresh(state) {
-            self.meter.release(partition_weight(scope, key));
-            partitions.states.remove(partition);
+            self.world.meter.release(partitions.states.remove(partition).weight);
         }
-    }
-}
-
-impl Partitions {
-    #[inline]
-    fn open(&mut self, scope: &Scope, key: &[Value], world: &World) -> Handle {
-        self.states.find_or_insert(key, || {
-            world.meter.hold(partition_weight(scope, key));
-            scope.start(&World { key, ..*world }, true)
-        })
     }
 }

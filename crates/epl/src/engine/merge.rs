@@ -4,7 +4,6 @@ use garoa_event::{Row, Value};
 
 use super::effects::{Effects, Target};
 use super::lookup::Lookup;
-use super::scope::Site;
 use super::table::Edit;
 use super::{Address, World};
 use crate::expr::{Env, Expr};
@@ -34,23 +33,23 @@ pub enum Action {
 }
 
 impl Merge {
-    pub fn apply(&self, trigger: &Row, site: &mut Site, effects: &mut Effects) {
-        let world = site.world();
+    pub fn apply(&self, trigger: &Row, world: &mut World, effects: &mut Effects) {
         let (mut remove, mut insert, mut matched) = (Vec::new(), Vec::new(), false);
-        for (handle, row) in world.table(self.table).window.find(&self.lookup, &Env::new(&[trigger], &world))
-        {
-            if Env::new(&[trigger, row], &world).passes(&self.lookup.residual) {
+        let window = &world.table(self.table).window;
+        for handle in window.find(&self.lookup, &Env::new(&[trigger], world)) {
+            let row = window.row(handle);
+            if Env::new(&[trigger, row], world).passes(&self.lookup.residual) {
                 matched = true;
-                if self.act(trigger, Some(row), &mut insert, &world, effects) {
+                if self.act(trigger, Some(row), &mut insert, world, effects) {
                     remove.push(handle);
                 }
             }
         }
         if !matched {
-            self.act(trigger, None, &mut insert, &world, effects);
+            self.act(trigger, None, &mut insert, world, effects);
         }
         if !remove.is_empty() || !insert.is_empty() {
-            site.edit(self.table, Edit::Replace { remove: &remove, insert: &insert }, effects);
+            world.edit(self.table, Edit::Replace { remove: &remove, insert: &insert }, effects);
         }
     }
 

@@ -23,6 +23,8 @@ pub mod statement;
 pub mod subquery;
 pub mod table;
 pub mod window;
+mod world;
 
 pub use subquery::Subquery;
-pub use table::{Address, World};
+pub use table::Address;
+pub use world::World;

@@ -1,5 +1,7 @@
 //! `output … every`: holding results back, and choosing which of them go out.
 
+use std::collections::BTreeSet;
+
 use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,10 @@ pub enum Every {
 pub struct Rate {
     pub mode: Mode,
     pub every: Every,
+    /// Whether the statement gives only its remove stream.
+    pub only_removed: bool,
+    /// Whether a snapshot can change without a step, as a batch does while it fills.
+    pub is_restless: bool,
 }
 
 /// New results, and removed ones.
@@ -52,8 +58,10 @@ pub struct RateState {
 struct Group {
     /// The group's latest row, to compute its result from.
     row: Row,
-    /// Its rows in this period.
-    count: u64,
+    /// For `first`: its rows that have entered and left since it was last heard.
+    counts: [u64; 2],
+    /// For `all`: whether it has had its say in this period.
+    spoken: bool,
     /// Its latest new result in this period, and a removed one.
     results: [Option<Row>; 2],
 }
@@ -72,13 +80,25 @@ impl RateState {
         meter.hold(16 + row.heap_size());
     }
 
+    fn hold_result(&mut self, result: Row, removed: bool, meter: &Meter) {
+        self.hold(&result, meter);
+        self.held[usize::from(removed)].push(result);
+    }
+
     fn group(&mut self, results: &Results, row: &[Value], world: &World) -> Handle {
         Env::new(&[row], world).key(&results.aggregation.keys, |key| {
             self.groups.find_or_insert(key, || {
                 world.meter.hold(group_weight(key, results));
-                Group { row: row.into(), count: 0, results: [None, None] }
+                Group { row: row.into(), counts: [0; 2], spoken: false, results: [None, None] }
             })
         })
+    }
+
+    fn end_silences(&mut self, results: &Results, world: &World) {
+        while let Some(group) = self.silences.first_due(world.now) {
+            self.silences.set(group, NEVER);
+            self.forget(results, group as Handle, world.meter);
+        }
     }
 
     fn forget(&mut self, results: &Results, group: Handle, meter: &Meter) {
@@ -139,7 +159,7 @@ impl Rate {
             }
             Mode::First if !state.spoken => {
                 subject.apply_into(delta, &mut out);
-                state.spoken = results.having.is_none() || out.iter().any(|rows| !rows.is_empty());
+                state.spoken = !out[1].is_empty() || (!out[0].is_empty() && !self.only_removed);
                 if !state.spoken {
                     return out;
                 }
@@ -178,57 +198,95 @@ impl Rate {
         out: &mut Outgoing,
     ) {
         let (results, world) = (subject.results, subject.world);
-        let mut speakers = Vec::new();
-        subject.apply(delta, |_| {});
-        for row in delta.new.iter().chain(&delta.old) {
-            let Some(result) = subject.current(row) else { continue };
-            let group = state.group(results, row, world);
-            state.groups[group].count += 1;
-            if state.groups[group].count == 1 {
-                speakers.push(result);
+        state.end_silences(results, world);
+        let is_judged = results.having.is_some();
+        if is_judged {
+            subject.apply(delta, |_| {});
+        }
+        let (mut speakers, mut heard) = (Vec::new(), Keyed::default());
+        for (side, row) in delta.new.iter().map(|row| (0, row)).chain(delta.old.iter().map(|row| (1, row))) {
+            if let Some(before) = subject.current(row)
+                && self.may_speak(state, results, row, side, world)
+                && Env::new(&[row], world).key(&results.aggregation.keys, |key| heard.is_new(key))
+            {
+                speakers.push(row);
+                out[1].extend((results.shape == Shape::PerGroup).then_some(before));
             }
-            match self.every {
-                Every::Millis(period) if state.groups[group].count == 1 => {
-                    state.silences.set(group as usize, world.now.saturating_add(period));
-                }
-                Every::Events(count) if state.groups[group].count >= count => {
-                    state.forget(results, group, world.meter)
-                }
-                _ => {}
+            if !is_judged {
+                let mut alone = Delta::default();
+                if side == 0 { &mut alone.new } else { &mut alone.old }.push(row.clone());
+                subject.apply(&alone, |_| {});
             }
         }
-        out[0] = speakers;
+        out[0] = speakers.into_iter().filter_map(|row| subject.current(row)).collect();
+    }
+
+    /// Counts a row that enters, or with a `side` of 1 one that leaves.
+    fn may_speak(
+        &self,
+        state: &mut RateState,
+        results: &Results,
+        row: &[Value],
+        side: usize,
+        world: &World,
+    ) -> bool {
+        let known = state.groups.len();
+        let group = state.group(results, row, world);
+        let is_first = state.groups.len() > known;
+        match self.every {
+            Every::Millis(period) if is_first => {
+                state.silences.set(group as usize, world.now.saturating_add(period))
+            }
+            Every::Events(count) if !is_first => {
+                let counts = &mut state.groups[group].counts;
+                counts[side] += 1;
+                let is_over = counts[side] >= count;
+                *counts = if is_over { [0; 2] } else { *counts };
+                return is_over;
+            }
+            _ => {}
+        }
+        is_first
     }
 
     fn hold_back(&self, state: &mut RateState, subject: &mut Subject, delta: &Delta) {
         let (results, world) = (subject.results, subject.world);
-        let by_group = self.mode == Mode::Last || (subject.is_grouped() && results.shape == Shape::PerGroup);
-        if (by_group && results.shape == Shape::PerGroup) || (self.mode == Mode::All && subject.is_grouped())
-        {
-            for row in &delta.new {
-                let group = state.group(results, row, world);
-                (state.groups[group].row, state.groups[group].count) = (row.clone(), 1);
-            }
-            // A group that has lost a row gives its current result, whatever it gave before.
-            for row in &delta.old {
-                let group = state.group(results, row, world);
-                state.groups[group].count = (results.shape == Shape::PerGroup).into();
+        let (per_group, repeats) =
+            (results.shape == Shape::PerGroup, self.mode == Mode::All && subject.is_grouped());
+        let by_group = self.mode == Mode::Last || (per_group && repeats);
+        if (by_group && per_group) || repeats {
+            for (position, row) in delta.new.iter().chain(&delta.old).enumerate() {
+                let handle = state.group(results, row, world);
+                let group = &mut state.groups[handle];
+                // A group's removed result is what it was when the period began.
+                if per_group && group.results[1].is_none() && (!group.spoken || subject.is_total() || repeats)
+                {
+                    group.results[1] = subject.current(row);
+                }
+                group.spoken = true;
+                if position < delta.new.len() {
+                    group.row = row.clone();
+                }
             }
         }
-        subject.apply(delta, |Produced { removed, from, values }| {
-            if by_group {
+        subject.apply(delta, |Produced { removed, from, values }| match (by_group, per_group) {
+            (true, true) => {}
+            (true, false) => {
                 let group = state.group(results, from, world);
-                let result = &mut state.groups[group].results[usize::from(removed)];
-                // A group's removed result is what it was when the period began.
-                if !(removed && results.shape == Shape::PerGroup && result.is_some()) {
-                    *result = Some(values.into());
-                }
-            } else {
-                let result = Row::from(values);
-                state.hold(&result, world.meter);
-                state.held[usize::from(removed)].push(result);
+                state.groups[group].results[usize::from(removed)] = Some(values.into());
             }
+            (false, _) => state.hold_result(values.into(), removed, world.meter),
         });
+        // Under `all`, a group that loses a row gives its current result.
+        let mut losers = BTreeSet::new();
+        for row in delta.old.iter().filter(|_| repeats && !per_group) {
+            let group = state.group(results, row, world);
+            if losers.insert(group)
+                && let Some(result) = subject.current(&state.groups[group].row)
+            {
+                state.hold_result(result, false, world.meter);
+            }
+        }
     }
 
     /// Before other timers fire: if a sleeping statement's period ends at this very moment, it takes in what they do.
@@ -243,15 +301,15 @@ impl Rate {
 
     pub fn expire(&self, state: &mut RateState, subject: &mut Subject) -> Outgoing {
         let (mut out, now) = (Outgoing::default(), subject.world.now);
-        while let Some(group) = state.silences.first_due(now) {
-            state.silences.set(group, NEVER);
-            state.forget(subject.results, group as Handle, subject.world.meter);
-        }
+        state.end_silences(subject.results, subject.world);
         if let (Some(_), Every::Millis(period)) = (state.end.take_if(|end| *end <= now), self.every) {
             self.end_period(state, subject, &mut out);
             // An idle statement sleeps until its next step, unless it speaks when nothing has happened.
             let repeats = subject.is_total() || self.mode == Mode::Snapshot || !state.groups.is_empty();
-            if self.mode != Mode::First && repeats && (!out[0].is_empty() || !subject.results.is_pure()) {
+            if self.mode != Mode::First
+                && repeats
+                && (!out[0].is_empty() || self.is_restless || !subject.results.is_pure())
+            {
                 state.end = Some(now.saturating_add(period));
             }
         }
@@ -275,10 +333,12 @@ impl Rate {
         for handle in state.groups.handles().collect::<Vec<_>>() {
             let group = &mut state.groups[handle];
             let ([mut new, mut old], quiet) =
-                (std::mem::take(&mut group.results), std::mem::take(&mut group.count) == 0);
+                (std::mem::take(&mut group.results), !std::mem::take(&mut group.spoken));
             if results.shape == Shape::PerGroup || (self.mode == Mode::All && quiet) {
                 new = subject.current(&group.row);
-                old = if quiet && results.shape == Shape::PerGroup { new.clone() } else { old };
+                if results.shape == Shape::PerGroup && (quiet || subject.is_total()) {
+                    old = old.or(new.clone());
+                }
             }
             out[0].extend(new);
             out[1].extend(old);

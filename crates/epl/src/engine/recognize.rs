@@ -41,8 +41,8 @@ pub struct Place {
     pub variable: usize,
     pub next: Vec<usize>,
     pub is_final: bool,
-    /// Under a quantifier, whether more rows here make a better match or a worse one.
-    pub greedy: Option<bool>,
+    /// Whether more rows here make a better match.
+    pub is_greedy: bool,
 }
 
 #[derive(Debug)]
@@ -109,9 +109,11 @@ impl Thread {
         }
     }
 
-    fn moved(mut self, place: usize) -> Thread {
-        self.go(place);
-        self
+    #[inline]
+    fn fork(&self, place: usize) -> Thread {
+        let mut fork = Thread { path: SmallVec::from_slice(&self.path), ..*self };
+        fork.go(place);
+        fork
     }
 
     fn rows_at(&self, place: usize) -> u32 {
@@ -150,18 +152,29 @@ impl Recognizer {
                 self.tidy(state, handle, world.meter);
             }
         }
-        for row in &delta.new {
-            Env::new(&[row], world).key(&self.keys, |key| self.take(state, key, row, world, out));
-            state.arrived += 1;
-        }
+        delta.new.iter().for_each(|row| self.take(state, row, world, out));
     }
 
-    fn take(&self, state: &mut RecognizerState, key: &[Value], row: &Row, world: &World, out: &mut Vec<Row>) {
+    #[inline(never)]
+    pub fn take(&self, state: &mut RecognizerState, row: &Row, world: &World, out: &mut Vec<Row>) {
+        Env::new(&[row], world).key(&self.keys, |key| self.take_in(state, key, row, world, out));
+        state.arrived += 1;
+    }
+
+    #[inline(always)]
+    fn take_in(
+        &self,
+        state: &mut RecognizerState,
+        key: &[Value],
+        row: &Row,
+        world: &World,
+        out: &mut Vec<Row>,
+    ) {
         let fresh = Thread { first: state.arrived, began: world.now, len: 0, path: SmallVec::new() };
         let handle = match state.partitions.find(key) {
             Some(handle) => handle,
             None if self.lookbacks.is_empty()
-                && self.moves(&fresh, &VecDeque::new(), row, world).next().is_none() =>
+                && self.next_move(&fresh, &mut 0, &VecDeque::new(), row, world).is_none() =>
             {
                 return;
             }
@@ -174,24 +187,24 @@ impl Recognizer {
         // Each thread moves in place. Only one that can go two ways is copied.
         let (mut at, mut finished) = (0, false);
         while at < threads.len() {
-            let mut moves = self.moves(&threads[at], rows, row, world);
-            let first = moves.next();
-            let forks: Vec<Thread> = moves.map(|place| threads[at].clone().moved(place)).collect();
-            let Some(place) = first else {
-                threads.remove(at);
+            let (own, mut tried) = (at, 0);
+            let Some(first) = self.next_move(&threads[own], &mut tried, rows, row, world) else {
+                threads.remove(own);
                 continue;
             };
-            threads[at].go(place);
-            let end = at + 1 + forks.len();
-            if !forks.is_empty() {
-                threads.insert_many(at + 1, forks);
+            while let Some(place) = self.next_move(&threads[own], &mut tried, rows, row, world) {
+                at += 1;
+                finished |= self.places[place].is_final;
+                threads.insert(at, threads[own].fork(place));
             }
-            finished |= threads[at..end].iter().any(|thread| self.is_final(thread));
-            at = end;
+            at += 1;
+            finished |= self.places[first].is_final;
+            threads[own].go(first);
         }
-        for place in self.moves(&fresh, rows, row, world) {
+        let mut tried = 0;
+        while let Some(place) = self.next_move(&fresh, &mut tried, rows, row, world) {
             finished |= self.places[place].is_final;
-            threads.push(Thread { path: SmallVec::new(), ..fresh }.moved(place));
+            threads.push(fresh.fork(place));
         }
         if !threads.is_empty() || !self.lookbacks.is_empty() {
             world.meter.hold(row_weight(row));
@@ -203,19 +216,23 @@ impl Recognizer {
         self.tidy(state, handle, world.meter);
     }
 
-    /// The places that `row` can take the thread to.
-    #[inline]
-    fn moves(
+    /// The next place that `row` can take the thread to, after those that have been `tried`.
+    #[inline(always)]
+    fn next_move(
         &self,
         thread: &Thread,
+        tried: &mut usize,
         rows: &VecDeque<Row>,
         row: &Row,
         world: &World,
-    ) -> impl Iterator<Item = usize> {
-        let next = self.places[thread.place()].next.iter().copied();
-        next.filter(move |&place| {
-            self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step()
-        })
+    ) -> Option<usize> {
+        loop {
+            let place = *self.places[thread.place()].next.get(*tried)?;
+            *tried += 1;
+            if self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step() {
+                return Some(place);
+            }
+        }
     }
 
     fn is_final(&self, thread: &Thread) -> bool {
@@ -226,7 +243,7 @@ impl Recognizer {
     #[inline(never)]
     fn conclude(&self, partition: &mut Partition, last: u64, world: &World, out: &mut Vec<Row>) {
         let finished = partition.threads.iter().filter(|thread| self.is_final(thread));
-        let chosen = self.choose(finished.collect(), |thread| thread);
+        let chosen = self.choose(finished.collect(), |thread| (thread, last));
         let measure = |thread: &Thread| Match {
             thread: thread.clone(),
             last,
@@ -258,41 +275,40 @@ impl Recognizer {
             let partition = &mut state.partitions[handle as Handle];
             let due = partition.waiting.pop_first().map_or_else(Vec::new, |(_, matches)| matches);
             world.meter.release(due.iter().map(Match::weight).sum());
-            for found in self.choose(due.into(), |found| &found.thread) {
-                partition.waiting.retain(|_, matches| {
-                    let skipped = matches.extract_if(.., |other| self.skips(&found, &other.thread));
-                    world.meter.release(skipped.map(|other| other.weight()).sum());
-                    !matches.is_empty()
-                });
-                out.push(found.measures);
-            }
+            let latest_first = due.into_iter().rev().collect();
+            out.extend(
+                self.choose(latest_first, |found| (&found.thread, found.last))
+                    .into_iter()
+                    .map(|found| found.measures),
+            );
             self.tidy(state, handle as Handle, world.meter);
         }
     }
 
     /// All of the matches, or else for each first row the one that the quantifiers like best. To skip past the
-    /// last row is to keep only the earliest of those.
-    fn choose<T>(&self, mut matches: SmallVec<[T; 2]>, thread: impl Fn(&T) -> &Thread) -> SmallVec<[T; 2]> {
+    /// last row is to drop those that overlap an earlier one. `parts` gives a match's thread and its last row.
+    fn choose<T>(
+        &self,
+        mut matches: SmallVec<[T; 2]>,
+        parts: impl Fn(&T) -> (&Thread, u64),
+    ) -> SmallVec<[T; 2]> {
         if self.all_matches || matches.len() < 2 {
             return matches;
         }
         let is_better = |a: &Thread, b: &Thread| {
-            self.places.iter().enumerate().any(|(i, place)| match place.greedy {
-                Some(true) => a.rows_at(i) > b.rows_at(i),
-                Some(false) => a.rows_at(i) < b.rows_at(i),
-                None => false,
-            })
+            self.places.iter().enumerate().any(|(i, place)| place.is_greedy && a.rows_at(i) > b.rows_at(i))
         };
-        matches.sort_by_key(|found| thread(found).first);
+        matches.sort_by_key(|found| parts(found).0.first);
         let mut chosen = SmallVec::<[T; 2]>::new();
         for found in matches {
             match chosen.last_mut() {
-                Some(best) if thread(best).first == thread(&found).first => {
-                    if is_better(thread(&found), thread(best)) {
+                Some(best) if parts(best).0.first == parts(&found).0.first => {
+                    if is_better(parts(&found).0, parts(best).0) {
                         *best = found;
                     }
                 }
-                Some(_) if self.skip == Skip::PastLastRow => break,
+                Some(earlier)
+                    if self.skip == Skip::PastLastRow && parts(&found).0.first <= parts(earlier).1 => {}
                 _ => chosen.push(found),
             }
         }
@@ -304,7 +320,7 @@ impl Recognizer {
         match self.skip {
             Skip::PastLastRow => thread.first <= found.last,
             Skip::ToNextRow => thread.first <= found.thread.first,
-            Skip::ToCurrentRow => thread.first < found.last,
+            Skip::ToCurrentRow => false,
         }
     }
 
@@ -312,13 +328,15 @@ impl Recognizer {
     #[inline]
     fn tidy(&self, state: &mut RecognizerState, handle: Handle, meter: &Meter) {
         let partition = &mut state.partitions[handle];
-        let reach =
-            partition.threads.iter().map(|thread| thread.len as usize).chain(self.lookbacks.iter().copied());
-        let spare = partition.rows.len().saturating_sub(reach.max().unwrap_or(0));
-        (0..spare).filter_map(|_| partition.rows.pop_front()).for_each(|row| meter.release(row_weight(&row)));
-        meter.release(partition.weight);
-        partition.weight = partition.threads.iter().map(Thread::weight).sum();
-        meter.hold(partition.weight);
+        let (mut reach, mut weight) = (self.lookbacks.iter().copied().max().unwrap_or(0), 0);
+        for thread in &partition.threads {
+            (reach, weight) = (reach.max(thread.len as usize), weight + thread.weight());
+        }
+        while partition.rows.len() > reach {
+            meter.release(partition.rows.pop_front().map_or(0, |row| row_weight(&row)));
+        }
+        meter.hold(weight);
+        meter.release(std::mem::replace(&mut partition.weight, weight));
         if self.interval.is_some() {
             state
                 .agenda
@@ -379,7 +397,7 @@ impl Recognizer {
         with(&slots)
     }
 
-    #[inline]
+    #[inline(always)]
     fn accepts(
         &self,
         variable: usize,

@@ -46,7 +46,7 @@ pub struct Workspace {
     /// The group of each row of the step, new rows first.
     groups: Vec<Handle>,
     /// Each group that the step touches, and the position of its last row.
-    touched: Vec<(Handle, usize)>,
+    touched: Vec<(Handle, u32)>,
 }
 
 /// A result, before ordering and limiting.
@@ -79,7 +79,7 @@ impl Results {
     }
 
     /// The result for `row`, if it passes `having`.
-    #[inline]
+    #[inline(always)]
     fn project<'v>(
         &self,
         row: &[Value],
@@ -95,7 +95,9 @@ impl Results {
         if values.len() != self.columns.len() {
             values.resize(self.columns.len(), Value::Null);
         }
-        values.iter_mut().zip(&self.columns).for_each(|(value, column)| column.eval_into(value, &env));
+        for (value, column) in values.iter_mut().zip(&self.columns) {
+            column.eval_into(value, &env);
+        }
         Some(values)
     }
 
@@ -134,68 +136,110 @@ impl Results {
                 }
             };
             if self.shape == Shape::Plain {
-                delta.new.iter().for_each(|row| give(row, &[], false));
-                delta.old.iter().take_while(|_| self.wants_removed).for_each(|row| give(row, &[], true));
+                self.each_row(delta, |row, removed| give(row, &[], removed));
+            } else if self.aggregation.keys.is_empty() {
+                self.total(groups, delta, world, &mut give);
             } else {
-                self.aggregate(groups, delta, (&mut space.groups, &mut space.touched), world, &mut give);
+                self.by_group(groups, delta, (&mut space.groups, &mut space.touched), world, &mut give);
             }
         });
     }
 
     #[inline]
-    fn aggregate(
+    fn total(
         &self,
         groups: &mut Groups,
-        Delta { new, old, .. }: &Delta,
-        (handles, touched): (&mut Vec<Handle>, &mut Vec<(Handle, usize)>),
+        delta: &Delta,
         world: &World,
         give: &mut impl FnMut(&[Value], &[Accumulator], bool),
     ) {
         let (aggregation, per_group) = (&self.aggregation, self.shape == Shape::PerGroup);
-        let count = new.len() + old.len();
-        let change = |i: usize| {
-            new.get(i).map_or_else(|| (old.get(i - new.len()).map_or(&[][..], |row| row), -1), |row| (row, 1))
-        };
-        // A forced step with no rows still touches the one group.
-        for i in 0..count.max((per_group && aggregation.keys.is_empty()).into()) {
-            let (row, sign) = change(i);
-            let group = aggregation.group_for(groups, sign, &Env::new(&[row], world));
-            handles.push(group);
-            match groups.mark(group, touched.len()) {
-                Some(seen) => touched[seen].1 = i,
-                None => touched.push((group, i)),
-            }
-        }
+        let group = aggregation.group(groups, &Env::new(&[], world));
         if per_group && self.wants_removed {
-            touched
-                .iter()
-                .for_each(|&(group, i)| give(change(i).0, aggregation.accumulators(groups, group), true));
+            give(&[], groups.only(), true);
         }
-        for (i, &group) in handles[..count].iter().enumerate() {
-            let (row, sign) = change(i);
-            aggregation.apply(groups, group, sign, &Env::new(&[row], world));
+        for row in &delta.new {
+            aggregation.apply(groups, group, 1, &Env::new(&[row], world));
+        }
+        for row in &delta.old {
+            aggregation.apply(groups, group, -1, &Env::new(&[row], world));
+        }
+        if per_group {
+            give(&[], groups.only(), false);
+        } else {
+            self.each_row(delta, |row, removed| give(row, groups.only(), removed));
+        }
+        self.tidy(groups, group, world);
+    }
+
+    #[inline(never)]
+    fn by_group(
+        &self,
+        groups: &mut Groups,
+        delta: &Delta,
+        (handles, touched): (&mut Vec<Handle>, &mut Vec<(Handle, u32)>),
+        world: &World,
+        give: &mut impl FnMut(&[Value], &[Accumulator], bool),
+    ) {
+        let (aggregation, per_group) = (&self.aggregation, self.shape == Shape::PerGroup);
+        let mut position = 0;
+        for (rows, sign) in [(&delta.new, 1), (&delta.old, -1)] {
+            for row in rows {
+                let rows = [&row[..]];
+                let env = Env::new(&rows, world);
+                let group = aggregation.group_for(groups, sign, &env);
+                match groups.mark(group, touched.len()) {
+                    Some(seen) => touched[seen].1 = position,
+                    None => {
+                        touched.push((group, position));
+                        if per_group && self.wants_removed {
+                            give(row, aggregation.accumulators(groups, group), true);
+                        }
+                    }
+                }
+                aggregation.apply(groups, group, sign, &env);
+                if !per_group {
+                    handles.push(group);
+                }
+                position += 1;
+            }
         }
         if !per_group {
-            for (i, &group) in
-                handles[..if self.wants_removed { count } else { new.len() }].iter().enumerate()
-            {
-                give(change(i).0, aggregation.accumulators(groups, group), i >= new.len());
-            }
+            let mut groups_of_rows = handles.iter().map(|&group| aggregation.accumulators(groups, group));
+            self.each_row(delta, |row, removed| give(row, groups_of_rows.next().unwrap_or(&[]), removed));
+            recycle(handles);
         }
-        for &(group, i) in &*touched {
+        for &(group, position) in &*touched {
             if per_group {
-                give(change(i).0, aggregation.accumulators(groups, group), false);
+                let row = delta
+                    .new
+                    .get(position as usize)
+                    .unwrap_or_else(|| &delta.old[position as usize - delta.new.len()]);
+                give(row, aggregation.accumulators(groups, group), false);
             }
             groups.unmark(group);
-            if self.forgets {
-                aggregation.free(groups, group, world.meter);
-            } else {
-                aggregation.free_if_empty(groups, group, world.meter);
-            }
+            self.tidy(groups, group, world);
         }
         aggregation.shrink(groups);
-        recycle(handles);
         recycle(touched);
+    }
+
+    /// Each new row, and each removed one if those are wanted.
+    #[inline(always)]
+    fn each_row(&self, delta: &Delta, mut visit: impl FnMut(&[Value], bool)) {
+        delta.new.iter().for_each(|row| visit(row, false));
+        if self.wants_removed {
+            delta.old.iter().for_each(|row| visit(row, true));
+        }
+    }
+
+    #[inline(always)]
+    fn tidy(&self, groups: &mut Groups, group: Handle, world: &World) {
+        if self.forgets {
+            self.aggregation.free(groups, group, world.meter);
+        } else {
+            self.aggregation.free_if_empty(groups, group, world.meter);
+        }
     }
 
     /// Applies `order by`, `distinct` and `limit`.

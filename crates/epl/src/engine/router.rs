@@ -1,10 +1,12 @@
 //! Finds who wants an event. Filters on one stream that compare the same thing with different constants share
 //! an index, so that an event costs what it matches, however many rules there are.
 
-use garoa_event::{Schema, Value};
+use std::cmp::Reverse;
 
-use super::World;
-use crate::expr::{Comparison, Env, Expr, Function};
+use garoa_event::{Schema, Value};
+use smallvec::SmallVec;
+
+use crate::expr::{Comparison, Env, Expr, Function, order};
 use crate::store::{Keyed, Scratch};
 
 /// Where a stream's events go. Ports sort in the order that they are served.
@@ -26,6 +28,7 @@ pub enum Owner {
 
 #[derive(Debug, Default)]
 pub struct Router {
+    /// Each with what its index, if it has one, does not vouch for.
     subscriptions: Vec<(Port, Option<Expr>)>,
     indexes: Vec<SharedIndex>,
     unindexed: Vec<usize>,
@@ -38,7 +41,7 @@ struct SharedIndex {
     subject: Expr,
     comparison: Comparison,
     filters: usize,
-    equal: Keyed<Vec<usize>>,
+    equal: Keyed<SmallVec<[usize; 2]>>,
     /// The easiest to pass comes first.
     thresholds: Vec<(Value, usize)>,
 }
@@ -46,76 +49,83 @@ struct SharedIndex {
 /// Fewer filters than this are quicker to try one by one.
 const WORTH_SHARING: usize = 4;
 
-/// The tests in `filter` of something against constants, one of which must pass.
-fn tests(filter: &Option<Expr>) -> Vec<(&Expr, Comparison, Vec<&Value>)> {
-    let conjuncts = match filter {
-        Some(Expr::And(all)) => all,
-        other => other.as_slice(),
-    };
-    let tests = conjuncts.iter().filter_map(|conjunct| match (conjunct, conjunct.operands()) {
-        (Expr::Compare(Comparison::NotEqual, _), _) => None,
-        (Expr::Compare(op, _), [subject, constant]) if constant.constant().is_some() => {
-            Some((subject, *op, vec![constant.constant()?]))
+/// Only so many kinds of test are considered for an index.
+const MAX_KINDS: usize = 64;
+
+/// A conjunct that compares something with constants, one of which must pass.
+struct Test<'a> {
+    conjunct: &'a Expr,
+    subject: &'a Expr,
+    comparison: Comparison,
+    constants: Vec<&'a Value>,
+}
+
+fn conjuncts(filter: &Option<Expr>) -> &[Expr] {
+    if let Some(Expr::And(all)) = filter { all } else { filter.as_slice() }
+}
+
+impl Test<'_> {
+    fn of(conjunct: &Expr) -> Option<Test<'_>> {
+        let (subject, comparison, constants) = match (conjunct, conjunct.operands()) {
+            (Expr::Compare(Comparison::NotEqual, _), _) => return None,
+            (Expr::Compare(op, _), [Expr::Const(constant), subject]) => {
+                (subject, op.flipped(), vec![constant])
+            }
+            (Expr::Compare(op, _), [subject, constant]) => (subject, *op, vec![constant.constant()?]),
+            (
+                Expr::Call(Function::Quantified { comparison: Comparison::Equal, all: false }, _),
+                [subject, list @ ..],
+            ) => (subject, Comparison::Equal, list.iter().map(Expr::constant).collect::<Option<_>>()?),
+            _ => return None,
+        };
+        // Null and NaN compare with nothing, and an array stands for its elements.
+        let is_plain = |value: &&Value| {
+            Comparison::AtMost.apply(value, value) == Some(true) && !matches!(value, Value::Array(_))
+        };
+        (subject.is_pure() && constants.iter().all(is_plain)).then_some(Test {
+            conjunct,
+            subject,
+            comparison,
+            constants,
+        })
+    }
+}
+
+/// An empty index for each kind of test that enough filters make, the most telling first.
+fn candidates(subscriptions: &[(Port, Option<Expr>)]) -> Vec<SharedIndex> {
+    let mut kinds: Vec<SharedIndex> = Vec::new();
+    let filters = subscriptions.iter().take_while(|_| subscriptions.len() >= WORTH_SHARING);
+    for test in filters.flat_map(|(_, filter)| conjuncts(filter)).filter_map(Test::of) {
+        if kinds.len() < MAX_KINDS && !kinds.iter().any(|kind| kind.serves(&test)) {
+            kinds.push(SharedIndex::new(test.subject.clone(), test.comparison));
         }
-        (Expr::Compare(op, _), [constant, subject]) => {
-            Some((subject, op.flipped(), vec![constant.constant()?]))
-        }
-        (
-            Expr::Call(Function::Quantified { comparison: Comparison::Equal, all: false }, _),
-            [subject, list @ ..],
-        ) => Some((subject, Comparison::Equal, list.iter().map(Expr::constant).collect::<Option<_>>()?)),
-        _ => None,
-    });
-    // Null and NaN compare with nothing, and an array stands for its elements.
-    let plain = |value: &&Value| {
-        Comparison::AtMost.apply(value, value) == Some(true) && !matches!(value, Value::Array(_))
-    };
-    tests.filter(|(subject, _, constants)| subject.is_pure() && constants.iter().all(plain)).collect()
+        kinds.iter_mut().filter(|kind| kind.serves(&test)).for_each(|kind| kind.add(&test, 0));
+    }
+    kinds.retain(|kind| kind.filters >= WORTH_SHARING);
+    kinds.sort_by_key(|kind| Reverse((kind.equal.len() > 1, kind.equal.len() + kind.thresholds.len())));
+    kinds.into_iter().map(|kind| SharedIndex::new(kind.subject, kind.comparison)).collect()
 }
 
 impl Router {
     pub fn new(mut subscriptions: Vec<(Port, Option<Expr>)>) -> Router {
         subscriptions.sort_by_key(|(port, _)| *port);
-        // How many filters make each kind of test, and with how many different constants.
-        let mut kinds: Vec<(&Expr, Comparison, usize, Keyed<()>)> = Vec::new();
-        for (subject, comparison, constants) in subscriptions.iter().flat_map(|(_, filter)| tests(filter)) {
-            if kinds.len() < 64 && !kinds.iter().any(|kind| (kind.0, kind.1) == (subject, comparison)) {
-                kinds.push((subject, comparison, 0, Keyed::default()));
-            }
-            if let Some(kind) = kinds.iter_mut().find(|kind| (kind.0, kind.1) == (subject, comparison)) {
-                kind.2 += 1;
-                constants.into_iter().for_each(|constant| _ = kind.3.is_new(std::slice::from_ref(constant)));
-            }
-        }
-        kinds.retain(|kind| kind.2 >= WORTH_SHARING);
-        kinds.sort_by_key(|kind| {
-            std::cmp::Reverse((kind.1 == Comparison::Equal && kind.3.len() > 1, kind.3.len()))
-        });
-        let new_index = |&(subject, comparison, ..): &(&Expr, Comparison, usize, Keyed<()>)| SharedIndex {
-            subject: subject.clone(),
-            comparison,
-            filters: 0,
-            equal: Keyed::default(),
-            thresholds: Vec::new(),
-        };
-        let mut indexes: Vec<SharedIndex> = kinds.iter().map(new_index).collect();
-        let mut unindexed = Vec::new();
-        for (number, (_, filter)) in subscriptions.iter().enumerate() {
-            let tests = tests(filter);
-            let best = indexes.iter_mut().find_map(|index| {
-                let test =
-                    tests.iter().find(|test| (test.0, test.1) == (&index.subject, index.comparison))?;
-                index.filters += 1;
-                Some((index, &test.2))
-            });
-            match best {
-                Some((index, constants)) => constants.iter().for_each(|constant| index.add(constant, number)),
-                None => unindexed.push(number),
-            }
+        let (mut indexes, mut unindexed) = (candidates(&subscriptions), Vec::new());
+        for (number, (_, filter)) in subscriptions.iter_mut().enumerate() {
+            let tests: Vec<Test> = conjuncts(filter).iter().filter_map(Test::of).collect();
+            let best = indexes
+                .iter_mut()
+                .find_map(|index| tests.iter().find(|test| index.serves(test)).map(|test| (index, test)));
+            let Some((index, test)) = best else {
+                unindexed.push(number);
+                continue;
+            };
+            index.add(test, number);
+            *filter =
+                Expr::all(conjuncts(filter).iter().filter(|conjunct| *conjunct != test.conjunct).cloned());
         }
         indexes.retain(|index| index.filters > 0);
         for index in &mut indexes {
-            index.thresholds.sort_by(|a, b| crate::expr::order(&a.0, &b.0));
+            index.thresholds.sort_by(|a, b| order(&a.0, &b.0));
             if matches!(index.comparison, Comparison::Less | Comparison::AtMost) {
                 index.thresholds.reverse();
             }
@@ -123,8 +133,9 @@ impl Router {
         Router { subscriptions, indexes, unindexed, scratch: Scratch::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.subscriptions.is_empty()
+    #[inline]
+    pub fn subscriptions(&self) -> &[(Port, Option<Expr>)] {
+        &self.subscriptions
     }
 
     /// A line for each shared index.
@@ -140,21 +151,9 @@ impl Router {
         self.indexes.iter().map(line).collect()
     }
 
-    /// The ports whose filters `row` passes, in order.
-    #[inline(always)]
-    pub fn route<'a>(&'a self, row: &[Value], world: &World, ports: &'a mut Vec<Port>) -> &'a [Port] {
-        let rows = [row];
-        let env = Env::new(&rows, world);
-        match &self.subscriptions[..] {
-            [(port, filter)] => &std::slice::from_ref(port)[..env.passes(filter).into()],
-            _ => {
-                self.gather(&env, ports);
-                ports
-            }
-        }
-    }
-
-    fn gather(&self, env: &Env, ports: &mut Vec<Port>) {
+    /// Sets `ports` to those whose filters the row in `env` passes, in order.
+    #[inline]
+    pub fn route(&self, env: &Env, ports: &mut Vec<Port>) {
         ports.clear();
         let mut consider = |number: usize| {
             let (port, filter) = &self.subscriptions[number];
@@ -180,13 +179,25 @@ impl Router {
 }
 
 impl SharedIndex {
-    fn add(&mut self, constant: &Value, number: usize) {
-        if self.comparison != Comparison::Equal {
-            return self.thresholds.push((constant.clone(), number));
-        }
-        let key = self.equal.find_or_insert(std::slice::from_ref(constant), Vec::new);
-        if self.equal[key].last() != Some(&number) {
-            self.equal[key].push(number);
+    fn new(subject: Expr, comparison: Comparison) -> SharedIndex {
+        SharedIndex { subject, comparison, filters: 0, equal: Keyed::default(), thresholds: Vec::new() }
+    }
+
+    fn serves(&self, test: &Test) -> bool {
+        self.comparison == test.comparison && self.subject == *test.subject
+    }
+
+    fn add(&mut self, test: &Test, number: usize) {
+        self.filters += 1;
+        for &constant in &test.constants {
+            if self.comparison == Comparison::Equal {
+                let key = self.equal.find_or_insert(std::slice::from_ref(constant), SmallVec::new);
+                if self.equal[key].last() != Some(&number) {
+                    self.equal[key].push(number);
+                }
+            } else {
+                self.thresholds.push((constant.clone(), number));
+            }
         }
     }
 }

@@ -4,14 +4,13 @@
 use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
+use super::World;
 use super::effects::Effects;
 use super::router::{Owner, Port, Router};
 use super::statement::{Run, Statement, StatementState};
 use super::table::{Edit, Shared, Table, TableState};
 use super::window::Delta;
-use super::{Address, World};
-use crate::expr::identical_rows;
-use crate::limit::Meter;
+use crate::expr::{Env, identical_rows};
 use crate::store::Agenda;
 
 #[derive(Debug, Default)]
@@ -31,52 +30,11 @@ pub struct ScopeState {
     pub shared: Option<Box<Shared>>,
     states: Box<[StatementState]>,
     agenda: Agenda,
+    /// What it added to the meter when it started, and so whenever it is fresh.
+    pub weight: usize,
 }
 
-/// Where a statement runs, and what it may change there.
-pub struct Site<'a> {
-    pub now: i64,
-    pub meter: &'a Meter,
-    pub key: &'a [Value],
-    /// The top's, and the context's if the statement is in one.
-    pub scopes: [&'a Scope; 2],
-    pub shared: [Option<&'a mut Shared>; 2],
-    pub in_context: bool,
-}
-
-impl Site<'_> {
-    #[inline]
-    pub fn world(&self) -> World<'_> {
-        let shared = [self.shared[0].as_deref(), self.shared[1].as_deref()];
-        World { now: self.now, meter: self.meter, key: self.key, shared }
-    }
-
-    pub fn assign(&mut self, variable: Address, value: Value) {
-        if let Some(shared) = &mut self.shared[usize::from(variable.in_context)] {
-            self.meter.hold(value.heap_size());
-            self.meter.release(std::mem::replace(&mut shared.variables[variable.index], value).heap_size());
-        }
-    }
-
-    pub fn edit(&mut self, address: Address, edit: Edit, effects: &mut Effects) {
-        let level = usize::from(address.in_context);
-        let Some(shared) = &mut self.shared[level] else { return };
-        let (scope, world) =
-            (self.scopes[level], World { key: self.key, ..World::bare(self.now, self.meter) });
-        let table = &scope.tables[address.index];
-        let delta = table.edit(shared, address.index, edit, &world);
-        if (table.stream.is_some() || !table.followers.is_empty()) && !delta.is_empty() {
-            effects.announce(address, delta, &world);
-        }
-    }
-
-    /// The address of a table in the scope that is running.
-    pub fn here(&self, index: usize) -> Address {
-        Address { in_context: self.in_context, index }
-    }
-}
-
-/// A scope's state, without what has been lent to its [`Site`].
+/// A scope's state, without what has been lent to its [`World`].
 pub struct States<'a> {
     states: &'a mut [StatementState],
     agenda: &'a mut Agenda,
@@ -102,7 +60,7 @@ impl Scope {
 
     /// `follows` says that it reads a named window, and so sees rows leave.
     pub fn add(&mut self, statement: Statement, follows: bool) {
-        let slot = (follows || statement.as_direct().is_none()).then_some(self.stateful.len());
+        let slot = (follows || !statement.is_direct()).then_some(self.stateful.len());
         self.stateful.extend(slot.map(|_| (self.statements.len(), statement.is_timed())));
         self.statements.push((statement, slot));
     }
@@ -116,22 +74,25 @@ impl Scope {
             || self.tables.iter().any(|table| table.window.as_ref().is_some_and(|window| window.is_timed()))
     }
 
-    /// What a new state counts as.
-    pub fn weight(&self) -> usize {
-        128 + 192 * (self.stateful.len() + self.tables.len()) + 16 * self.variables.len()
-    }
-
-    pub fn start(&self, world: &World, in_context: bool) -> ScopeState {
-        let shared = (!self.variables.is_empty() || !self.tables.is_empty()).then(|| {
-            let tables: Vec<TableState> = self.tables.iter().map(|table| table.start(world)).collect();
+    /// `outer` is the world at the top, and `key` is empty for the top itself.
+    pub fn start(&self, outer: &mut World, key: &[Value]) -> ScopeState {
+        let before = outer.meter.held();
+        let parts = self.stateful.len() + self.tables.len();
+        outer.meter.hold(
+            128 + 192 * parts + 16 * self.variables.len() + key.iter().map(Value::heap_size).sum::<usize>(),
+        );
+        let mut shared = (!self.variables.is_empty() || !self.tables.is_empty()).then(|| {
+            let tables: Vec<TableState> = self.tables.iter().map(|table| table.start(outer)).collect();
             let mut agenda = Agenda::default();
             for (index, (table, state)) in self.tables.iter().zip(&tables).enumerate() {
                 table.window.iter().for_each(|window| agenda.set(index, window.due(&state.window)));
             }
             Box::new(Shared { variables: self.variables.clone(), tables, agenda })
         });
-        let mut world = World { ..*world };
-        world.shared[usize::from(in_context)] = shared.as_deref();
+        let mut world = outer.inside(key, shared.as_deref_mut(), &self.tables);
+        if key.is_empty() {
+            world.shared.swap(0, 1);
+        }
         let mut agenda = Agenda::default();
         let start = |(slot, &(number, _)): (usize, &(usize, bool))| {
             let statement = &self.statements[number].0;
@@ -140,7 +101,7 @@ impl Scope {
             state
         };
         let states = self.stateful.iter().enumerate().map(start).collect();
-        ScopeState { shared, states, agenda }
+        ScopeState { shared, states, agenda, weight: outer.meter.held() - before }
     }
 
     #[inline]
@@ -153,47 +114,63 @@ impl Scope {
             })
     }
 
-    /// Hands an event to the ports whose filters it has passed.
-    #[inline]
-    pub fn deliver(
-        &self,
-        states: &mut States,
-        ports: &[Port],
-        row: &Row,
-        site: &mut Site,
-        effects: &mut Effects,
-    ) {
-        for ports in ports.chunk_by(|a, b| a.owner == b.owner) {
-            match ports[0].owner {
-                Owner::Table(table) => {
-                    let edit = Edit::Replace { remove: &[], insert: std::slice::from_ref(row) };
-                    site.edit(site.here(table as usize), edit, effects);
-                }
-                Owner::Statement(number) => match &self.statements[number as usize] {
-                    (statement, None) => {
-                        statement.as_direct().into_iter().for_each(|it| it.pass(row, &site.world(), effects))
-                    }
-                    (_, Some(slot)) => self.run(states, *slot, site, effects, |run| run.event(ports, row)),
-                },
-            }
-        }
-    }
-
     /// Every filter is tried before any statement runs, so none sees what this same event has changed.
-    #[inline]
-    pub fn route(
+    #[inline(always)]
+    pub fn deliver(
         &self,
         states: &mut States,
         stream: usize,
         row: &Row,
-        site: &mut Site,
+        world: &mut World,
         effects: &mut Effects,
     ) {
-        let router = &self.routers[stream];
-        router.scratch.with(|space| {
-            let ports = router.route(row, &site.world(), space);
-            self.deliver(states, ports, row, site, effects);
+        match self.routers[stream].subscriptions() {
+            [] => {}
+            [(port, filter)] if Env::new(&[row], world).passes(filter) => {
+                self.serve(states, std::slice::from_ref(port), row, world, effects);
+            }
+            [_] => {}
+            _ => self.deliver_to_several(states, &self.routers[stream], row, world, effects),
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_to_several(
+        &self,
+        states: &mut States,
+        router: &Router,
+        row: &Row,
+        world: &mut World,
+        effects: &mut Effects,
+    ) {
+        router.scratch.with(|ports| {
+            router.route(&Env::new(&[row], world), ports);
+            ports
+                .chunk_by(|a, b| a.owner == b.owner)
+                .for_each(|ports| self.serve(states, ports, row, world, effects));
         });
+    }
+
+    /// Hands an event to some ports of one owner.
+    #[inline(never)]
+    fn serve(
+        &self,
+        states: &mut States,
+        ports: &[Port],
+        row: &Row,
+        world: &mut World,
+        effects: &mut Effects,
+    ) {
+        match ports[0].owner {
+            Owner::Table(table) => {
+                let edit = Edit::Replace { remove: &[], insert: std::slice::from_ref(row) };
+                world.edit(world.here(table as usize), edit, effects);
+            }
+            Owner::Statement(number) => match &self.statements[number as usize] {
+                (statement, None) => statement.pass(row, world, effects),
+                (_, Some(slot)) => self.run(states, *slot, world, effects, |run| run.event(ports, row)),
+            },
+        }
     }
 
     /// Tells the followers of a named window how it has changed.
@@ -202,40 +179,37 @@ impl Scope {
         states: &mut States,
         table: usize,
         change: &Delta,
-        site: &mut Site,
+        world: &mut World,
         effects: &mut Effects,
     ) {
         for followers in self.tables[table].followers.chunk_by(|a, b| a.statement == b.statement) {
             if let Some(slot) = self.statements[followers[0].statement].1 {
-                self.run(states, slot, site, effects, |run| run.follow(followers, change));
+                self.run(states, slot, world, effects, |run| run.follow(followers, change));
             }
         }
     }
 
-    pub fn expire(&self, states: &mut States, site: &mut Site, effects: &mut Effects) {
-        let level = usize::from(site.in_context);
-        while let Some(table) =
-            site.shared[level].as_ref().and_then(|shared| shared.agenda.first_due(site.now))
-        {
-            site.edit(site.here(table), Edit::Expire, effects);
+    pub fn expire(&self, states: &mut States, world: &mut World, effects: &mut Effects) {
+        while let Some(table) = world.due_table() {
+            world.edit(table, Edit::Expire, effects);
         }
-        while let Some(slot) = states.agenda.first_due(site.now) {
-            self.run(states, slot, site, effects, |run| run.expire());
+        while let Some(slot) = states.agenda.first_due(world.now) {
+            self.run(states, slot, world, effects, |run| run.expire());
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(
         &self,
         states: &mut States,
         slot: usize,
-        site: &mut Site,
+        world: &mut World,
         effects: &mut Effects,
         work: impl FnOnce(&mut Run),
     ) {
         let (number, timed) = self.stateful[slot];
         let (statement, state) = (&self.statements[number].0, &mut states.states[slot]);
-        statement.run(state, site, effects, work);
+        statement.run(state, world, effects, work);
         if timed {
             states.agenda.set(slot, statement.due(state));
         }

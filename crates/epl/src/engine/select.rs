@@ -17,8 +17,6 @@ pub struct Select {
     pub rate: Option<Rate>,
     pub streams: Streams,
     pub target: Target,
-    /// Whether a trigger that finds nothing is still a step, as in `on … select count(*)`.
-    pub always_steps: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -9,14 +9,13 @@ use super::merge::Merge;
 use super::output::{Every, Rate};
 use super::pattern::Pattern;
 use super::router::Port;
-use super::scope::Site;
 use super::select::{Select, SelectState};
 use super::source::{Source, SourceState};
 use super::table::Follower;
 use super::window::Delta;
 use super::{Address, World};
 use crate::expr::{Env, Expr};
-use crate::store::Scratch;
+use crate::store::{Scratch, unboxed};
 
 #[derive(Debug)]
 pub struct Statement {
@@ -52,11 +51,16 @@ impl Statement {
             || !matches!(&self.action, Action::Select(select) if !select.is_stateful())
     }
 
-    /// The select, if it needs no state at all, not even for the length of a step.
-    pub fn as_direct(&self) -> Option<&Select> {
-        match (&self.action, &self.sources[..]) {
-            (Action::Select(select), [source]) if select.is_direct() && !source.is_stateful() => Some(select),
-            _ => None,
+    /// Whether it needs no state at all, not even for the length of a step.
+    pub fn is_direct(&self) -> bool {
+        matches!((&self.action, &self.sources[..]), (Action::Select(select), [source]) if select.is_direct() && !source.is_stateful())
+    }
+
+    /// The whole of a direct statement.
+    #[inline(never)]
+    pub fn pass(&self, row: &Row, world: &World, effects: &mut Effects) {
+        if let Action::Select(select) = &self.action {
+            select.pass(row, world, effects);
         }
     }
 
@@ -84,21 +88,21 @@ impl Statement {
 /// A statement at work on one event or one moment.
 ///
 /// With one source, each delta is acted on as it comes. A join gathers its sources' deltas, and acts once.
-pub struct Run<'a, 'site, 'out> {
+pub struct Run<'a, 'world, 'out> {
     statement: &'a Statement,
     state: &'a mut StatementState,
-    site: &'a mut Site<'site>,
+    world: &'a mut World<'world>,
     effects: &'a mut Effects<'out>,
     deltas: &'a mut [Delta],
     outcome: &'a mut Delta,
 }
 
 impl Statement {
-    #[inline]
+    #[inline(always)]
     pub fn run(
         &self,
         state: &mut StatementState,
-        site: &mut Site,
+        world: &mut World,
         effects: &mut Effects,
         work: impl FnOnce(&mut Run),
     ) {
@@ -107,7 +111,7 @@ impl Statement {
                 deltas.resize_with(self.sources.len() + 1, Delta::default);
             }
             if let Some((outcome, deltas)) = deltas.split_last_mut() {
-                work(&mut Run { statement: self, state, site, effects, deltas, outcome });
+                work(&mut Run { statement: self, state, world, effects, deltas, outcome });
             }
         });
     }
@@ -115,16 +119,37 @@ impl Statement {
 
 impl Run<'_, '_, '_> {
     /// Takes an event that passed the filters of these ports.
-    #[inline]
-    pub fn event(&mut self, mut ports: &[Port], row: &Row) {
-        while let Some(&Port { source, .. }) = ports.first() {
-            let (own, rest) = ports.split_at(ports.iter().take_while(|port| port.source == source).count());
-            let i = source as usize;
-            match &self.statement.sources[i].pattern {
-                Some(pattern) => self.match_pattern(i, pattern, Some((own, row))),
+    #[inline(always)]
+    pub fn event(&mut self, ports: &[Port], row: &Row) {
+        match &self.statement.sources[..] {
+            [Source { pattern: None, window: None, recognizer: Some(recognizer), .. }] => {
+                let state = unboxed(&mut self.state.sources[0].recognizer);
+                recognizer.take(state, row, self.world, &mut self.outcome.new);
+                self.act(None);
+            }
+            [Source { pattern: None, .. }] => self.admit(0, row.clone()),
+            [Source { pattern: Some(pattern), .. }] => self.match_pattern(0, pattern, Some((ports, row))),
+            _ => self.event_in_join(ports, row),
+        }
+    }
+
+    #[inline(never)]
+    fn event_in_join(&mut self, ports: &[Port], row: &Row) {
+        let Statement { sources, join, .. } = self.statement;
+        // The commonest join is a lookup, which has no window to update and no delta to keep.
+        if let (Some(join), &[Port { source, .. }]) = (join, ports)
+            && !sources[source as usize].is_stateful()
+        {
+            join.look_up(source as usize, row, &self.state.sources, self.world, &mut self.outcome.new);
+            self.outcome.forced = join.always_steps;
+            return self.act(None);
+        }
+        for ports in ports.chunk_by(|a, b| a.source == b.source) {
+            let i = ports[0].source as usize;
+            match &sources[i].pattern {
+                Some(pattern) => self.match_pattern(i, pattern, Some((ports, row))),
                 None => self.admit(i, row.clone()),
             }
-            ports = rest;
         }
         self.join();
     }
@@ -132,7 +157,7 @@ impl Run<'_, '_, '_> {
     pub fn follow(&mut self, followers: &[Follower], change: &Delta) {
         for &Follower { source: i, ref filter, .. } in followers {
             let (state, delta) = (&mut self.state.sources[i], &mut self.deltas[i]);
-            self.statement.sources[i].follow(state, change, filter, &self.site.world(), delta);
+            self.statement.sources[i].follow(state, change, filter, self.world, delta);
             self.step(i);
         }
         self.join();
@@ -140,14 +165,14 @@ impl Run<'_, '_, '_> {
 
     /// Fires all that is due.
     pub fn expire(&mut self) {
-        let (statement, now) = (self.statement, self.site.now);
+        let (statement, now) = (self.statement, self.world.now);
         let select = if let Action::Select(select) = &statement.action { Some(select) } else { None };
         select.inspect(|select| select.wake(&mut self.state.select, now));
         for (i, source) in statement.sources.iter().enumerate() {
             while let Some(window) =
                 source.window.as_ref().filter(|_| source.window_due(&self.state.sources[i]) <= now)
             {
-                window.expire(&mut self.state.sources[i].window, &self.site.world(), &mut self.deltas[i]);
+                window.expire(&mut self.state.sources[i].window, self.world, &mut self.deltas[i]);
                 self.step(i);
             }
             if let Some(pattern) = &source.pattern {
@@ -156,15 +181,15 @@ impl Run<'_, '_, '_> {
             if let (Some(recognizer), Some(state)) =
                 (&source.recognizer, &mut self.state.sources[i].recognizer)
             {
-                recognizer.expire(state, &self.site.world(), &mut self.outcome.new);
+                recognizer.expire(state, self.world, &mut self.outcome.new);
                 self.act(None);
             }
         }
         self.join();
         if let Some(select) = select.filter(|_| self.state.select.due() <= now) {
-            let world = self.site.world();
-            let contents = || contents(statement, &self.state.sources, &world);
-            select.expire(&mut self.state.select, &contents, &world, self.effects);
+            let world = &*self.world;
+            let contents = || contents(statement, &self.state.sources, true, world);
+            select.expire(&mut self.state.select, &contents, world, self.effects);
         }
     }
 
@@ -173,25 +198,20 @@ impl Run<'_, '_, '_> {
     fn match_pattern(&mut self, i: usize, pattern: &Pattern, event: Option<(&[Port], &Row)>) {
         pattern.scratch.with(|space| {
             if let Some(state) = &mut self.state.sources[i].pattern {
-                pattern.run(state, space, event, &self.site.world());
+                pattern.run(state, space, event, self.world);
             }
             space.take_matches(pattern, |row| self.admit(i, row));
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, i: usize, row: Row) {
-        self.statement.sources[i].admit(
-            &mut self.state.sources[i],
-            row,
-            &self.site.world(),
-            &mut self.deltas[i],
-        );
+        self.statement.sources[i].admit(&mut self.state.sources[i], row, self.world, &mut self.deltas[i]);
         self.step(i);
     }
 
     /// Deals with a source's delta, unless it is for a join.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, i: usize) {
         let (source, state, delta) =
             (&self.statement.sources[i], &mut self.state.sources[i], &mut self.deltas[i]);
@@ -202,30 +222,22 @@ impl Run<'_, '_, '_> {
             recognizer.apply(
                 state.recognizer.get_or_insert_default(),
                 delta,
-                &self.site.world(),
+                self.world,
                 &mut self.outcome.new,
             );
             delta.clear();
             return self.act(None);
         }
         if !source.lookbacks.is_empty() {
-            source.fill_prevs(state, &mut delta.new, &self.site.world());
+            source.fill_prevs(state, &mut delta.new, self.world);
         }
         self.act(Some(i));
     }
 
-    #[inline]
     fn join(&mut self) {
         let Some(join) = &self.statement.join else { return };
-        join.apply(
-            &self.statement.sources,
-            &mut self.state.sources,
-            self.deltas,
-            &self.site.world(),
-            self.outcome,
-        );
-        self.outcome.forced = !self.deltas[0].new.is_empty()
-            && matches!(&self.statement.action, Action::Select(it) if it.always_steps);
+        join.apply(&self.statement.sources, &mut self.state.sources, self.deltas, self.world, self.outcome);
+        self.outcome.forced = join.always_steps && !self.deltas[0].new.is_empty();
         self.deltas.iter_mut().for_each(Delta::clear);
         self.act(None);
     }
@@ -238,21 +250,22 @@ impl Run<'_, '_, '_> {
         }
     }
 
+    #[inline(never)]
     fn act_on_rows(&mut self, source: Option<usize>) {
         let delta = source.map_or(&mut *self.outcome, |i| &mut self.deltas[i]);
         match &self.statement.action {
             Action::Select(select) => {
-                let world = self.site.world();
-                let contents = || contents(self.statement, &self.state.sources, &world);
-                select.apply(&mut self.state.select, delta, &contents, &world, self.effects);
+                let world = &*self.world;
+                let contents = || contents(self.statement, &self.state.sources, false, world);
+                select.apply(&mut self.state.select, delta, &contents, world, self.effects);
             }
             Action::Merge(merge) => {
-                delta.new.iter().for_each(|row| merge.apply(row, self.site, self.effects))
+                delta.new.iter().for_each(|row| merge.apply(row, self.world, self.effects))
             }
             Action::Set(assignments) => {
                 for row in &delta.new {
                     for (variable, value) in assignments {
-                        self.site.assign(*variable, value.eval(&Env::new(&[row], &self.site.world())));
+                        self.world.assign(*variable, value.eval(&Env::new(&[row], self.world)));
                     }
                 }
             }
@@ -261,15 +274,15 @@ impl Run<'_, '_, '_> {
     }
 }
 
-/// The rows that a statement's `from` holds.
-fn contents(statement: &Statement, states: &[SourceState], world: &World) -> Vec<Row> {
+/// The rows that a statement's `from` holds. Between steps, a batch window shows the batch that is filling up.
+fn contents(statement: &Statement, states: &[SourceState], between_steps: bool, world: &World) -> Vec<Row> {
     if let Some(join) = &statement.join {
         return join.contents(states, world);
     }
     if statement.sources[0].recognizer.is_some() {
         return Vec::new();
     }
-    let mut rows: Vec<Row> = states[0].window.entries().map(|(_, row)| row.clone()).collect();
+    let mut rows = states[0].window.snapshot(between_steps);
     statement.sources[0].fill_prevs(&states[0], &mut rows, world);
     rows
 }

@@ -3,11 +3,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use garoa_event::Value;
 use smallvec::SmallVec;
 
-use super::aggregate::{Aggregation, Groups};
+use super::Address;
+use super::aggregate::{Accumulator, Aggregate};
 use super::lookup::Lookup;
-use super::{Address, World};
-use crate::expr::{Comparison, Env, Expr};
-use crate::limit::Meter;
+use crate::expr::{Comparison, Env, Expr, Tally};
 
 #[derive(Debug)]
 pub struct Subquery {
@@ -17,6 +16,8 @@ pub struct Subquery {
     pub search: Search,
     pub having: Option<Expr>,
     pub answer: Answer,
+    /// How large it is, for the limit on a statement's terms.
+    pub terms: usize,
 }
 
 /// The rows that a subquery yields.
@@ -24,7 +25,7 @@ pub struct Subquery {
 pub enum Search {
     Each(Lookup),
     /// One row, aggregated from those that are found.
-    Aggregated(Lookup, Aggregation),
+    Aggregated(Lookup, Vec<Aggregate>),
     /// One row, from this one of the table's totals.
     Total(usize),
 }
@@ -61,38 +62,31 @@ impl Subquery {
                 only.filter(|_| several.is_continue()).unwrap_or_default()
             }
             Answer::Quantified { left, comparison, all, right } => {
-                let (left, mut unknown) = (left.eval(outer), false);
-                let decided = self.each(outer, &mut |env| {
-                    let truth = comparison.apply(&left, &right.eval(env));
-                    unknown |= truth.is_none();
-                    if truth == Some(!all) { Break(()) } else { Continue(()) }
+                let (left, mut tally) = (left.eval(outer), Tally::new(*comparison, *all));
+                _ = self.each(outer, &mut |env| {
+                    if tally.add(&left, &right.eval(env)) { Break(()) } else { Continue(()) }
                 });
-                if decided.is_continue() && unknown {
-                    Value::Null
-                } else {
-                    Value::Bool(*all == decided.is_continue())
-                }
+                tally.outcome().map_or(Value::Null, Value::Bool)
             }
         }
     }
 
     fn each(&self, outer: &Env, visit: &mut dyn FnMut(&Env) -> ControlFlow<()>) -> ControlFlow<()> {
         let mut wanted = |env: &Env| if env.passes(&self.having) { visit(env) } else { Continue(()) };
-        let (groups, scratch_meter);
+        let mut found: Vec<Accumulator>;
         let accumulators = match &self.search {
-            Search::Each(lookup) => return self.scan(lookup, outer, outer.world, &mut wanted),
+            Search::Each(lookup) => return self.scan(lookup, outer, &mut wanted),
             Search::Total(total) => outer.world.table(self.table).totals[*total].only(),
-            Search::Aggregated(lookup, aggregation) => {
-                // These accumulators are gone in a moment, so they are no part of the state.
-                scratch_meter = Meter::default();
-                let mut scratch = Groups::default();
-                _ = self.scan(lookup, outer, &World { meter: &scratch_meter, ..*outer.world }, &mut |env| {
-                    let group = aggregation.group(&mut scratch, env);
-                    aggregation.apply(&mut scratch, group, 1, env);
+            Search::Aggregated(lookup, aggregates) => {
+                found = aggregates.iter().map(Aggregate::start).collect();
+                _ = self.scan(lookup, outer, &mut |env| {
+                    aggregates
+                        .iter()
+                        .zip(&mut found)
+                        .for_each(|(aggregate, so_far)| _ = aggregate.apply(so_far, 1, env));
                     Continue(())
                 });
-                groups = scratch;
-                groups.only()
+                &found
             }
         };
         wanted(&Env { accumulators, rows: &outer.rows[..self.slot.min(outer.rows.len())], ..*outer })
@@ -102,14 +96,14 @@ impl Subquery {
         &self,
         lookup: &Lookup,
         outer: &Env,
-        world: &World,
         visit: &mut dyn FnMut(&Env) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let mut rows: SmallVec<[&[Value]; 4]> = SmallVec::from_slice(outer.rows);
         rows.resize(self.slot + 1, &[]);
-        for (_, row) in outer.world.table(self.table).window.find(lookup, outer) {
-            rows[self.slot] = row;
-            let env = Env::new(&rows, world);
+        let window = &outer.world.table(self.table).window;
+        for handle in window.find(lookup, outer) {
+            rows[self.slot] = window.row(handle);
+            let env = Env::new(&rows, outer.world);
             if env.passes(&lookup.residual) {
                 visit(&env)?;
             }

@@ -4,10 +4,10 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
+use super::World;
 use super::aggregate::{Aggregation, Groups};
 use super::window::{Delta, Window, WindowState};
 use crate::expr::{Env, Expr};
-use crate::limit::Meter;
 use crate::store::{Agenda, Handle};
 
 /// Where a variable or a table is: at the top, or in the current partition of a context.
@@ -22,37 +22,6 @@ pub struct Shared {
     pub variables: Vec<Value>,
     pub tables: Vec<TableState>,
     pub agenda: Agenda,
-}
-
-/// What an expression can see beyond its rows.
-pub struct World<'a> {
-    pub now: i64,
-    pub meter: &'a Meter,
-    /// The key of the current partition.
-    pub key: &'a [Value],
-    /// What is shared at the top, and in the current partition.
-    pub shared: [Option<&'a Shared>; 2],
-}
-
-impl<'a> World<'a> {
-    /// Enough for pure expressions.
-    #[inline]
-    pub fn bare(now: i64, meter: &'a Meter) -> World<'a> {
-        World { now, meter, key: &[], shared: [None; 2] }
-    }
-
-    fn shared(&self, address: Address) -> &'a Shared {
-        self.shared[usize::from(address.in_context)]
-            .expect("the compiler keeps impure expressions out of here")
-    }
-
-    pub fn variable(&self, address: Address) -> &'a Value {
-        &self.shared(address).variables[address.index]
-    }
-
-    pub fn table(&self, address: Address) -> &'a TableState {
-        &self.shared(address).tables[address.index]
-    }
 }
 
 #[derive(Debug, Default)]

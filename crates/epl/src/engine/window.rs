@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::World;
 use super::batch::{Batch, Batches};
-use super::lookup::{Files, Filing, Lookup};
+use super::lookup::{Files, Filing, Found, Lookup};
 use crate::expr::{Env, Expr};
-use crate::store::{Handle, Index, NEVER, NONE, Slab, beside, recycle};
+use crate::store::{Handle, Index, NEVER, NONE, Slab, beside, recycle, unboxed};
 
 /// Its expressions read the row in slot 0.
 #[derive(Debug, Default)]
@@ -86,9 +86,10 @@ struct Extras {
 impl WindowState {
     #[inline]
     fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
+        unboxed(&mut self.extras)
     }
 
+    #[inline(always)]
     pub(super) fn batches(&mut self) -> &mut Batches {
         &mut self.extras().batches
     }
@@ -105,16 +106,22 @@ impl WindowState {
         self.rows.handles().map(|handle| (handle, self.row(handle)))
     }
 
+    /// The retained rows, or if asked those that wait for their batch.
+    pub fn snapshot(&self, pending: bool) -> Vec<Row> {
+        match self.extras.as_ref().filter(|extras| pending && !extras.batches.is_empty()) {
+            Some(extras) => extras.batches.pending().cloned().collect(),
+            None => self.entries().map(|(_, row)| row.clone()).collect(),
+        }
+    }
+
     /// The rows that may satisfy `lookup`, as of the last settled delta.
     #[inline(always)]
-    pub fn find<'a>(
-        &'a self,
-        lookup: &Lookup,
-        env: &Env,
-    ) -> impl Iterator<Item = (Handle, &'a Row)> + use<'a> {
+    pub fn find(&self, lookup: &Lookup, env: &Env) -> Found<'_> {
         let files = self.extras.as_ref().and_then(|extras| extras.files.get(lookup.filing));
-        let mut found = files.map(|files| files.find(lookup, env));
-        std::iter::from_fn(move || found.as_mut()?.next().map(|handle| (handle, self.row(handle))))
+        match files {
+            Some(files) => files.find(lookup, env),
+            None => Found::default(),
+        }
     }
 }
 

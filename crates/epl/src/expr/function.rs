@@ -19,7 +19,7 @@ pub enum Function {
         negated: bool,
         closed: [bool; 2],
     },
-    Matches(Matcher),
+    Matches(Box<Matcher>),
     /// Each condition and its result, and then perhaps the result for none.
     Case,
     Coalesce,
@@ -52,6 +52,33 @@ pub fn quantify(all: bool, truths: impl IntoIterator<Item = Option<bool>>) -> Op
     outcome
 }
 
+/// Compares a value with `all` or `any` of some others.
+pub struct Tally {
+    comparison: Comparison,
+    all: bool,
+    /// Whether a comparison has been false, true or null.
+    seen: [bool; 3],
+}
+
+impl Tally {
+    pub fn new(comparison: Comparison, all: bool) -> Tally {
+        Tally { comparison, all, seen: [false; 3] }
+    }
+
+    /// Says whether the outcome is now certain.
+    pub fn add(&mut self, value: &Value, other: &Value) -> bool {
+        self.seen[self.comparison.apply(value, other).map_or(2, usize::from)] = true;
+        self.seen[usize::from(!self.all)]
+    }
+
+    /// A null leaves the outcome open, but Esper's `< any` and `> any` overlook it unless there is nothing else.
+    pub fn outcome(&self) -> Option<bool> {
+        let (decided, agreed) = (self.seen[usize::from(!self.all)], self.seen[usize::from(self.all)]);
+        let is_open = self.seen[2] && (self.comparison.is_equality() || self.all || !agreed);
+        (decided || !is_open).then_some(self.all != decided)
+    }
+}
+
 impl Function {
     pub fn call(&self, arguments: &[Expr], env: &Env) -> Option<Value> {
         let mut values = arguments.iter().map(|argument| argument.eval(env));
@@ -61,18 +88,20 @@ impl Function {
             Function::Is => Value::Bool(identical(&values.next()?, &values.next()?)),
             Function::Quantified { comparison, all } => {
                 let value = values.next()?;
-                let truths = values.map(|other| match (&value, &other) {
-                    (Value::Array(_), _) => comparison.apply(&value, &other),
-                    (_, Value::Array(items)) => {
-                        quantify(*all, items.iter().map(|item| comparison.apply(&value, item)))
+                let mut tally = Tally::new(*comparison, *all);
+                for other in values {
+                    match (&value, &other) {
+                        (Value::Array(_), _) => _ = tally.add(&value, &other),
+                        (_, Value::Array(items)) => items.iter().for_each(|item| _ = tally.add(&value, item)),
+                        _ => _ = tally.add(&value, &other),
                     }
-                    _ => comparison.apply(&value, &other),
-                });
-                Value::Bool(quantify(*all, truths)?)
+                }
+                Value::Bool(tally.outcome()?)
             }
             Function::Between { negated, closed } => {
-                let within = between(&values.next()?, values.next()?, values.next()?, *closed);
-                Value::Bool(within.is_some_and(|within| within != *negated))
+                let value = values.next()?;
+                let within = between(&value, values.next()?, values.next()?, *closed) == Some(true);
+                Value::Bool(!value.is_null() && within != *negated)
             }
             Function::Matches(matcher) => {
                 Value::Bool(matcher.matches(values.next()?.as_str()?, values.next())?)
@@ -83,8 +112,9 @@ impl Function {
             Function::Coalesce => values.find(|value| !value.is_null())?,
             Function::Least | Function::Greatest => {
                 let wanted = if *self == Function::Least { Comparison::Less } else { Comparison::Greater };
-                let first = values.next()?;
-                values.try_fold(first, |best, value| {
+                // Starting from the second, as Esper does, decides what becomes of a NaN.
+                let (first, second) = (values.next()?, values.next()?);
+                [first].into_iter().chain(values).try_fold(second, |best, value| {
                     Some(if wanted.apply(&value, &best)? { value } else { best })
                 })?
             }

@@ -9,7 +9,8 @@ pub mod text;
 
 use std::rc::Rc;
 
-pub use function::{Function, quantify};
+use function::quantify;
+pub use function::{Function, Tally};
 use garoa_event::Value;
 pub use operator::{Arithmetic, Comparison, identical, identical_rows, order};
 
@@ -64,7 +65,7 @@ impl<'a> Env<'a> {
     /// Calls `with` on the values of `keys`, without copying a lone field.
     #[inline(always)]
     pub fn key<T>(&self, keys: &[Expr], with: impl FnOnce(&[Value]) -> T) -> T {
-        let (one, two, many): (Value, [Value; 2], Vec<Value>);
+        let (one, mut two, many): (Value, [Value; 2], Vec<Value>);
         with(match keys {
             [] => &[],
             [only] => std::slice::from_ref(match only.peek(self) {
@@ -75,7 +76,9 @@ impl<'a> Env<'a> {
                 }
             }),
             [first, second] => {
-                two = [first.eval(self), second.eval(self)];
+                two = [Value::Null, Value::Null];
+                first.eval_into(&mut two[0], self);
+                second.eval_into(&mut two[1], self);
                 &two
             }
             _ => {
@@ -123,7 +126,9 @@ impl Expr {
 
     #[inline(always)]
     pub fn eval(&self, env: &Env) -> Value {
-        self.peek(env).map_or_else(|| self.compute(env), Value::clone)
+        let mut value = Value::Null;
+        self.eval_into(&mut value, env);
+        value
     }
 
     /// Like assigning `eval`, but a field is copied straight to its place.
@@ -140,15 +145,38 @@ impl Expr {
         self.with(env, Value::as_f64)
     }
 
+    /// Whether it is true. A reading against a threshold is so common that it has a loop of its own.
+    #[inline]
     pub fn holds(&self, env: &Env) -> bool {
-        let conjuncts = if let Expr::And(all) = self { all } else { std::slice::from_ref(self) };
-        conjuncts.iter().all(|conjunct| match conjunct {
-            Expr::Compare(op, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
-                (Some(left), Some(right)) => op.apply(left, right) == Some(true),
-                _ => conjunct.truth(env) == Some(true),
-            },
-            _ => conjunct.truth(env) == Some(true),
-        })
+        let mut conjuncts = if let Expr::And(all) = self { all } else { std::slice::from_ref(self) };
+        while let [Expr::Compare(op, pair), rest @ ..] = conjuncts
+            && let Some(Value::Double(left)) = pair[0].peek(env)
+            && let Some(Value::Double(right)) = pair[1].peek(env)
+            && !op.is_equality()
+        {
+            if !op.orders(*left, *right) {
+                return false;
+            }
+            conjuncts = rest;
+        }
+        conjuncts.is_empty() || Expr::all_hold(conjuncts, env)
+    }
+
+    #[inline(never)]
+    fn all_hold(conjuncts: &[Expr], env: &Env) -> bool {
+        for conjunct in conjuncts {
+            let truth = match conjunct {
+                Expr::Compare(op, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
+                    (Some(left), Some(right)) => op.apply(left, right),
+                    _ => conjunct.truth(env),
+                },
+                _ => conjunct.truth(env),
+            };
+            if truth != Some(true) {
+                return false;
+            }
+        }
+        true
     }
 
     /// True, false, or null for unknown.

@@ -12,6 +12,7 @@ pub fn identical(a: &Value, b: &Value) -> bool {
     if let (Value::String(a), Value::String(b)) = (a, b) { a == b } else { identical_but_for_strings(a, b) }
 }
 
+#[inline(never)]
 fn identical_but_for_strings(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => a == b,
@@ -23,7 +24,7 @@ fn identical_but_for_strings(a: &Value, b: &Value) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn identical_rows(a: &[Value], b: &[Value]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| identical(a, b))
 }
@@ -81,16 +82,21 @@ impl Comparison {
 
     #[inline(always)]
     pub fn apply(self, a: &Value, b: &Value) -> Option<bool> {
-        match (self, a, b) {
-            (Self::Equal, Value::String(a), Value::String(b)) => Some(a == b),
-            (Self::Less, Value::Double(a), Value::Double(b)) => Some(a < b),
-            (Self::AtMost, Value::Double(a), Value::Double(b)) => Some(a <= b),
-            (Self::Greater, Value::Double(a), Value::Double(b)) => Some(a > b),
-            (Self::AtLeast, Value::Double(a), Value::Double(b)) => Some(a >= b),
+        match (a, b) {
+            (Value::Double(a), Value::Double(b)) if !self.is_equality() => Some(self.orders(*a, *b)),
+            (Value::String(a), Value::String(b)) if self == Self::Equal => Some(a == b),
             _ => self.apply_to_others(a, b),
         }
     }
 
+    /// For all but `=` and `!=`. It does not branch, as readings are unpredictable.
+    #[inline(always)]
+    pub fn orders(self, a: f64, b: f64) -> bool {
+        let outcome = u8::from(a < b) | u8::from(a == b) << 1 | u8::from(a > b) << 2;
+        outcome & [0, 0, 0b001, 0b011, 0b100, 0b110][self as usize] != 0
+    }
+
+    #[inline(never)]
     fn apply_to_others(self, a: &Value, b: &Value) -> Option<bool> {
         (!a.is_null() && !b.is_null()).then(|| match self {
             Self::Equal => identical(a, b),

@@ -45,6 +45,13 @@ impl<T> Default for Keyed<T> {
     }
 }
 
+#[inline(always)]
+fn copy_values(places: &mut [Value], values: &[Value]) {
+    for (place, value) in places.iter_mut().zip(values) {
+        place.clone_from(value);
+    }
+}
+
 fn feed(value: &Value, hasher: &mut impl Hasher) {
     match value {
         Value::String(text) => text.hash(hasher),
@@ -60,11 +67,16 @@ fn feed(value: &Value, hasher: &mut impl Hasher) {
 impl<T> Keyed<T> {
     #[inline(always)]
     fn hash(&self, key: &[Value]) -> u64 {
+        let mut hasher = self.seed.build_hasher();
         match key {
-            [Value::String(text)] => self.seed.hash_one(text),
-            [Value::String(first), Value::String(second)] => self.seed.hash_one((first, second)),
-            _ => self.hash_any(key),
+            [Value::String(text)] => text.hash(&mut hasher),
+            [Value::String(first), Value::String(second)] => {
+                first.hash(&mut hasher);
+                second.hash(&mut hasher);
+            }
+            _ => return self.hash_any(key),
         }
+        hasher.finish()
     }
 
     #[inline(never)]
@@ -76,11 +88,16 @@ impl<T> Keyed<T> {
 
     #[inline(always)]
     fn find_hashed(&self, hash: u64, key: &[Value]) -> Option<Handle> {
-        let found = self.table.find(hash, |&handle| match key {
-            [only] => identical(&self.entries.keys[handle as usize], only),
-            _ => identical_rows(self.key(handle), key),
-        });
-        found.copied()
+        // A loop, since the compiler would not inline a closure for `find`.
+        for &handle in self.table.iter_hash(hash) {
+            if match key {
+                [only] => identical(&self.entries.keys[handle as usize], only),
+                _ => identical_rows(self.key(handle), key),
+            } {
+                return Some(handle);
+            }
+        }
+        None
     }
 
     pub fn find(&self, key: &[Value]) -> Option<Handle> {
@@ -93,22 +110,24 @@ impl<T> Keyed<T> {
         self.find_hashed(hash, key).unwrap_or_else(|| self.insert(hash, key, new()))
     }
 
+    #[inline]
     fn insert(&mut self, hash: u64, key: &[Value], value: T) -> Handle {
         let Entries { values, keys, width } = &mut self.entries;
         let handle = values.insert(Entry { hash, value });
         *width = key.len();
         match keys.get_mut(handle as usize * key.len()..(handle as usize + 1) * key.len()) {
-            Some(vacant) => vacant.clone_from_slice(key),
+            Some(vacant) => copy_values(vacant, key),
             None => keys.extend_from_slice(key),
         }
         self.table.insert_unique(hash, handle, |&other| values[other].hash);
         handle
     }
 
+    #[inline]
     pub fn remove(&mut self, handle: Handle) -> T {
         let Entries { values, keys, width } = &mut self.entries;
         let entry = values.remove(handle);
-        keys[handle as usize * *width..][..*width].iter_mut().for_each(|value| *value = Value::Null);
+        keys[handle as usize * *width..][..*width].iter_mut().for_each(Value::discard);
         if let Ok(slot) = self.table.find_entry(entry.hash, |&other| other == handle) {
             slot.remove();
         }

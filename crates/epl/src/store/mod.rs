@@ -12,5 +12,5 @@ mod slab;
 pub use agenda::{Agenda, NEVER};
 pub use index::Index;
 pub use keyed::{Key, Keyed};
-pub use scratch::{Scratch, recycle};
+pub use scratch::{Scratch, recycle, unboxed};
 pub use slab::{Handle, Link, List, Members, NONE, Slab, beside};

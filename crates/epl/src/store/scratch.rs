@@ -32,6 +32,19 @@ impl<T> fmt::Debug for Scratch<T> {
     }
 }
 
+/// What is in a box that is made on first use. `Option::get_or_insert_default` is too large to be inlined.
+#[inline(always)]
+pub fn unboxed<T: Default>(part: &mut Option<Box<T>>) -> &mut T {
+    #[cold]
+    fn create<T: Default>(part: &mut Option<Box<T>>) -> &mut T {
+        part.get_or_insert_default()
+    }
+    match part {
+        Some(part) => part,
+        None => create(part),
+    }
+}
+
 /// Empties a buffer, and gives back its memory if one burst has made it large.
 #[inline(always)]
 pub fn recycle<T>(buffer: &mut Vec<T>) {

@@ -88,6 +88,19 @@ pub struct Members<'a, T> {
     next: Handle,
 }
 
+impl<T> Default for Members<'_, T> {
+    fn default() -> Self {
+        Members { items: &[], next: NONE }
+    }
+}
+
+impl<T> Members<'_, T> {
+    /// Goes on with another list through the same items.
+    pub fn turn_to(&mut self, list: List) {
+        self.next = list.first;
+    }
+}
+
 impl<T> Iterator for Members<'_, T> {
     type Item = Handle;
 

@@ -138,8 +138,7 @@ impl<'t> Parser<'t> {
                 .checked_sub(back)
                 .filter(|&at| self.tokens[at].kind == Kind::Word && !self.caseless[at])?;
             let word = &self.text[self.tokens[at].span.clone()];
-            let keyword =
-                closest(word, self.tried[back].iter().copied()).filter(|keyword| *keyword != word)?;
+            let keyword = closest(word, self.tried[..=back].concat()).filter(|keyword| *keyword != word)?;
             Some(format!("did you mean `{keyword}` for `{word}`?"))
         };
         Diagnostic { help: misspelt(0).or_else(|| misspelt(1)), ..error }
@@ -183,7 +182,11 @@ impl<'t> Parser<'t> {
     }
 
     pub(super) fn alias(&mut self) -> Parsed<Option<Name>> {
-        if self.eat("as") || self.sees_name(0) { self.name("a name").map(Some) } else { Ok(None) }
+        if self.eat("as") || (self.sees_name(0) && !self.sees(1, "(")) {
+            self.name("a name").map(Some)
+        } else {
+            Ok(None)
+        }
     }
 
     pub(super) fn after<T>(

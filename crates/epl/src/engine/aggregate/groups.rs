@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Accumulator, Aggregate, Departures};
 use crate::expr::{Env, Expr};
 use crate::limit::Meter;
-use crate::store::{Handle, Keyed};
+use crate::store::{Handle, Keyed, unboxed};
 
 /// What is aggregated, and by what. Without keys there is one group.
 #[derive(Debug, Default)]
@@ -81,7 +81,7 @@ impl Aggregation {
     }
 
     /// The group of the row in `env`, which is created if need be.
-    #[inline]
+    #[inline(always)]
     pub fn group(&self, groups: &mut Groups, env: &Env) -> Handle {
         let mut key_weight = 0;
         let handle = if self.keys.is_empty() {
@@ -89,7 +89,7 @@ impl Aggregation {
         } else {
             env.key(&self.keys, |key| {
                 let new = || key_weight = 80 + key.iter().map(Value::heap_size).sum::<usize>();
-                groups.keys.get_or_insert_default().find_or_insert(key, new)
+                unboxed(&mut groups.keys).find_or_insert(key, new)
             })
         };
         if groups.groups.len() <= handle as usize {
@@ -131,9 +131,10 @@ impl Aggregation {
     #[inline(always)]
     pub fn apply(&self, groups: &mut Groups, handle: Handle, sign: i64, env: &Env) {
         let accumulators = &mut groups.accumulators[handle as usize * self.aggregates.len()..];
-        let pairs = self.aggregates.iter().zip(accumulators);
-        let change: isize =
-            pairs.map(|(aggregate, accumulator)| aggregate.apply(accumulator, sign, env)).sum();
+        let mut change = 0;
+        for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
+            change += aggregate.apply(accumulator, sign, env);
+        }
         let group = &mut groups.groups[handle as usize];
         group.rows += sign;
         if change != 0 {

@@ -8,7 +8,7 @@ use crate::engine::World;
 use crate::engine::lookup::Files;
 use crate::expr::Env;
 use crate::limit::Meter;
-use crate::store::{Handle, Keyed, Link, List, NEVER, Slab, beside};
+use crate::store::{Handle, Keyed, Link, List, NEVER, Slab, beside, unboxed};
 
 /// The tries of one node. Each part of a try has a vector of its own, which stays empty if the node has no use
 /// for that part, so an open match costs about a hundred bytes and no allocation.
@@ -98,10 +98,9 @@ impl Pool {
     /// Copies the values that a try has kept to their places in `frame`.
     #[inline]
     pub fn recall(&self, node: &Node, handle: Handle, frame: &mut [Value]) {
-        node.kept
-            .iter()
-            .zip(self.values(node, handle))
-            .for_each(|(&column, value)| frame[column].clone_from(value));
+        for (&column, value) in node.kept.iter().zip(self.values(node, handle)) {
+            frame[column].clone_from(value);
+        }
     }
 
     #[inline]
@@ -123,12 +122,14 @@ impl Pool {
             self.values.extend(node.kept.iter().map(|_| Value::Null));
         }
         let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
-        values.iter_mut().zip(&node.kept).for_each(|(value, &column)| value.clone_from(&frame[column]));
+        for (value, &column) in values.iter_mut().zip(&node.kept) {
+            value.clone_from(&frame[column]);
+        }
         world.meter.hold(weight(values));
         if let Kind::Event(event) = &node.kind
             && let Some(filing) = &event.filing
         {
-            self.files.get_or_insert_default().insert(filing, handle, &Env::new(&[frame], world));
+            unboxed(&mut self.files).insert(filing, handle, &Env::new(&[frame], world));
         }
         handle
     }
@@ -153,7 +154,7 @@ impl Pool {
         self.tries.release(handle);
         let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
         meter.release(weight(values));
-        values.iter_mut().for_each(|value| *value = Value::Null);
+        values.iter_mut().for_each(Value::discard);
         if let Some(memory) = self.memories.get_mut(handle as usize) {
             meter.release(std::mem::take(memory).weight);
         }

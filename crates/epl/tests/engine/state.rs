@@ -1,0 +1,108 @@
+//! What an instance holds, and what can be told about it from outside.
+
+use garoa_epl::{Instance, RestoreError};
+use serde_json::json;
+
+use crate::{Engine, compile};
+
+const TIMED: [&str; 8] = [
+    "select dev, avg(v), max(v), median(v), count(distinct v) from R#time(10 sec) group by dev",
+    "select window(v), minby(v) from R#groupwin(dev)#time(10 sec)",
+    "select count(*) from R#time_batch(10 sec, 0L) group by dev",
+    "select a.v, b.v from R#time(10 sec) a, R#time(10 sec) b where a.dev = b.dev",
+    "select a.dev from pattern [every a=R -> (timer:interval(10 sec) and not R(dev = a.dev))]",
+    "select a.dev from pattern [every-distinct(a.dev, 10 sec) a=R -> R(dev = a.dev) where timer:within(10 sec)]",
+    "select * from R#time(10 sec) match_recognize (partition by dev measures A.v pattern (A B) define B as B.v < 0)",
+    "create context C partition by dev from R; context C select sum(v) from R#time(10 sec)",
+];
+
+fn filled(rules: &str, devices: i64) -> Engine {
+    let mut engine = Engine::new(rules);
+    for i in 0..devices {
+        engine.advance(i);
+        engine.send(&format!("a long device name {i}"), i);
+    }
+    engine
+}
+
+#[test]
+fn groups_keys_and_partial_matches_are_freed() {
+    for rules in TIMED {
+        let mut engine = filled(rules, 300);
+        assert!(!engine.is_fresh() && engine.instance.state_size() > 300 * 64, "{rules}");
+        engine.advance(60_000);
+        assert!(engine.is_fresh() && engine.instance.next_due().is_none(), "{rules}");
+        assert_eq!(engine.instance.state_size(), Engine::new(rules).instance.state_size(), "{rules}");
+    }
+}
+
+#[test]
+fn state_grows_linearly_with_the_window() {
+    for rules in TIMED {
+        let (small, large) = (filled(rules, 200).saved().len(), filled(rules, 2_000).saved().len());
+        assert!((8 * small..12 * small).contains(&large), "{rules}: {small} and {large} bytes");
+    }
+}
+
+#[test]
+fn timers_fire_at_their_own_times_and_the_clock_never_goes_back() {
+    let mut engine = Engine::new("select rstream current_timestamp as at from R#time(1 sec)");
+    for time in [0, 300] {
+        engine.advance(time);
+        engine.send("a", 1);
+    }
+    assert_eq!(engine.instance.next_due(), Some(1_000));
+    assert_eq!(engine.advance(5_000), [json!({"at": 1_000}), json!({"at": 1_300})]);
+    engine.advance(10);
+    assert_eq!(engine.instance.now(), 5_000);
+}
+
+#[test]
+fn damaged_or_foreign_state_is_refused() {
+    let engine = filled(TIMED[0], 3);
+    let restore = |bytes: &[u8]| Instance::restore(&engine.program, bytes).err();
+    let saved = engine.saved();
+    for at in 0..saved.len() {
+        let mut damaged = saved.clone();
+        damaged[at] ^= 0x10;
+        assert_eq!(restore(&damaged), Some(RestoreError::Damaged));
+        assert_eq!(restore(&saved[..at]), Some(RestoreError::Damaged));
+    }
+    assert_eq!(restore(&filled(TIMED[1], 3).saved()), Some(RestoreError::OtherProgram));
+}
+
+#[test]
+fn layout_comments_and_keyword_case_are_not_changes() {
+    let canonical = |rules| compile(rules).canonical().to_owned();
+    let plain = canonical("select avg(v) as mean from R#length(3) where dev = 'a'");
+    assert_eq!(plain, canonical("SELECT AVG( v )AS mean // why\r\n FROM R#LENGTH(3) Where dev=\"a\";;"));
+    assert_ne!(plain, canonical("select avg(v) as MEAN from R#length(3) where dev = 'a'"));
+    assert_ne!(plain, canonical("select avg(v) as mean from R#length(3) where dev = 'A'"));
+}
+
+#[test]
+fn the_output_is_the_last_select_that_inserts_into_nothing() {
+    let mut engine =
+        Engine::new("select dev from R; select *, v * 2 as w from R; insert into S select v from R");
+    assert_eq!(engine.program.output().unwrap().to_string(), "dev string, v double, n int, w double");
+    assert!(!engine.program.is_stateful() && !engine.program.has_timers());
+    let mut outputs = Vec::new();
+    engine.try_send("R", &json!({}), &mut |_, row| outputs.push(row.is_output)).unwrap();
+    assert_eq!(outputs, [false, true]);
+}
+
+#[test]
+fn thousands_of_filters_share_an_index_and_keep_their_order() {
+    let rule = |i| {
+        format!(
+            "select {i} as i from R(dev = 'd{}', v > {}); select {i} as i from R where n < {i};",
+            i % 500,
+            i % 7
+        )
+    };
+    let mut engine = Engine::new(&(0..1_000).map(rule).collect::<String>());
+    assert!(engine.program.explain().contains("1000 filters share a hash index on `dev`"));
+    assert!(engine.program.explain().contains("1000 filters share a sorted index on `n`"));
+    let rows = engine.send_to("R", json!({"dev": "d498", "v": 9, "n": 997}));
+    assert_eq!(rows, [498, 998, 998, 999].map(|i| json!({"i": i})));
+}
