@@ -152,7 +152,7 @@ class Rules:
             f"{self.one('sum', 'avg', 'count', 'max')}({value}, filter: {self.test(of=of)})",
         ]  # fmt: skip
         if ordered:
-            options += [f"first({value})", f"last({value})", f"window({of}n)", f"first({value}, 1)", f"stddev({value} + ts % 997)"]
+            options += [f"first({value})", f"last({value})", f"window({of}n)", f"first({value}, 1)", "stddev(v + ts % 997)"]
             options += [f"{self.one('minby', 'maxby')}({value}).ts", f"last({value}, filter: {self.test(of=of)})"]
         return self.rng.choice(options)
 
@@ -359,6 +359,8 @@ class Rules:
         # Esper's partitions share one timer, which is late for a match that is due before those that already wait.
         if interval and (quantifiers[0] or len(steps) < len(names) or any(it not in ("*", "?") for it in quantifiers[1:])):
             partition = ""
+        # Of several rows that expire together, Esper may leave some in their partitions.
+        window = "#length(5)" if partition and "time" in window else window
         return (
             f"select * from Reading{window} match_recognize ({partition}measures {self.columns(measures)}"
             f"{options} pattern ({' '.join(steps)}){interval} "

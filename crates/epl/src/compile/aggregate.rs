@@ -11,7 +11,7 @@ use super::names::{Names, Place, Wanted};
 use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::engine::aggregate::{Aggregate, Departures, Method, Reading};
-use crate::expr::Expr;
+use crate::expr::{Expr, Function};
 use crate::syntax::ast::{self, ExprKind, Name};
 
 pub const AGGREGATES: [&str; 21] = [
@@ -37,6 +37,11 @@ pub const AGGREGATES: [&str; 21] = [
     "minbyever",
     "maxbyever",
 ];
+
+/// `min` and `max` of several values are not aggregates.
+pub fn is_aggregate(function: &str, arguments: usize, filtered: bool) -> bool {
+    AGGREGATES.contains(&function) && !(matches!(function, "min" | "max") && arguments > 1 && !filtered)
+}
 
 /// The aggregates of one `select`.
 #[derive(Clone)]
@@ -88,6 +93,15 @@ impl Compiler<'_> {
             (_, "sum" | "avg" | "median" | "stddev") => self.bind(&arguments[0], names)?.numeric(span)?,
             _ => self.bind(&arguments[0], names)?,
         };
+        // In `measures`, Esper's `first` and `last` pass over nulls.
+        let is_known = || {
+            Expr::Call(
+                Function::Not,
+                vec![Expr::Call(Function::Is, vec![value.expr.clone(), Expr::Const(Value::Null)])],
+            )
+        };
+        let filter =
+            Expr::all(filter.into_iter().chain((takes_steps && aggregates.names.is_some()).then(is_known)));
         let (ty, mut payload) = (value.column_type(), None);
         let sum = if ty == Type::Double { Method::Sum } else { Method::WholeSum };
         let (method, reading, ty) = match function {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use garoa_event::{Type, Value};
 
-use super::aggregate::AGGREGATES;
+use super::aggregate::{AGGREGATES, is_aggregate};
 use super::expression::{element, ordered};
 use super::names::Names;
 use super::types::{Typed, unify};
@@ -37,8 +37,7 @@ impl Compiler<'_> {
             unreachable!("called for calls")
         };
         let (function, arguments) = (name.text.as_str(), &expr.operands[..]);
-        let compares = matches!(function, "min" | "max") && arguments.len() > 1 && !filtered;
-        if AGGREGATES.contains(&function) && !compares {
+        if is_aggregate(function, arguments.len(), *filtered) {
             return self.aggregate(name, *distinct, *filtered, arguments, names);
         }
         if *distinct || *filtered {

@@ -162,6 +162,12 @@ impl Compiler<'_> {
                 Typed::call(Function::Between { negated: *negated, closed: *closed }, operands, Type::Bool)
             }
             ExprKind::Quantified { comparison, all } => quantified(*comparison, *all, operands, span)?,
+            ExprKind::Like { .. } | ExprKind::Regexp { .. }
+                if operands[0].ty.as_ref().is_some_and(is_number) =>
+            {
+                operands[0] = cast(operands[0].clone(), Type::String, span)?;
+                self.operator(expr, operands)?
+            }
             ExprKind::Like { negated } => {
                 negated_if(*negated, matches(Some('\\'), all_as(operands, Type::String)?, expr)?)
             }

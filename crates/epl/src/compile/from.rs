@@ -149,7 +149,18 @@ impl Compiler<'_> {
         }
         let names = Names::of(vec![opened.relation.clone()]);
         let condition = self.conjuncts(&select.condition, &names)?;
-        let input = Input { names, condition: None, departures: opened.departures(), unidirectional: false };
+        let partitioning = self.drafts[self.scope].partitionings.iter().find(|partitioning| {
+            matches!(&opened.feed, Feed::Events(stream, _) if stream.number == partitioning.stream)
+                && source.recognize.is_none()
+        });
+        let partition_keys = partitioning.map_or_else(Vec::new, |partitioning| partitioning.keys.clone());
+        let input = Input {
+            names,
+            condition: None,
+            departures: opened.departures(),
+            unidirectional: false,
+            partition_keys,
+        };
         let mut compiled = self.select(select, input)?;
 
         let lookbacks = opened.relation.lookbacks.as_ref().map_or_else(Vec::new, Wanted::to_vec);

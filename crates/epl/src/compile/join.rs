@@ -83,7 +83,13 @@ impl Compiler<'_> {
         let departures = if trigger.is_some() { Departures::InOrder } else { Departures::AnyOrder };
         let compiled = self.select(
             select,
-            Input { names, condition: None, departures, unidirectional: trigger.is_some() },
+            Input {
+                names,
+                condition: None,
+                departures,
+                unidirectional: trigger.is_some(),
+                partition_keys: Vec::new(),
+            },
         )?;
         for (side, source) in sides.iter().zip(sources) {
             let mut lookbacks = side.opened.relation.lookbacks.iter().flat_map(Wanted::to_vec);

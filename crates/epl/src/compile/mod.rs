@@ -20,6 +20,7 @@ mod window;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+pub use aggregate::is_aggregate;
 pub use catalog::Catalog;
 use garoa_event::{Schema, Type};
 

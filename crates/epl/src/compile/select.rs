@@ -23,6 +23,8 @@ pub struct Input {
     pub condition: Option<Expr>,
     pub departures: Departures,
     pub unidirectional: bool,
+    /// What the context partitions the stream by. It is the same for every row, so it does not ask for a row each.
+    pub partition_keys: Vec<Expr>,
 }
 
 pub type Columns = Vec<(Name, Typed)>;
@@ -46,7 +48,7 @@ impl Compiler<'_> {
             self.bind_all(&select.group_by, &input.names)?.into_iter().map(|key| key.expr).collect();
         let aggregates = Aggregates::new(input.departures);
         let names = Names { aggregates: Some(aggregates.clone()), ..input.names };
-        let columns = self.columns(&select.columns, &names)?;
+        let mut columns = self.columns(&select.columns, &names)?;
 
         // In `order by` a column hides a field of its name, and in `having` the field hides the column.
         let mut ordering = names.clone();
@@ -55,12 +57,19 @@ impl Compiler<'_> {
             .extend(columns.iter().map(|(name, value)| (name.text.clone(), Place::Value(value.clone()))));
         let mut filtering = ordering.clone();
         filtering.bound.retain(|(name, _)| matches!(names.find(name, false, &select.span), Ok(None)));
-        let having = self.condition(&select.having, &filtering)?;
-        let order = select
+        let mut having = self.condition(&select.having, &filtering)?;
+        let mut order = select
             .order_by
             .iter()
             .map(|(key, _)| Ok(self.bind(key, &ordering)?.expr))
             .collect::<Checked<Vec<_>>>()?;
+
+        let as_key =
+            |part: &Expr| input.partition_keys.iter().position(|key| key == part).map(Expr::ContextKey);
+        for expr in columns.iter_mut().map(|(_, value)| &mut value.expr).chain(&mut having).chain(&mut order)
+        {
+            *expr = expr.rewritten(&as_key);
+        }
 
         let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec(), queues: false };
         let shape = self.shape(select, &aggregation, &columns, having.iter().chain(&order), input.departures);

@@ -31,6 +31,8 @@ pub struct Batches {
 #[derive(Debug, Serialize, Deserialize)]
 struct Pending {
     rows: Vec<Row>,
+    /// Under `unique`, the keys of those rows. They are what a batch's length counts.
+    keys: Option<Box<Keyed<()>>>,
     reference: Option<i64>,
     /// When the current period ends, if one has begun.
     end: i64,
@@ -77,7 +79,7 @@ impl Batch {
         }
         batches.groups.find_or_insert(key, || {
             world.meter.hold(GROUP_WEIGHT);
-            Pending { rows: Vec::new(), reference: self.reference, end: NEVER }
+            Pending { rows: Vec::new(), keys: None, reference: self.reference, end: NEVER }
         })
     }
 
@@ -114,9 +116,12 @@ impl Batch {
             }
         }
         world.meter.hold(window.weight(&row));
-        let pending = &mut state.batches().groups[group].rows;
-        pending.push(row);
-        if Some(pending.len()) == self.length {
+        let pending = &mut state.batches().groups[group];
+        if let Some((keys, _)) = &window.unique {
+            env.key(keys, |key| pending.keys.get_or_insert_default().is_new(key));
+        }
+        pending.rows.push(row);
+        if Some(pending.keys.as_ref().map_or(pending.rows.len(), |keys| keys.len())) == self.length {
             self.release(window, state, group, world, delta);
             self.begin_period(state.batches(), group, world.now);
         }
@@ -151,6 +156,7 @@ impl Batch {
         delta: &mut Delta,
     ) {
         let (key, pending) = state.batches().groups.entry_mut(group);
+        pending.keys = None;
         let (key, mut rows) = (key.to_vec(), std::mem::take(&mut pending.rows));
         while let Some(oldest) = window.oldest(state, &key) {
             window.evict(state, oldest, world, delta);

@@ -271,18 +271,25 @@ impl Expr {
 
     /// A pure expression over one slot, made to read slot 0.
     pub fn in_first_slot(&self) -> Expr {
-        let all = |operands: &[Expr]| operands.iter().map(Expr::in_first_slot).collect();
-        match self {
-            Expr::Field { index, .. } => Expr::Field { slot: 0, index: *index },
-            Expr::Row { width, .. } => Expr::Row { slot: 0, width: *width },
-            Expr::Compare(op, pair) => Expr::Compare(*op, Box::new(pair.each_ref().map(Expr::in_first_slot))),
-            Expr::Arithmetic(op, pair) => {
-                Expr::Arithmetic(*op, Box::new(pair.each_ref().map(Expr::in_first_slot)))
+        self.rewritten(&|part| match *part {
+            Expr::Field { index, .. } => Some(Expr::Field { slot: 0, index }),
+            Expr::Row { width, .. } => Some(Expr::Row { slot: 0, width }),
+            _ => None,
+        })
+    }
+
+    /// A copy in which each part that `replace` has an answer for is replaced.
+    pub fn rewritten(&self, replace: &impl Fn(&Expr) -> Option<Expr>) -> Expr {
+        let each = |operand: &Expr| operand.rewritten(replace);
+        replace(self).unwrap_or_else(|| match self {
+            Expr::Compare(op, pair) => Expr::Compare(*op, Box::new(pair.each_ref().map(each))),
+            Expr::Arithmetic(op, pair) => Expr::Arithmetic(*op, Box::new(pair.each_ref().map(each))),
+            Expr::And(operands) => Expr::And(operands.iter().map(each).collect()),
+            Expr::Or(operands) => Expr::Or(operands.iter().map(each).collect()),
+            Expr::Call(function, operands) => {
+                Expr::Call(function.clone(), operands.iter().map(each).collect())
             }
-            Expr::And(operands) => Expr::And(all(operands)),
-            Expr::Or(operands) => Expr::Or(all(operands)),
-            Expr::Call(function, operands) => Expr::Call(function.clone(), all(operands)),
             other => other.clone(),
-        }
+        })
     }
 }

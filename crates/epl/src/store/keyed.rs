@@ -87,8 +87,8 @@ impl<T> Keyed<T> {
     }
 
     #[inline(always)]
+    #[expect(clippy::manual_find, reason = "the closure would not be inlined")]
     fn find_hashed(&self, hash: u64, key: &[Value]) -> Option<Handle> {
-        // A loop, since the compiler would not inline a closure for `find`.
         for &handle in self.table.iter_hash(hash) {
             if match key {
                 [only] => identical(&self.entries.keys[handle as usize], only),

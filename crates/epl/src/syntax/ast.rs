@@ -315,9 +315,9 @@ pub enum PatternKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skip {
-    PastLastRow,
-    ToNextRow,
-    ToCurrentRow,
+    PastLast,
+    ToNext,
+    ToCurrent,
 }
 
 #[derive(Clone, Debug)]

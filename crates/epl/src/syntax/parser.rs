@@ -150,7 +150,7 @@ impl<'t> Parser<'t> {
         for (phrase, help) in phrases {
             if phrase.split(' ').enumerate().all(|(i, word)| self.sees(i, word)) {
                 self.eat(phrase);
-                let name = phrase.replace(" - ", "-");
+                let name = phrase.replace(" - ", "-").replace("= =", "==").replace(" :", ":");
                 let error = Diagnostic::error(self.since(start), format!("`{name}` is not supported"));
                 return Err(if help.is_empty() { error } else { error.help(*help) });
             }

@@ -140,13 +140,13 @@ impl Parser<'_> {
         self.expect("measures")?;
         let measures = self.separated(",", Self::column)?;
         let all_matches = self.eat("all matches");
-        let mut skip = Skip::PastLastRow;
+        let mut skip = Skip::PastLast;
         if self.eat("after") {
             self.expect("match skip")?;
             let choices = [
-                ("past last row", Skip::PastLastRow),
-                ("to next row", Skip::ToNextRow),
-                ("to current row", Skip::ToCurrentRow),
+                ("past last row", Skip::PastLast),
+                ("to next row", Skip::ToNext),
+                ("to current row", Skip::ToCurrent),
             ];
             let expected = "`past last row`, `to next row` or `to current row`";
             skip = self.eat_one_of(&choices).ok_or_else(|| self.expected(expected))?;

@@ -6,6 +6,7 @@ use garoa_event::Value;
 
 use super::ast::{BaseType, Column, Comparison, Expr, ExprKind};
 use super::expression::{Level, UNITS};
+use crate::compile::is_aggregate;
 use crate::expr::text::java_string;
 
 impl Expr {
@@ -20,6 +21,11 @@ impl Expr {
             ExprKind::Is { .. } => Level::Equality,
             ExprKind::Quantified { .. } | ExprKind::Between { .. } => Level::Relation,
             ExprKind::Like { .. } | ExprKind::Regexp { .. } => Level::Relation,
+            ExprKind::Call { ref name, filtered, .. }
+                if is_aggregate(&name.text, self.operands.len(), filtered) =>
+            {
+                Level::Any
+            }
             _ => Level::Atom,
         }
     }
@@ -42,7 +48,7 @@ impl Display for Expr {
             ExprKind::Literal(value) => java_string(value),
             ExprKind::Name(name) => name.clone(),
             ExprKind::Star => "*".into(),
-            ExprKind::Member(name) => format!("{}.{}", nth(0), name.text),
+            ExprKind::Member(name) => format!("{}.{}", all[0], name.text),
             ExprKind::Index => format!("{}[{}]", nth(0), from(1)),
             ExprKind::Call { name, filtered: true, .. } if all.len() > 1 => {
                 let last = all.len() - 1;

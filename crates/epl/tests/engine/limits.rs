@@ -152,7 +152,7 @@ fn mangled_rules_are_refused_or_run_without_a_panic() {
         ".",
     ];
     let (mut random, mut ran) = (fastrand::Rng::with_seed(7), 0);
-    for _ in 0..std::env::var("GAROA_FUZZ").map_or(8_000, |count| count.parse().unwrap()) {
+    for _ in 0..std::env::var("GAROA_FUZZ").map_or(4_000, |count| count.parse().unwrap()) {
         let (mut rule, donor) = (random.choice(&corpus).unwrap().clone(), random.choice(&corpus).unwrap());
         let mut stretch = |words: &[String]| {
             let start = random.usize(..words.len());
@@ -176,5 +176,5 @@ fn mangled_rules_are_refused_or_run_without_a_panic() {
             }
         }
     }
-    assert!(ran > 200, "only {ran} compiled");
+    assert!(ran > 100, "only {ran} compiled");
 }

@@ -55,9 +55,10 @@ impl Run<'_> {
         let columns = &self.pattern.nodes[self.node(at).children[position]].bound;
         let matches = std::mem::take(&mut self.pool(at).memory(at.handle).matches);
         let earlier = matches.iter().filter(|earlier| earlier.0 as usize == position);
-        let pairs = frames.iter().flat_map(|&frame| earlier.clone().map(move |(_, values)| (frame, values)));
+        let pairs =
+            frames.iter().flat_map(|&frame| earlier.clone().map(move |(_, values)| (frame, &values[..])));
         let meter = self.world.meter;
-        let merge = |(frame, values): (Frame, &Box<[Value]>)| {
+        let merge = |(frame, values): (Frame, &[Value])| {
             let merged = self.copy(frame);
             let set = columns.iter().zip(values).filter(|(_, value)| !value.is_null());
             set.for_each(|(&column, value)| self.values(merged)[column] = value.clone());

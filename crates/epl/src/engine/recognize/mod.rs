@@ -3,11 +3,14 @@
 //! The expression is an automaton with a state for each place where a variable stands. A partial match is a
 //! thread, which has consumed the partition's latest rows and knows how many at each place.
 
+mod thread;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
+use thread::Thread;
 
 use super::World;
 use super::aggregate::Aggregate;
@@ -72,16 +75,6 @@ struct Partition {
     weight: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Thread {
-    /// The number of its first row, and when that came.
-    first: u64,
-    began: i64,
-    len: u32,
-    /// Each place that it has been at, and for how many rows.
-    path: SmallVec<[(u32, u32); 3]>,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 struct Match {
     thread: Thread,
@@ -93,36 +86,6 @@ const PARTITION_WEIGHT: usize = 192;
 
 fn row_weight(row: &Row) -> usize {
     24 + row.heap_size()
-}
-
-impl Thread {
-    fn place(&self) -> usize {
-        self.path.last().map_or(0, |&(place, _)| place as usize)
-    }
-
-    #[inline]
-    fn go(&mut self, place: usize) {
-        self.len += 1;
-        match self.path.last_mut() {
-            Some((last, rows)) if *last as usize == place => *rows += 1,
-            _ => self.path.push((place as u32, 1)),
-        }
-    }
-
-    #[inline]
-    fn fork(&self, place: usize) -> Thread {
-        let mut fork = Thread { path: SmallVec::from_slice(&self.path), ..*self };
-        fork.go(place);
-        fork
-    }
-
-    fn rows_at(&self, place: usize) -> u32 {
-        self.path.iter().filter(|step| step.0 as usize == place).map(|step| step.1).sum()
-    }
-
-    fn weight(&self) -> usize {
-        48 + 8 * self.path.len()
-    }
 }
 
 impl Match {
@@ -170,7 +133,7 @@ impl Recognizer {
         world: &World,
         out: &mut Vec<Row>,
     ) {
-        let fresh = Thread { first: state.arrived, began: world.now, len: 0, path: SmallVec::new() };
+        let fresh = Thread::new(state.arrived, world.now);
         let handle = match state.partitions.find(key) {
             Some(handle) => handle,
             None if self.lookbacks.is_empty()
@@ -307,8 +270,8 @@ impl Recognizer {
                         *best = found;
                     }
                 }
-                Some(earlier)
-                    if self.skip == Skip::PastLastRow && parts(&found).0.first <= parts(earlier).1 => {}
+                Some(earlier) if self.skip == Skip::PastLast && parts(&found).0.first <= parts(earlier).1 => {
+                }
                 _ => chosen.push(found),
             }
         }
@@ -318,9 +281,9 @@ impl Recognizer {
     /// Whether `after match skip` rules `thread` out.
     fn skips(&self, found: &Match, thread: &Thread) -> bool {
         match self.skip {
-            Skip::PastLastRow => thread.first <= found.last,
-            Skip::ToNextRow => thread.first <= found.thread.first,
-            Skip::ToCurrentRow => false,
+            Skip::PastLast => thread.first <= found.last,
+            Skip::ToNext => thread.first <= found.thread.first,
+            Skip::ToCurrent => false,
         }
     }
 
@@ -346,94 +309,5 @@ impl Recognizer {
             meter.release(PARTITION_WEIGHT);
             state.partitions.remove(handle);
         }
-    }
-
-    /// Each stretch of the thread's path: the variable, and where its rows are among the partition's.
-    fn stretches(
-        &self,
-        thread: &Thread,
-        rows: usize,
-    ) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
-        thread.path.iter().scan(rows - thread.len as usize, |start, &(place, count)| {
-            *start += count as usize;
-            Some((self.places[place as usize].variable, *start - count as usize..*start))
-        })
-    }
-
-    fn rows_of<'r>(
-        &self,
-        variable: usize,
-        thread: &Thread,
-        rows: &'r VecDeque<Row>,
-    ) -> impl Iterator<Item = &'r Row> {
-        let own = self.stretches(thread, rows.len()).filter(move |stretch| stretch.0 == variable);
-        own.flat_map(|(_, range)| rows.range(range))
-    }
-
-    /// Calls `with` on the slots for `thread`, of which only those in `reads` need be right.
-    #[inline(never)]
-    fn with_slots<T>(
-        &self,
-        reads: u64,
-        thread: &Thread,
-        rows: &VecDeque<Row>,
-        with: impl FnOnce(&[&[Value]]) -> T,
-    ) -> T {
-        let count = self.variables.len();
-        let array = |variable| {
-            let events: Vec<Value> =
-                self.rows_of(variable, thread, rows).map(|row| Value::Record(row.clone().into())).collect();
-            if events.is_empty() { Value::Null } else { Value::Array(events.into()) }
-        };
-        let arrays: Vec<Value> =
-            if reads >> count & 1 == 1 { (0..count).map(array).collect() } else { Vec::new() };
-        let mut slots: SmallVec<[&[Value]; 8]> = smallvec![&[][..]; count];
-        self.stretches(thread, rows.len())
-            .for_each(|(variable, range)| slots[variable] = &rows[range.end - 1]);
-        slots.push(&arrays);
-        for back in &self.lookbacks {
-            slots.push(rows.len().checked_sub(*back).and_then(|at| rows.get(at)).map_or(&[], |row| row));
-        }
-        with(&slots)
-    }
-
-    #[inline(always)]
-    fn accepts(
-        &self,
-        variable: usize,
-        thread: &Thread,
-        rows: &VecDeque<Row>,
-        row: &Row,
-        world: &World,
-    ) -> bool {
-        let Variable { condition: Some(condition), reads } = &self.variables[variable] else { return true };
-        if *reads == 0 {
-            return condition.holds(&Env::new(&[row], world));
-        }
-        self.with_slots(*reads, thread, rows, |slots| {
-            let mut slots = SmallVec::<[&[Value]; 8]>::from_slice(slots);
-            slots[variable] = row;
-            condition.holds(&Env::new(&slots, world))
-        })
-    }
-
-    fn measure(&self, thread: &Thread, rows: &VecDeque<Row>, world: &World) -> Row {
-        let reads = self.measures.iter().fold(0, |reads, measure| reads | measure.slots());
-        self.with_slots(reads, thread, rows, |slots| {
-            let accumulate = |(aggregate, variable): &(Aggregate, usize)| {
-                let (mut accumulator, mut slots) =
-                    (aggregate.start(), SmallVec::<[&[Value]; 8]>::from_slice(slots));
-                for row in self.rows_of(*variable, thread, rows) {
-                    slots[*variable] = row;
-                    aggregate.apply(&mut accumulator, 1, &Env::new(&slots, world));
-                }
-                accumulator
-            };
-            let accumulators: Vec<_> = self.aggregates.iter().map(accumulate).collect();
-            self.measures
-                .iter()
-                .map(|measure| measure.eval(&Env { rows: slots, accumulators: &accumulators, world }))
-                .collect()
-        })
     }
 }
