@@ -3,8 +3,8 @@
 use garoa_event::{Schema, Type, Value};
 
 use super::aggregate::Aggregates;
-use super::catalog::schema_of;
-use super::names::{Names, Place};
+use super::catalog::{MAX_FIELDS, schema_of};
+use super::names::{Names, Place, Relation};
 use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::diagnostic::Diagnostic;
@@ -23,6 +23,8 @@ pub struct Input {
     pub condition: Option<Expr>,
     pub departures: Departures,
     pub unidirectional: bool,
+    /// What the context partitions the stream by. It is the same for every row, so it does not ask for a row each.
+    pub partition_keys: Vec<Expr>,
 }
 
 pub type Columns = Vec<(Name, Typed)>;
@@ -46,7 +48,7 @@ impl Compiler<'_> {
             self.bind_all(&select.group_by, &input.names)?.into_iter().map(|key| key.expr).collect();
         let aggregates = Aggregates::new(input.departures);
         let names = Names { aggregates: Some(aggregates.clone()), ..input.names };
-        let columns = self.columns(&select.columns, &names)?;
+        let mut columns = self.columns(&select.columns, &names)?;
 
         // In `order by` a column hides a field of its name, and in `having` the field hides the column.
         let mut ordering = names.clone();
@@ -55,12 +57,19 @@ impl Compiler<'_> {
             .extend(columns.iter().map(|(name, value)| (name.text.clone(), Place::Value(value.clone()))));
         let mut filtering = ordering.clone();
         filtering.bound.retain(|(name, _)| matches!(names.find(name, false, &select.span), Ok(None)));
-        let having = self.condition(&select.having, &filtering)?;
-        let order = select
+        let mut having = self.condition(&select.having, &filtering)?;
+        let mut order = select
             .order_by
             .iter()
             .map(|(key, _)| Ok(self.bind(key, &ordering)?.expr))
             .collect::<Checked<Vec<_>>>()?;
+
+        let as_key =
+            |part: &Expr| input.partition_keys.iter().position(|key| key == part).map(Expr::ContextKey);
+        for expr in columns.iter_mut().map(|(_, value)| &mut value.expr).chain(&mut having).chain(&mut order)
+        {
+            *expr = expr.rewritten(&as_key);
+        }
 
         let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec(), queues: false };
         let shape = self.shape(select, &aggregation, &columns, having.iter().chain(&order), input.departures);
@@ -91,8 +100,8 @@ impl Compiler<'_> {
             wants_removed: streams != Streams::Insert,
             scratch: Scratch::default(),
         };
-        let rate = select.output.as_ref().map(|output| self.rate(output)).transpose()?;
-        Ok(Select { results, rate, streams, target, always_steps: false })
+        let rate = select.output.as_ref().map(|output| self.rate(output, streams)).transpose()?;
+        Ok(Select { results, rate, streams, target })
     }
 
     /// A negative limit is none.
@@ -101,12 +110,12 @@ impl Compiler<'_> {
         Ok(limit.as_i64().and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
     }
 
-    fn rate(&mut self, output: &ast::Output) -> Checked<Rate> {
+    fn rate(&mut self, output: &ast::Output, streams: Streams) -> Checked<Rate> {
         let every = match output.counts_events {
             true => Every::Events(self.count(&output.every, 1)? as u64),
             false => Every::Millis(self.millis(&output.every)?),
         };
-        Ok(Rate { mode: output.mode, every })
+        Ok(Rate { mode: output.mode, every, only_removed: streams == Streams::Remove, is_restless: false })
     }
 
     fn shape<'e>(
@@ -164,7 +173,7 @@ impl Compiler<'_> {
                 }
             };
             bound.extend(fields.into_iter().map(|(text, value)| (Name { text, span: span.clone() }, value)));
-            if bound.len() > super::catalog::MAX_FIELDS {
+            if bound.len() > MAX_FIELDS {
                 return Err(error(span, "this makes too many columns"));
             }
         }
@@ -219,7 +228,7 @@ fn everything(names: &Names) -> Vec<(String, Typed)> {
     if let [only] = visible[..] {
         return Place::Relation(only.clone()).fields();
     }
-    let whole = |(i, relation): (usize, &&super::names::Relation)| {
+    let whole = |(i, relation): (usize, &&Relation)| {
         (
             relation.alias.clone().unwrap_or_else(|| format!("stream_{i}")),
             Place::Relation((*relation).clone()).value(),
