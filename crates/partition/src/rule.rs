@@ -1,10 +1,11 @@
 //! Runs an EPL rule, with one instance and one clock for each key.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use garoa_epl::{Emitted, Instance, Program};
+use garoa_epl::{DEFAULT_STATE_LIMIT, Emitted, Instance, Program};
 use garoa_event::Row;
 use garoa_proto::{Hop, Tuple};
 use serde::{Deserialize, Serialize};
@@ -17,12 +18,17 @@ use crate::{Fault, MAX_KEYS, Time};
 /// one may be a little slower to arrive than the last.
 const GRACE: Time = 1000;
 
+/// What all of a partition's keys may hold together. Tests reach a smaller limit.
+const STATE_BYTES: usize = if cfg!(test) { 1 << 20 } else { DEFAULT_STATE_LIMIT };
+
 /// The state of a stateful rule. A stateless one leaves it empty.
 #[derive(Default)]
 pub(crate) struct Keys {
     states: HashMap<Key, (Instance, Trace)>,
     /// When, by the broker's clock, each key's next timer is due.
     due: BTreeSet<(Time, Key)>,
+    /// The sum of the instances' sizes.
+    bytes: usize,
 }
 
 /// What a key remembers of its latest tuple.
@@ -32,6 +38,8 @@ struct Trace {
     lag: Option<Time>,
     /// The last timer that fired because the key was quiet.
     fired: Option<Time>,
+    /// A timer could not fire. It waits for the key's next event, or it would be tried for ever.
+    is_stuck: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +60,7 @@ impl Trace {
 }
 
 fn due(instance: &Instance, trace: &Trace) -> Option<Time> {
-    instance.next_due().map(|time| time.saturating_add(trace.offset()))
+    instance.next_due().filter(|_| !trace.is_stuck).map(|time| time.saturating_add(trace.offset()))
 }
 
 /// Sends an instance's output rows on.
@@ -116,36 +124,52 @@ impl Keys {
         if self.states.len() >= MAX_KEYS && !self.states.contains_key(&key) {
             return Err(format!("the limit of {MAX_KEYS} keys in a partition is reached"));
         }
-        let new = || (Instance::new(program, tuple.time), Trace::default());
-        let (instance, trace) = self.states.entry(key.clone()).or_insert_with(new);
-        if let Some(fired) = trace.fired.filter(|fired| tuple.lag.is_some() && tuple.time < *fired) {
-            return Err(format!(
-                "late by {} ms: its key was quiet, and a timer has fired since",
-                fired - tuple.time
-            ));
+        if self.bytes >= STATE_BYTES {
+            return Err(format!("the partition's state has reached its limit of {STATE_BYTES} bytes"));
         }
-
-        let was_due = due(instance, trace);
-        // Only a timer needs it, and a path for each of a million keys adds up.
-        trace.cause = program.has_timers().then(|| cause.clone());
-        if tuple.time >= instance.now() {
-            trace.lag = tuple.lag;
-        }
-        let outcome = step(instance, program, tuple, event, &mut forward(&key, trace.lag, output));
-        let (is_due, is_fresh) = (due(instance, trace), instance.is_fresh(program));
-        self.settle(key, was_due, is_due, is_fresh);
-        outcome
+        self.update(program, key, tuple.time, |key, instance, trace| {
+            if let Some(fired) = trace.fired.filter(|fired| tuple.lag.is_some() && tuple.time < *fired) {
+                return Err(format!(
+                    "late by {} ms: its key was quiet, and a timer has fired since",
+                    fired - tuple.time
+                ));
+            }
+            // Only a timer needs the cause, and a path for each of a million keys adds up.
+            trace.cause = program.has_timers().then(|| cause.clone());
+            trace.is_stuck = false;
+            if tuple.time >= instance.now() {
+                trace.lag = tuple.lag;
+            }
+            step(instance, program, tuple, event, &mut forward(key, trace.lag, output))
+        })
     }
 
-    /// Keeps the index of timers true, and frees a key that holds nothing.
-    fn settle(&mut self, key: Key, was_due: Option<Time>, is_due: Option<Time>, is_fresh: bool) {
-        if is_fresh && is_due.is_none() {
-            self.states.remove(&key);
+    /// Changes a key's state, which starts at `time` if it is new, and frees it if it is left with nothing.
+    fn update<T>(
+        &mut self,
+        program: &Program,
+        key: Key,
+        time: Time,
+        change: impl FnOnce(&Key, &mut Instance, &mut Trace) -> T,
+    ) -> T {
+        let mut entry = match self.states.entry(key.clone()) {
+            Entry::Vacant(entry) => entry.insert_entry((Instance::new(program, time), Trace::default())),
+            Entry::Occupied(entry) => {
+                let (instance, trace) = entry.get();
+                self.bytes -= instance.state_size();
+                due(instance, trace).map(|due| self.due.remove(&(due, key.clone())));
+                entry
+            }
+        };
+        let (instance, trace) = entry.get_mut();
+        let outcome = change(&key, instance, trace);
+        if instance.next_due().is_none() && instance.is_fresh(program) {
+            entry.remove();
+        } else {
+            self.bytes += instance.state_size();
+            self.due.extend(due(instance, trace).map(|due| (due, key)));
         }
-        if was_due != is_due {
-            was_due.map(|time| self.due.remove(&(time, key.clone())));
-            self.due.extend(is_due.map(|time| (time, key)));
-        }
+        outcome
     }
 
     pub fn next_due(&self) -> Option<Time> {
@@ -160,22 +184,20 @@ impl Keys {
 
     /// Fires the first timer, moving its key's clock no further than that.
     pub fn fire_first(&mut self, program: &Program, output: &mut Output) {
-        let Some((_, key)) = self.due.pop_first() else { return };
-        let Some((instance, trace)) = self.states.get_mut(&key) else { return };
-        let Some(time) = instance.next_due() else { return };
-        trace.fired = Some(time);
-        let outcome = instance.advance(program, time, &mut forward(&key, trace.lag, output));
-        if let Err(limit) = outcome {
-            output.counts.received += 1;
-            output.set_aside(
-                format!("a timer of key {}: {limit}", key.as_deref().unwrap_or("null")),
-                Bytes::new(),
-            );
-        }
-        // A timer that could not fire waits for the key's next event, or it would be tried for ever.
-        let is_due = due(instance, trace).filter(|_| instance.next_due() > Some(time));
-        let is_fresh = instance.next_due().is_none() && instance.is_fresh(program);
-        self.settle(key, None, is_due, is_fresh);
+        let Some((due, key)) = self.due.first().cloned() else { return };
+        self.update(program, key, due, |key, instance, trace| {
+            let Some(time) = instance.next_due() else { return };
+            let outcome = instance.advance(program, time, &mut forward(key, trace.lag, output));
+            (trace.fired, trace.is_stuck) =
+                (Some(time), instance.next_due().is_some_and(|next| next <= time));
+            if let Err(limit) = outcome {
+                output.counts.received += 1;
+                output.set_aside(
+                    format!("a timer of key {}: {limit}", key.as_deref().unwrap_or("null")),
+                    Bytes::new(),
+                );
+            }
+        });
     }
 
     pub fn save(&self, program: &Program) -> Vec<SavedKey> {
@@ -193,6 +215,7 @@ impl Keys {
             let instance =
                 Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()))?;
             keys.due.extend(due(&instance, &trace).map(|time| (time, key.clone())));
+            keys.bytes += instance.state_size();
             keys.states.insert(key, (instance, trace));
         }
         Ok(keys)

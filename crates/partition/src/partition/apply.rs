@@ -14,6 +14,9 @@ use crate::rule::Cause;
 use crate::wiring::Wiring;
 use crate::{Content, Entry, Time};
 
+/// Bounds the output of one entry. Timers that are left over are still due, and bring another tick.
+const TIMERS_AT_ONCE: usize = 20_000;
+
 impl Partition {
     /// Applies the next entry of the log. One that it has already applied changes nothing.
     pub fn apply(&mut self, entry: &Entry) -> Result<(), UnknownRelease> {
@@ -153,7 +156,11 @@ impl Partition {
             return;
         }
         *progress = time;
-        while let Some(cause) = self.keys.first_due(time) {
+        for fired in 0.. {
+            let Some(cause) = self.keys.first_due(time) else { break };
+            if fired == TIMERS_AT_ONCE {
+                return;
+            }
             // Its own origin may have moved on to a later release, or have been removed.
             let open = inbox.open().find(|(origin, _)| *origin == cause.origin).or(inbox.open().next());
             let Some((origin, release)) = open else { return };

@@ -146,3 +146,23 @@ fn a_time_may_be_text() {
     }
     assert_eq!((values(&mut world, "a"), reasons(&mut world).len()), (vec![1000, 2500, 3000], 1));
 }
+
+#[test]
+fn state_at_its_limit_sets_events_aside_until_some_of_it_expires() {
+    let mut world = World::new(
+        0,
+        &pipeline(
+            "",
+            0,
+            "select count(*) as n, max(pad) is null as none from sieve#time(10 sec) having count(*) > 0",
+        )
+        .replace("ts long", "pad string")
+        .replace("partitions = 2,", ""),
+    );
+    let big = |id| format!(r#"{{"id":"k{id}","v":1,"pad":"{}"}}"#, "x".repeat(400_000));
+    (0..4).for_each(|id| world.publish("s", big(id)));
+    assert!(matches!(&reasons(&mut world)[..], [first, ..] if first.contains("reached its limit")));
+    wait(&mut world, 11);
+    world.publish("s", big(3));
+    assert_eq!(values(&mut world, "k3"), [1]);
+}
