@@ -43,11 +43,15 @@ def arranged(text: str, any_order: bool) -> list[Any]:
 
 
 def disagreement(garoa: Path, rules: Path) -> str | None:
-    ran = subprocess.run([garoa, "eval", rules, rules.with_name("events.jsonl")], capture_output=True, text=True, check=False)
+    ran = subprocess.run(
+        [garoa, "eval", rules, rules.with_name("events.jsonl")], capture_output=True, text=True, check=False
+    )
     if ran.returncode:
         return ran.stderr[:400]
     any_order = rules.read_text().startswith("// any order")
-    for theirs, ours in zip_longest(arranged(rules.with_suffix(".out").read_text(), any_order), arranged(ran.stdout, any_order)):
+    for theirs, ours in zip_longest(
+        arranged(rules.with_suffix(".out").read_text(), any_order), arranged(ran.stdout, any_order)
+    ):
         if not same(theirs, ours):
             return f"  Esper {json.dumps(theirs)}\n  Garoa {json.dumps(ours)}"
     return None

@@ -113,13 +113,21 @@ class Rules:
         if stream == "Bound":
             return self.one(f"{of}hi > 55", f"{of}dev != 'a'")
         limit = self.rng.randrange(10, 80)
-        return self.one(f"{of}v > {limit}", f"{of}v < {limit}", f"{of}kind = 'temp'", f"{of}n >= 3", f"{of}dev in ('a', 'b')")
+        return self.one(
+            f"{of}v > {limit}", f"{of}v < {limit}", f"{of}kind = 'temp'", f"{of}n >= 3", f"{of}dev in ('a', 'b')"
+        )
 
     def stream(self, name: str = "Reading") -> str:
         return name + self.maybe(0.3, f"({self.test(name)})")
 
     def sliding(self) -> str:
-        return self.one(f"#length({self.count()})", f"#time({self.period()})", f".win:time({self.period()})", "#unique(dev)", "#lastevent")
+        return self.one(
+            f"#length({self.count()})",
+            f"#time({self.period()})",
+            f".win:time({self.period()})",
+            "#unique(dev)",
+            "#lastevent",
+        )
 
     def window(self) -> str:
         n, period = self.count(), self.period()
@@ -152,7 +160,13 @@ class Rules:
             f"{self.one('sum', 'avg', 'count', 'max')}({value}, filter: {self.test(of=of)})",
         ]  # fmt: skip
         if ordered:
-            options += [f"first({value})", f"last({value})", f"window({of}n)", f"first({value}, 1)", "stddev(v + ts % 997)"]
+            options += [
+                f"first({value})",
+                f"last({value})",
+                f"window({of}n)",
+                f"first({value}, 1)",
+                "stddev(v + ts % 997)",
+            ]
             options += [f"{self.one('minby', 'maxby')}({value}).ts", f"last({value}, filter: {self.test(of=of)})"]
         return self.rng.choice(options)
 
@@ -162,7 +176,9 @@ class Rules:
         # Groups whose timers fire together take their turns in no particular order.
         is_split = "groupwin(dev)#time" in source
         shape = self.one("plain", "group", "grouped event") if is_split else shape
-        values = [] if shape == "plain" else self.some(3, lambda: self.aggregate(ordered="#" in source or ":" in source))
+        values = (
+            [] if shape == "plain" else self.some(3, lambda: self.aggregate(ordered="#" in source or ":" in source))
+        )
         keys = self.one("dev", "dev, kind", "dev" if is_split else "kind") if "group" in shape else ""
         values += keys.split(", ") if keys else []
         values += ["v", "ts"] if shape in ("plain", "event", "grouped event") else []
@@ -192,8 +208,12 @@ class Rules:
         return self.body(self.stream() + window, f" output {mode} every {every}")
 
     def lookbacks(self) -> str:
-        window = self.one(f"#length({self.count()})", f"#time({self.period()})", "#length_batch(4)", "#groupwin(dev)#length(3)")
-        values = self.some(3, lambda: self.one("prev(v)", "prev(2, dev)", "prev(0, n)", "prior(1, v)", "prior(3, ts)", "prevcount(v)"))
+        window = self.one(
+            f"#length({self.count()})", f"#time({self.period()})", "#length_batch(4)", "#groupwin(dev)#length(3)"
+        )
+        values = self.some(
+            3, lambda: self.one("prev(v)", "prev(2, dev)", "prev(0, n)", "prior(1, v)", "prior(3, ts)", "prevcount(v)")
+        )
         where = self.maybe(0.3, " where " + self.one("v > prev(1, v)", "v > prior(1, v)", self.test()))
         return f"select {self.one('', 'irstream ')}ts, {self.columns(values)} from {self.stream()}{window}{where}"
 
@@ -212,8 +232,12 @@ class Rules:
         if self.rng.random() < 0.5:
             kinds = [self.one("inner", "left outer", "right outer", "full outer") for _ in on]
             # Esper never pads the rows of an inner join with nulls.
-            kinds[-1] = "left outer" if kinds[0] == "inner" and kinds[1:] in (["right outer"], ["full outer"]) else kinds[-1]
-            source = sides[0] + "".join(f" {kind} join {side} on {test}" for kind, side, test in zip(kinds, sides[1:], on))
+            kinds[-1] = (
+                "left outer" if kinds[0] == "inner" and kinds[1:] in (["right outer"], ["full outer"]) else kinds[-1]
+            )
+            source = sides[0] + "".join(
+                f" {kind} join {side} on {test}" for kind, side, test in zip(kinds, sides[1:], on)
+            )
         else:
             source = ", ".join(sides)
             where += [self.one(test, test, test, f"{values[0]} < {values[-1]}") for test in on]
@@ -224,7 +248,9 @@ class Rules:
         return f"select {head}{self.columns(values)} from {source}{' where ' * bool(where)}{' and '.join(where)}{tail}"
 
     def subquery(self, source: str) -> str:
-        where = self.one("", " where s.dev = r.dev", " where s.dev = r.dev and s.v > 30", " where s.n > 2", " where s.v < r.ts % 90")
+        where = self.one(
+            "", " where s.dev = r.dev", " where s.dev = r.dev and s.v > 30", " where s.n > 2", " where s.v < r.ts % 90"
+        )
         rows = f"from {source} s{where}"
         # Under `any` and `all`, Esper counts a row whose `where` is null.
         certain = f"from {source} s" if "s.v" in where else rows
@@ -347,17 +373,26 @@ class Rules:
         if len(steps) > 2 and self.rng.random() < 0.25:
             steps[1:3] = [f"({steps[1]} | {steps[2]})"]
         measures = [
-            f"{name}.ts" if quantifier in ("", "?") else self.one(f"count({name}.ts)", f"{name}[0].ts", f"last({name}.v)", f"sum({name}.n)")
+            f"{name}.ts"
+            if quantifier in ("", "?")
+            else self.one(f"count({name}.ts)", f"{name}[0].ts", f"last({name}.v)", f"sum({name}.n)")
             for name, quantifier in zip(names, quantifiers)
         ]
-        tests = {name: self.one(self.test(of=name + "."), self.test(of=name + "."), f"{name}.v > prev({name}.v)") for name in names}
+        tests = {
+            name: self.one(self.test(of=name + "."), self.test(of=name + "."), f"{name}.v > prev({name}.v)")
+            for name in names
+        }
         if not quantifiers[0]:
             tests[names[-1]] = self.one(tests[names[-1]], f"{names[-1]}.v > A.v")
-        options = self.maybe(0.15, " all matches") + self.maybe(0.4, " after match skip " + self.one("to next row", "to current row", "past last row"))
+        options = self.maybe(0.15, " all matches") + self.maybe(
+            0.4, " after match skip " + self.one("to next row", "to current row", "past last row")
+        )
         window = self.maybe(0.25, self.one("#length(4)", f"#time({self.period()})"))
         partition, interval = self.maybe(0.6, "partition by dev "), self.maybe(0.2, " interval " + self.period())
         # Esper's partitions share one timer, which is late for a match that is due before those that already wait.
-        if interval and (quantifiers[0] or len(steps) < len(names) or any(it not in ("*", "?") for it in quantifiers[1:])):
+        if interval and (
+            quantifiers[0] or len(steps) < len(names) or any(it not in ("*", "?") for it in quantifiers[1:])
+        ):
             partition = ""
         # Of several rows that expire together, Esper may leave some in their partitions.
         window = "#length(5)" if partition and "time" in window else window
@@ -369,7 +404,8 @@ class Rules:
 
     def contexts(self) -> str:
         families: list[Callable[[], str]] = [self.windows, self.windows, self.rates, self.patterns, self.joins]
-        rule = self.rng.choice([*families, lambda: self.subqueries(("Door",))])()
+        families.append(lambda: self.subqueries(("Door",)))
+        rule = self.rng.choice(families)()
         self.any_order = True
         used = [stream for stream in NUMBERS if stream in rule]
         partitioned = used[:1] + [stream for stream in used[1:] if self.rng.random() < 0.7]
@@ -380,7 +416,8 @@ class Rules:
         variable = "create variable double x = 30;\non Bound set x = " + self.one("lo", "(x + hi) % 80") + ";\n"
         return self.one(
             head + self.body(self.stream("S") + self.window()),
-            variable + f"select ts, x from {self.one('Reading(v > x)', 'Reading where v > x', 'Reading#time_batch(5 sec)')}",
+            variable
+            + f"select ts, x from {self.one('Reading(v > x)', 'Reading where v > x', 'Reading#time_batch(5 sec)')}",
             "create expression f { (a, b) => a * 2 + b };\n" + f"select f({self.number(1)}, n) as c from Reading",
             ";\n".join(f"select ts from Reading({self.test()}, {self.test()})" for _ in range(12)),
         )

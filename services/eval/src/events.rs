@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use anyhow::{anyhow, bail, ensure};
 use garoa_epl::{Emitted, Instance, LimitReached, Program, closest};
 use garoa_event::Row;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A move of the clock, and then perhaps an event for one of the program's inputs.
@@ -17,6 +18,7 @@ pub struct Step {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line<'a> {
+    #[serde(deserialize_with = "whole_number")]
     time: i64,
     #[serde(borrow, rename = "type")]
     stream: Option<Name<'a>>,
@@ -26,6 +28,19 @@ struct Line<'a> {
 
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// `1000.0` is as good as `1000`.
+fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    let whole = number
+        .as_f64()
+        .filter(|number| number.fract() == 0.0 && number.abs() < 1e15)
+        .map(|number| number as i64);
+    number
+        .as_i64()
+        .or(whole)
+        .ok_or_else(|| D::Error::custom(format!("the time {number} is not a whole number of milliseconds")))
+}
 
 const SHAPE: &str = r#"a line is {"time": MILLISECONDS, "type": SCHEMA, "event": {…}}, or has only the time"#;
 

@@ -32,7 +32,7 @@ fn eval(rules: &str, events: &str) -> (String, String) {
 
 #[test]
 fn eval_prints_rows_however_the_files_were_saved() {
-    let events = "{\"time\": 5, \"type\": \"R\", \"event\": {\"v\": 2}}\n\n{\"time\": 9000}";
+    let events = "{\"time\": 5, \"type\": \"R\", \"event\": {\"v\": 2}}\n\n{\"time\": 9000.0}";
     let rows = "{\"time\":5,\"statement\":\"hot\",\"event\":{\"v\":2.0}}\n\
                 {\"time\":1005,\"statement\":\"hot\",\"event\":{\"v\":2.0},\"removed\":true}\n";
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
