@@ -20,6 +20,8 @@ pub(crate) const SLOTS: usize = 63;
 pub const DEFAULT_STATE_LIMIT: usize = 1 << 30;
 /// The joined rows, inserted events and pattern steps that one event or one timer may cause.
 const WORK: usize = 5_000_000;
+/// A row that is looked at and passed over counts as this fraction of a step.
+const LOOKS_PER_STEP: usize = 64;
 /// The timers that one move of the clock may fire, besides one for each thing that the state holds.
 pub(crate) const TIMERS: usize = 1_000_000;
 /// The longest string that an expression may build.
@@ -84,8 +86,19 @@ impl Meter {
     /// Counts one step of the kind that a rule can multiply. False once no more may be taken.
     #[inline]
     pub fn step(&self) -> bool {
-        self.work.set(self.work.get().wrapping_add(1));
-        if self.work.get() > WORK {
+        self.spend(LOOKS_PER_STEP)
+    }
+
+    /// Counts a row that a search has passed over. False once it must stop.
+    #[inline]
+    pub fn pass_over(&self) -> bool {
+        self.spend(1)
+    }
+
+    #[inline]
+    fn spend(&self, looks: usize) -> bool {
+        self.work.set(self.work.get().saturating_add(looks));
+        if self.work.get() > WORK * LOOKS_PER_STEP {
             self.report(LimitReached::Work);
         } else if self.held() > self.ceiling.get() {
             self.report(LimitReached::Growth);

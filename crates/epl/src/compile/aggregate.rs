@@ -80,6 +80,10 @@ impl Compiler<'_> {
         };
         let names = &aggregates.names.as_deref().unwrap_or(names).without_aggregates();
         let (arguments, last) = arguments.split_at(arguments.len() - usize::from(filtered));
+        if function.ends_with("by") && arguments.len() > 1 {
+            return Err(error(&name.span, format!("`{}` with several keys is not supported", name.text))
+                .help("for a filter, write `filter:` before it"));
+        }
         let takes_steps = matches!(&*name.text, "first" | "last");
         arity(name, arguments.len(), 1..=if filtered && !takes_steps { 1 } else { 2 })?;
         let steps = arguments.get(1).filter(|_| takes_steps).map(|steps| self.count(steps, 0)).transpose()?;

@@ -90,7 +90,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn constant(&mut self, expr: &ast::Expr, ty: &Type) -> Checked<Value> {
-        match self.bind_as(expr, ty, &Names::default())? {
+        match self.bind_as(expr, ty, &Names::default()).map_err(|error| match error.help {
+            Some(_) => error,
+            None => error.help("this must be a constant"),
+        })? {
             Expr::Const(value) => Ok(value),
             _ => Err(error(&expr.span, "this must be a constant")
                 .help("use a literal, or a variable that nothing sets")),
@@ -111,9 +114,23 @@ impl Compiler<'_> {
         millis.filter(|&millis| millis > 0).ok_or_else(|| error(&expr.span, "this must be at least 1 msec"))
     }
 
+    fn warn_of_backslash(&mut self, literal: &ast::Expr) {
+        let written = self.text.get(literal.span.clone()).unwrap_or_default().replace(r"\\", "");
+        if let Some(c) =
+            written.split('\\').skip(1).find_map(|rest| rest.chars().next().filter(|c| !"'\"u".contains(*c)))
+        {
+            let warning =
+                crate::Diagnostic::warning(literal.span.clone(), format!(r"`\{c}` means just `{c}`"));
+            self.warn(warning.help(r"write `\\` for a backslash, and `\u000a` for a line break"));
+        }
+    }
+
     fn bind_kind(&mut self, expr: &ast::Expr, names: &Names) -> Checked<Typed> {
         match (&expr.kind, expr.operands.last().map(|last| &last.kind)) {
-            (ExprKind::Literal(value), _) => Ok(Typed::literal(value.clone())),
+            (ExprKind::Literal(value), _) => {
+                self.warn_of_backslash(expr);
+                Ok(Typed::literal(value.clone()))
+            }
             (ExprKind::Name(_) | ExprKind::Member(_), _) => {
                 self.place(expr, false, names).map(|place| place.value())
             }

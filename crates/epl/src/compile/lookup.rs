@@ -85,7 +85,11 @@ impl Compiler<'_> {
             }
         }
         let list = |texts: Vec<String>| (!texts.is_empty()).then(|| texts.join("`, `"));
-        let hash = list(hashed).map(|keys| format!("a hash index on `{keys}`"));
+        let hash = list(hashed).map(|keys| match keys.is_empty() {
+            // The equality behind an `in` is not in the text.
+            true => "a hash index".to_owned(),
+            false => format!("a hash index on `{keys}`"),
+        });
         let indexes: Vec<String> =
             hash.into_iter().chain(near.map(|near| format!("a spatial index on `{near}`"))).collect();
         let how = if indexes.is_empty() { "a scan".into() } else { indexes.join(" and ") };

@@ -147,6 +147,8 @@ impl Search<'_> {
                 }
                 found |= self
                     .extend(&steps[1..], repeated || self.done.binary_search(&(step.source, handle)).is_ok());
+            } else if !self.world.meter.pass_over() {
+                return true;
             }
         }
         match step.optional {

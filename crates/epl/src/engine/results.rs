@@ -242,7 +242,7 @@ impl Results {
         }
     }
 
-    /// Applies `order by`, `distinct` and `limit`.
+    /// Applies `order by`, `limit` and `distinct`, in that order, as Esper does.
     pub fn arrange(&self, rows: &mut Vec<Row>) {
         let width = self.width();
         if !self.descending.is_empty() {
@@ -253,11 +253,11 @@ impl Results {
                 orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
             });
         }
+        rows.drain(..self.offset.min(rows.len()));
+        rows.truncate(self.limit);
         if self.distinct {
             let mut seen = Keyed::default();
             rows.retain(|row| seen.is_new(&row[..width]));
         }
-        rows.drain(..self.offset.min(rows.len()));
-        rows.truncate(self.limit);
     }
 }

@@ -76,6 +76,11 @@ impl Test<'_> {
                 Expr::Call(Function::Quantified { comparison: Comparison::Equal, all: false }, _),
                 [subject, list @ ..],
             ) => (subject, Comparison::Equal, list.iter().map(Expr::constant).collect::<Option<_>>()?),
+            // The index has the lower end, and the filter keeps the whole range.
+            (
+                Expr::Call(Function::Between { negated: false, .. }, _),
+                [subject, Expr::Const(a), Expr::Const(b)],
+            ) => (subject, Comparison::AtLeast, vec![if Comparison::AtMost.apply(a, b)? { a } else { b }]),
             _ => return None,
         };
         // Null and NaN compare with nothing, and an array stands for its elements.
@@ -120,6 +125,9 @@ impl Router {
                 continue;
             };
             index.add(test, number);
+            if matches!(test.conjunct, Expr::Call(Function::Between { .. }, _)) {
+                continue;
+            }
             *filter =
                 Expr::all(conjuncts(filter).iter().filter(|conjunct| *conjunct != test.conjunct).cloned());
         }

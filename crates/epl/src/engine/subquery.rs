@@ -106,6 +106,8 @@ impl Subquery {
             let env = Env::new(&rows, outer.world);
             if env.passes(&lookup.residual) {
                 visit(&env)?;
+            } else if !outer.world.meter.pass_over() {
+                break;
             }
         }
         Continue(())

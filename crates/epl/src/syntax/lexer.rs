@@ -81,15 +81,11 @@ fn string(text: &str, quote: char) -> Option<(String, usize)> {
         match characters.next()? {
             (at, c) if c == quote => return Some((value, at + 1)),
             (_, '\\') => match characters.next()? {
-                (_, 'n') => value.push('\n'),
-                (_, 'r') => value.push('\r'),
-                (_, 't') => value.push('\t'),
-                (_, c @ ('\\' | '\'' | '"')) => value.push(c),
                 (at, 'u') if code_point(&text[at + 1..]).is_some() => {
                     value.extend(code_point(&text[at + 1..]));
                     characters.nth(3);
                 }
-                (_, c) => value.extend(['\\', c]),
+                (_, c) => value.push(c),
             },
             (_, c) => value.push(c),
         }

@@ -279,6 +279,7 @@ impl Parser<'_> {
         let own = Name { text: self.text(0).trim_matches('`').into(), span: self.span() };
         let window = self.source()?;
         let condition = self.after("where", Self::expression)?;
+        self.refuse(&[("insert", "write `when not matched then insert`, or use `insert into`")])?;
         self.expect("when")?;
         let clauses = self.separated("when", |parser| {
             let matched = !parser.eat("not");

@@ -85,6 +85,8 @@ fn likely_mistakes_are_warned_of() {
         ["n | `n` is neither grouped nor aggregated, so there is a row per event, not per group | \
           add it to `group by`, or take its `last(…)`"]
     );
+    assert!(warnings(r"select * from R where dev regexp '\d+'")[0].contains(r"`\d` means just `d`"));
+    assert!(warnings(r"select * from R where dev regexp '\\d\''").is_empty());
     assert!(warnings("select dev, avg(v) from R(v is not null)#length_batch(9) group by dev").is_empty());
 }
 

@@ -50,6 +50,14 @@ fn an_endless_cycle_is_cut() {
 }
 
 #[test]
+fn a_row_pattern_that_doubles_with_every_event_is_cut() {
+    let rules =
+        "select * from R match_recognize (measures C.v as v pattern ((A | B)+ C) define C as C.v > 9)";
+    let mut engine = Engine::of(compile(rules).with_state_limit(10 << 20), 0);
+    assert!((0..30).any(|_| offer(&mut engine).is_err()));
+}
+
+#[test]
 fn a_string_cannot_double_for_ever() {
     let mut engine = Engine::new("create variable string s = 'x'; on R set s = s || s");
     assert_eq!((0..30).find_map(|_| offer(&mut engine).err()), Some(LimitReached::String));

@@ -148,21 +148,26 @@ impl Recognizer {
         };
         let Partition { rows, threads, .. } = &mut state.partitions[handle];
         // Each thread moves in place. Only one that can go two ways is copied.
-        let (mut at, mut finished) = (0, false);
-        while at < threads.len() {
-            let (own, mut tried) = (at, 0);
-            let Some(first) = self.next_move(&threads[own], &mut tried, rows, row, world) else {
-                threads.remove(own);
-                continue;
-            };
-            while let Some(place) = self.next_move(&threads[own], &mut tried, rows, row, world) {
-                at += 1;
+        let (mut kept, mut finished, mut forks) = (0, false, Vec::new());
+        threads.retain(|thread| {
+            let mut tried = 0;
+            let Some(first) = self.next_move(thread, &mut tried, rows, row, world) else { return false };
+            while let Some(place) = self.next_move(thread, &mut tried, rows, row, world) {
                 finished |= self.places[place].is_final;
-                threads.insert(at, threads[own].fork(place));
+                forks.push((kept, thread.fork(place)));
             }
-            at += 1;
+            kept += 1;
             finished |= self.places[first].is_final;
-            threads[own].go(first);
+            thread.go(first);
+            true
+        });
+        if !forks.is_empty() {
+            // Each goes behind the thread that it was copied from.
+            let mut forks = forks.into_iter().peekable();
+            for (at, thread) in std::mem::take(threads).into_iter().enumerate() {
+                threads.push(thread);
+                threads.extend(std::iter::from_fn(|| Some(forks.next_if(|(from, _)| *from == at)?.1)));
+            }
         }
         let mut tried = 0;
         while let Some(place) = self.next_move(&fresh, &mut tried, rows, row, world) {
