@@ -203,14 +203,18 @@ impl Rate {
         if is_judged {
             subject.apply(delta, |_| {});
         }
-        let (mut speakers, mut heard) = (Vec::new(), Keyed::default());
+        let mut speakers = Keyed::default();
         for (side, row) in delta.new.iter().map(|row| (0, row)).chain(delta.old.iter().map(|row| (1, row))) {
             if let Some(before) = subject.current(row)
                 && self.may_speak(state, results, row, side, world)
-                && Env::new(&[row], world).key(&results.aggregation.keys, |key| heard.is_new(key))
             {
-                speakers.push(row);
-                out[1].extend((results.shape == Shape::PerGroup).then_some(before));
+                let speaker = Env::new(&[row], world).key(&results.aggregation.keys, |key| {
+                    speakers.find_or_insert(key, || {
+                        out[1].extend((results.shape == Shape::PerGroup).then_some(before));
+                        row
+                    })
+                });
+                speakers[speaker] = row;
             }
             if !is_judged {
                 let mut alone = Delta::default();
@@ -218,7 +222,7 @@ impl Rate {
                 subject.apply(&alone, |_| {});
             }
         }
-        out[0] = speakers.into_iter().filter_map(|row| subject.current(row)).collect();
+        out[0] = speakers.handles().filter_map(|speaker| subject.current(speakers[speaker])).collect();
     }
 
     /// Counts a row that enters, or with a `side` of 1 one that leaves.
