@@ -122,21 +122,15 @@ impl Release {
         crate::graph::downstream(&self.operators, name)
     }
 
-    /// For each edge, the mappings from what the producer publishes to the version that receives it.
-    /// They have no wildcards: the broker tries every mapping on every publish, and comparing
-    /// strings costs it far less than matching patterns.
+    /// For each edge, the mapping from what the producer publishes to the version that receives it.
     pub fn routes(&self) -> Vec<Route> {
         let mut routes = Vec::new();
         for producer in &self.operators {
             for reader in self.readers(&producer.name) {
-                let (from, to) =
-                    (subject::edge(self, producer, &reader.name), subject::logs(&self.pipeline, reader));
-                for partition in 0..reader.partitions {
-                    routes.extend(["data", "marker"].map(|kind| Route {
-                        from: format!("{from}.{partition}.{kind}"),
-                        to: format!("{to}.{partition}.{kind}"),
-                    }));
-                }
+                routes.push(Route {
+                    from: format!("{}.*.*", subject::edge(self, producer, &reader.name)),
+                    to: format!("{}.$1.$2", subject::logs(&self.pipeline, reader)),
+                });
             }
         }
         routes

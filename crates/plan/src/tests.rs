@@ -181,8 +181,8 @@ fn operators_may_swap_places_unless_the_live_graph_would_be_cyclic() {
 fn a_route_names_the_version_that_receives() {
     let routes = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release.routes();
     let route = Route {
-        from: "garoa.ward.op.vitals.v1.r2.valid.0.marker".into(),
-        to: "garoa.ward.op.valid.v2.0.marker".into(),
+        from: "garoa.ward.op.vitals.v1.r2.valid.*.*".into(),
+        to: "garoa.ward.op.valid.v2.$1.$2".into(),
     };
     assert!(routes.contains(&route), "{routes:?}");
 }

@@ -132,7 +132,7 @@ impl Broker {
 
 /// Whether text can stand between quotes in the configuration and stay a subject.
 pub fn is_plain_subject(subject: &str) -> bool {
-    subject.starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    subject.starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
 }
 
 fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {

@@ -183,7 +183,8 @@ impl World {
 
     /// The log that the mappings send a subject to.
     fn map(&self, subject: &str) -> Option<String> {
-        Some(self.mappings.get(subject)?.rsplit_once('.')?.0.to_owned())
+        let (edge, partition) = subject.rsplit_once('.')?.0.rsplit_once('.')?;
+        Some(self.mappings.get(&format!("{edge}.*.*"))?.replace("$1.$2", partition))
     }
 
     fn write(&mut self, at: usize) {
