@@ -231,7 +231,12 @@ fn walk(edges: &[Edge], at: usize, behind: usize) -> Vec<Visit> {
         let next = edge.ends[1 - end];
         if next != behind {
             let beyond = walk(edges, next, at);
-            visits.push((next, edge.on.clone(), edge.keeps[end].then_some(1 + beyond.len())));
+            // A later inner join needs its stream. Esper holds to that after a full join only.
+            let needs_next = |later: &Edge| {
+                later.ends[1] > edge.ends[1] && later.ends[0] == next && later.keeps == [false; 2]
+            };
+            let is_optional = edge.keeps[end] && !(edge.keeps == [true; 2] && edges.iter().any(needs_next));
+            visits.push((next, edge.on.clone(), is_optional.then_some(1 + beyond.len())));
             visits.extend(beyond);
         }
     }
