@@ -14,13 +14,13 @@ pub type Trails = fn(usize) -> Vec<String>;
 /// Stops the load, and checks that it went through every revision up to `last` as promised.
 pub fn settle(node: &Node, load: Load, trails: Trails, last: usize) -> Result<()> {
     until("the last revision's results", || {
-        let newest = node.block_on(
-            node.stream("garoa.p.out.out.*")?.get_last_raw_message_by_subject("garoa.p.out.out.*"),
-        )?;
+        let stream = node.stream("garoa.p.out.out.*")?;
+        let newest = node.block_on(stream.get_raw_message(stream.cached_info().state.last_sequence))?;
         Ok(trails(last).iter().any(|trail| {
             serde_json::from_slice::<Value>(&newest.payload).is_ok_and(|it| it["trail"] == **trail)
         }))
-    })?;
+    })
+    .with_context(|| node.garoa(&["status"]).unwrap_or_default())?;
     let sent = load.stop(node)?;
     let total: u64 = sent.values().sum();
     let events = crate::results(node, total * trails(last).len() as u64)?;

@@ -176,13 +176,18 @@ impl Driver {
             versions: versions(live.iter().copied()).into_iter().map(version).collect(),
             routes: routes.map(|route| Route { from: route.from, to: route.to }).collect(),
         };
-        self.manager
-            .node
-            .clone()
-            .apply(assignment)
-            .await
-            .map(drop)
-            .map_err(|status| anyhow!("{}", status.message()))
+        // Only the node's own answer fails a start. A broken connection means that the node is going
+        // down, and this manager with it, so the next one must find the upgrade still under way.
+        let apply = || async {
+            match self.manager.node.clone().apply(assignment.clone()).await {
+                Ok(_) => Ok(Ok(())),
+                Err(status) if status.code() == tonic::Code::Aborted => {
+                    Ok(Err(anyhow!("{}", status.message())))
+                }
+                Err(status) => Err(status),
+            }
+        };
+        retry(apply).await?
     }
 
     /// Also waits for versions that take over an old one's log, so that they have caught up before it stops.
