@@ -36,12 +36,23 @@ pub fn run(node: &Node, readings: &[Reading]) -> Result<Ledger> {
         reached
     };
     thread::scope(|scope| {
-        let writer = scope
-            .spawn(move || readings.iter().try_for_each(|reading| writeln!(stdin, "{}", reading.to_json())));
+        // However slow the machine, the last tenth is sent after the upgrade.
+        let (upgrading, upgraded) = std::sync::mpsc::channel::<()>();
+        let writer = scope.spawn(move || {
+            for (index, reading) in readings.iter().enumerate() {
+                if index == readings.len() * 9 / 10 {
+                    stdin.flush()?;
+                    upgraded.recv().ok();
+                }
+                writeln!(stdin, "{}", reading.to_json())?;
+            }
+            stdin.flush()
+        });
         let watched = (|| {
             wait_for(readings.len() / 4)?;
             wait_for(readings.len() / 2)?;
             let upgrade = node.garoa(&["upgrade", &Criteria::Sepsis3.file()])?;
+            drop(upgrading);
             progress.suspend(|| println!("\n$ garoa upgrade sepsis-3.toml\n{upgrade}"));
             wait_for(readings.len() * 3 / 4)?;
             // Falling short is for the ledger to report.
