@@ -14,6 +14,7 @@ impl Sum for Counts {
             ignored_fields: a.ignored_fields + b.ignored_fields,
             storage_losses: a.storage_losses + b.storage_losses,
             times_in_seconds: a.times_in_seconds + b.times_in_seconds,
+            overruns: a.overruns + b.overruns,
         })
     }
 }
@@ -24,6 +25,9 @@ impl Counts {
         let mut warnings = Vec::new();
         if self.storage_losses > 0 {
             warnings.push("storage was lost at or above it, so events may be missing".to_owned());
+        }
+        if self.overruns > 0 {
+            warnings.push("part of a broadcast expired before this node fetched it".to_owned());
         }
         if self.times_in_seconds > 0 {
             let count = self.times_in_seconds;

@@ -10,8 +10,9 @@ use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::RawMessage;
 use async_nats::jetstream::{self, ErrorCode, kv, message::StreamMessage};
 use async_nats::service::{Service, ServiceExt};
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, RequestErrorKind};
+use async_nats::{Client, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind};
 use bytes::Bytes;
+use garoa_plan::{CLOUD, subject};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -20,10 +21,14 @@ use tokio::time::{Instant, sleep};
 
 /// A request that was on the wire when the broker died is never answered.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
+/// In bytes a second. A batch that is sent again before it can have arrived never gets through.
+const SLOWEST_LINK: u64 = 32_000;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Bus {
+    /// Whose streams and subjects it sees.
+    node: Arc<str>,
     pub(crate) client: Client,
     pub(crate) jetstream: jetstream::Context,
     pub(crate) bucket: Arc<OnceCell<kv::Store>>,
@@ -66,7 +71,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
 }
 
 impl Bus {
-    /// Once connected, it reconnects for ever.
+    /// Sees the broker's own node. Once connected, it reconnects for ever.
     pub async fn connect(url: &str, name: &str) -> Result<Bus> {
         let disconnects = watch::Sender::new(());
         let notify = disconnects.clone();
@@ -77,7 +82,27 @@ impl Bus {
         let client = options.connect(url).await.with_context(|| format!("cannot reach NATS at {url}"))?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
-        Ok(Bus { client, jetstream, bucket: Arc::default(), disconnects })
+        let node = client.server_info().domain.as_deref().unwrap_or(CLOUD).into();
+        Ok(Bus { node, client, jetstream, bucket: Arc::default(), disconnects })
+    }
+
+    /// Sees a node through the same connection and, if it is another, the links between their brokers.
+    pub fn at(&self, node: &str) -> Bus {
+        if node == self.node() {
+            return self.clone();
+        }
+        let mut jetstream = jetstream::with_domain(self.client.clone(), node);
+        jetstream.set_timeout(TIMEOUT);
+        Bus { node: node.into(), jetstream, bucket: Arc::default(), ..self.clone() }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// One of Garoa's own subjects, as it is on this node.
+    pub(crate) fn own(&self, subject: &str) -> String {
+        subject::on_node(&self.node, subject)
     }
 
     pub fn options(name: &str) -> ConnectOptions {
@@ -100,8 +125,10 @@ impl Bus {
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
         let mut disconnects = self.disconnects.subscribe();
+        let timeout = TIMEOUT + Duration::from_secs(payload.len() as u64 / SLOWEST_LINK);
+        let request = Request::new().headers(headers).payload(payload).timeout(Some(timeout));
         let reply = tokio::select! {
-            reply = self.client.request_with_headers(subject, headers, payload) => reply,
+            reply = self.client.send_request(subject, request) => reply,
             _ = disconnects.changed() => return Err(Rejected::Unanswered("the connection was lost".into())),
         };
         let reply = reply.map_err(|error| match error.kind() {

@@ -35,7 +35,7 @@ fn pair<A: std::str::FromStr>(head: &StreamMessage, name: &str) -> Result<(A, u6
 
 impl Checkpoints {
     pub fn new(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) -> Checkpoints {
-        let prefix = format!("{}.{partition}", subject::checkpoints(pipeline, operator));
+        let prefix = bus.own(&format!("{}.{partition}", subject::checkpoints(pipeline, operator)));
         Checkpoints { bus: bus.clone(), stream: streams::checkpoints(pipeline), prefix }
     }
 

@@ -6,33 +6,49 @@ use anyhow::{Result, anyhow};
 use async_nats::service::{self, Service};
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, SelectAll};
+use garoa_partition::SourceAt;
 use garoa_plan::{Operator, subject};
 use garoa_proto::Counts;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::Bus;
+use crate::{Bus, Load};
 
-const COUNTS_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
 pub enum Request {
-    /// Wants its [`Counts`], and each partition's position in its log.
-    Counts(Reply),
+    /// Wants its [`Tally`].
+    Tally(Reply),
+    /// Wants the [`Load`] of this copy.
+    Load(Reply),
     /// Wants to know when this release has drained from every partition.
     Drain(u32, Reply),
     /// A timer is due below this source.
     Tick,
     /// This source's tuples of this release are piling up behind its marker.
     Slow(u32),
+    /// A policy throttles this source or, if this is a rule, one of its pipeline's.
+    Pace(Pace),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pace {
+    /// How many times more slowly. `None` for not at all.
+    pub factor: Option<u32>,
+    pub lease: Duration,
 }
 
 pub struct Reply(service::Request);
 
-#[derive(Serialize, Deserialize)]
-struct Tally {
-    counts: Counts,
-    positions: Vec<u64>,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub counts: Counts,
+    /// Each partition's, in its log.
+    pub positions: Vec<u64>,
+    /// For an inlet: the nodes that keep an old release open.
+    pub holders: Vec<String>,
+    pub problems: Vec<String>,
 }
 
 /// The requests to one version, which answers `nats micro` while this is kept.
@@ -42,17 +58,18 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub async fn listen(bus: &Bus, pipeline: &str, operator: &Operator) -> Result<Requests> {
+    pub async fn listen(bus: &Bus, pipeline: &str, operator: &Operator, host: &str) -> Result<Requests> {
         let Operator { name, version, .. } = operator;
         let description = format!("{} {name}@{version} of the pipeline {pipeline}", operator.kind());
         let service = bus.announce(&format!("garoa-{pipeline}-{name}-v{version}"), &description).await?;
 
         type Parse = fn(Reply) -> Option<Request>;
-        let counts: Parse = |reply| Some(Request::Counts(reply));
-        let drain: Parse = |reply| Some(Request::Drain(release(&reply.0.message)?, reply));
+        let tally: Parse = |reply| Some(Request::Tally(reply));
+        let load: Parse = |reply| Some(Request::Load(reply));
+        let drain: Parse = |reply| Some(Request::Drain(read(&reply.0.message)?, reply));
         let mut requests = SelectAll::new();
-        for (verb, parse) in [("counts", counts), ("drain", drain)] {
-            let subject = format!("{}.{verb}", subject::control(pipeline, operator));
+        for (verb, parse) in [("tally".into(), tally), ("drain".into(), drain), (format!("load-{host}"), load)] {
+            let subject = bus.own(&format!("{}.{verb}", subject::control(pipeline, name, *version)));
             let endpoint =
                 service.endpoint_builder().name(verb).add(subject).await.map_err(|error| anyhow!(error))?;
             requests.push(
@@ -62,12 +79,16 @@ impl Requests {
             );
         }
         if operator.source().is_some() {
-            let origin = subject::origin(pipeline, name);
+            let origin = bus.own(&subject::origin(pipeline, name));
             requests.push(
                 bus.client.subscribe(format!("{origin}.tick")).await?.map(|_| Some(Request::Tick)).boxed(),
             );
             let slow = bus.client.subscribe(format!("{origin}.slow")).await?;
-            requests.push(slow.map(|message| release(&message).map(Request::Slow)).boxed());
+            requests.push(slow.map(|message| read(&message).map(Request::Slow)).boxed());
+        }
+        if let Some(source) = operator.source().map(|_| name.as_str()).or(operator.rule().map(|_| "*")) {
+            let pace = bus.client.subscribe(bus.own(&format!("{}.pace", subject::origin(pipeline, source)))).await?;
+            requests.push(pace.map(|message| read(&message).map(Request::Pace)).boxed());
         }
         Ok(Requests { _service: service, requests })
     }
@@ -81,13 +102,17 @@ impl Requests {
     }
 }
 
-fn release(message: &async_nats::Message) -> Option<u32> {
+fn read<T: DeserializeOwned>(message: &async_nats::Message) -> Option<T> {
     serde_json::from_slice(&message.payload).ok()
 }
 
 impl Reply {
-    pub async fn counts(self, counts: Counts, positions: Vec<u64>) {
-        self.send(&Tally { counts, positions }).await;
+    pub async fn tally(self, tally: Tally) {
+        self.send(&tally).await;
+    }
+
+    pub async fn load(self, load: Load) {
+        self.send(&(load, crate::now())).await;
     }
 
     pub async fn drained(self, is_drained: bool) {
@@ -103,39 +128,45 @@ impl Reply {
 }
 
 impl Bus {
-    /// A version's counts and its partitions' positions, or `None` if it does not answer.
-    pub async fn counts(&self, pipeline: &str, operator: &Operator) -> Option<(Counts, Vec<u64>)> {
-        let tally: Tally =
-            timeout(COUNTS_TIMEOUT, self.ask(pipeline, operator, "counts", 0)).await.ok()??;
-        Some((tally.counts, tally.positions))
+    /// `None` if the version does not answer.
+    pub async fn tally(&self, pipeline: &str, operator: &Operator) -> Option<Tally> {
+        timeout(ANSWER_WITHIN, self.ask(pipeline, &operator.name, operator.version, "tally", 0)).await.ok()?
     }
 
     /// Returns as soon as the release has drained from a version, and after a while if it has not.
     pub async fn has_drained(&self, pipeline: &str, operator: &Operator, release: u32) -> bool {
-        self.ask(pipeline, operator, "drain", release).await.unwrap_or(false)
+        self.ask(pipeline, &operator.name, operator.version, "drain", release).await.unwrap_or(false)
     }
 
-    /// Like [`Self::ask_to_slow`], this may be lost, and is repeated for as long as it is needed.
-    pub async fn ask_for_tick(&self, pipeline: &str, source: &str) {
-        self.client.publish(format!("{}.tick", subject::origin(pipeline, source)), "".into()).await.ok();
+    /// Like the next two, this may be lost, and is repeated for as long as it is needed.
+    pub async fn ask_for_tick(&self, pipeline: &str, source: SourceAt<'_>) {
+        self.tell(pipeline, source, "tick", &()).await;
     }
 
-    pub async fn ask_to_slow(&self, pipeline: &str, source: &str, release: u32) {
-        self.client
-            .publish(format!("{}.slow", subject::origin(pipeline, source)), release.to_string().into())
-            .await
-            .ok();
+    pub async fn ask_to_slow(&self, pipeline: &str, source: SourceAt<'_>, release: u32) {
+        self.tell(pipeline, source, "slow", &release).await;
     }
 
-    async fn ask<T: DeserializeOwned>(
+    /// Until the lease ends, the source polls and reads `factor` times more slowly or, with none, not at all.
+    pub async fn pace(&self, pipeline: &str, source: &str, factor: Option<u32>, lease: Duration) {
+        self.tell(pipeline, SourceAt { source, node: None }, "pace", &Pace { factor, lease }).await;
+    }
+
+    async fn tell(&self, pipeline: &str, to: SourceAt<'_>, verb: &str, what: &(impl Serialize + Sync)) {
+        let subject = format!("{}.{verb}", subject::origin(pipeline, to.source));
+        let subject = subject::on_node(to.node.unwrap_or(self.node()), &subject);
+        self.client.publish(subject, serde_json::to_vec(what).unwrap_or_default().into()).await.ok();
+    }
+
+    pub(crate) async fn ask<T: DeserializeOwned>(
         &self,
         pipeline: &str,
-        operator: &Operator,
+        operator: &str,
+        version: u32,
         verb: &str,
         release: u32,
     ) -> Option<T> {
-        let subject = format!("{}.{verb}", subject::control(pipeline, operator));
-        serde_json::from_slice(&self.client.request(subject, release.to_string().into()).await.ok()?.payload)
-            .ok()
+        let subject = self.own(&format!("{}.{verb}", subject::control(pipeline, operator, version)));
+        read(&self.client.request(subject, release.to_string().into()).await.ok()?)
     }
 }

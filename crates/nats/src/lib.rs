@@ -3,6 +3,7 @@
 mod bus;
 mod checkpoints;
 mod control;
+mod load;
 mod log;
 mod publisher;
 mod results;
@@ -11,12 +12,14 @@ pub mod streams;
 
 pub use bus::{Bus, Rejected, retry};
 pub use checkpoints::Checkpoints;
-pub use control::{Reply, Request, Requests};
+pub use control::{Pace, Reply, Request, Requests, Tally};
+pub use load::Load;
 pub use log::{Discontinuity, Log};
 pub use publisher::Publisher;
 pub use results::Results;
+pub use store::{decode, encode};
 
-/// The wall clock, which on one node is also the broker's.
+/// The wall clock, which is also that of this node's broker.
 pub fn now() -> garoa_partition::Time {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as garoa_partition::Time)
 }
@@ -24,6 +27,7 @@ pub fn now() -> garoa_partition::Time {
 /// The headers of Garoa's own.
 pub mod header {
     pub const ID: &str = "Garoa-Id";
+    pub const NODE: &str = "Garoa-Node";
     pub const PATH: &str = "Garoa-Path";
     pub const REASON: &str = "Garoa-Reason";
     pub const SENDER: &str = "Garoa-Sender";

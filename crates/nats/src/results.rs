@@ -57,7 +57,7 @@ impl Results {
     pub async fn append(&self, end: End, chain: Vec<(u64, Written)>) -> Result<End> {
         let mut link = (NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string());
         let mut chain = chain.into_iter().peekable();
-        while let Some((number, Written { subject, path, payload, reason, sender, .. })) = chain.next() {
+        while let Some((number, Written { subject, path, payload, reason, sender, node, .. })) = chain.next() {
             let id = format!("{}{number}", self.id_prefix);
             let mut headers = HeaderMap::new();
             headers.insert(header::ID, id.as_str());
@@ -69,6 +69,9 @@ impl Results {
                 let line =
                     reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c });
                 headers.insert(header::REASON, line.collect::<String>());
+            }
+            if node.is_some() {
+                headers.insert(header::NODE, subject::token(node.as_deref()));
             }
             if sender.is_some() {
                 headers.insert(header::SENDER, subject::token(sender.as_deref()));

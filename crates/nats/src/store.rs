@@ -1,10 +1,13 @@
-//! The manager's records, as JSON in a key-value bucket: each pipeline's rollout and its releases.
+//! The manager's records, as JSON in a key-value bucket: each pipeline's rollout and its releases, and
+//! what it knows of other nodes.
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::kv;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use garoa_plan::{Release, Rollout};
+use futures_util::future::try_join_all;
+use garoa_plan::{Layer, Release, Rollout};
+use garoa_proto::NodeStatus;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -20,6 +23,17 @@ struct Versioned<T> {
     value: T,
 }
 
+/// A record as it is stored, and as it is sent to another node.
+pub fn encode(value: &impl Serialize) -> Result<Bytes> {
+    Ok(serde_json::to_vec(&Versioned { format: FORMAT, value })?.into())
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let Versioned::<&RawValue> { format, value } = serde_json::from_slice(bytes)?;
+    ensure!(format == FORMAT, "it is in format {format}, and this program reads format {FORMAT}");
+    Ok(serde_json::from_str(value.get())?)
+}
+
 impl Bus {
     pub async fn create_store(&self) -> Result<()> {
         let config = kv::Config { bucket: BUCKET.into(), history: 1, ..kv::Config::default() };
@@ -27,8 +41,41 @@ impl Bus {
     }
 
     pub async fn pipelines(&self) -> Result<Vec<String>> {
+        self.names("rollout").await
+    }
+
+    /// Made at the first call, so a store that has been wiped has another.
+    pub async fn store_id(&self) -> Result<String> {
+        let id = self.get("id".into()).await?.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        self.put("id".into(), &id).await.map(|()| id)
+    }
+
+    /// In the cloud: every node that has ever joined, as it last did.
+    pub async fn node_statuses(&self) -> Result<Vec<NodeStatus>> {
+        let names = self.names("node").await?;
+        Ok(try_join_all(names.iter().map(|name| self.node_status(name))).await?.into_iter().flatten().collect())
+    }
+
+    pub async fn node_status(&self, name: &str) -> Result<Option<NodeStatus>> {
+        self.get(format!("node.{name}")).await
+    }
+
+    pub async fn put_node_status(&self, node: &NodeStatus) -> Result<()> {
+        self.put(format!("node.{}", node.name), node).await
+    }
+
+    /// Below the cloud: the name of the fog that this node sends to, or the id of the cloud that it follows.
+    pub async fn above(&self, layer: Layer) -> Result<Option<String>> {
+        self.get(format!("above.{layer}")).await
+    }
+
+    pub async fn put_above(&self, layer: Layer, name: &str) -> Result<()> {
+        self.put(format!("above.{layer}"), &name).await
+    }
+
+    async fn names(&self, kind: &str) -> Result<Vec<String>> {
         let stream = retry(|| self.jetstream.get_stream_no_info(format!("KV_{BUCKET}"))).await?;
-        let prefix = format!("$KV.{BUCKET}.rollout.");
+        let prefix = format!("$KV.{BUCKET}.{kind}.");
         let subjects: Vec<(String, usize)> = retry(|| async {
             anyhow::Ok(stream.info_with_subjects(format!("{prefix}*")).await?.try_collect().await?)
         })
@@ -72,18 +119,13 @@ impl Bus {
     }
 
     async fn get<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>> {
-        let bucket = self.bucket().await?;
-        let Some(bytes) = retry(|| bucket.get(&key)).await? else { return Ok(None) };
-        let read = || {
-            let Versioned::<&RawValue> { format, value } = serde_json::from_slice(&bytes)?;
-            ensure!(format == FORMAT, "it is in format {format}, and this program reads format {FORMAT}");
-            Ok(serde_json::from_str(value.get())?)
-        };
-        read().with_context(|| format!("cannot read the stored {key}"))
+        let which = serde_json::json!({ "last_by_subj": format!("$KV.{BUCKET}.{key}") });
+        let Some(message) = self.message(&format!("KV_{BUCKET}"), which).await? else { return Ok(None) };
+        decode(&message.payload).with_context(|| format!("cannot read the stored {key}"))
     }
 
     async fn put(&self, key: String, value: &(impl Serialize + Sync)) -> Result<()> {
-        let bytes = Bytes::from(serde_json::to_vec(&Versioned { format: FORMAT, value })?);
+        let bytes = encode(value)?;
         ensure!(bytes.len() < self.client.max_payload(), "{key} is too large to store");
         let bucket = self.bucket().await?;
         retry(|| bucket.put(&key, bytes.clone())).await.map(drop)

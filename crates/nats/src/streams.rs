@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use garoa_input::MAX_MESSAGE_BYTES;
 use garoa_partition::log_capacity;
-use garoa_plan::{Operator, Release, Retain, Work, subject};
+use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, Retain, Work, subject};
 use serde_json::{Value, json};
 
 use crate::{Bus, retry};
@@ -44,6 +44,10 @@ pub fn log(pipeline: &str, operator: &Operator, partition: u32) -> String {
     }
 }
 
+pub(crate) fn broadcast(pipeline: &str, outlet: &Operator) -> String {
+    format!("{pipeline}:broadcast:{}:v{}", outlet.name, outlet.lineage)
+}
+
 pub(crate) fn checkpoints(pipeline: &str) -> String {
     format!("{pipeline}:checkpoints")
 }
@@ -53,11 +57,11 @@ pub(crate) fn id(info: &Info) -> i64 {
 }
 
 /// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it.
-fn log_config(pipeline: &str, operator: &Operator, partition: u32) -> Config {
+fn log_config(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) -> Config {
     let is_source = operator.source().is_some();
     Config {
         name: log(pipeline, operator, partition),
-        subjects: vec![format!("{}.{partition}.*", subject::logs(pipeline, operator))],
+        subjects: vec![bus.own(&format!("{}.{partition}.*", subject::logs(pipeline, operator)))],
         max_bytes: log_capacity(operator) as i64,
         max_message_size: if is_source { MAX_MESSAGE_BYTES as i32 + 1024 } else { -1 },
         duplicate_window: RETRY_WINDOW,
@@ -90,23 +94,36 @@ fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
     })
 }
 
+/// It forgets its oldest batches, so that no absent node can block it.
+fn broadcast_config(bus: &Bus, pipeline: &str, outlet: &Operator) -> Option<Config> {
+    let Retain { age, bytes } = outlet.outlet().filter(|link| link.is_broadcast())?.retain;
+    Some(Config {
+        name: broadcast(pipeline, outlet),
+        subjects: vec![bus.own(&format!("{}.*.*", subject::broadcast(pipeline, outlet)))],
+        max_age: age,
+        max_bytes: bytes.max(MIN_BUFFER) as i64,
+        duplicate_window: age.min(RETRY_WINDOW),
+        ..Config::default()
+    })
+}
+
 impl Bus {
-    /// Creates what `release` adds. Its new sources take no events until [`Self::open_streams`].
-    pub async fn create_streams(&self, release: &Release) -> Result<()> {
+    /// Creates what `release` adds to this node's layer. Its new sources take no events until [`Self::open_streams`].
+    pub async fn create_streams(&self, release: &Release, layer: Layer, is_first: bool) -> Result<()> {
         let pipeline = &release.pipeline;
         let mut configs = Vec::new();
-        if release.number == 1 {
+        if is_first {
             configs.push(Config {
                 name: checkpoints(pipeline),
-                subjects: vec![format!("garoa.{pipeline}.checkpoint.>")],
+                subjects: vec![self.own(&format!("garoa.{pipeline}.checkpoint.>"))],
                 max_messages_per_subject: 1,
                 ..Config::default()
             });
         }
-        for operator in release.operators.iter().filter(|operator| operator.lineage_since == release.number) {
+        for operator in release.on(layer).filter(|operator| operator.lineage_since == release.number) {
             configs
-                .extend((0..operator.partitions).map(|partition| log_config(pipeline, operator, partition)));
-            configs.extend(results_config(pipeline, operator));
+                .extend((0..operator.partitions).map(|partition| log_config(self, pipeline, operator, partition)));
+            configs.extend(results_config(pipeline, operator).or(broadcast_config(self, pipeline, operator)));
             if operator.source().is_some() {
                 self.check_input_is_free(pipeline, operator).await?;
             }
@@ -116,38 +133,41 @@ impl Bus {
 
     /// Puts a committed release's settings in force: its sources take events, those that it removes
     /// take no more, and everything retains what it says.
-    pub async fn open_streams(&self, release: &Release, previous: Option<&Release>) -> Result<()> {
+    pub async fn open_streams(&self, release: &Release, previous: Option<&Release>, layer: Layer) -> Result<()> {
         let pipeline = &release.pipeline;
         let mut configs = Vec::new();
-        for operator in &release.operators {
+        for operator in release.on(layer) {
             if previous
                 .and_then(|previous| previous.heir(operator))
                 .is_some_and(|old| old.work == operator.work)
             {
                 continue;
             }
-            configs.extend(results_config(pipeline, operator));
+            configs.extend(results_config(pipeline, operator).or(broadcast_config(self, pipeline, operator)));
             if operator.source().is_some() {
-                let mut config = log_config(pipeline, operator, 0);
+                let mut config = log_config(self, pipeline, operator, 0);
                 config.subjects.extend(input_subjects(pipeline, operator));
                 configs.push(config);
             }
         }
         let removed =
-            previous.into_iter().flat_map(Release::sources).filter(|old| release.heir(old).is_none());
-        configs.extend(removed.map(|old| log_config(pipeline, old, 0)));
+            previous.into_iter().flat_map(Release::sources).filter(|old| old.layer == layer && release.heir(old).is_none());
+        configs.extend(removed.map(|old| log_config(self, pipeline, old, 0)));
         try_join_all(configs.into_iter().map(|config| self.update_stream(config))).await.map(drop)
     }
 
     /// Deletes the logs and checkpoints of `old` that `kept` does not carry on. Results stay, unless
     /// their stream never had any.
-    pub async fn sweep(&self, old: &Release, kept: &Release) -> Result<()> {
+    pub async fn sweep(&self, old: &Release, kept: &Release, layer: Layer) -> Result<()> {
         let pipeline = &old.pipeline;
         let sweep = async |operator: &Operator| {
-            let filter = format!("{}.>", subject::checkpoints(pipeline, operator));
+            let filter = self.own(&format!("{}.>", subject::checkpoints(pipeline, operator)));
             self.purge(&checkpoints(pipeline), Some(&filter), None).await?;
             for partition in 0..operator.partitions {
                 self.delete_stream(&log(pipeline, operator, partition)).await?;
+            }
+            if let Some(config) = broadcast_config(self, pipeline, operator) {
+                self.delete_stream(&config.name).await?;
             }
             if let Some(name) = results(pipeline, operator)
                 && self.stream_info(&name).await?.is_some_and(|info| info.state.last_sequence == 0)
@@ -157,7 +177,7 @@ impl Bus {
             anyhow::Ok(())
         };
         let mut sweeps = Vec::new();
-        for operator in old.operators.iter().filter(|operator| kept.heir(operator).is_none()) {
+        for operator in old.on(layer).filter(|operator| kept.heir(operator).is_none()) {
             sweeps.push(sweep(operator));
         }
         try_join_all(sweeps).await.map(drop)

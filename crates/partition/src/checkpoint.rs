@@ -1,13 +1,16 @@
 //! The stored form of a partition: a format number, then MessagePack with named fields.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use garoa_proto::Counts;
 use serde::{Deserialize, Serialize};
 
 use crate::inbox::Inbox;
+use crate::inlet::Senders;
 use crate::outbox::Outbox;
 use crate::retention::Trail;
-use crate::rule::SavedKey;
+use crate::rule::SavedKeys;
 use crate::source::Intake;
 use crate::writer::Writer;
 use crate::{Fault, Time};
@@ -33,24 +36,25 @@ pub(crate) struct State {
     pub generation: u32,
     /// The newest release that the log has mentioned.
     pub horizon: u32,
-    /// The time that every origin is known to have passed.
-    pub progress: Time,
+    /// For each clock, the time that all of its sources are known to have passed.
+    pub progress: BTreeMap<String, Time>,
     pub trail: Trail,
     pub counts: Counts,
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub intake: Intake,
+    pub senders: Senders,
     pub writer: Writer,
 }
 
-pub(crate) fn encode(state: &State, keys: &[SavedKey]) -> Result<Bytes, Fault> {
+pub(crate) fn encode(state: &State, keys: &SavedKeys) -> Result<Bytes, Fault> {
     let mut bytes = vec![FORMAT];
     rmp_serde::encode::write_named(&mut bytes, &(state, keys))
         .map_err(|error| Fault::Checkpoint(error.to_string()))?;
     Ok(bytes.into())
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<(State, Vec<SavedKey>), Fault> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<(State, SavedKeys), Fault> {
     match bytes {
         [FORMAT, rest @ ..] => rmp_serde::from_slice(rest).map_err(|error| error.to_string()),
         [format, ..] => Err(format!("it is in format {format}, and this program reads format {FORMAT}")),

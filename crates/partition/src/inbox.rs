@@ -3,15 +3,18 @@
 //! Each origin has a gate for each release in which it reaches this operator. Only its oldest gate
 //! is open. That one closes when the origin's marker has come by every channel, and then whatever
 //! waited at the next goes through. So an origin's new tuples never overtake its old ones.
+//!
+//! Origins on other nodes are not known in advance. Each starts with the gates of its nearest known ancestor.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use garoa_proto::{Batch, Counts, Item, item};
+use garoa_proto::{Batch, Counts, Item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::numbering::{Expected, drop_copies, tuples_in};
 use crate::wiring::Wiring;
+use crate::{Time, origin};
 
 /// Past this, origins are asked to slow down.
 const HELD_BYTES: usize = 32 << 20;
@@ -19,21 +22,21 @@ const HELD_BYTES: usize = 32 << 20;
 /// A producing operator and its partition.
 pub(crate) type Producer = (String, u32);
 
+/// By origin, oldest first. An origin without gates has no entry.
+type Gates = BTreeMap<String, VecDeque<Gate>>;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Inbox {
     channels: BTreeMap<(u32, Producer), Expected>,
-    /// By origin, oldest first. An origin without gates has no entry.
-    gates: BTreeMap<String, VecDeque<Gate>>,
+    local: Gates,
+    /// None of these is behind the local origin that it comes by.
+    remote: Gates,
+    /// The sources among all those, by clock.
+    clocks: BTreeMap<String, BTreeSet<String>>,
     held_bytes: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Expected {
-    generation: u32,
-    number: u64,
-}
-
-#[derive(Serialize, Deserialize)]
 struct Gate {
     release: u32,
     channels: usize,
@@ -42,115 +45,154 @@ struct Gate {
     held: VecDeque<(Producer, Item)>,
 }
 
+impl Gate {
+    fn new(release: u32, channels: usize) -> Gate {
+        Gate { release, channels, ..Gate::default() }
+    }
+
+    /// The time that every channel has brought.
+    fn reached(&self) -> Option<Time> {
+        self.progress.values().min().copied().filter(|_| self.progress.len() >= self.channels)
+    }
+}
+
 impl Inbox {
     pub fn add_gates(&mut self, wiring: &Wiring) {
         for (origin, &channels) in &wiring.channels {
-            self.gates.entry(origin.clone()).or_default().push_back(Gate {
-                release: wiring.release,
-                channels,
-                markers: BTreeSet::new(),
-                progress: BTreeMap::new(),
-                held: VecDeque::new(),
-            });
+            self.register(origin).push_back(Gate::new(wiring.release, channels));
         }
+        for (origin, gates) in &mut self.remote {
+            let channels = wiring.channels.get(origin::root(origin));
+            gates.extend(channels.map(|&channels| Gate::new(wiring.release, channels)));
+        }
+    }
+
+    fn register(&mut self, origin: &str) -> &mut VecDeque<Gate> {
+        if origin::source(origin).is_some() {
+            self.clocks.entry(origin::clock(origin)).or_default().insert(origin.to_owned());
+        }
+        self.side(origin).entry(origin.to_owned()).or_default()
+    }
+
+    fn side(&mut self, origin: &str) -> &mut Gates {
+        if origin::is_local(origin) { &mut self.local } else { &mut self.remote }
+    }
+
+    fn gates(&self, origin: &str) -> Option<&VecDeque<Gate>> {
+        self.local.get(origin).or_else(|| self.remote.get(origin))
     }
 
     /// Leaves in the batch only what has not come before.
     pub fn drop_copies(&mut self, batch: &mut Batch, counts: &mut Counts) {
-        let mut copies = u64::MAX;
-        if self.oldest_release().is_some_and(|oldest| oldest <= batch.release) {
-            let channel = (batch.release, (batch.operator.clone(), batch.partition));
-            let new = Expected { generation: batch.generation, number: 0 };
-            let expected = self.channels.entry(channel).or_insert(new);
-            if batch.generation >= expected.generation {
-                if batch.generation > expected.generation || batch.first > expected.number {
-                    counts.storage_losses += 1;
-                    *expected = Expected { generation: batch.generation, number: batch.first };
-                }
-                copies = expected.number - batch.first;
-                let end = batch.first.saturating_add(batch.items.iter().map(Item::numbers).sum());
-                expected.number = expected.number.max(end);
-            }
+        if self.oldest_release().is_none_or(|oldest| oldest > batch.release) {
+            return drop_copies(batch, u64::MAX, counts);
         }
-        batch.items.retain_mut(|item| {
-            let dropped = copies.min(item.numbers());
-            copies -= dropped;
-            counts.repeated += dropped.min(tuples_in(item));
-            if let Some(item::Body::Tuples(run)) = &mut item.body {
-                run.tuples.drain(..dropped as usize);
-                return !run.tuples.is_empty();
-            }
-            dropped == 0
-        });
+        let channel = (batch.release, (batch.operator.clone(), batch.partition));
+        let new = Expected { generation: batch.generation, number: 0 };
+        let is_loss = self.channels.entry(channel).or_insert(new).take(batch, counts);
+        counts.storage_losses += u64::from(is_loss);
     }
 
     /// Queues an item at its gate. False if that has closed.
     pub fn queue(&mut self, release: u32, producer: &Producer, item: Item) -> bool {
-        let gates = self.gates.get_mut(&item.origin);
+        if self.gates(&item.origin).is_none() {
+            let Some(nearest) = origin::ancestors(&item.origin).find_map(|it| self.gates(it)) else { return false };
+            let gates = nearest.iter().map(|gate| Gate::new(gate.release, gate.channels)).collect();
+            *self.register(&item.origin) = gates;
+        }
+        let size = item.encoded_len();
+        let gates = self.side(&item.origin).get_mut(&item.origin);
         let Some(gate) = gates.and_then(|gates| gates.iter_mut().find(|gate| gate.release == release)) else {
             return false;
         };
-        self.held_bytes += item.encoded_len();
         gate.held.push_back((producer.clone(), item));
+        self.held_bytes += size;
         true
     }
 
     /// The next item at the origin's open gate, with its release.
     pub fn admit(&mut self, origin: &str) -> Option<(u32, Producer, Item)> {
-        let gate = self.gates.get_mut(origin)?.front_mut()?;
-        let (producer, item) = gate.held.pop_front()?;
+        let gate = self.side(origin).get_mut(origin)?.front_mut()?;
+        let (release, (producer, item)) = (gate.release, gate.held.pop_front()?);
         self.held_bytes -= item.encoded_len();
-        Some((gate.release, producer, item))
+        Some((release, producer, item))
     }
 
-    /// Notes a marker at the origin's open gate. True if that closes it.
-    pub fn mark(&mut self, origin: &str, producer: Producer) -> bool {
-        let Some(gates) = self.gates.get_mut(origin) else { return false };
-        gates[0].markers.insert(producer);
+    /// Notes a marker at the origin's open gate. If that closes it, gives the origins under it whose gates
+    /// close too. Each comes before its ancestors, whose next markers must not overtake what it has waiting.
+    pub fn mark(&mut self, origin: &str, producer: Producer) -> Option<Vec<String>> {
+        let gate = self.side(origin).get_mut(origin)?.front_mut()?;
+        gate.markers.insert(producer);
         // A marker is the last thing on its channel, so nothing waits behind the last marker.
-        let closes = gates[0].markers.len() >= gates[0].channels && gates[0].held.is_empty();
-        if closes && gates.pop_front().is_some() && gates.is_empty() {
-            self.gates.remove(origin);
+        if gate.markers.len() < gate.channels || !gate.held.is_empty() {
+            return None;
         }
+        let release = gate.release;
+        let under = self.remote.range(format!("{origin}/")..format!("{origin}0")).rev();
+        let under: Vec<_> = under.filter(|(_, gates)| gates[0].release == release).map(|it| it.0.clone()).collect();
+        under.iter().map(String::as_str).chain([origin]).for_each(|closed| self.close(closed));
+
         let oldest = self.oldest_release();
         self.channels.retain(|(release, _), _| oldest.is_some_and(|oldest| oldest <= *release));
-        closes
+        Some(under)
     }
 
-    /// Notes progress at the origin's open gate, and gives the time that every open channel has reached.
-    pub fn progress(&mut self, origin: &str, producer: Producer, time: Time) -> Option<Time> {
-        self.gates.get_mut(origin)?[0].progress.insert(producer, time);
-        let reached = |gate: &Gate| {
-            gate.progress.values().min().copied().filter(|_| gate.progress.len() >= gate.channels)
-        };
+    fn close(&mut self, origin: &str) {
+        let side = self.side(origin);
+        if side.get_mut(origin).is_some_and(|gates| gates.pop_front().is_some() && gates.is_empty()) {
+            side.remove(origin);
+            let clock = origin::clock(origin);
+            if self.clocks.get_mut(&clock).is_some_and(|sources| sources.remove(origin) && sources.is_empty()) {
+                self.clocks.remove(&clock);
+            }
+        }
+    }
+
+    /// Notes progress at the origin's open gate, and gives the time that its clock has reached on every
+    /// channel. Only sources that `exist` in the release that they are in have a say.
+    pub fn progress(
+        &mut self,
+        origin: &str,
+        producer: Producer,
+        time: Time,
+        exists: impl Fn(&str, u32) -> bool,
+    ) -> Option<Time> {
+        self.side(origin).get_mut(origin)?[0].progress.insert(producer, time);
+        let clock = origin::clock(origin);
+        let sources = self.sources(&clock).filter(|(source, release)| exists(source, *release));
         // `None` is the least, so one silent channel holds the rest.
-        self.gates.values().map(|gates| reached(&gates[0])).min()?
+        sources.map(|(source, _)| self.gates(source)?[0].reached()).min()?
     }
 
-    /// Each origin with the release of its open gate.
+    /// The sources of a clock, each with the release of its open gate.
+    pub fn sources<'a>(&'a self, clock: &str) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+        let sources = self.clocks.get(clock).into_iter().flatten();
+        sources.filter_map(|source| Some((source.as_str(), self.release_of(source)?)))
+    }
+
+    /// The release of the origin's open gate.
+    pub fn release_of(&self, origin: &str) -> Option<u32> {
+        Some(self.gates(origin)?[0].release)
+    }
+
+    /// Each of this node's origins with the release of its open gate.
     pub fn open(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.gates.iter().map(|(origin, gates)| (origin.as_str(), gates[0].release))
+        self.local.iter().map(|(origin, gates)| (origin.as_str(), gates[0].release))
     }
 
     pub fn oldest_release(&self) -> Option<u32> {
         self.open().map(|(_, release)| release).min()
     }
 
-    /// If too much is held back: each origin with the first release that has to wait.
+    /// If too much is held back: each origin that has tuples waiting, with their release.
     pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
-        let waiting = self.gates.iter().filter(|_| self.held_bytes > HELD_BYTES);
+        let all = (self.held_bytes > HELD_BYTES).then(|| self.local.iter().chain(&self.remote));
+        let waiting = all.into_iter().flatten().filter(|(_, gates)| gates.iter().any(|it| !it.held.is_empty()));
         waiting.filter_map(|(origin, gates)| Some((origin.as_str(), gates.get(1)?.release)))
     }
 
     pub fn waiting(&self) -> u64 {
-        self.gates.values().flatten().flat_map(|gate| &gate.held).map(|(_, item)| tuples_in(item)).sum()
-    }
-}
-
-/// What an item adds to the counts. Markers and progress add nothing.
-pub(crate) fn tuples_in(item: &Item) -> u64 {
-    match item.body {
-        Some(item::Body::Tuples(_) | item::Body::Letter(_)) => item.numbers(),
-        _ => 0,
+        let gates = self.local.values().chain(self.remote.values()).flatten();
+        gates.flat_map(|gate| &gate.held).map(|(_, item)| tuples_in(item)).sum()
     }
 }

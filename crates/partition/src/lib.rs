@@ -6,8 +6,11 @@
 
 mod checkpoint;
 mod inbox;
+mod inlet;
 mod lateness;
 mod local;
+mod numbering;
+mod origin;
 mod outbox;
 mod output;
 mod partition;
@@ -23,7 +26,8 @@ use garoa_proto::record;
 pub use checkpoint::Checkpoint;
 pub use local::Local;
 pub use outbox::{Channel, Transmit};
-pub use partition::{Partition, UnknownRelease};
+pub use origin::is_local;
+pub use partition::{Partition, SourceAt, UnknownRelease};
 pub use retention::log_capacity;
 pub use writer::{End, Written};
 

@@ -6,17 +6,25 @@ use garoa_proto::{Batch, Hop, Item, Tuple, Tuples, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use crate::numbering::tuples_in;
 use crate::wiring::Wiring;
 
 /// A batch is cut at the first item boundary past this, and a run of tuples at a quarter of it.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// From this partition to one partition of one reader, within one release.
+/// From this partition to one partition of a reader on its node, within one release. Or from an outlet to one
+/// of its targets, through all releases, since the inlet there may move tuples from one to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Channel {
-    pub release: u32,
-    pub(crate) reader: usize,
-    pub partition: u32,
+pub enum Channel {
+    Edge { release: u32, reader: usize, partition: u32 },
+    Link { target: usize },
+}
+
+impl Channel {
+    /// Whether it belongs to a release before this one.
+    pub fn is_below(self, oldest: u32) -> bool {
+        matches!(self, Channel::Edge { release, .. } if release < oldest)
+    }
 }
 
 /// A batch to publish. Its channel sends nothing more until it is acknowledged or given back.
@@ -24,6 +32,9 @@ pub struct Channel {
 pub struct Transmit {
     pub channel: Channel,
     pub reader: String,
+    pub partition: u32,
+    /// The node that has the subject, if it is not this partition's own.
+    pub node: Option<String>,
     pub subject: String,
     pub batch: Batch,
 }
@@ -34,44 +45,71 @@ pub(crate) struct Outbox {
     bytes: usize,
     /// Everything of an earlier release is known to have arrived.
     drained_below: u32,
+    /// The nodes that an outlet has sent to, and which it sends to now. Until it has one, its output waits.
+    targets: Vec<String>,
+    target: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Queue {
     reader: String,
+    partition: u32,
     /// Less the kind of record.
     subject: String,
     /// The number of the first item.
     first: u64,
-    /// With their sizes.
-    items: VecDeque<(Item, usize)>,
+    items: VecDeque<Queued>,
     /// How many of the items are in flight. After a take-over, none are.
     #[serde(skip)]
     in_flight: usize,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Queued {
+    release: u32,
+    item: Item,
+    size: usize,
+}
+
 impl Outbox {
     fn queue(&mut self, wiring: &Wiring, reader: usize, partition: u32) -> Option<&mut Queue> {
+        let to = &wiring.readers[reader];
+        let channel = match to.is_inlet {
+            true => Channel::Link { target: self.target },
+            false => Channel::Edge { release: wiring.release, reader, partition },
+        };
         // A replay passes through releases whose routes are gone.
-        if wiring.release < self.drained_below {
+        if channel.is_below(self.drained_below) {
             return None;
         }
-        Some(self.queues.entry(Channel { release: wiring.release, reader, partition }).or_insert_with(|| {
-            Queue {
-                reader: wiring.readers[reader].name.clone(),
-                subject: format!("{}.{partition}", wiring.readers[reader].subject),
-                first: 0,
-                items: VecDeque::new(),
-                in_flight: 0,
-            }
+        Some(self.queues.entry(channel).or_insert_with(|| Queue {
+            reader: to.name.clone(),
+            partition,
+            subject: format!("{}.{partition}", to.subject),
+            first: 0,
+            items: VecDeque::new(),
+            in_flight: 0,
         }))
     }
 
     pub fn push(&mut self, wiring: &Wiring, reader: usize, partition: u32, origin: &str, body: item::Body) {
+        self.push_under(wiring.release, wiring, reader, partition, origin, body);
+    }
+
+    /// Only a link takes a release other than the wiring's.
+    pub fn push_under(
+        &mut self,
+        release: u32,
+        wiring: &Wiring,
+        reader: usize,
+        partition: u32,
+        origin: &str,
+        body: item::Body,
+    ) {
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let item = Item { origin: origin.to_owned(), body: Some(body) };
         let size = item.encoded_len();
-        queue.items.push_back((item, size));
+        queue.items.push_back(Queued { release, item, size });
         self.bytes += size;
     }
 
@@ -87,9 +125,9 @@ impl Outbox {
     ) {
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let unsent = queue.items.len() > queue.in_flight;
-        match queue.items.back_mut() {
-            Some((Item { origin: last, body: Some(item::Body::Tuples(run)) }, size))
-                if unsent && *size < BATCH_BYTES / 4 && last == origin && run.path == path =>
+        match queue.items.back_mut().filter(|last| unsent && last.release == wiring.release) {
+            Some(Queued { item: Item { origin: last, body: Some(item::Body::Tuples(run)) }, size, .. })
+                if *size < BATCH_BYTES / 4 && last == origin && run.path == path =>
             {
                 let added = tuple.encoded_len();
                 run.tuples.push(tuple);
@@ -103,32 +141,53 @@ impl Outbox {
         }
     }
 
-    /// Whatever is ready on some idle channel, under the header of `batch`. A marker travels alone.
+    pub fn target(&self) -> Option<&str> {
+        self.targets.get(self.target).map(String::as_str)
+    }
+
+    /// What is already queued stays with its target, which may have stored it.
+    pub fn set_target(&mut self, node: &str) {
+        self.target = self.targets.iter().position(|known| known == node).unwrap_or_else(|| {
+            self.targets.push(node.to_owned());
+            self.targets.len() - 1
+        });
+    }
+
+    /// Whatever is ready on some idle channel, under the header of `batch`. Markers travel apart from data.
     pub fn transmit(&mut self, batch: impl FnOnce() -> Batch) -> Option<Transmit> {
-        let ready = |queue: &Queue| queue.in_flight == 0 && !queue.items.is_empty();
-        let (&channel, queue) = self.queues.iter_mut().find(|(_, queue)| ready(queue))?;
-        let is_marker = queue.items[0].0.is_marker();
+        let (channel, queue, node) = self.queues.iter_mut().find_map(|(&channel, queue)| {
+            let node = match channel {
+                _ if queue.in_flight > 0 || queue.items.is_empty() => return None,
+                Channel::Link { target } => Some(self.targets.get(target)?.clone()),
+                Channel::Edge { .. } => None,
+            };
+            Some((channel, queue, node))
+        })?;
+        let kind = |queued: &Queued| (queued.release, queued.item.is_marker());
+        let (release, is_marker) = kind(&queue.items[0]);
         let mut items = Vec::new();
         let mut bytes = 0;
-        for (item, size) in &queue.items {
-            if bytes >= BATCH_BYTES || item.is_marker() != is_marker {
+        for queued in &queue.items {
+            if bytes >= BATCH_BYTES || kind(queued) != (release, is_marker) {
                 break;
             }
-            bytes += size;
-            items.push(item.clone());
+            bytes += queued.size;
+            items.push(queued.item.clone());
         }
         queue.in_flight = items.len();
         Some(Transmit {
             channel,
             reader: queue.reader.clone(),
+            partition: queue.partition,
+            node,
             subject: format!("{}.{}", queue.subject, if is_marker { "marker" } else { "data" }),
-            batch: Batch { release: channel.release, first: queue.first, items, ..batch() },
+            batch: Batch { release, first: queue.first, items, ..batch() },
         })
     }
 
     pub fn acknowledged(&mut self, channel: Channel) {
         let Some(queue) = self.queues.get_mut(&channel) else { return };
-        for (item, size) in queue.items.drain(..std::mem::take(&mut queue.in_flight)) {
+        for Queued { item, size, .. } in queue.items.drain(..std::mem::take(&mut queue.in_flight)) {
             queue.first += item.numbers();
             self.bytes -= size;
         }
@@ -146,17 +205,32 @@ impl Outbox {
 
     pub fn drained_below(&mut self, release: u32) {
         self.drained_below = self.drained_below.max(release);
-        self.queues.retain(|channel, _| channel.release >= release);
-        self.bytes = self.queues.values().flat_map(|queue| &queue.items).map(|(_, size)| size).sum();
+        self.queues.retain(|channel, _| !channel.is_below(release));
+        self.bytes = self.queues.values().flat_map(|queue| &queue.items).map(|queued| queued.size).sum();
+    }
+
+    /// Forgets what a link has queued, if it is all of releases before this one.
+    pub fn drop_link(&mut self, channel: Channel, release: u32) {
+        let is_old = |queue: &&mut Queue| queue.items.iter().all(|queued| queued.release < release);
+        if let Some(queue) = self.queues.get_mut(&channel).filter(is_old) {
+            self.bytes -= queue.items.drain(..).map(|queued| queued.size).sum::<usize>();
+        }
     }
 
     /// Frees the channels of releases under which nothing more will be sent.
     pub fn close_below(&mut self, release: u32) {
-        self.queues.retain(|channel, queue| channel.release >= release || !queue.items.is_empty());
+        self.queues.retain(|channel, queue| !channel.is_below(release) || !queue.items.is_empty());
     }
 
+    /// Whether an edge of this release or an earlier one has anything left to send.
     pub fn holds_any_up_to(&self, release: u32) -> bool {
-        self.queues.iter().any(|(channel, queue)| channel.release <= release && !queue.items.is_empty())
+        self.queues.iter().any(|(channel, queue)| channel.is_below(release + 1) && !queue.items.is_empty())
+    }
+
+    /// The tuples that an outlet has yet to deliver.
+    pub fn waiting_on_links(&self) -> u64 {
+        let links = self.queues.range(Channel::Link { target: 0 }..);
+        links.flat_map(|(_, queue)| &queue.items).map(|queued| tuples_in(&queued.item)).sum()
     }
 
     pub fn bytes(&self) -> usize {

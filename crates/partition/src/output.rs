@@ -1,7 +1,7 @@
 //! Where an operator's work goes: to its readers, or to the dead letters.
 
 use bytes::Bytes;
-use garoa_event::{Schema, Value, encode_row};
+use garoa_event::{Schema, Value, decode_row, encode_row};
 use garoa_proto::{Counts, Hop, Letter, Marker, Progress, Tuple, item};
 
 use crate::Time;
@@ -16,7 +16,7 @@ pub(crate) struct Output<'a> {
     pub wiring: &'a Wiring,
     pub counts: &'a mut Counts,
     outbox: &'a mut Outbox,
-    origin: &'a str,
+    pub origin: &'a str,
     /// The path up to this operator, and the path on from it.
     cause: &'a [Hop],
     path: Vec<Hop>,
@@ -51,18 +51,40 @@ impl<'a> Output<'a> {
             );
         }
         self.counts.emitted += 1;
-        let row = Bytes::from(row);
+        self.send(&Tuple { time, lag, key: None, row: row.into() }, key, values, None);
+    }
+
+    /// An outlet or an inlet passes things on as they came, and is no part of their path.
+    pub fn pass_on(&mut self, body: item::Body) {
+        let tuples = match body {
+            item::Body::Tuples(mut run) => {
+                let is_divided = self.wiring.tuple_readers().any(|(_, reader)| reader.is_divided());
+                for tuple in &mut run.tuples {
+                    // A reader sets aside what cannot be decoded, in whichever partition.
+                    let values = is_divided.then(|| decode_row(&tuple.row).ok()).flatten();
+                    let key = tuple.key.take();
+                    self.send(tuple, &key, values.as_deref().unwrap_or_default(), Some(&run.path));
+                }
+                run.tuples.len() as u64
+            }
+            item::Body::Letter(letter) => {
+                self.post(letter);
+                1
+            }
+            item::Body::Progress(progress) => return self.progress(progress.time),
+            item::Body::Marker(_) | item::Body::Leave(_) => return,
+        };
+        self.counts.processed += tuples;
+        self.counts.emitted += tuples;
+    }
+
+    fn send(&mut self, tuple: &Tuple, key: &Key, values: &[Value], path: Option<&[Hop]>) {
+        let path = path.unwrap_or(&self.path);
         for (index, reader) in self.wiring.tuple_readers() {
-            let key = if reader.is_sink { key.clone() } else { None };
-            let tuple = Tuple { time, lag, key, row: row.clone() };
-            self.outbox.push_tuple(
-                self.wiring,
-                index,
-                reader.partition(values),
-                self.origin,
-                &self.path,
-                tuple,
-            );
+            for partition in reader.partitions_for(values) {
+                let tuple = Tuple { key: if reader.wants_key { key.clone() } else { None }, ..tuple.clone() };
+                self.outbox.push_tuple(self.wiring, index, partition, self.origin, path, tuple);
+            }
         }
     }
 
@@ -72,9 +94,13 @@ impl<'a> Output<'a> {
 
     pub fn set_aside_from(&mut self, sender: Key, reason: String, payload: Bytes) {
         self.counts.set_aside += 1;
+        let operator = self.wiring.operator.name.clone();
+        self.post(Letter { reason, payload, path: self.cause.to_vec(), sender, operator });
+    }
+
+    fn post(&mut self, letter: Letter) {
         // Only the writer of dead letters has no readers.
         if let Some(dead_letters) = self.wiring.readers.len().checked_sub(1) {
-            let letter = Letter { reason, payload, path: self.cause.to_vec(), sender };
             self.outbox.push(self.wiring, dead_letters, 0, self.origin, item::Body::Letter(letter));
         }
     }

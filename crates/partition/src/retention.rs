@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Time};
 
-const MIN_ROOM: u64 = 4 << 20;
-const MAX_ROOM: u64 = 64 << 20;
-
 /// Bounds the replay after a crash. A large state adds a second for each megabyte.
 const CHECKPOINT_EVERY: Time = 5000;
 
@@ -18,12 +15,7 @@ const SEGMENTS: u64 = 64;
 
 /// The bytes at which a log refuses more: what it retains, and room for what is not yet behind a checkpoint.
 pub fn log_capacity(operator: &Operator) -> u64 {
-    let retain = operator.source().map(|source| source.retain);
-    retain.map_or(0, |retain| retain.bytes) + room(retain)
-}
-
-fn room(retain: Option<Retain>) -> u64 {
-    retain.map_or(MAX_ROOM, |retain| retain.bytes.clamp(MIN_ROOM, MAX_ROOM))
+    operator.source().map_or(0, |source| source.retain.bytes) + operator.room
 }
 
 /// The part of a log that has been read. Nothing here affects what an operator produces.
@@ -70,13 +62,9 @@ impl Trail {
         }
     }
 
-    pub fn is_filling(&self) -> bool {
-        self.unsaved_bytes >= room(self.retain) / 4
-    }
-
-    pub fn checkpoint_due(&mut self, now: Time) -> bool {
+    pub fn checkpoint_due(&mut self, now: Time, room: u64) -> bool {
         let is_time = now >= *self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
-        self.is_filling() || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
+        self.unsaved_bytes >= room / 4 || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
     }
 
     /// The last entry that may be deleted once the state as it is now has been stored.

@@ -19,9 +19,6 @@ use crate::{MAX_KEYS, Message, Time};
 /// An event this far ahead of its arrival would make all that follow it late.
 const FAR_AHEAD: Duration = Duration::from_secs(60 * 60);
 
-/// As seconds these are the years 2001 to 2286, and as milliseconds early 1970.
-const LIKELY_SECONDS: std::ops::Range<Time> = 1_000_000_000..10_000_000_000;
-
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Intake {
     /// The broker's clock, which never goes back here.
@@ -110,7 +107,7 @@ impl Intake {
         };
 
         let time = self.own_time(&reading.values[at], &schema.fields()[at].name)?;
-        output.counts.times_in_seconds += u64::from(LIKELY_SECONDS.contains(&time));
+        output.counts.times_in_seconds += u64::from(garoa_epl::looks_like_seconds(time));
         let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
         check_length("key", &key)?;
         let waiting = || Waiting { sender: sender.clone(), json: json.to_owned() };

@@ -1,11 +1,12 @@
 //! What one release means for one operator, worked out once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use garoa_epl::Program;
 use garoa_event::{Row, Schema, Value, decode_row};
-use garoa_plan::{DEAD_LETTERS, Operator, Paths, Release, Rule, Work, subject};
+use garoa_plan::{Operator, Paths, Release, Rule, Work, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
@@ -20,6 +21,10 @@ pub(crate) struct Wiring {
     pub readers: Vec<Reader>,
     /// For each origin, how many channels bring its tuples here.
     pub channels: BTreeMap<String, usize>,
+    /// Everything whose tuples can reach it, on any node.
+    pub upstream: BTreeSet<String>,
+    /// An inlet that moves tuples of the release before on to this one.
+    pub is_switch_point: bool,
     /// The version of every operator in the release.
     versions: BTreeMap<String, u32>,
     /// With dynamic paths, the operators that something further down depends on.
@@ -29,6 +34,9 @@ pub(crate) struct Wiring {
 pub(crate) struct Input {
     pub name: String,
     pub schema: Schema,
+    /// Which of the rule's inputs it is.
+    pub position: usize,
+    pub is_broadcast: bool,
     /// Where the rule's fields are in `schema`, if the rule was compiled against another.
     projection: Option<Vec<Option<usize>>>,
     pub key: Option<usize>,
@@ -40,7 +48,11 @@ pub(crate) struct Reader {
     pub partitions: u32,
     /// Where its key is in this operator's output.
     pub key: Option<usize>,
-    pub is_sink: bool,
+    /// A sink files results under their producer's key, and a link may lead to one.
+    pub wants_key: bool,
+    pub is_broadcast: bool,
+    pub is_inlet: bool,
+    takes_letters: bool,
     /// It, or something below it, has timers.
     pub wants_progress: bool,
 }
@@ -59,7 +71,7 @@ impl Wiring {
             operator.from.iter().filter_map(|name| release.operator(name)).collect();
         let channels = |origin: &String| {
             let reached = producers.iter().filter(|producer| producer.origins.contains(origin));
-            // A source has just its log.
+            // An origin has just its log.
             (origin.clone(), reached.map(|producer| producer.partitions as usize).sum::<usize>().max(1))
         };
         let needed = || {
@@ -71,12 +83,14 @@ impl Wiring {
             release: release.number,
             operator: operator.clone(),
             program,
-            inputs: producers.iter().map(|producer| Input::new(producer, operator.rule())).collect(),
+            inputs: producers.iter().map(|producer| Input::new(producer, operator)).collect(),
             readers: release
                 .readers(&operator.name)
                 .map(|reader| Reader::new(release, operator, reader))
                 .collect(),
             channels: operator.origins.iter().map(channels).collect(),
+            upstream: release.upstream(operator),
+            is_switch_point: release.switch_points.contains(&operator.name),
             versions: release.operators.iter().map(|each| (each.name.clone(), each.version)).collect(),
             needed: (release.paths == Paths::Dynamic).then(needed),
         }
@@ -105,22 +119,30 @@ impl Wiring {
 
     /// The readers of its tuples, with their positions.
     pub fn tuple_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
-        self.readers.iter().enumerate().filter(|(_, reader)| reader.name != DEAD_LETTERS)
+        self.readers.iter().enumerate().filter(|(_, reader)| !reader.takes_letters)
     }
 }
 
 impl Input {
-    fn new(producer: &Operator, rule: Option<&Rule>) -> Input {
+    fn new(producer: &Operator, reader: &Operator) -> Input {
         let schema = &producer.output;
-        let compiled = rule.and_then(|rule| rule.inputs.iter().find(|(name, _)| *name == producer.name));
-        let projection = compiled.filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
+        let compiled = reader.rule().map_or(&[][..], |rule| &rule.inputs);
+        let position = compiled.iter().position(|(name, _)| name == producer.stream()).unwrap_or(0);
+        let projection = compiled.get(position).filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
             compiled
                 .fields()
                 .iter()
                 .map(|field| schema.fields().iter().position(|own| own == field))
                 .collect()
         });
-        Input { name: producer.name.clone(), schema: schema.clone(), projection, key: key_in(schema, rule) }
+        Input {
+            name: producer.name.clone(),
+            schema: schema.clone(),
+            position,
+            is_broadcast: reader.broadcasts(producer.stream()),
+            projection,
+            key: key_in(producer, reader),
+        }
     }
 
     pub fn decode(&self, bytes: &[u8]) -> Result<Row, String> {
@@ -141,26 +163,46 @@ impl Input {
 impl Reader {
     fn new(release: &Release, producer: &Operator, reader: &Operator) -> Reader {
         let has_timers = |operator: &Operator| operator.rule().is_some_and(|rule| rule.has_timers);
+        let subject = match reader.inlet() {
+            Some(link) if link.is_broadcast() => subject::broadcast(&release.pipeline, producer),
+            Some(_) => subject::logs(&release.pipeline, reader),
+            None => subject::edge(release, producer, &reader.name),
+        };
         Reader {
             name: reader.name.clone(),
-            subject: subject::edge(release, producer, &reader.name),
+            subject,
             partitions: reader.partitions,
-            key: key_in(&producer.output, reader.rule()),
-            is_sink: matches!(reader.work, Work::Sink(_)),
+            key: key_in(producer, reader),
+            wants_key: !matches!(reader.work, Work::Rule(_)),
+            // A rule with no state has no keys to tell apart, so once is enough.
+            is_broadcast: reader.is_stateful() && reader.broadcasts(producer.stream()),
+            is_inlet: reader.inlet().is_some(),
+            takes_letters: reader.takes_letters(),
             wants_progress: has_timers(reader)
                 || release.downstream(&reader.name).into_iter().any(has_timers),
         }
     }
 
-    /// XXH3 of the key's text, which is the same on every platform. A null key goes to partition 0.
-    pub fn partition(&self, row: &[Value]) -> u32 {
-        let key = self.key.filter(|_| self.partitions > 1).and_then(|at| key_text(&row[at]));
-        key.map_or(0, |key| (xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % u64::from(self.partitions)) as u32)
+    /// Whether it takes a tuple's values to tell where the tuple goes.
+    pub fn is_divided(&self) -> bool {
+        self.partitions > 1 && self.key.is_some()
+    }
+
+    /// By the XXH3 of the key's text, which is the same on every platform. A null key goes to partition 0.
+    pub fn partitions_for(&self, row: &[Value]) -> Range<u32> {
+        if self.is_broadcast {
+            return 0..self.partitions;
+        }
+        let key = self.key.filter(|_| self.partitions > 1).and_then(|at| key_text(row.get(at)?));
+        let hash = key.map_or(0, |key| xxhash_rust::xxh3::xxh3_64(key.as_bytes()));
+        let partition = (hash % u64::from(self.partitions)) as u32;
+        partition..partition + 1
     }
 }
 
-fn key_in(schema: &Schema, rule: Option<&Rule>) -> Option<usize> {
-    schema.index_of(rule?.key.as_ref()?)
+fn key_in(producer: &Operator, reader: &Operator) -> Option<usize> {
+    let key = reader.rule()?.key.as_ref().filter(|_| !reader.broadcasts(producer.stream()));
+    producer.output.index_of(key?)
 }
 
 /// Events whose key is null share the key `None`.

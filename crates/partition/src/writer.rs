@@ -7,6 +7,7 @@ use garoa_plan::subject;
 use garoa_proto::{Letter, Tuples, path_text};
 use serde::{Deserialize, Serialize};
 
+use crate::origin;
 use crate::output::{Output, json};
 use crate::wiring::{Wiring, check_length};
 
@@ -20,6 +21,8 @@ pub struct Written {
     pub reason: Option<String>,
     /// Who published it, if a source set it aside.
     pub sender: Option<String>,
+    /// Where the event behind it was published, if on another node.
+    pub node: Option<String>,
     release: u32,
 }
 
@@ -69,6 +72,7 @@ impl Writer {
                     payload,
                     reason: None,
                     sender: None,
+                    node: origin::node(output.origin).map(str::to_owned),
                     release: wiring.release,
                 }),
                 Err(reason) => output.set_aside(reason, tuple.row.clone()),
@@ -76,13 +80,14 @@ impl Writer {
         }
     }
 
-    pub fn letter(&mut self, wiring: &Wiring, operator: &str, letter: Letter) {
+    pub fn letter(&mut self, wiring: &Wiring, origin: &str, letter: Letter) {
         self.push(Written {
-            subject: format!("{}.{operator}", subject::dead_letters(&wiring.pipeline)),
+            subject: format!("{}.{}", subject::dead_letters(&wiring.pipeline), subject::token(Some(&letter.operator))),
             path: path_text(&letter.path),
             payload: letter.payload,
             reason: Some(letter.reason),
             sender: letter.sender,
+            node: origin::node(origin).map(str::to_owned),
             release: wiring.release,
         });
     }

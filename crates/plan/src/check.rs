@@ -10,7 +10,7 @@ use garoa_event::Schema;
 use crate::file::{File, OperatorTable, SourceTable, Word};
 use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
-use crate::{DEAD_LETTERS, Operator, Paths, Rule, Source, Work, clocks, graph};
+use crate::{DEAD_LETTERS, Operator, Paths, Rule, Source, Work, clocks, graph, layers, poll};
 
 /// Each is a process.
 const MAX_OPERATORS: usize = 200;
@@ -29,7 +29,7 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
         } else {
             let table = &file.sink[name];
             let work = Work::Sink(settings::retain(report, &table.retain));
-            Some(wire(name, names(table.from.get_ref()), work, &done))
+            Some(Operator { layer: table.on, ..wire(name, names(table.from.get_ref()), work, &done) })
         };
         done.extend(operator);
     }
@@ -44,6 +44,7 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
             operator.depends_on = operator.from.clone();
         }
     }
+    layers::place_sources(file, &mut done);
     clocks::choose_keys(report, file, &mut done);
     warn_of_dead_ends(report, file, &done);
     Ok(done)
@@ -58,8 +59,8 @@ fn headings(file: &File) -> impl Iterator<Item = &Word> {
     file.source.keys().chain(file.operator.keys()).chain(file.sink.keys())
 }
 
-fn names(words: &[Word]) -> BTreeSet<String> {
-    words.iter().map(|word| word.get_ref().clone()).collect()
+fn names<'a>(words: impl IntoIterator<Item = &'a Word>) -> BTreeSet<String> {
+    words.into_iter().map(|word| word.get_ref().clone()).collect()
 }
 
 fn check_names(report: &mut Report, file: &File) {
@@ -86,12 +87,13 @@ fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusa
         file.source.keys().chain(file.operator.keys()).map(|w| w.get_ref().as_str()).collect();
     let mut reads: BTreeMap<&str, BTreeSet<&str>> =
         producers.iter().map(|name| (*name, BTreeSet::new())).collect();
-    let operators = file.operator.iter().map(|(name, table)| (name, &table.from));
-    for (name, from) in operators.chain(file.sink.iter().map(|(name, table)| (name, &table.from))) {
-        if from.get_ref().is_empty() {
+    let operators = file.operator.iter().map(|(name, table)| (name, &table.from, table.inputs().collect()));
+    let sinks = file.sink.iter().map(|(name, table)| (name, &table.from, Vec::from_iter(table.from.get_ref())));
+    for (name, from, inputs) in operators.chain(sinks) {
+        if inputs.is_empty() {
             report.error(from.span(), format!("`{name}` reads from nothing"), None);
         }
-        for word in from.get_ref() {
+        for word in inputs {
             let input = word.get_ref().as_str();
             if file.sink.contains_key(input) {
                 report.error(word.span(), format!("`{input}` is a sink, so nothing can read from it"), None);
@@ -115,17 +117,9 @@ fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusa
 fn wire(name: &str, from: BTreeSet<String>, work: Work, done: &[Operator]) -> Operator {
     let inputs = done.iter().filter(|operator| from.contains(&operator.name));
     Operator {
-        name: name.to_owned(),
-        version: 1,
-        since: 1,
-        lineage: 1,
-        lineage_since: 1,
-        partitions: 1,
         origins: inputs.flat_map(|input| input.origins.iter().cloned()).collect(),
         depends_on: graph::upstream(done, &from),
-        from,
-        output: Schema::new(Vec::new()),
-        work,
+        ..Operator::new(name.to_owned(), from, work)
     }
 }
 
@@ -148,21 +142,28 @@ fn source(report: &mut Report, name: &str, table: &SourceTable) -> Option<Operat
         lateness: table.lateness.as_ref().map_or(Duration::ZERO, |word| settings::duration(report, word)),
         clock_key: None,
         retain: settings::retain(report, &table.retain),
+        polls: poll::check(report, name, table, &schema),
     });
+    let layer = table.on.unwrap_or_default();
     let origins = BTreeSet::from([name.to_owned()]);
-    Some(Operator { origins, output: schema, ..wire(name, BTreeSet::new(), work, &[]) })
+    Some(Operator { layer, origins, output: schema, ..wire(name, BTreeSet::new(), work, &[]) })
 }
 
 /// `None` after an error, here or in an input.
 fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator]) -> Option<Operator> {
     let partitions = settings::partitions(report, table);
-    let from = names(table.from.get_ref());
+    let (from, broadcast) = (names(table.inputs()), names(&table.broadcast));
     let output_of =
         |input: &String| Some(done.iter().find(|operator| &operator.name == input)?.output.clone());
     let inputs =
         from.iter().map(|input| Some((input.clone(), output_of(input)?))).collect::<Option<Vec<_>>>()?;
     if let Some(key) = &table.key {
-        inputs.iter().for_each(|(input, schema)| settings::field(report, key, Role::Key, input, schema));
+        for (input, schema) in inputs.iter().filter(|(input, _)| !broadcast.contains(input)) {
+            settings::field(report, key, Role::Key, input, schema);
+        }
+        if from == broadcast {
+            report.error(key.span(), "every input is broadcast, so no event has this key", None);
+        }
     }
 
     let (epl, program) = compile(report, table, &inputs)?;
@@ -170,12 +171,14 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
         epl,
         key: table.key.as_ref().map(|key| key.get_ref().clone()),
         inputs,
+        broadcast,
+        highest: settings::highest(report, table),
         stateful: program.is_stateful(),
         has_timers: program.has_timers(),
         says_reset: table.state.is_some(),
     });
-    let mut operator =
-        Operator { partitions, output: program.output()?.clone(), ..wire(name, from, work, done) };
+    let output = program.output()?.clone();
+    let mut operator = Operator { layer: table.on, partitions, output, ..wire(name, from, work, done) };
     if let Some(words) = &table.depends_on {
         let upstream = std::mem::replace(&mut operator.depends_on, names(words));
         for word in words.iter().filter(|word| !upstream.contains(word.get_ref())) {

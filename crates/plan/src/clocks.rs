@@ -47,7 +47,8 @@ pub(crate) fn choose_keys(report: &mut Report, file: &File, operators: &mut [Ope
 /// The key of the first operator on each branch that is keyed by a field of the source, in the file's order.
 fn first_keys(file: &File, operators: &[Operator], source: &Operator) -> Vec<String> {
     let key = |operator: &Operator| {
-        operator.rule()?.key.clone().filter(|key| source.output.index_of(key).is_some())
+        let key = operator.rule()?.key.clone().filter(|_| !operator.broadcasts(&source.name));
+        key.filter(|key| source.output.index_of(key).is_some())
     };
     let keyed: Vec<_> =
         graph::downstream(operators, &source.name).into_iter().filter(|it| key(it).is_some()).collect();

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::Paths;
 use crate::report::{Refusal, Report};
+use crate::{Layer, Paths};
 
 /// The most that a pipeline file and its rule files may hold together.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -72,6 +72,20 @@ pub(crate) struct SourceTable {
     pub lateness: Option<Word>,
     #[serde(default)]
     pub retain: RetainTable,
+    pub on: Option<Layer>,
+    #[serde(default)]
+    pub poll: Vec<Spanned<PollTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PollTable {
+    pub file: Option<String>,
+    pub command: Option<Vec<String>>,
+    pub http: Option<String>,
+    pub every: Option<Word>,
+    pub sender: Option<String>,
+    pub field: Option<Word>,
 }
 
 #[derive(Deserialize)]
@@ -84,9 +98,19 @@ pub(crate) struct OperatorTable {
     pub file: Option<Word>,
     pub depends_on: Option<Vec<Word>>,
     pub state: Option<State>,
-    /// Checked and then of no consequence, while there is one layer.
-    #[serde(rename = "on")]
-    pub _on: Option<Layer>,
+    #[serde(default)]
+    pub on: Layer,
+    pub highest: Option<Spanned<Layer>>,
+    #[serde(default)]
+    pub broadcast: Vec<Word>,
+}
+
+impl OperatorTable {
+    /// A broadcast input may be listed in `from` too, or not.
+    pub fn inputs(&self) -> impl Iterator<Item = &Word> {
+        let from = self.from.get_ref();
+        from.iter().chain(self.broadcast.iter().filter(|word| !from.contains(word)))
+    }
 }
 
 #[derive(Deserialize)]
@@ -96,17 +120,13 @@ pub(crate) enum State {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Layer {
-    Cloud,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SinkTable {
     pub from: Spanned<Vec<Word>>,
     #[serde(default)]
     pub retain: RetainTable,
+    #[serde(default)]
+    pub on: Layer,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,13 +1,12 @@
 //! Compares a pipeline file with the running release, and numbers the versions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use garoa_epl::Program;
 use garoa_event::Schema;
 
-use crate::file::File;
 use crate::report::{Refusal, Report};
-use crate::{DEAD_LETTERS, Operator, PipelineText, Release, Rule, Work, check, graph};
+use crate::{Operator, Overlap, PipelineText, Release, Rule, Work, check, is_name, layers};
 
 /// A release that is fit to run, and how it differs from the one before.
 #[derive(Debug)]
@@ -28,18 +27,31 @@ pub struct Change {
     pub note: String,
 }
 
-/// Plans a first release, or the one after `running`.
-pub fn plan(text: &PipelineText, running: Option<&Release>) -> Result<Plan, Refusal> {
-    plan_release(text, running, false)
+/// Plans a first release, or the one after those that are `live`, oldest first.
+pub fn plan<'a>(text: &PipelineText, live: impl IntoIterator<Item = &'a Release>) -> Result<Plan, Refusal> {
+    plan_release(text, &Vec::from_iter(live), Purpose::Release)
+}
+
+/// Plans a first release for `garoa run`, where there are no nodes to link.
+pub fn plan_in_one_process(text: &PipelineText) -> Result<Plan, Refusal> {
+    plan_release(text, &[], Purpose::OneProcess)
 }
 
 /// Plans a new release from the file of an `earlier` one. That file cannot be edited to ask for a
 /// reset, so the rollback itself is the request.
-pub fn plan_rollback(earlier: &Release, running: &Release) -> Result<Plan, Refusal> {
-    plan_release(&earlier.text, Some(running), true)
+pub fn plan_rollback<'a>(earlier: &Release, live: impl IntoIterator<Item = &'a Release>) -> Result<Plan, Refusal> {
+    plan_release(&earlier.text, &Vec::from_iter(live), Purpose::Rollback)
 }
 
-fn plan_release(text: &PipelineText, running: Option<&Release>, rollback: bool) -> Result<Plan, Refusal> {
+#[derive(PartialEq)]
+enum Purpose {
+    Release,
+    Rollback,
+    OneProcess,
+}
+
+fn plan_release(text: &PipelineText, live: &[&Release], purpose: Purpose) -> Result<Plan, Refusal> {
+    let (running, rollback) = (live.last().copied(), purpose == Purpose::Rollback);
     let file = text.parse()?;
     let mut report = Report::new(text);
     let mut release = Release {
@@ -47,13 +59,25 @@ fn plan_release(text: &PipelineText, running: Option<&Release>, rollback: bool) 
         number: running.map_or(1, |running| running.number + 1),
         paths: file.paths,
         operators: Vec::new(),
+        switch_points: BTreeSet::new(),
         last_versions: running.map(|running| running.last_versions.clone()).unwrap_or_default(),
         text: text.clone(),
     };
 
     let mut changes = Vec::new();
-    for mut new in check::operators(&mut report, &file)? {
+    let mut operators = check::operators(&mut report, &file)?;
+    match purpose {
+        Purpose::OneProcess => operators.iter_mut().for_each(|operator| operator.layer = Default::default()),
+        _ => operators = layers::link(operators),
+    }
+    for mut new in operators {
         let old = running.and_then(|running| running.operator(&new.name));
+        // Both layers would store what is published while the releases overlap.
+        if let Some(old) = old.filter(|old| old.source().and(new.source()).is_some() && old.layer != new.layer) {
+            let message = format!("the source `{}` would go from {} to {}", new.name, old.layer, new.layer);
+            let help = format!(r#"add `on = "{}"` to it, or give the new source another name"#, old.layer);
+            report.error(check::span_of(&file, &new.name), message, Some(help));
+        }
         let difference = old.and_then(|old| reconcile(old, &mut new, rollback));
         if let (Some(old), Some(difference)) = (old, difference)
             && old.is_stateful()
@@ -72,24 +96,30 @@ fn plan_release(text: &PipelineText, running: Option<&Release>, rollback: bool) 
         changes.extend(
             running.operators.iter().filter(|old| release.operator(&old.name).is_none()).map(removal),
         );
-        refuse_live_cycle(&mut report, &file, running, &release);
+        release.switch_points = layers::switch_points(running, &release);
     }
-    report.verdict()?;
-    changes.retain(|change| change.operator != DEAD_LETTERS);
     let unchanged =
         running.is_some_and(|old| old.operators == release.operators && old.paths == release.paths);
+    if let Some(Overlap { operator, message, help }) = release.overlap(live).filter(|_| !unchanged) {
+        report.error(check::span_of(&file, &operator.unwrap_or_default()), message, Some(help.into()));
+    }
+    report.verdict()?;
+    changes.retain(|change| is_name(&change.operator));
     Ok(Plan { release, changes, warnings: report.into_warnings(), unchanged })
 }
 
 /// Says why `new` must be a new version. If it need not be, makes it run as `old` does.
 fn reconcile(old: &Operator, new: &mut Operator, rollback: bool) -> Option<&'static str> {
     match (&old.work, &mut new.work) {
+        _ if old.layer != new.layer => Some("it is on another layer"),
         (Work::Source(was), Work::Source(is)) => {
             let same = old.output == new.output && was.sender == is.sender && was.time == is.time;
-            (!same).then_some("its fields changed")
+            let polls = (was.polls != is.polls).then_some("what it polls changed");
+            (!same).then_some("its fields changed").or(polls)
         }
         (Work::Rule(was), Work::Rule(is)) => {
-            if old.from != new.from {
+            let names = |rule: &Rule| Vec::from_iter(rule.inputs.iter().map(|(name, _)| name.clone()));
+            if names(was) != names(is) || was.broadcast != is.broadcast {
                 return Some("it reads from other operators");
             } else if was.key != is.key {
                 return Some("its key changed");
@@ -112,6 +142,7 @@ fn reconcile(old: &Operator, new: &mut Operator, rollback: bool) -> Option<&'sta
             None
         }
         (Work::Sink(_), Work::Sink(_)) | (Work::DeadLetters(_), Work::DeadLetters(_)) => None,
+        (Work::Outlet(was), Work::Outlet(is)) | (Work::Inlet(was), Work::Inlet(is)) if was.from == is.from => None,
         _ => Some("it is of another kind"),
     }
 }
@@ -127,7 +158,8 @@ fn reads_only_common_fields(was: &Rule, is: &Rule, output: &Schema) -> bool {
         (name.clone(), Schema::new(fields.cloned().collect()))
     };
     let inputs: Vec<_> = was.inputs.iter().zip(&is.inputs).map(common).collect();
-    let has_key = was.key.iter().all(|key| inputs.iter().all(|(_, schema)| schema.index_of(key).is_some()));
+    let mut keyed = inputs.iter().filter(|(name, _)| !was.broadcast.contains(name));
+    let has_key = was.key.as_ref().is_none_or(|key| keyed.all(|(_, schema)| schema.index_of(key).is_some()));
     let compiles_alike =
         || Program::compile(&was.epl, &inputs).is_ok_and(|program| program.output() == Some(output));
     was.inputs == is.inputs || (has_key && compiles_alike())
@@ -154,11 +186,14 @@ fn change(old: Option<&Operator>, new: &Operator, difference: Option<&str>, rele
         (None, _) => String::new(),
         (Some(old), Some(difference)) if old.is_stateful() => format!("{difference}; state is reset"),
         (Some(_), Some(difference)) => difference.to_owned(),
-        (Some(old), None) if old.is_stateful() => match list(new.depends_on.iter().filter(is_new)) {
+        (Some(old), None) if old.is_stateful() => match list(new.depends_on.iter().filter(is_new).map(String::as_str)) {
             changed if changed.is_empty() => "state is kept".to_owned(),
             changed => format!("state is kept, and now fed by a new {changed}"),
         },
-        (Some(old), None) if old.from != new.from => format!("now reads from {}", list(&new.from)),
+        (Some(old), None) if old.from != new.from => {
+            let streams = new.from.iter().filter_map(|name| release.operator(name)).map(Operator::stream);
+            format!("now reads from {}", list(streams))
+        }
         (Some(_), None) => String::new(),
     };
     Change {
@@ -186,27 +221,6 @@ fn removal(old: &Operator) -> Change {
     }
 }
 
-fn list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    names.into_iter().map(String::as_str).collect::<Vec<_>>().join(", ")
-}
-
-/// While both releases run, full logs around a cycle would wait for each other for ever.
-fn refuse_live_cycle(report: &mut Report, file: &File, running: &Release, next: &Release) {
-    let mut reads: BTreeMap<(&str, u32), BTreeSet<(&str, u32)>> = BTreeMap::new();
-    for release in [running, next] {
-        for operator in &release.operators {
-            let inputs = operator.from.iter().filter_map(|name| release.operator(name));
-            let own = reads.entry((&operator.name, operator.lineage)).or_default();
-            own.extend(inputs.map(|input| (input.name.as_str(), input.lineage)));
-        }
-    }
-    if let Err(cycle) = graph::order(&reads) {
-        let hops: Vec<_> = cycle.iter().map(|(name, version)| format!("{name}@{version}")).collect();
-        let message = format!("with the running release, this would form a cycle: {}", hops.join(" → "));
-        report.error(
-            check::span_of(file, cycle[0].0),
-            message,
-            Some("make the change in two upgrades".into()),
-        );
-    }
+fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.collect::<Vec<_>>().join(", ")
 }

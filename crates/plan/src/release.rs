@@ -6,10 +6,17 @@ use std::time::Duration;
 use garoa_event::Schema;
 use serde::{Deserialize, Serialize};
 
-use crate::{PipelineText, subject};
+use crate::{Layer, PipelineText, Poll, subject};
 
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
 pub const DEAD_LETTERS: &str = "_dead";
+
+/// The name of the node at the top.
+pub const CLOUD: &str = "cloud";
+
+/// The least room that a log needs to take the largest batch.
+pub const MIN_BUFFER: u64 = 4_000_000;
+const ROOM: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Release {
@@ -18,6 +25,8 @@ pub struct Release {
     pub paths: Paths,
     /// Each comes after all that it reads from.
     pub operators: Vec<Operator>,
+    /// The inlets that move tuples of the release before on to this one.
+    pub switch_points: BTreeSet<String>,
     /// The highest version that each name has had, so that a name that returns counts on.
     pub(crate) last_versions: BTreeMap<String, u32>,
     pub(crate) text: PipelineText,
@@ -43,10 +52,13 @@ pub struct Operator {
     /// The version whose logs and state this one carries on, and that version's first release.
     pub lineage: u32,
     pub lineage_since: u32,
+    pub layer: Layer,
     pub partitions: u32,
+    /// The bytes that each of its logs has for what is not yet behind a checkpoint.
+    pub room: u64,
     pub from: BTreeSet<String>,
     pub depends_on: BTreeSet<String>,
-    /// The sources whose tuples can reach it.
+    /// The sources and inlets of its own node whose tuples can reach it.
     pub origins: BTreeSet<String>,
     pub output: Schema,
     pub work: Work,
@@ -59,6 +71,26 @@ pub enum Work {
     Rule(Rule),
     Sink(Retain),
     DeadLetters(Retain),
+    Outlet(Link),
+    Inlet(Link),
+}
+
+/// An edge between layers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    /// Whose output it carries.
+    pub producer: String,
+    pub from: Layer,
+    pub to: Layer,
+    /// How much of a broadcast is kept for nodes that are away.
+    pub retain: Retain,
+}
+
+impl Link {
+    /// Going down, every node gets every tuple, and fetches it from one retained log.
+    pub fn is_broadcast(&self) -> bool {
+        self.to < self.from
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +103,7 @@ pub struct Source {
     /// With `time`: the field whose values each have a clock of their own.
     pub clock_key: Option<String>,
     pub retain: Retain,
+    pub polls: Vec<Poll>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +113,10 @@ pub struct Rule {
     /// What the rule is compiled against. A stateful version keeps the schemas that it began with,
     /// since its windows hold rows of that shape.
     pub inputs: Vec<(String, Schema)>,
+    /// The inputs whose events go to every key.
+    pub broadcast: BTreeSet<String>,
+    /// The highest layer that may host it.
+    pub highest: Layer,
     pub stateful: bool,
     pub has_timers: bool,
     pub(crate) says_reset: bool,
@@ -112,6 +149,31 @@ impl Release {
         self.operators.iter().filter(|operator| operator.source().is_some())
     }
 
+    /// What each node of a layer is home to.
+    pub fn on(&self, layer: Layer) -> impl DoubleEndedIterator<Item = &Operator> {
+        self.operators.iter().filter(move |operator| operator.layer == layer)
+    }
+
+    /// The release as a node runs it that joined at release `first`, and whose logs hold `buffer` bytes each.
+    pub fn for_node(mut self, first: u32, buffer: u64) -> Release {
+        let buffer = buffer.max(MIN_BUFFER);
+        for operator in &mut self.operators {
+            operator.since = operator.since.max(first);
+            operator.lineage_since = operator.lineage_since.max(first);
+            operator.room = operator.room.min(buffer);
+            match &mut operator.work {
+                Work::Source(Source { retain, .. }) => {
+                    operator.room = operator.room.min(buffer / 2);
+                    retain.bytes = retain.bytes.min(buffer - operator.room);
+                }
+                Work::Outlet(link) if !link.is_broadcast() => operator.room = buffer,
+                Work::Outlet(Link { retain, .. }) | Work::Sink(retain) => retain.bytes = retain.bytes.min(buffer),
+                _ => {}
+            }
+        }
+        self
+    }
+
     /// The operators that read from `name`.
     pub fn readers<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Operator> {
         self.operators.iter().filter(move |operator| operator.from.contains(name))
@@ -122,11 +184,16 @@ impl Release {
         crate::graph::downstream(&self.operators, name)
     }
 
-    /// For each edge, the mapping from what the producer publishes to the version that receives it.
-    pub fn routes(&self) -> Vec<Route> {
+    /// Everything whose tuples can reach `operator`.
+    pub fn upstream(&self, operator: &Operator) -> BTreeSet<String> {
+        crate::graph::upstream(&self.operators, &operator.from)
+    }
+
+    /// For each edge within a layer, the mapping from what the producer publishes to the version that receives it.
+    pub fn routes(&self, layer: Layer) -> Vec<Route> {
         let mut routes = Vec::new();
-        for producer in &self.operators {
-            for reader in self.readers(&producer.name) {
+        for producer in self.on(layer) {
+            for reader in self.readers(&producer.name).filter(|reader| reader.layer == layer) {
                 routes.push(Route {
                     from: format!("{}.*.*", subject::edge(self, producer, &reader.name)),
                     to: format!("{}.$1.$2", subject::logs(&self.pipeline, reader)),
@@ -138,12 +205,37 @@ impl Release {
 }
 
 impl Operator {
+    /// As a first release would have it, in the cloud.
+    pub(crate) fn new(name: String, from: BTreeSet<String>, work: Work) -> Operator {
+        let room = match &work {
+            Work::Source(source) => source.retain.bytes.clamp(MIN_BUFFER, ROOM),
+            _ => ROOM,
+        };
+        Operator {
+            name,
+            version: 1,
+            since: 1,
+            lineage: 1,
+            lineage_since: 1,
+            layer: Layer::Cloud,
+            partitions: 1,
+            room,
+            from,
+            depends_on: BTreeSet::new(),
+            origins: BTreeSet::new(),
+            output: Schema::new(Vec::new()),
+            work,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self.work {
             Work::Source(_) => "source",
             Work::Rule(_) => "operator",
             Work::Sink(_) => "sink",
             Work::DeadLetters(_) => "dead letters",
+            Work::Outlet(_) => "outlet",
+            Work::Inlet(_) => "inlet",
         }
     }
 
@@ -159,6 +251,40 @@ impl Operator {
             Work::Rule(rule) => Some(rule),
             _ => None,
         }
+    }
+
+    pub fn outlet(&self) -> Option<&Link> {
+        match &self.work {
+            Work::Outlet(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    pub fn inlet(&self) -> Option<&Link> {
+        match &self.work {
+            Work::Inlet(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// Whether it chooses the release that tuples travel under.
+    pub fn is_origin(&self) -> bool {
+        matches!(self.work, Work::Source(_) | Work::Inlet(_))
+    }
+
+    /// What the pipeline file calls its output.
+    pub fn stream(&self) -> &str {
+        self.outlet().or(self.inlet()).map_or(&self.name, |link| &link.producer)
+    }
+
+    /// Whether it writes dead letters, or brings them to the cloud.
+    pub fn takes_letters(&self) -> bool {
+        self.stream().starts_with(DEAD_LETTERS)
+    }
+
+    /// Whether the events of this stream go to all of its keys.
+    pub fn broadcasts(&self, stream: &str) -> bool {
+        self.rule().is_some_and(|rule| rule.broadcast.contains(stream))
     }
 
     pub fn is_stateful(&self) -> bool {

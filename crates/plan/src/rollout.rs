@@ -1,4 +1,4 @@
-//! The course of a deployment, an upgrade or a removal.
+//! The course of a deployment, an upgrade or a removal, on one node.
 //!
 //! The manager stores a [`Rollout`] before it takes that phase's steps, and every step is safe to
 //! repeat. So a restarted manager just takes them again.
@@ -10,7 +10,13 @@ use serde::{Deserialize, Serialize};
 /// Where a pipeline stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
-    /// The newest release.
+    /// Tells this pipeline from an earlier one of the same name, which an absent node may still have.
+    pub deployment: u64,
+    /// The release that this node began with. One that joins late begins with the newest.
+    pub first: u32,
+    /// The oldest release that has not drained.
+    pub oldest: u32,
+    /// The newest.
     pub release: u32,
     pub phase: Phase,
 }
@@ -22,9 +28,11 @@ pub enum Phase {
     Starting,
     /// They could not be, and every trace of the release is being removed.
     Abandoning,
-    /// The upgrade is committed: sources switch, and the old release drains.
+    /// The upgrade is committed, and the origins switch.
     Switching,
-    /// It has drained, and what only it used is being removed.
+    /// Old releases drain, for as long as that takes. Another upgrade may start meanwhile.
+    Draining,
+    /// One has drained, and what only it used is being removed.
     Retiring,
     Running,
     Removing,
@@ -36,12 +44,10 @@ pub enum Step {
     CreateStreams,
     /// Have the node run the versions and routes of the live releases, and no others.
     Assign,
-    /// Open the new sources and close the removed ones, then append a marker to each old source's log.
+    /// Open the new sources and close the removed ones, then append a marker to each old origin's log.
     Switch,
-    /// Wait until markers have gone through every version of the release before.
-    Drain,
-    /// Delete the logs and checkpoints of this release that the live one does not carry on.
-    Sweep(u32),
+    /// Delete the logs and checkpoints of one release that its live neighbour does not carry on.
+    Sweep { old: u32, kept: u32 },
     /// Delete the stored newest release.
     Forget,
     /// Delete everything that the pipeline has stored.
@@ -49,44 +55,64 @@ pub enum Step {
 }
 
 impl Rollout {
-    pub fn start(release: u32) -> Rollout {
-        Rollout { release, phase: Phase::Starting }
+    pub fn deploy(deployment: u64, release: u32) -> Rollout {
+        Rollout { deployment, first: release, oldest: release, release, phase: Phase::Starting }
+    }
+
+    /// An upgrade to the next release.
+    pub fn upgrade(self) -> Rollout {
+        Rollout { release: self.release + 1, phase: Phase::Starting, ..self }
+    }
+
+    /// Markers have gone through every version of the oldest release.
+    pub fn drained(self) -> Rollout {
+        Rollout { oldest: self.oldest + 1, phase: Phase::Retiring, ..self }
+    }
+
+    pub fn is_first(self) -> bool {
+        self.release == self.first
     }
 
     /// The releases whose versions and routes exist. All earlier ones have drained.
     pub fn live(self) -> Range<u32> {
-        let previous = (self.release - 1).max(1);
         match self.phase {
-            Phase::Starting | Phase::Switching => previous..self.release + 1,
-            Phase::Abandoning => previous..self.release,
-            Phase::Retiring | Phase::Running => self.release..self.release + 1,
+            Phase::Abandoning => self.oldest..self.release,
             Phase::Removing => self.release..self.release,
+            _ => self.oldest..self.release + 1,
         }
     }
 
+    /// The newest release that tuples may travel under.
+    pub fn committed(self) -> Option<u32> {
+        match self.phase {
+            Phase::Starting => (self.oldest..self.release).last(),
+            _ => self.live().last(),
+        }
+    }
+
+    /// None, once there is only waiting left.
     pub fn steps(self) -> Vec<Step> {
+        let Rollout { oldest, release, .. } = self;
         match self.phase {
             Phase::Starting => vec![Step::CreateStreams, Step::Assign],
-            Phase::Abandoning if self.release > 1 => {
-                vec![Step::Assign, Step::Sweep(self.release), Step::Forget]
+            Phase::Abandoning if !self.is_first() => {
+                vec![Step::Assign, Step::Sweep { old: release, kept: release - 1 }, Step::Forget]
             }
             Phase::Abandoning | Phase::Removing => vec![Step::Assign, Step::Erase],
-            Phase::Switching => vec![Step::Switch, Step::Drain],
-            Phase::Retiring => vec![Step::Assign, Step::Sweep(self.release - 1)],
-            Phase::Running => vec![],
+            Phase::Switching => vec![Step::Switch],
+            Phase::Retiring => vec![Step::Assign, Step::Sweep { old: oldest - 1, kept: oldest }],
+            Phase::Draining | Phase::Running => vec![],
         }
     }
 
     /// What follows once the steps are taken: `None` if the pipeline is no more.
     pub fn succeeded(self) -> Option<Rollout> {
-        let (release, phase) = match self.phase {
-            Phase::Starting => (self.release, Phase::Switching),
-            Phase::Switching if self.release > 1 => (self.release, Phase::Retiring),
-            Phase::Switching | Phase::Retiring | Phase::Running => (self.release, Phase::Running),
-            Phase::Abandoning if self.release > 1 => (self.release - 1, Phase::Running),
-            Phase::Abandoning | Phase::Removing => return None,
+        let release = match self.phase {
+            Phase::Starting => return Some(Rollout { phase: Phase::Switching, ..self }),
+            _ => self.live().last()?,
         };
-        Some(Rollout { release, phase })
+        let phase = if self.oldest < release { Phase::Draining } else { Phase::Running };
+        Some(Rollout { release, phase, ..self })
     }
 
     /// What follows a failed step. Past the commit there is no way back, so it is tried again.
@@ -104,6 +130,7 @@ impl Phase {
             Phase::Starting => "starting",
             Phase::Abandoning => "abandoning",
             Phase::Switching => "switching",
+            Phase::Draining => "draining",
             Phase::Retiring => "retiring",
             Phase::Running => "running",
             Phase::Removing => "removing",

@@ -5,14 +5,14 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use garoa_event::{Schema, Type};
 
-use crate::Retain;
 use crate::file::{OperatorTable, RetainTable, Word};
 use crate::report::Report;
+use crate::{Layer, Retain};
 
 const MAX_NAME_BYTES: usize = 48;
 const MAX_PARTITIONS: i64 = 64;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const DEFAULT_RETAIN: Retain = Retain { age: DAY.saturating_mul(7), bytes: 1_000_000_000 };
+pub(crate) const DEFAULT_RETAIN: Retain = Retain { age: DAY.saturating_mul(7), bytes: 1_000_000_000 };
 const LONGEST: Duration = DAY.saturating_mul(36_525);
 
 /// Names go into subjects, stream names and the broker's configuration as they are.
@@ -66,6 +66,10 @@ pub(crate) fn partitions(report: &mut Report, table: &OperatorTable) -> u32 {
     let Some(count) = &table.partitions else { return 1 };
     match *count.get_ref() {
         1 => {}
+        2.. if table.on == Layer::Device => {
+            let help = "leave `partitions` out".to_owned();
+            report.error(count.span(), "on devices, an operator has one partition for each device", Some(help));
+        }
         2..=MAX_PARTITIONS if table.key.is_some() => return *count.get_ref() as u32,
         2..=MAX_PARTITIONS => {
             let help = r#"add `key = "FIELD"`, or leave `partitions` out"#.to_owned();
@@ -74,6 +78,15 @@ pub(crate) fn partitions(report: &mut Report, table: &OperatorTable) -> u32 {
         _ => report.error(count.span(), format!("`partitions` must be from 1 to {MAX_PARTITIONS}"), None),
     }
     1
+}
+
+pub(crate) fn highest(report: &mut Report, table: &OperatorTable) -> Layer {
+    let Some(highest) = &table.highest else { return Layer::Cloud };
+    if *highest.get_ref() < table.on {
+        let help = format!(r#"add `on = "{}"`"#, highest.get_ref());
+        report.error(highest.span(), format!("it is on the {}, which is higher than this", table.on), Some(help));
+    }
+    *highest.get_ref()
 }
 
 /// What a field can be used as.

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::{Operator, Release};
+use crate::{CLOUD, Operator, Release};
 
 /// The longest key or sender, which keeps an encoded subject within the broker's limit.
 pub const MAX_KEY_BYTES: usize = 256;
@@ -28,6 +28,12 @@ pub fn text(token: &str) -> Option<String> {
         EMPTY => Some(String::new()),
         _ => Some(percent_decode_str(token).decode_utf8_lossy().into_owned()),
     }
+}
+
+/// One of Garoa's own subjects, as it is on a node. Those that users publish to and read are the same
+/// everywhere, and links do not carry them down.
+pub fn on_node(node: &str, subject: &str) -> String {
+    if node == CLOUD { subject.to_owned() } else { format!("node.{node}.{subject}") }
 }
 
 /// Where events are published, less the sender.
@@ -62,9 +68,14 @@ pub fn checkpoints(pipeline: &str, operator: &Operator) -> String {
     format!("garoa.{pipeline}.checkpoint.{}.v{}", operator.name, operator.lineage)
 }
 
+/// Where an outlet keeps what the nodes below it fetch, less the kind of record.
+pub fn broadcast(pipeline: &str, outlet: &Operator) -> String {
+    format!("garoa.{pipeline}.broadcast.{}.v{}", outlet.name, outlet.lineage)
+}
+
 /// Requests to one version's process, less the verb.
-pub fn control(pipeline: &str, operator: &Operator) -> String {
-    format!("garoa.{pipeline}.control.{}.v{}", operator.name, operator.version)
+pub fn control(pipeline: &str, operator: &str, version: u32) -> String {
+    format!("garoa.{pipeline}.control.{operator}.v{version}")
 }
 
 /// Where operators downstream reach whichever processes run a source.

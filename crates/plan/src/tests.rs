@@ -179,7 +179,7 @@ fn operators_may_swap_places_unless_the_live_graph_would_be_cyclic() {
 
 #[test]
 fn a_route_names_the_version_that_receives() {
-    let routes = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release.routes();
+    let routes = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release.routes(Layer::Cloud);
     let route = Route {
         from: "garoa.ward.op.vitals.v1.r2.valid.*.*".into(),
         to: "garoa.ward.op.valid.v2.$1.$2".into(),
@@ -209,13 +209,13 @@ fn the_sender_or_else_the_first_branch_decides_whose_clock_an_event_is_on() {
 
 #[test]
 fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
-    let abandoning = Rollout::start(4).failed();
+    let abandoning = Rollout::start(3).next().failed();
     assert_eq!(
         (abandoning.live(), abandoning.succeeded()),
-        (3..4, Some(Rollout { release: 3, phase: Phase::Running }))
+        (3..4, Some(Rollout { release: 3, phase: Phase::Running, first: 3 }))
     );
     assert_eq!(Rollout::start(1).failed().succeeded(), None);
-    let switching = Rollout::start(4).succeeded().unwrap();
+    let switching = Rollout::start(3).next().succeeded().unwrap();
     assert_eq!((switching.live(), switching.failed()), (3..5, switching));
 }
 

@@ -2,13 +2,12 @@
 
 use std::time::Instant;
 
-use garoa_plan::{Phase, PipelineText, Plan, Refusal, Release, Rollout, is_name, plan, plan_rollback};
+use garoa_plan::{Layer, PipelineText, Plan, Refusal, Release, Rollout, is_name, plan, plan_rollback};
 use garoa_proto::admin_server::Admin;
-use garoa_proto::{Change, Outcome, PipelineFile, PipelineName, Removed, RouteList, StatusReport};
+use garoa_proto::{Change, DrainRequest, MoveRequest, Moves, NodeList, NodeName, Outcome, PipelineFile, PipelineName, PolicyFile, PolicyOutcome, Removed, RouteList, StatusReport, call};
 use tonic::{Request, Response, Status};
 
 use crate::Manager;
-use crate::driver::Driver;
 use crate::turns::Turn;
 
 /// A status message travels in a header, and clients limit those.
@@ -20,52 +19,50 @@ type Answer<T> = Result<Response<T>, Status>;
 impl Admin for Manager {
     async fn deploy(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (called, (name, text)) = (Instant::now(), read(request)?);
-        let turn = self.turns.take(&name).await;
+        let turn = self.turn(&name).await?;
         if self.bus.rollout(&name).await.map_err(unavailable)?.is_some() {
             return Err(Status::already_exists(format!(
                 "`{name}` is already deployed; use `upgrade` to change it"
             )));
         }
-        self.roll_out(plan(&text, None).map_err(refused)?, None, turn, called).await
+        let rollout = Rollout::deploy(fastrand::u64(..), 1);
+        self.change(plan(&text, None).map_err(refused)?, rollout, Vec::new(), turn, called).await
     }
 
     async fn plan(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (name, text) = read(request)?;
-        let running = match self.running(&name).await {
-            Err(status) if status.code() == tonic::Code::NotFound => None,
-            running => Some(running?),
+        let live = match self.live(&name).await {
+            Err(status) if status.code() == tonic::Code::NotFound => Vec::new(),
+            live => live?.1,
         };
-        Ok(Response::new(outcome(&plan(&text, running.as_ref()).map_err(refused)?)))
+        Ok(Response::new(outcome(&plan(&text, &live).map_err(refused)?)))
     }
 
     async fn upgrade(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (called, (name, text)) = (Instant::now(), read(request)?);
-        let turn = self.turns.take(&name).await;
-        let running = self.running(&name).await?;
-        self.roll_out(plan(&text, Some(&running)).map_err(refused)?, Some(running), turn, called).await
+        let turn = self.turn(&name).await?;
+        let (rollout, live) = self.live(&name).await?;
+        self.change(plan(&text, &live).map_err(refused)?, rollout.upgrade(), live, turn, called).await
     }
 
     async fn rollback(&self, request: Request<PipelineName>) -> Answer<Outcome> {
         let (called, name) = (Instant::now(), request.into_inner().name);
-        let turn = self.turns.take(&name).await;
-        let running = self.running(&name).await?;
-        let earlier = self.bus.release(&name, running.number - 1).await.map_err(unavailable)?;
+        let turn = self.turn(&name).await?;
+        let (rollout, live) = self.live(&name).await?;
+        let earlier = self.bus.release(&name, rollout.release - 1).await.map_err(unavailable)?;
         let earlier =
             earlier.ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
-        self.roll_out(plan_rollback(&earlier, &running).map_err(refused)?, Some(running), turn, called).await
+        self.change(plan_rollback(&earlier, &live).map_err(refused)?, rollout.upgrade(), live, turn, called).await
     }
 
     async fn remove(&self, request: Request<PipelineName>) -> Answer<Removed> {
         let (manager, name) = (self.clone(), request.into_inner().name);
-        detach(async move {
-            let turn = manager.turns.seize(&name).await;
-            let rollout = Rollout { phase: Phase::Removing, ..manager.rollout(&name).await? };
-            manager.bus.put_rollout(&name, Some(rollout)).await.map_err(unavailable)?;
-            Driver::new(&manager, &name, []).drive(rollout, turn).await.map_err(aborted)?;
-            tracing::info!("removed {name}");
-            Ok(Response::new(Removed {}))
-        })
-        .await
+        self.check_is_cloud()?;
+        self.rollout(&name).await?;
+        // In a task of its own, which goes on when the caller hangs up.
+        let removed = tokio::spawn(async move { manager.erase(&name).await }).await;
+        removed.map_err(|error| aborted(error.into()))?.map_err(aborted)?;
+        Ok(Response::new(Removed {}))
     }
 
     async fn status(&self, request: Request<PipelineName>) -> Answer<StatusReport> {
@@ -84,7 +81,7 @@ impl Admin for Manager {
                 pipelines.push(self.describe(name, rollout).await.map_err(unavailable)?);
             }
         }
-        Ok(Response::new(StatusReport { pipelines, nats: self.nats.clone() }))
+        Ok(Response::new(StatusReport { pipelines, nats: self.nats.clone(), node: self.bus.node().to_owned() }))
     }
 
     async fn routes(&self, request: Request<PipelineName>) -> Answer<RouteList> {
@@ -96,50 +93,79 @@ impl Admin for Manager {
             .await?
             .map(|report| RouteList { routes: report.routes }))
     }
+
+    async fn nodes(&self, request: Request<NodeName>) -> Answer<NodeList> {
+        self.list_nodes(&request.get_ref().name).await.map(Response::new)
+    }
+
+    async fn r#move(&self, request: Request<MoveRequest>) -> Answer<Moves> {
+        match (self.reach(&request.get_ref().node).await?, request.into_inner()) {
+            (Some(follower), request) => follower.call(call::Body::Move(request)).await.map(Response::new),
+            (None, request) => self.node.clone().r#move(request).await,
+        }
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<Moves> {
+        match (self.reach(&request.get_ref().node).await?, request.into_inner()) {
+            (Some(follower), request) => follower.call(call::Body::Drain(request)).await.map(Response::new),
+            (None, request) => self.node.clone().drain(request).await,
+        }
+    }
+
+    async fn apply_policies(&self, request: Request<PolicyFile>) -> Answer<PolicyOutcome> {
+        match (self.reach(&request.get_ref().node).await?, request.into_inner()) {
+            (Some(follower), file) => follower.call(call::Body::ApplyPolicies(file)).await.map(Response::new),
+            (None, file) => self.node.clone().apply_policies(file).await,
+        }
+    }
 }
 
 impl Manager {
-    async fn rollout(&self, name: &str) -> Result<Rollout, Status> {
+    fn check_is_cloud(&self) -> Result<(), Status> {
+        match self.layer {
+            Layer::Cloud => Ok(()),
+            layer => Err(Status::failed_precondition(format!(
+                "this is the {layer} `{}`, which follows the cloud; change pipelines there",
+                self.bus.node()
+            ))),
+        }
+    }
+
+    async fn turn(&self, name: &str) -> Result<Turn, Status> {
+        self.check_is_cloud()?;
+        Ok(self.turns.take(name).await)
+    }
+
+    pub async fn rollout(&self, name: &str) -> Result<Rollout, Status> {
         let rollout = if is_name(name) { self.bus.rollout(name).await.map_err(unavailable)? } else { None };
         rollout.ok_or_else(|| Status::not_found(format!("no pipeline `{name:.100}` is deployed")))
     }
 
-    /// The newest release that is, or is about to be, in force.
-    async fn running(&self, name: &str) -> Result<Release, Status> {
-        let newest = self.rollout(name).await?.live().last().unwrap_or(0);
-        let release = self.bus.release(name, newest).await.map_err(unavailable)?;
-        release.ok_or_else(|| Status::not_found(format!("`{name}` is being removed")))
+    /// The releases that are, or are about to be, in force.
+    async fn live(&self, name: &str) -> Result<(Rollout, Vec<Release>), Status> {
+        let rollout = self.rollout(name).await?;
+        match self.releases(name, rollout.live()).await.map_err(unavailable)? {
+            live if live.is_empty() => Err(Status::not_found(format!("`{name}` is being removed"))),
+            live => Ok((rollout, live)),
+        }
     }
 
-    async fn roll_out(
+    async fn change(
         &self,
         plan: Plan,
-        running: Option<Release>,
+        rollout: Rollout,
+        live: Vec<Release>,
         turn: Turn,
         called: Instant,
     ) -> Answer<Outcome> {
         let mut outcome = outcome(&plan);
-        if plan.unchanged {
-            return Ok(Response::new(outcome));
+        if !plan.unchanged {
+            let (ended, warnings) = self.roll_out(rollout, plan.release, live, turn).await.map_err(aborted)?;
+            outcome.update_ms = (ended - called).as_secs_f64() * 1000.0;
+            outcome.warnings.extend(warnings);
         }
-        let manager = self.clone();
-        detach(async move {
-            let (name, rollout) = (&outcome.pipeline, Rollout::start(plan.release.number));
-            manager.bus.put_release(&plan.release).await.map_err(unavailable)?;
-            manager.bus.put_rollout(name, Some(rollout)).await.map_err(unavailable)?;
-            let driver = Driver::new(&manager, name, running.into_iter().chain([plan.release]));
-            let retired = driver.drive(rollout, turn).await.map_err(aborted)?;
-            tracing::info!("{name} runs release {}", rollout.release);
-            outcome.update_ms = (retired - called).as_secs_f64() * 1000.0;
-            Ok(Response::new(outcome))
-        })
-        .await
+        Ok(Response::new(outcome))
     }
-}
-
-/// A change that has begun goes on when its caller hangs up.
-async fn detach<T: Send + 'static>(change: impl Future<Output = Answer<T>> + Send + 'static) -> Answer<T> {
-    tokio::spawn(change).await.map_err(|error| Status::internal(error.to_string()))?
 }
 
 fn read(request: Request<PipelineFile>) -> Result<(String, PipelineText), Status> {
@@ -173,7 +199,7 @@ fn refused(refusal: Refusal) -> Status {
     Status::invalid_argument(message)
 }
 
-fn unavailable(error: anyhow::Error) -> Status {
+pub fn unavailable(error: anyhow::Error) -> Status {
     Status::unavailable(format!("{error:#}"))
 }
 

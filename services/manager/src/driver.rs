@@ -8,7 +8,7 @@ use futures_util::future::{join_all, try_join_all};
 use garoa_nats::{Log, retry};
 use garoa_plan::{Operator, Phase, Release, Rollout, Step};
 use garoa_proto::{Assignment, Route, Version};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use crate::Manager;
@@ -16,6 +16,8 @@ use crate::turns::Turn;
 
 const ASK_AGAIN: Duration = Duration::from_millis(10);
 const TRY_AGAIN: Duration = Duration::from_millis(500);
+/// How often a drain looks whether the pipeline has changed meanwhile.
+const LOOK_UP: Duration = Duration::from_secs(2);
 
 /// One pipeline's rollout, with the releases that it involves.
 pub struct Driver {
@@ -28,17 +30,11 @@ impl Manager {
     /// Gets a stored pipeline running, and then finishes in the background whatever was under way.
     pub async fn resume(&self, pipeline: String) {
         let turn = self.turns.take(&pipeline).await;
-        let opened = async {
-            let rollout = self.bus.rollout(&pipeline).await?.context("it has no rollout")?;
-            let releases =
-                self.releases(&pipeline, rollout.release.saturating_sub(1)..rollout.release + 1).await?;
-            anyhow::Ok((rollout, Driver::new(self, &pipeline, releases)))
-        };
-        match opened.await {
-            Ok((rollout, driver)) => {
+        let mut driver = Driver::new(self, &pipeline, []);
+        match driver.look_up().await {
+            Ok(rollout) => {
                 // A release that is starting may have no logs yet, and its own steps will see to it.
-                let running = if rollout.phase == Phase::Starting { rollout.failed() } else { rollout };
-                if let Err(error) = driver.assign(running).await {
+                if let Err(error) = driver.assign(rollout.failed()).await {
                     tracing::error!("{pipeline} has not started: {error:#}");
                 }
                 tokio::spawn(async move { driver.drive(rollout, turn).await.ok() });
@@ -48,42 +44,130 @@ impl Manager {
     }
 
     /// Those of these releases that are stored.
-    pub async fn releases(&self, pipeline: &str, numbers: std::ops::Range<u32>) -> Result<Vec<Release>> {
+    pub async fn releases(&self, pipeline: &str, numbers: impl Iterator<Item = u32>) -> Result<Vec<Release>> {
         let releases = try_join_all(numbers.map(|number| self.bus.release(pipeline, number))).await?;
         Ok(releases.into_iter().flatten().collect())
     }
-}
 
-/// Each version of these releases once, sinks first.
-pub fn versions<'a>(releases: impl DoubleEndedIterator<Item = &'a Release>) -> Vec<&'a Operator> {
-    let mut versions: Vec<&Operator> = Vec::new();
-    for operator in releases.rev().flat_map(|release| release.operators.iter().rev()) {
-        if !versions.iter().any(|seen| seen.name == operator.name && seen.version == operator.version) {
-            versions.push(operator);
-        }
+    /// Stores a release, and gives the driver that takes it from there. `live` are the releases before it.
+    pub async fn begin(&self, rollout: Rollout, release: Release, live: Vec<Release>) -> Result<Driver> {
+        let pipeline = release.pipeline.clone();
+        self.bus.put_release(&release).await?;
+        self.bus.put_rollout(&pipeline, Some(rollout)).await?;
+        Ok(Driver::new(self, &pipeline, live.into_iter().chain([release])))
     }
-    versions
+
+    /// Takes the turn from whoever has it.
+    pub async fn erase(&self, pipeline: &str) -> Result<()> {
+        let turn = self.turns.seize(pipeline).await;
+        let Some(rollout) = self.bus.rollout(pipeline).await? else { return Ok(()) };
+        let (driver, rollout) = (Driver::new(self, pipeline, []), Rollout { phase: Phase::Removing, ..rollout });
+        driver.store(Some(rollout)).await;
+        driver.drive(rollout, turn).await?;
+        tracing::info!("removed {pipeline}");
+        Ok(())
+    }
+
+    /// Each version of these releases that this node is home to, once, sinks first.
+    pub fn versions<'a>(&self, releases: impl DoubleEndedIterator<Item = &'a Release>) -> Vec<&'a Operator> {
+        let mut versions: Vec<&Operator> = Vec::new();
+        for operator in releases.rev().flat_map(|release| release.on(self.layer).rev()) {
+            if !versions.iter().any(|seen| seen.name == operator.name && seen.version == operator.version) {
+                versions.push(operator);
+            }
+        }
+        versions
+    }
 }
 
 impl Driver {
-    pub fn new(manager: &Manager, pipeline: &str, releases: impl IntoIterator<Item = Release>) -> Driver {
+    fn new(manager: &Manager, pipeline: &str, releases: impl IntoIterator<Item = Release>) -> Driver {
         let releases = releases.into_iter().map(|release| (release.number, release)).collect();
         Driver { manager: manager.clone(), pipeline: pipeline.to_owned(), releases }
     }
 
-    /// Takes a stored rollout to its end, and says when the last old version retired.
-    pub async fn drive(self, rollout: Rollout, turn: Turn) -> Result<Instant> {
+    /// Takes a stored rollout on until all before its release have retired, and says when the last had drained.
+    /// It has no turn while it waits for that, so later upgrades go ahead.
+    pub async fn drive(mut self, mut rollout: Rollout, mut turn: Turn) -> Result<Instant> {
         let span = tracing::info_span!("rollout", pipeline = self.pipeline, release = rollout.release);
-        tokio::select! {
-            outcome = self.finish(rollout, &turn).instrument(span) => outcome,
-            () = turn.seized() => bail!("{} is being removed", self.pipeline),
+        let (own, mut drained_at, mut failure) = (rollout, None, None);
+        loop {
+            let stepped = tokio::select! {
+                stepped = self.take_steps(rollout, &turn, &mut failure).instrument(span.clone()) => stepped,
+                () = turn.seized() => bail!("{} is being removed", self.pipeline),
+            };
+            if let Some(failure) = failure.take() {
+                if let Some(rollout) = stepped.filter(|rollout| rollout.phase == Phase::Draining) {
+                    self.drain_in_background(rollout, turn);
+                }
+                return Err(failure);
+            }
+            let Some(waiting) = stepped.filter(|it| it.phase == Phase::Draining && it.oldest < own.release) else {
+                return Ok(drained_at.unwrap_or_else(Instant::now));
+            };
+
+            drop(turn);
+            let has_drained = timeout(LOOK_UP, self.drain(waiting.oldest).instrument(span.clone())).await.is_ok();
+            drained_at = Some(Instant::now());
+            turn = self.manager.turns.take(&self.pipeline).await;
+            rollout = loop {
+                match self.manager.bus.rollout(&self.pipeline).await {
+                    Ok(Some(now)) if now == waiting => break now,
+                    Ok(Some(now)) if now.deployment == own.deployment => {
+                        if let Ok(now) = self.look_up().await {
+                            break now;
+                        }
+                    }
+                    Ok(_) => bail!("{} has been removed", self.pipeline),
+                    Err(error) => tracing::warn!("cannot read the rollout: {error:#}"),
+                }
+                sleep(TRY_AGAIN).await;
+            };
+            if has_drained && rollout == waiting {
+                rollout = rollout.drained();
+                self.store(Some(rollout)).await;
+            }
         }
     }
 
-    async fn finish(&self, mut rollout: Rollout, turn: &Turn) -> Result<Instant> {
-        let (mut retired, mut failure) = (None, None);
-        while rollout.phase != Phase::Running {
-            let next = match self.take_steps(rollout).await {
+    /// After a restart, no other driver is left to see the earlier releases out.
+    fn drain_in_background(self, rollout: Rollout, turn: Turn) {
+        tokio::spawn(async move { self.drive(rollout, turn).await.ok() });
+    }
+
+    /// Reads the rollout, and every release that it may need.
+    async fn look_up(&mut self) -> Result<Rollout> {
+        let rollout = self.manager.bus.rollout(&self.pipeline).await?.context("it has no rollout")?;
+        let releases = self.manager.releases(&self.pipeline, rollout.oldest - 1..rollout.release + 1).await?;
+        *self = Driver::new(&self.manager, &self.pipeline, releases);
+        Ok(rollout)
+    }
+
+    async fn store(&self, rollout: Option<Rollout>) {
+        while let Err(error) = self.manager.bus.put_rollout(&self.pipeline, rollout).await {
+            tracing::warn!("cannot store the rollout: {error:#}");
+            sleep(TRY_AGAIN).await;
+        }
+        self.manager.note(&self.pipeline, rollout);
+    }
+
+    /// Goes through phases until there is only waiting left, or no pipeline.
+    async fn take_steps(
+        &self,
+        mut rollout: Rollout,
+        turn: &Turn,
+        failure: &mut Option<anyhow::Error>,
+    ) -> Option<Rollout> {
+        while !rollout.steps().is_empty() {
+            let taken = async {
+                for step in rollout.steps() {
+                    let began = Instant::now();
+                    self.take(step, rollout).instrument(tracing::info_span!("step", ?step)).await?;
+                    tracing::debug!("{step:?} took {:.1?}", began.elapsed());
+                }
+                anyhow::Ok(())
+            };
+            let next = match taken.await {
                 Ok(()) => rollout.succeeded(),
                 Err(error) => {
                     let trouble = format!("while {}: {error:#}", rollout.phase.name());
@@ -93,60 +177,37 @@ impl Driver {
                         sleep(TRY_AGAIN).await;
                         continue;
                     }
-                    failure = Some(error.context(format!(
-                        "release {} did not start, and nothing has changed",
-                        rollout.release
-                    )));
+                    let release = rollout.release;
+                    *failure = Some(error.context(format!("release {release} did not start, and nothing has changed")));
                     Some(rollout.failed())
                 }
             };
             turn.set_trouble(None);
-            if rollout.phase == Phase::Switching {
-                retired = Some(Instant::now());
-            }
-            while let Err(error) = self.manager.bus.put_rollout(&self.pipeline, next).await {
-                tracing::warn!("cannot store the rollout: {error:#}");
-                sleep(TRY_AGAIN).await;
-            }
-            let Some(next) = next else { break };
-            rollout = next;
+            self.store(next).await;
+            rollout = next?;
         }
-        failure.map_or(Ok(retired.unwrap_or_else(Instant::now)), Err)
-    }
-
-    async fn take_steps(&self, rollout: Rollout) -> Result<()> {
-        for step in rollout.steps() {
-            let began = Instant::now();
-            self.take(step, rollout).instrument(tracing::info_span!("step", ?step)).await?;
-            tracing::debug!("{step:?} took {:.1?}", began.elapsed());
-        }
-        Ok(())
+        Some(rollout)
     }
 
     async fn take(&self, step: Step, rollout: Rollout) -> Result<()> {
-        let (bus, pipeline) = (&self.manager.bus, &self.pipeline);
-        let previous = self.releases.get(&(rollout.release - 1));
+        let (bus, layer, pipeline) = (&self.manager.bus, self.manager.layer, &self.pipeline);
         match step {
-            Step::CreateStreams => bus.create_streams(self.release(rollout.release)?).await,
+            Step::CreateStreams => {
+                let release = self.release(rollout.release)?;
+                bus.create_streams(release, layer, rollout.is_first()).await?;
+                self.manager.point_outlets(release).await
+            }
             Step::Assign => self.assign(rollout).await,
             Step::Switch => {
-                bus.open_streams(self.release(rollout.release)?, previous).await?;
-                let logs: Vec<_> = previous
-                    .into_iter()
-                    .flat_map(Release::sources)
-                    .map(|source| Log::new(bus, pipeline, source, 0))
-                    .collect();
+                let previous = self.releases.get(&(rollout.release - 1)).filter(|_| !rollout.is_first());
+                bus.open_streams(self.release(rollout.release)?, previous, layer).await?;
+                let origins = previous.into_iter().flat_map(|it| it.on(layer)).filter(|it| it.is_origin());
+                let logs: Vec<_> = origins.map(|origin| Log::new(bus, pipeline, origin, 0)).collect();
                 try_join_all(logs.iter().map(|log| retry(|| log.switch(rollout.release)))).await.map(drop)
             }
-            Step::Drain => {
-                if let Some(previous) = previous {
-                    self.drain(previous).await;
-                }
-                Ok(())
-            }
             // An abandoned release that is no longer stored has been swept already.
-            Step::Sweep(old) => match self.releases.get(&old) {
-                Some(old) => bus.sweep(old, self.release(rollout.live().start)?).await,
+            Step::Sweep { old, kept } => match self.releases.get(&old) {
+                Some(old) => bus.sweep(old, self.release(kept)?, layer).await,
                 None => Ok(()),
             },
             Step::Forget => bus.forget_releases(pipeline, Some(rollout.release)).await,
@@ -169,12 +230,17 @@ impl Driver {
             operator: operator.name.clone(),
             version: operator.version,
             release: operator.since,
+            kind: operator.kind().into(),
+            rule: operator.rule().map(|rule| rule.epl.clone()).unwrap_or_default(),
+            is_stateful: operator.is_stateful(),
+            highest: operator.rule().map(|rule| rule.highest.to_string()).unwrap_or_default(),
         };
-        let routes = live.iter().flat_map(|release| release.routes());
+        let own = |subject: String| garoa_plan::subject::on_node(self.manager.bus.node(), &subject);
+        let routes = live.iter().flat_map(|release| release.routes(self.manager.layer));
         let assignment = Assignment {
             pipeline: self.pipeline.clone(),
-            versions: versions(live.iter().copied()).into_iter().map(version).collect(),
-            routes: routes.map(|route| Route { from: route.from, to: route.to }).collect(),
+            versions: self.manager.versions(live.iter().copied()).into_iter().map(version).collect(),
+            routes: routes.map(|route| Route { from: own(route.from), to: own(route.to) }).collect(),
         };
         // Only the node's own answer fails a start. A broken connection means that the node is going
         // down, and this manager with it, so the next one must find the upgrade still under way.
@@ -191,16 +257,17 @@ impl Driver {
     }
 
     /// Also waits for versions that take over an old one's log, so that they have caught up before it stops.
-    async fn drain(&self, old: &Release) {
+    async fn drain(&self, release: u32) {
+        let Some(old) = self.releases.get(&release) else { return std::future::pending().await };
         let mut waits = Vec::new();
-        for operator in
-            versions(self.releases.values()).into_iter().filter(|operator| old.heir(operator).is_some())
-        {
-            waits.push(async move {
-                while !self.manager.bus.has_drained(&self.pipeline, operator, old.number).await {
-                    sleep(ASK_AGAIN).await;
-                }
-            });
+        for operator in self.manager.versions(self.releases.range(release..).map(|(_, it)| it)) {
+            if old.heir(operator).is_some() {
+                waits.push(async move {
+                    while !self.manager.bus.has_drained(&self.pipeline, operator, release).await {
+                        sleep(ASK_AGAIN).await;
+                    }
+                });
+            }
         }
         join_all(waits).await;
     }

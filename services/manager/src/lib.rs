@@ -1,25 +1,42 @@
 //! The manager service: plans releases, stores them and drives upgrades. Data flows while it is down.
+//!
+//! Every node has one. Releases are made in the cloud's, and the others follow it.
 
 mod admin;
+mod change;
+mod converge;
 mod driver;
+mod fleet;
+mod follow;
+mod nodes;
 mod status;
 mod turns;
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use garoa_nats::Bus;
 use garoa_proto::admin_server::AdminServer;
+use garoa_plan::{Layer, Rollout};
+use garoa_proto::fleet_server::FleetServer;
 use garoa_proto::node_client::NodeClient;
+use garoa_proto::{Deployed, NodeName, Pipelines};
+use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::{Channel, Endpoint, Server, Uri};
 
+use crate::fleet::Followers;
 use crate::turns::Turns;
+
+/// Both ends of a session ping, so that a link that dies in silence is noticed.
+const PING_EVERY: Duration = Duration::from_secs(2);
+const PING_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The address of the gRPC admin API, on loopback
+    /// The address of the gRPC admin API
     #[arg(long)]
     listen: SocketAddr,
     /// The broker's URL
@@ -28,6 +45,15 @@ pub struct Args {
     /// The orchestrator's gRPC URL
     #[arg(long)]
     node: String,
+    /// On a device or a fog: the URL of the cloud's orchestrator
+    #[arg(long)]
+    cloud: Option<Uri>,
+    /// On a device or a fog: the bytes that each log may hold
+    #[arg(long, default_value_t = 64_000_000)]
+    buffer: u64,
+    /// Allow an address other than loopback, although anyone who reaches it can change pipelines
+    #[arg(long)]
+    trusted_network: bool,
 }
 
 #[derive(Clone)]
@@ -35,23 +61,69 @@ struct Manager {
     bus: Bus,
     nats: String,
     node: NodeClient<Channel>,
+    layer: Layer,
+    /// Made with the node's store, and lost with it.
+    id: String,
+    buffer: u64,
     turns: Turns,
+    /// The release that each pipeline has switched to.
+    committed: watch::Sender<Pipelines>,
+    followers: Followers,
+    /// Why it has no session with the cloud.
+    link_problem: watch::Sender<Option<String>>,
+}
+
+impl Manager {
+    fn note(&self, pipeline: &str, rollout: Option<Rollout>) {
+        let deployed = rollout.and_then(|it| Some(Deployed { deployment: it.deployment, release: it.committed()? }));
+        self.committed.send_if_modified(|all| {
+            let was = match deployed {
+                Some(deployed) => all.by_name.insert(pipeline.to_owned(), deployed),
+                None => all.by_name.remove(pipeline),
+            };
+            was != deployed
+        });
+    }
 }
 
 pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     anyhow::ensure!(
-        args.listen.ip().is_loopback(),
-        "the admin API has no authentication, so it listens only on loopback"
+        args.listen.ip().is_loopback() || args.trusted_network,
+        "the admin API has no authentication, so it listens only on loopback or a trusted network"
     );
     let bus = Bus::connect(&args.nats, "manager").await?;
     bus.create_store().await?;
     let _service = bus.announce("garoa-manager", "plans releases and drives upgrades").await?;
     let node = NodeClient::new(Endpoint::from_shared(args.node)?.connect_lazy());
-    let manager = Manager { bus, nats: args.nats, node, turns: Turns::default() };
+    let layer = node.clone().describe(NodeName::default()).await?.into_inner().layer;
+    let id = bus.store_id().await?;
+    let manager = Manager {
+        layer: layer.parse().map_err(anyhow::Error::msg)?,
+        committed: watch::Sender::new(Pipelines { cloud: id.clone(), ..Pipelines::default() }),
+        bus,
+        nats: args.nats,
+        node,
+        id,
+        buffer: args.buffer,
+        turns: Turns::default(),
+        followers: Followers::default(),
+        link_problem: watch::Sender::default(),
+    };
 
     let incoming =
         TcpIncoming::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
-    join_all(manager.bus.pipelines().await?.into_iter().map(|pipeline| manager.resume(pipeline))).await;
+    let pipelines = manager.bus.pipelines().await?;
+    // A pipeline that could not be read must not be taken for one that was removed.
+    for pipeline in &pipelines {
+        manager.note(pipeline, manager.bus.rollout(pipeline).await?);
+    }
+    join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
+    if let Some(cloud) = args.cloud {
+        tokio::spawn(manager.clone().follow_cloud(cloud));
+    }
+    if manager.layer == Layer::Device {
+        tokio::spawn(manager.clone().follow_fog());
+    }
 
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AdminServer<Manager>>().await;
@@ -63,6 +135,9 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
             .with_service_name("grpc.health.v1.Health")
     };
     let server = Server::builder()
+        .http2_keepalive_interval(Some(PING_EVERY))
+        .http2_keepalive_timeout(Some(PING_WITHIN))
+        .add_optional_service((manager.layer == Layer::Cloud).then(|| FleetServer::new(manager.clone())))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)

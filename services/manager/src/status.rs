@@ -1,13 +1,14 @@
-//! Puts a pipeline's status together from its processes, its streams and its node.
+//! Puts a pipeline's status together from its processes, its streams and its nodes.
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
-use garoa_nats::streams;
-use garoa_plan::{Operator, Rollout};
-use garoa_proto::{OperatorStatus, PipelineName, PipelineStatus, Process};
+use futures_util::future::{join_all, try_join_all};
+use garoa_nats::{Tally, streams};
+use garoa_plan::{Layer, Operator, Release, Rollout};
+use garoa_proto::{OperatorStatus, PipelineName, PipelineStatus, Process, StatusReport, call};
+use tokio::time::timeout;
 
 use crate::Manager;
-use crate::driver::versions;
+use crate::nodes::ANSWER_WITHIN;
 
 impl Manager {
     pub async fn describe(&self, name: String, rollout: Rollout) -> Result<PipelineStatus> {
@@ -15,23 +16,51 @@ impl Manager {
         let processes =
             self.node.clone().inspect(PipelineName { name: name.clone() }).await?.into_inner().processes;
         let mut describing = Vec::new();
-        for operator in versions(releases.iter()).into_iter().rev() {
+        for operator in self.versions(releases.iter()).into_iter().rev() {
             describing.push(self.describe_version(&name, operator, &processes));
         }
-        let operators = try_join_all(describing).await?;
+        let (operators, problems): (Vec<_>, Vec<_>) = try_join_all(describing).await?.into_iter().unzip();
+        let problems = self.turns.trouble(&name).into_iter().chain(problems.into_iter().flatten()).collect();
 
-        let mut problems = Vec::from_iter(self.turns.trouble(&name));
-        for OperatorStatus { name, version, counts, .. } in &operators {
-            let found = counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings());
-            problems.extend(found.iter().map(|problem| format!("{name}@{version}: {problem}")));
+        let phase = rollout.phase.name().into();
+        let mut status = PipelineStatus { name, release: rollout.release, phase, operators, problems };
+        if self.layer == Layer::Cloud {
+            self.add_followers(&mut status, &releases).await?;
         }
-        Ok(PipelineStatus {
-            name,
-            release: rollout.release,
-            phase: rollout.phase.name().into(),
-            operators,
-            problems,
-        })
+        Ok(status)
+    }
+
+    async fn add_followers(&self, status: &mut PipelineStatus, releases: &[Release]) -> Result<()> {
+        let is_used = |layer: Layer| releases.iter().any(|release| release.on(layer).next().is_some());
+        if !is_used(Layer::Device) && !is_used(Layer::Fog) {
+            return Ok(());
+        }
+        let mut nodes = self.bus.node_statuses().await?;
+        nodes.retain(|node| node.layer.parse().is_ok_and(is_used));
+        nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
+        let mut asking = Vec::new();
+        for node in &nodes {
+            let (follower, call) = (self.followers.get(&node.name), call::Body::Status(PipelineName { name: status.name.clone() }));
+            asking.push(async move { timeout(ANSWER_WITHIN, follower?.call::<StatusReport>(call)).await.ok() });
+        }
+
+        let mut operators = Vec::new();
+        for (node, answer) in nodes.iter().zip(join_all(asking).await) {
+            let problems = match answer.map(|answer| answer.map(|mut report| report.pipelines.pop().unwrap_or_default())) {
+                None => vec!["it is absent".to_owned()],
+                Some(Err(refusal)) => vec![refusal.message().to_owned()],
+                Some(Ok(mut own)) => {
+                    if own.release < status.release {
+                        own.problems.push(format!("it is still at release {}", own.release));
+                    }
+                    operators.extend(own.operators);
+                    own.problems
+                }
+            };
+            status.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", node.name)));
+        }
+        status.operators.splice(..0, operators);
+        Ok(())
     }
 
     async fn describe_version(
@@ -39,15 +68,24 @@ impl Manager {
         pipeline: &str,
         operator: &Operator,
         processes: &[Process],
-    ) -> Result<OperatorStatus> {
+    ) -> Result<(OperatorStatus, Vec<String>)> {
+        let Operator { name, version, .. } = operator;
         let is_it = |process: &&Process| {
-            process
-                .version
-                .as_ref()
-                .is_some_and(|it| it.operator == operator.name && it.version == operator.version)
+            process.version.as_ref().is_some_and(|it| (&it.operator, &it.version) == (name, version))
         };
         let process = processes.iter().find(is_it).cloned().unwrap_or_default();
-        let (counts, positions) = self.bus.counts(pipeline, operator).await.unzip();
+        let tally = self.bus.tally(pipeline, operator).await;
+        let counts = tally.as_ref().map(|tally| tally.counts);
+        let Tally { positions, holders, mut problems, .. } = tally.unwrap_or_default();
+        problems.extend(counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings()));
+        if !holders.is_empty() {
+            problems.push(format!("an old release is kept for {}", holders.join(", ")));
+        }
+        if operator.outlet().is_some_and(|link| link.to == Layer::Fog && !link.is_broadcast())
+            && self.bus.above(Layer::Fog).await?.is_none()
+        {
+            problems.push("this node has never had a fog to send to".to_owned());
+        }
 
         let (mut backlog, mut expired) = (0, 0);
         for partition in 0..operator.partitions {
@@ -56,10 +94,7 @@ impl Manager {
             };
             let trimmed = log.state.last_sequence - log.state.messages;
             // Without an answer, all that has not been trimmed may still have to be read.
-            let position = positions
-                .as_ref()
-                .and_then(|positions| positions.get(partition as usize))
-                .unwrap_or(&trimmed);
+            let position = positions.get(partition as usize).unwrap_or(&trimmed);
             backlog += log.state.last_sequence.saturating_sub(*position);
             expired += if operator.source().is_some() { trimmed } else { 0 };
         }
@@ -69,10 +104,10 @@ impl Manager {
             expired = results.state.last_sequence - results.state.messages;
         }
 
-        Ok(OperatorStatus {
-            name: operator.name.clone(),
+        let status = OperatorStatus {
+            name: name.clone(),
             kind: operator.kind().into(),
-            version: operator.version,
+            version: *version,
             partitions: operator.partitions,
             schema: operator.output.to_string(),
             sender: operator.source().and_then(|source| source.sender.clone()).unwrap_or_default(),
@@ -82,6 +117,10 @@ impl Manager {
             pid: process.pid,
             restarts: process.restarts,
             memory_bytes: process.memory_bytes,
-        })
+            node: self.bus.node().to_owned(),
+            host: process.host,
+            holders,
+        };
+        Ok((status, problems.iter().map(|problem| format!("{name}@{version}: {problem}")).collect()))
     }
 }

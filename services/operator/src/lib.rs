@@ -1,13 +1,25 @@
 //! The operator service: one process for one version, hosting each of its partitions.
 
+mod fetch;
 mod host;
+mod meter;
+mod poll;
 mod requests;
+mod throttle;
+
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use futures_util::future::try_join_all;
-use garoa_nats::{Bus, Requests};
+use futures_util::future::{OptionFuture, join, join_all, try_join_all};
+use garoa_event::Type;
+use garoa_nats::{Bus, Log, Requests};
+use garoa_plan::{CLOUD, Operator};
 
+use crate::fetch::Fetcher;
 use crate::host::Host;
+use crate::poll::Poller;
+use crate::requests::Process;
+use crate::throttle::Throttle;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,6 +34,15 @@ pub struct Args {
     /// The broker's URL
     #[arg(long)]
     nats: String,
+    /// The node that has its logs
+    #[arg(long, default_value = CLOUD)]
+    home: String,
+    /// The node that runs this copy
+    #[arg(long, default_value = CLOUD)]
+    host: String,
+    /// Let a source poll commands
+    #[arg(long)]
+    allow_commands: bool,
 }
 
 fn version(text: &str) -> Result<u32, std::num::ParseIntError> {
@@ -36,7 +57,7 @@ impl Args {
 
 /// Runs until it is killed. It keeps nothing that is not in its logs, so no orderly stop is needed.
 pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
-    let bus = Bus::connect(&args.nats, &args.service_name()).await?;
+    let bus = Bus::connect(&args.nats, &args.service_name()).await?.at(&args.home);
     let release = bus.release(&args.pipeline, args.release).await?;
     let missing = || format!("release {} has no {}", args.release, args.service_name());
     let release = release.with_context(missing)?;
@@ -45,15 +66,44 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         .filter(|found| found.version == args.version)
         .with_context(missing)?;
 
-    let requests = Requests::listen(&bus, &args.pipeline, operator).await?;
-    let opened =
-        try_join_all((0..operator.partitions).map(|index| Host::open(&bus, &release, operator, index)))
-            .await?;
-    let (hosts, handles): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+    let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host).await?;
+    let throttle = Rc::new(Throttle::default());
+    let open = |index| Host::open(&bus, &release, operator, index, throttle.clone());
+    let (hosts, handles): (Vec<_>, Vec<_>) = try_join_all((0..operator.partitions).map(open)).await?.into_iter().unzip();
     ready();
 
+    let log = Log::new(&bus, &args.pipeline, operator, 0);
+    let pollers = pollers(&args, operator);
+    let outlet = operator.inlet().filter(|link| link.is_broadcast()).and(operator.from.first());
+    let fetcher = outlet.and_then(|outlet| release.operator(outlet)).map(|outlet| Fetcher {
+        bus: &bus,
+        pipeline: &args.pipeline,
+        outlet,
+        log: log.clone(),
+        cursors: hosts[0].cursors(),
+        committed: 0,
+    });
+    let collecting = join(
+        join_all(pollers.iter().map(|poller| poller.run(&log, &throttle))),
+        OptionFuture::from(fetcher.map(Fetcher::run)),
+    );
+    let process = Process { hosts: &handles, pollers: &pollers, throttle: &throttle };
     tokio::select! {
         stopped = try_join_all(hosts.into_iter().map(Host::run)) => stopped.map(drop),
-        () = requests::serve(requests, &handles) => Ok(()),
+        _ = join(process.serve(requests), collecting) => Ok(()),
     }
+}
+
+fn pollers<'a>(args: &'a Args, operator: &'a Operator) -> Vec<Poller<'a>> {
+    let is_text = |name: &String| operator.output.fields().iter().any(|it| it.name == *name && it.ty == Type::String);
+    let polls = operator.source().into_iter().flat_map(|source| &source.polls);
+    polls
+        .map(|poll| Poller {
+            poll,
+            sender: poll.sender.as_ref().unwrap_or(&args.home),
+            wants_text: poll.field.as_ref().is_some_and(is_text),
+            allows_commands: args.allow_commands,
+            problem: Default::default(),
+        })
+        .collect()
 }

@@ -4,10 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Request, Requests};
-use garoa_proto::Counts;
+use garoa_nats::{Load, Request, Requests, Tally};
+use garoa_proto::Span;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+
+use crate::meter::Responses;
+use crate::poll::Poller;
+use crate::throttle::Throttle;
 
 /// Shorter than the asker waits.
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
@@ -15,40 +19,76 @@ const AT_ONCE: usize = 64;
 
 /// A request, as one host gets it.
 pub enum Ask {
-    Counts(oneshot::Sender<(Counts, u64)>),
+    Tally(oneshot::Sender<Tally>),
+    Load(oneshot::Sender<(Load, Responses)>),
     Drain(u32, oneshot::Sender<()>),
     Tick,
     Slow(u32),
 }
 
-pub async fn serve(requests: Requests, hosts: &[mpsc::Sender<Ask>]) {
-    let requests =
-        stream::unfold(requests, |mut requests| async { Some((requests.next().await?, requests)) });
-    requests.for_each_concurrent(AT_ONCE, |request| answer(request, hosts)).await;
+pub struct Process<'a> {
+    pub hosts: &'a [mpsc::Sender<Ask>],
+    pub pollers: &'a [Poller<'a>],
+    pub throttle: &'a Throttle,
 }
 
-async fn answer(request: Request, hosts: &[mpsc::Sender<Ask>]) {
-    match request {
-        Request::Counts(reply) => {
-            if let Some(answers) = ask_all(hosts, Ask::Counts).await {
-                let (counts, positions): (Vec<_>, _) = answers.into_iter().unzip();
-                reply.counts(counts.into_iter().sum(), positions).await;
+impl Process<'_> {
+    pub async fn serve(&self, requests: Requests) {
+        let requests =
+            stream::unfold(requests, |mut requests| async { Some((requests.next().await?, requests)) });
+        requests.for_each_concurrent(AT_ONCE, |request| self.answer(request)).await;
+    }
+
+    async fn answer(&self, request: Request) {
+        match request {
+            Request::Tally(reply) => {
+                if let Some(parts) = self.ask_all(Ask::Tally).await {
+                    reply.tally(self.join_tallies(parts)).await;
+                }
             }
+            Request::Load(reply) => {
+                if let Some(parts) = self.ask_all(Ask::Load).await {
+                    reply.load(join_loads(parts)).await;
+                }
+            }
+            Request::Drain(release, reply) => {
+                reply.drained(self.ask_all(|done| Ask::Drain(release, done)).await.is_some()).await;
+            }
+            // These come again for as long as they matter, so a busy host can do without one.
+            Request::Tick => drop(self.hosts[0].try_send(Ask::Tick)),
+            Request::Slow(release) => drop(self.hosts[0].try_send(Ask::Slow(release))),
+            Request::Pace(pace) => self.throttle.set(pace),
         }
-        Request::Drain(release, reply) => {
-            reply.drained(ask_all(hosts, |done| Ask::Drain(release, done)).await.is_some()).await;
+    }
+
+    async fn ask_all<T>(&self, ask: impl Fn(oneshot::Sender<T>) -> Ask) -> Option<Vec<T>> {
+        let answers = join_all(self.hosts.iter().map(async |host| {
+            let (sender, answer) = oneshot::channel();
+            host.send(ask(sender)).await.ok()?;
+            answer.await.ok()
+        }));
+        timeout(ANSWER_WITHIN, answers).await.ok()?.into_iter().collect()
+    }
+
+    fn join_tallies(&self, parts: Vec<Tally>) -> Tally {
+        Tally {
+            counts: parts.iter().map(|part| part.counts).sum(),
+            positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
+            holders: parts.into_iter().flat_map(|part| part.holders).collect(),
+            problems: self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()).collect(),
         }
-        // These come again for as long as they matter, so a busy host can do without one.
-        Request::Tick => drop(hosts[0].try_send(Ask::Tick)),
-        Request::Slow(release) => drop(hosts[0].try_send(Ask::Slow(release))),
     }
 }
 
-async fn ask_all<T>(hosts: &[mpsc::Sender<Ask>], ask: impl Fn(oneshot::Sender<T>) -> Ask) -> Option<Vec<T>> {
-    let answers = join_all(hosts.iter().map(async |host| {
-        let (sender, answer) = oneshot::channel();
-        host.send(ask(sender)).await.ok()?;
-        answer.await.ok()
-    }));
-    timeout(ANSWER_WITHIN, answers).await.ok()?.into_iter().collect()
+fn join_loads(parts: Vec<(Load, Responses)>) -> Load {
+    let (mut load, mut responses) = (Load::default(), Responses::default());
+    for (part, own) in parts {
+        load.position += part.position;
+        load.busy += part.busy;
+        load.state_bytes += part.state_bytes;
+        part.events.into_iter().for_each(|(input, count)| *load.events.entry(input).or_default() += count);
+        responses = responses.join(own);
+    }
+    let mean = responses.total as f64 / responses.count as f64;
+    Load { response: responses.longest.map(|longest| Span { mean, max: longest as f64 }), ..load }
 }

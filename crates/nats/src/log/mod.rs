@@ -6,8 +6,9 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
+use bytes::Bytes;
 use garoa_plan::{Operator, subject};
-use garoa_proto::{Switch, Tick, item, path_text, record};
+use garoa_proto::{Batch, Item, Switch, Target, Tick, item, path_text, record};
 
 pub use reader::Discontinuity;
 
@@ -33,6 +34,11 @@ impl Log {
         }
     }
 
+    /// What an outlet keeps for the nodes below it.
+    pub fn broadcast(bus: &Bus, pipeline: &str, outlet: &Operator) -> Log {
+        Log { stream: streams::broadcast(pipeline, outlet), ..Log::new(bus, pipeline, outlet, 0) }
+    }
+
     /// The log's id, and the entries that it has.
     pub async fn extent(&self) -> Result<(i64, RangeInclusive<u64>)> {
         let info = self
@@ -51,9 +57,27 @@ impl Log {
         }
     }
 
-    /// Appends the marker that moves a source on to `release`.
+    /// Appends the marker that moves a source or an inlet on to `release`.
     pub async fn switch(&self, release: u32) -> Result<(), Rejected> {
         self.bus.append(format!("{}.marker", self.subject), record::Body::Switch(Switch { release })).await
+    }
+
+    /// Points an outlet at a node.
+    pub async fn target(&self, node: &str) -> Result<(), Rejected> {
+        let target = record::Body::Target(Target { node: node.to_owned() });
+        self.bus.append(format!("{}.marker", self.subject), target).await
+    }
+
+    /// Appends a batch that was fetched from a broadcast.
+    pub async fn copy(&self, batch: Batch) -> Result<(), Rejected> {
+        let kind = if batch.items.iter().any(Item::is_marker) { "marker" } else { "data" };
+        self.bus.append(format!("{}.{kind}", self.subject), record::Body::Batch(batch)).await
+    }
+
+    /// Publishes to a source, as a user would.
+    pub async fn publish(&self, sender: &str, payload: Bytes) -> Result<(), Rejected> {
+        let subject = format!("{}.{}", self.input, subject::token(Some(sender)));
+        self.bus.publish(subject, HeaderMap::new(), payload).await.map(drop)
     }
 
     pub async fn tick(&self) -> Result<(), Rejected> {
@@ -62,7 +86,7 @@ impl Log {
 }
 
 impl Bus {
-    /// Publishes a log record, with headers for people who watch the subjects.
+    /// Publishes a log record on this node, with headers for people who watch the subjects.
     pub async fn append(&self, subject: String, record: record::Body) -> Result<(), Rejected> {
         let mut headers = HeaderMap::new();
         match &record {
@@ -76,8 +100,8 @@ impl Bus {
                 }
             }
             record::Body::Switch(switch) => headers.insert(header::RELEASE, switch.release.to_string()),
-            record::Body::Tick(_) => {}
+            record::Body::Tick(_) | record::Body::Target(_) => {}
         }
-        self.publish(subject, headers, record.to_bytes()).await.map(drop)
+        self.publish(self.own(&subject), headers, record.to_bytes()).await.map(drop)
     }
 }

@@ -6,16 +6,13 @@ use bytes::Bytes;
 use garoa_plan::Work;
 use garoa_proto::{Batch, Item, Letter, Tuples, item, record};
 
-use super::{Partition, UnknownRelease};
+use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
-use crate::inbox::{Producer, tuples_in};
+use crate::inbox::Producer;
+use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
 use crate::rule::Cause;
-use crate::wiring::Wiring;
-use crate::{Content, Entry, Time};
-
-/// Bounds the output of one entry. Timers that are left over are still due, and bring another tick.
-const TIMERS_AT_ONCE: usize = 20_000;
+use crate::{Content, Entry, Time, origin};
 
 impl Partition {
     /// Applies the next entry of the log. One that it has already applied changes nothing.
@@ -25,11 +22,17 @@ impl Partition {
         }
         self.extend_horizon(&entry.content)?;
         self.state.trail.read(entry);
-        match (&entry.content, self.operator.source().is_some()) {
+        match (&entry.content, &self.operator.work) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
-            (Content::Record(record::Body::Batch(batch)), false) => self.receive(batch.clone()),
-            (content, true) => self.originate(entry.time, content),
-            (_, false) => self.set_aside("only a source's log takes this record".into(), &Bytes::new()),
+            (content, Work::Source(_)) => self.originate(entry.time, content),
+            (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => self.take_in(batch.clone(), entry.time),
+            (Content::Record(record::Body::Switch(switch)), Work::Inlet(_)) => {
+                self.state.senders.switched_to = self.state.senders.switched_to.max(switch.release);
+                self.close_inlet();
+            }
+            (Content::Record(record::Body::Target(target)), Work::Outlet(_)) => self.retarget(&target.node),
+            (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
+            _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }
         let oldest = self.oldest_release();
         self.wirings.retain(|release, _| *release >= oldest);
@@ -74,7 +77,7 @@ impl Partition {
             Content::Record(record::Body::Tick(_)) => output.progress(intake.now),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
                 // Waiting events go on under the next release, if it keeps the same clocks.
-                let next = self::wiring(&self.wirings, Some(wiring.release + 1))
+                let next = super::wiring(&self.wirings, Some(wiring.release + 1))
                     .and_then(|next| next.operator.source());
                 if next.is_none_or(|next| next.time != source.time || next.clock_key != source.clock_key) {
                     intake.flush(source, &mut output);
@@ -97,9 +100,13 @@ impl Partition {
                 continue;
             }
             self.state.counts.received += tuples;
-            while let Some((release, producer, item)) = self.state.inbox.admit(&origin) {
-                self.admit(release, producer, item);
-            }
+            self.open_gate(&origin);
+        }
+    }
+
+    fn open_gate(&mut self, origin: &str) {
+        while let Some((release, producer, item)) = self.state.inbox.admit(origin) {
+            self.admit(release, producer, item);
         }
     }
 
@@ -107,20 +114,21 @@ impl Partition {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let State { inbox, outbox, counts, writer, .. } = &mut self.state;
         match body {
-            Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
-            Some(item::Body::Letter(letter)) => writer.letter(wiring, &producer.0, letter),
             Some(item::Body::Marker(_)) => {
-                let was_last = inbox.mark(&origin, producer);
-                if was_last {
-                    Output::new(wiring, outbox, counts, &origin, &[]).marker();
+                let Some(under) = inbox.mark(&origin, producer) else { return };
+                Output::new(wiring, outbox, counts, &origin, &[]).marker();
+                if origin::is_local(&origin) {
+                    self.mark_node(release);
                 }
+                under.iter().for_each(|origin| self.open_gate(origin));
             }
-            Some(item::Body::Progress(progress)) => {
-                if let Some(time) = inbox.progress(&origin, producer, progress.time) {
-                    self.progress(time);
-                }
+            Some(item::Body::Progress(progress)) => self.progress(&origin, producer, progress),
+            Some(body) if wiring.operator.outlet().is_some() => {
+                Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body)
             }
-            None => {}
+            Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
+            Some(item::Body::Letter(letter)) => writer.letter(wiring, &origin, letter),
+            Some(item::Body::Leave(_)) | None => {}
         }
     }
 
@@ -142,39 +150,10 @@ impl Partition {
                 }
             }
         } else if let Some(program) = &wiring.program {
-            let cause = Rc::new(Cause { origin: origin.clone(), release, path: run.path.clone() });
+            let cause = Rc::new(Cause { clock: origin::clock(&origin), origin: origin.clone(), path: run.path.clone() });
             self.keys.take(program, input, &run.tuples, cause, &mut output);
         } else {
             writer.results(input, &run, &mut output);
-        }
-    }
-
-    /// Every origin has passed `time`: fire what is due, and then pass the word on.
-    fn progress(&mut self, time: Time) {
-        let State { inbox, outbox, counts, progress, .. } = &mut self.state;
-        if time <= *progress {
-            return;
-        }
-        *progress = time;
-        for fired in 0.. {
-            let Some(cause) = self.keys.first_due(time) else { break };
-            if fired == TIMERS_AT_ONCE {
-                return;
-            }
-            // Its own origin may have moved on to a later release, or have been removed.
-            let open = inbox.open().find(|(origin, _)| *origin == cause.origin).or(inbox.open().next());
-            let Some((origin, release)) = open else { return };
-            let Some((wiring, program)) = wiring(&self.wirings, Some(release)).zip(self.program.as_ref())
-            else {
-                return;
-            };
-            let path = wiring.successor(&cause.path);
-            self.keys.fire_first(program, &mut Output::new(wiring, outbox, counts, origin, &path));
-        }
-        for (origin, release) in inbox.open() {
-            if let Some(wiring) = wiring(&self.wirings, Some(release)) {
-                Output::new(wiring, outbox, counts, origin, &[]).progress(time);
-            }
         }
     }
 
@@ -186,16 +165,10 @@ impl Partition {
         counts.received += 1;
         match wiring.operator.work {
             Work::DeadLetters(_) => {
-                writer.letter(wiring, &self.operator.name, Letter { reason, payload, ..Letter::default() })
+                let operator = self.operator.name.clone();
+                writer.letter(wiring, origin, Letter { reason, payload, operator, ..Letter::default() })
             }
             _ => Output::new(wiring, outbox, counts, origin, &[]).set_aside(reason, payload),
         }
     }
-}
-
-fn wiring(
-    wirings: &std::collections::BTreeMap<u32, Option<Wiring>>,
-    release: Option<u32>,
-) -> Option<&Wiring> {
-    wirings.get(&release?)?.as_ref()
 }

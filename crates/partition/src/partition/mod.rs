@@ -1,6 +1,8 @@
 //! The state machine as its host sees it.
 
 mod apply;
+mod link;
+mod time;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -9,6 +11,8 @@ use std::rc::Rc;
 use garoa_epl::Program;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts};
+
+pub use time::SourceAt;
 
 use crate::checkpoint::{self, State};
 use crate::rule::Keys;
@@ -41,7 +45,7 @@ impl Partition {
         let program = stateful.map(|rule| compile(operator.since, operator, rule)).transpose()?;
         let (state, saved) = match checkpoint {
             Some(bytes) => checkpoint::decode(bytes)?,
-            None => (State { horizon: operator.lineage_since - 1, ..State::default() }, Vec::new()),
+            None => (State { horizon: operator.lineage_since - 1, ..State::default() }, Default::default()),
         };
         let keys =
             program.as_ref().map(|program| Keys::restore(program, saved)).transpose()?.unwrap_or_default();
@@ -97,13 +101,15 @@ impl Partition {
         self.state.outbox.bytes() + self.state.writer.bytes() >= OUTPUT_BYTES
     }
 
-    /// The next batch to publish. Answer it with [`Self::acknowledged`] or [`Self::give_back`].
+    /// The next batch to publish, which needs the name of this node if it goes to an inlet. Answer it with [`Self::acknowledged`] or [`Self::give_back`].
     pub fn transmit(&mut self) -> Option<Transmit> {
         let (operator, partition, generation) = (&self.operator.name, self.index, self.state.generation);
+        let log_id = self.operator.outlet().and(self.state.log_id).unwrap_or(0);
         self.state.outbox.transmit(|| Batch {
             operator: operator.clone(),
             partition,
             generation,
+            log_id,
             ..Batch::default()
         })
     }
@@ -123,9 +129,19 @@ impl Partition {
         self.state.outbox.give_back_all();
     }
 
-    /// The manager has seen all releases before this one drain, so their routes may be gone.
-    pub fn drained_below(&mut self, release: u32) {
-        self.state.outbox.drained_below(release);
+    /// The node at the channel's other end has seen all releases before this one drain, so their routes may
+    /// be gone. So may the inlet of an outlet that has retired.
+    pub fn drained_below(&mut self, channel: Channel, release: u32) {
+        match channel {
+            Channel::Edge { .. } => self.state.outbox.drained_below(release),
+            Channel::Link { .. } if self.has_retired() => self.state.outbox.drop_link(channel, release),
+            Channel::Link { .. } => {}
+        }
+    }
+
+    /// Whether nothing more can come, under any release.
+    pub fn has_retired(&self) -> bool {
+        self.position() > 0 && self.state.inbox.oldest_release().is_none()
     }
 
     /// The results or dead letters to store next, with their numbers.
@@ -142,41 +158,43 @@ impl Partition {
     }
 
     /// Whether every marker of `release` has come, and everything that it caused here has left.
+    /// A link needs no route, so an outlet that carries on need not wait for the other end.
     pub fn has_drained(&self, release: u32) -> bool {
         let State { horizon, outbox, writer, .. } = &self.state;
         *horizon > release
             && self.oldest_release() > release
             && !outbox.holds_any_up_to(release)
+            && (!self.has_retired() || outbox.bytes() == 0)
             && !writer.holds_any_up_to(release)
     }
 
-    /// When something is next due, by the broker's clock. From then on, ask [`Self::origins`] for ticks.
-    pub fn next_due(&self) -> Option<Time> {
-        self.keys.next_due().or(self.state.intake.clocks.next_due())
+    /// The oldest release under which something may still come.
+    pub fn oldest_release(&self) -> u32 {
+        self.state.inbox.oldest_release().unwrap_or(self.state.horizon + 1)
     }
 
-    /// Each origin with the release that it is in, as far as this partition has seen.
-    pub fn origins(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.state.inbox.open()
+    /// For the inlet of a broadcast: how far each node's has been fetched.
+    pub fn cursors(&self) -> BTreeMap<String, u64> {
+        self.state.senders.cursors()
     }
 
-    /// Origins to slow down, each with the release whose tuples are piling up behind its marker.
-    pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.state.inbox.crowding()
+    pub fn state_bytes(&self) -> usize {
+        self.keys.bytes()
     }
 
     pub fn counts(&self) -> Counts {
-        let State { counts, inbox, intake, writer, .. } = &self.state;
+        let State { counts, inbox, intake, outbox, writer, .. } = &self.state;
+        let undelivered = outbox.waiting_on_links().min(counts.processed);
         Counts {
-            processed: counts.processed + writer.processed(),
-            emitted: counts.emitted + writer.processed(),
-            waiting: inbox.waiting() + intake.clocks.waiting() + writer.waiting(),
+            processed: counts.processed + writer.processed() - undelivered,
+            emitted: counts.emitted + writer.processed() - undelivered,
+            waiting: inbox.waiting() + intake.clocks.waiting() + writer.waiting() + undelivered,
             ..*counts
         }
     }
 
     pub fn checkpoint_due(&mut self, now: Time) -> bool {
-        self.state.trail.checkpoint_due(now)
+        self.state.trail.checkpoint_due(now, self.operator.room)
     }
 
     pub fn checkpoint(&mut self, now: Time) -> Result<Checkpoint, Fault> {
@@ -186,9 +204,8 @@ impl Partition {
         self.state.trail.saved(now, bytes.len());
         Ok(Checkpoint { bytes, rank: self.rank(), trim })
     }
+}
 
-    /// The oldest release under which something may still come.
-    fn oldest_release(&self) -> u32 {
-        self.state.inbox.oldest_release().unwrap_or(self.state.horizon + 1)
-    }
+fn wiring(wirings: &BTreeMap<u32, Option<Wiring>>, release: Option<u32>) -> Option<&Wiring> {
+    wirings.get(&release?)?.as_ref()
 }

@@ -1,27 +1,37 @@
 //! The loop between one partition and NATS.
 
+mod effects;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use garoa_nats::{Bus, Checkpoints, Discontinuity, Log, Rejected, Results, now};
-use garoa_partition::{Channel, Content, End, Entry, Partition, Time, Transmit, UnknownRelease};
-use garoa_plan::{Operator, Release};
+use garoa_nats::{Bus, Checkpoints, Discontinuity, Load, Log, Results, Tally, now};
+use garoa_partition::{Content, End, Entry, Partition, Time, UnknownRelease};
+use garoa_plan::{Layer, Operator, Release};
 use garoa_proto::record;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::effects::Done;
+use crate::meter::Meter;
 use crate::requests::Ask;
+use crate::throttle::{Throttle, Turns};
 
 /// The most entries applied, or results written, before other things get a turn.
 const BURST: usize = 512;
+const BURST_TIME: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(25);
 /// How often a partition with nothing to do looks whether a checkpoint is due.
 const IDLE: Time = 250;
 /// The least time between requests to origins, and so the resolution of timers on a quiet stream.
 const ASK_EVERY: Time = 10;
+/// The same for origins on other nodes, where each request crosses a link.
+const ASK_REMOTE_EVERY: Time = 200;
 /// How long one request to slow down holds. It outlasts `IDLE`, so that the next one joins on.
 const SLOW_FOR: Time = 2 * IDLE;
 
@@ -45,18 +55,12 @@ pub struct Host {
     /// One unread tick in the log is enough.
     is_ticking: bool,
     asked_at: Time,
+    asked_remote_at: Time,
     /// A source reads nothing until then, unless it has still to reach this release.
     slowed: (Time, u32),
-}
-
-/// The end of something that ran beside the loop.
-enum Done {
-    Sent(Channel),
-    NotSent { channel: Channel, oldest_live: u32 },
-    Written(End),
-    Saved,
-    Ticked { is_logged: bool },
-    Failed(anyhow::Error),
+    throttle: Rc<Throttle>,
+    turns: Turns,
+    meter: Meter,
 }
 
 impl Host {
@@ -65,6 +69,7 @@ impl Host {
         release: &Release,
         operator: &Operator,
         index: u32,
+        throttle: Rc<Throttle>,
     ) -> Result<(Host, mpsc::Sender<Ask>)> {
         let pipeline = &release.pipeline;
         let (handle, asks) = mpsc::channel(64);
@@ -85,7 +90,11 @@ impl Host {
             is_saving: false,
             is_ticking: false,
             asked_at: 0,
+            asked_remote_at: 0,
             slowed: (0, 0),
+            throttle,
+            turns: Turns::new(),
+            meter: Meter::default(),
         };
         host.take_over(0).await?;
         // Any other release that it needs is fetched when the log first mentions it.
@@ -93,6 +102,10 @@ impl Host {
             host.partition.learn(release)?;
         }
         Ok((host, handle))
+    }
+
+    pub fn cursors(&self) -> BTreeMap<String, u64> {
+        self.partition.cursors()
     }
 
     /// Goes on from the stored checkpoint if that is ahead: at the start, and when another host has
@@ -137,12 +150,13 @@ impl Host {
                 done.send(()).ok();
             }
 
-            let wake = self.partition.next_due().map_or(IDLE, |due| (due - time).clamp(ASK_EVERY, IDLE));
+            let may_read = self.may_read(time);
+            let due = if self.turns.is_due() { self.partition.next_due() } else { Some(time) };
+            let wake = due.map_or(IDLE, |due| (due - time).clamp(ASK_EVERY, IDLE));
             let wake = Instant::now() + Duration::from_millis(wake as u64);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.set(sleep_until(wake));
             }
-            let may_read = self.may_read(time);
             tokio::select! {
                 biased;
                 Some(done) = self.pending.next() => self.finish(done)?,
@@ -155,20 +169,28 @@ impl Host {
 
     fn may_read(&self, time: Time) -> bool {
         let (until, release) = self.slowed;
-        let is_slowed = time < until && self.partition.origins().any(|(_, current)| current >= release);
-        !is_slowed && !self.partition.is_backed_up()
+        let is_slowed = time < until && self.partition.oldest_release() >= release;
+        let is_stopped = self.operator.source().is_some() && self.throttle.factor().is_none();
+        !is_slowed && !is_stopped && self.turns.is_due() && !self.partition.is_backed_up()
     }
 
     /// Applies this entry and those that are ready behind it, whose output then leaves as one batch.
     async fn read(&mut self, mut next: Result<Entry, Discontinuity>) -> Result<()> {
+        let began = Instant::now();
         for taken in 1.. {
             match next {
                 Ok(entry) => self.apply(entry).await?,
                 Err(Discontinuity { resumes_at }) => return self.take_over(resumes_at).await,
             }
-            let has_room = taken < BURST && !self.partition.is_backed_up();
+            let has_room = taken < BURST && began.elapsed() < BURST_TIME && self.may_read(now());
             let Some(Some(Some(ready))) = has_room.then(|| self.entries.next().now_or_never()) else { break };
             next = ready;
+        }
+        self.meter.busy += began.elapsed();
+        if began.elapsed() >= BURST_TIME {
+            // The connection shares this thread, and the broker hangs up on one that misses its pings.
+            self.send();
+            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -177,6 +199,8 @@ impl Host {
         self.is_ticking &= !matches!(entry.content, Content::Record(record::Body::Tick(_)));
         while let Err(UnknownRelease(number)) = self.partition.apply(&entry) {
             match (self.bus.release(&self.pipeline, number).await?, &entry.content) {
+                // A device may hear of a release before its fog does.
+                (None, _) if self.operator.inlet().is_some() && self.operator.layer == Layer::Fog => sleep(RETRY).await,
                 (None, Content::Record(record)) => {
                     let reason = format!("it names release {number}, which does not exist");
                     entry.content = Content::Foreign { payload: record.clone().to_bytes(), reason };
@@ -186,65 +210,14 @@ impl Host {
                 }
             }
         }
-        Ok(())
-    }
-
-    fn send(&mut self) {
-        while let Some(Transmit { channel, subject, batch, .. }) = self.partition.transmit() {
-            let (bus, pipeline) = (self.bus.clone(), self.pipeline.clone());
-            self.spawn(async move {
-                let rollout = match bus.append(subject, record::Body::Batch(batch)).await {
-                    Ok(()) => return Ok(Done::Sent(channel)),
-                    Err(Rejected::Full) => None,
-                    // A replay may be sending under a release whose routes have since been removed.
-                    Err(error) => {
-                        tracing::debug!("sending again: {error}");
-                        bus.rollout(&pipeline).await?
-                    }
-                };
-                let oldest_live = rollout.map_or(0, |rollout| rollout.live().start);
-                if oldest_live <= channel.release {
-                    sleep(RETRY).await;
-                }
-                Ok(Done::NotSent { channel, oldest_live })
-            });
+        let factor = self.throttle.factor();
+        self.meter.note(&entry, now(), factor != Some(1));
+        // A source that polls is slowed where it polls.
+        if let (Content::Message(_), Some(source)) = (&entry.content, self.operator.source())
+            && source.polls.is_empty()
+        {
+            self.turns.take(factor.unwrap_or(1));
         }
-    }
-
-    fn write(&mut self) {
-        let Some(end) = self.end.take_if(|_| self.partition.unstored().next().is_some()) else { return };
-        let Some(results) = self.results.clone() else { return };
-        let chain = self
-            .partition
-            .unstored()
-            .take(BURST)
-            .map(|(number, written)| (number, written.clone()))
-            .collect();
-        self.spawn(async move {
-            let end = match results.append(end, chain).await {
-                Ok(end) => end,
-                Err(error) => {
-                    tracing::debug!("finding the end of the results again: {error:#}");
-                    sleep(RETRY).await;
-                    results.find_end(None).await?
-                }
-            };
-            Ok(Done::Written(end))
-        });
-    }
-
-    fn save(&mut self, time: Time) -> Result<()> {
-        if self.is_saving || !self.partition.checkpoint_due(time) {
-            return Ok(());
-        }
-        self.is_saving = true;
-        let (checkpoint, checkpoints, log) =
-            (self.partition.checkpoint(time)?, self.checkpoints.clone(), self.log.clone());
-        self.spawn(async move {
-            garoa_nats::retry(|| checkpoints.save(&checkpoint)).await.context("cannot store a checkpoint")?;
-            log.trim(checkpoint.trim).await?;
-            Ok(Done::Saved)
-        });
         Ok(())
     }
 
@@ -254,19 +227,47 @@ impl Host {
         }
         if self.partition.next_due().is_some_and(|due| due <= time) {
             self.asked_at = time;
-            for (origin, _) in self.partition.origins() {
-                self.bus.ask_for_tick(&self.pipeline, origin).await;
+            for source in self.partition.local_sources() {
+                self.bus.ask_for_tick(&self.pipeline, source).await;
             }
         }
-        for (origin, release) in self.partition.crowding() {
+        if time.abs_diff(self.asked_remote_at) >= ASK_REMOTE_EVERY as u64 {
+            self.asked_remote_at = time;
+            for source in self.partition.overdue_sources(time) {
+                self.bus.ask_for_tick(&self.pipeline, source).await;
+            }
+        }
+        for (source, release) in self.partition.crowding() {
             self.asked_at = time;
-            self.bus.ask_to_slow(&self.pipeline, origin, release).await;
+            self.bus.ask_to_slow(&self.pipeline, source, release).await;
+        }
+    }
+
+    fn tally(&self) -> Tally {
+        let Host { partition, .. } = self;
+        Tally {
+            counts: partition.counts(),
+            positions: vec![partition.position()],
+            holders: partition.holders().map(str::to_owned).collect(),
+            problems: Vec::new(),
+        }
+    }
+
+    fn load(&self) -> Load {
+        let own = || BTreeMap::from([(self.operator.name.clone(), self.partition.counts().received)]);
+        Load {
+            position: self.partition.position(),
+            events: self.operator.source().map_or_else(|| self.meter.events.clone(), |_| own()),
+            busy: self.meter.busy,
+            state_bytes: self.partition.state_bytes() as u64,
+            ..Load::default()
         }
     }
 
     fn answer(&mut self, ask: Ask) {
         match ask {
-            Ask::Counts(reply) => drop(reply.send((self.partition.counts(), self.partition.position()))),
+            Ask::Tally(reply) => drop(reply.send(self.tally())),
+            Ask::Load(reply) => drop(reply.send((self.load(), std::mem::take(&mut self.meter.responses)))),
             Ask::Drain(release, done) => self.drains.push((release, done)),
             Ask::Slow(release) => self.slowed = (now() + SLOW_FOR, release),
             Ask::Tick if self.is_ticking => {}
@@ -276,27 +277,5 @@ impl Host {
                 self.spawn(async move { Ok(Done::Ticked { is_logged: log.tick().await.is_ok() }) });
             }
         }
-    }
-
-    fn spawn(&mut self, work: impl Future<Output = Result<Done>> + 'static) {
-        self.pending.push(work.map(|done| done.unwrap_or_else(Done::Failed)).boxed_local());
-    }
-
-    fn finish(&mut self, done: Done) -> Result<()> {
-        match done {
-            Done::Sent(channel) => self.partition.acknowledged(channel),
-            Done::NotSent { channel, oldest_live } => {
-                self.partition.give_back(channel);
-                self.partition.drained_below(oldest_live);
-            }
-            Done::Written(end) => {
-                self.partition.stored_up_to(end);
-                self.end = Some(end);
-            }
-            Done::Saved => self.is_saving = false,
-            Done::Ticked { is_logged } => self.is_ticking &= is_logged,
-            Done::Failed(error) => return Err(error),
-        }
-        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Runs an EPL rule, with one instance and one clock for each key.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -14,6 +14,8 @@ use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
 use crate::{Fault, MAX_KEYS, Time};
 
+mod broadcast;
+
 /// How much longer a timer waits on a quiet key whose events bring their own time, since the next
 /// one may be a little slower to arrive than the last.
 const GRACE: Time = 1000;
@@ -25,10 +27,12 @@ const STATE_BYTES: usize = if cfg!(test) { 1 << 20 } else { DEFAULT_STATE_LIMIT 
 #[derive(Default)]
 pub(crate) struct Keys {
     states: HashMap<Key, (Instance, Trace)>,
-    /// When, by the broker's clock, each key's next timer is due.
-    due: BTreeSet<(Time, Key)>,
+    /// For each clock: when, by its broker, each of its keys' next timer is due.
+    due: BTreeMap<String, BTreeSet<(Time, Key)>>,
     /// The sum of the instances' sizes.
     bytes: usize,
+    /// What a key that has had only broadcast events would hold, if anything.
+    template: Option<Instance>,
 }
 
 /// What a key remembers of its latest tuple.
@@ -45,22 +49,21 @@ struct Trace {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Cause {
     pub origin: String,
-    pub release: u32,
+    pub clock: String,
     pub path: Vec<Hop>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct SavedKey(Key, Bytes, Trace);
-
-impl Trace {
-    /// The broker's clock minus the key's, for firing timers.
-    fn offset(&self) -> Time {
-        self.lag.map_or(0, |lag| lag.saturating_add(GRACE))
-    }
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedKeys {
+    keys: Vec<(Key, Bytes, Trace)>,
+    template: Option<Bytes>,
 }
 
-fn due(instance: &Instance, trace: &Trace) -> Option<Time> {
-    instance.next_due().filter(|_| !trace.is_stuck).map(|time| time.saturating_add(trace.offset()))
+/// The clock that a key's next timer goes by, and when it is due.
+fn due<'a>(instance: &Instance, trace: &'a Trace) -> Option<(&'a String, Time)> {
+    let time = instance.next_due().filter(|_| !trace.is_stuck)?;
+    let offset = trace.lag.map_or(0, |lag| lag.saturating_add(GRACE));
+    Some((&trace.cause.as_ref()?.clock, time.saturating_add(offset)))
 }
 
 /// Sends an instance's output rows on.
@@ -96,14 +99,19 @@ impl Keys {
                 }
             };
             let key = from.key.and_then(|at| key_text(&row[at]));
-            let event = (input, from.project(&row));
+            let event = (from.position, from.project(&row));
             let outcome = check_length("key", &key).and_then(|()| {
-                if program.is_stateful() {
-                    return self.send(program, key, tuple, event, &cause, output);
+                if !program.is_stateful() {
+                    stateless.take_if(|instance: &mut Instance| instance.now() > tuple.time);
+                    let instance = stateless.get_or_insert_with(|| Instance::new(program, tuple.time));
+                    step(instance, program, tuple.time, event, &mut forward(&key, tuple.lag, output))
+                } else if self.bytes >= STATE_BYTES {
+                    Err(format!("the partition's state has reached its limit of {STATE_BYTES} bytes"))
+                } else if from.is_broadcast {
+                    self.broadcast(program, tuple, event, &cause, output)
+                } else {
+                    self.send(program, key, tuple, event, &cause, output)
                 }
-                stateless.take_if(|instance: &mut Instance| instance.now() > tuple.time);
-                let instance = stateless.get_or_insert_with(|| Instance::new(program, tuple.time));
-                step(instance, program, tuple, event, &mut forward(&key, tuple.lag, output))
             });
             match outcome {
                 Ok(()) => output.counts.processed += 1,
@@ -124,9 +132,6 @@ impl Keys {
         if self.states.len() >= MAX_KEYS && !self.states.contains_key(&key) {
             return Err(format!("the limit of {MAX_KEYS} keys in a partition is reached"));
         }
-        if self.bytes >= STATE_BYTES {
-            return Err(format!("the partition's state has reached its limit of {STATE_BYTES} bytes"));
-        }
         self.update(program, key, tuple.time, |key, instance, trace| {
             if let Some(fired) = trace.fired.filter(|fired| tuple.lag.is_some() && tuple.time < *fired) {
                 return Err(format!(
@@ -140,7 +145,7 @@ impl Keys {
             if tuple.time >= instance.now() {
                 trace.lag = tuple.lag;
             }
-            step(instance, program, tuple, event, &mut forward(key, trace.lag, output))
+            step(instance, program, tuple.time, event, &mut forward(key, trace.lag, output))
         })
     }
 
@@ -153,38 +158,51 @@ impl Keys {
         change: impl FnOnce(&Key, &mut Instance, &mut Trace) -> T,
     ) -> T {
         let mut entry = match self.states.entry(key.clone()) {
-            Entry::Vacant(entry) => entry.insert_entry((Instance::new(program, time), Trace::default())),
+            Entry::Vacant(entry) => {
+                entry.insert_entry((broadcast::start(program, self.template.as_ref(), time), Trace::default()))
+            }
             Entry::Occupied(entry) => {
                 let (instance, trace) = entry.get();
                 self.bytes -= instance.state_size();
-                due(instance, trace).map(|due| self.due.remove(&(due, key.clone())));
+                if let Some((clock, time)) = due(instance, trace) {
+                    self.due.get_mut(clock).map(|keys| keys.remove(&(time, key.clone())));
+                }
                 entry
             }
         };
         let (instance, trace) = entry.get_mut();
         let outcome = change(&key, instance, trace);
-        if instance.next_due().is_none() && instance.is_fresh(program) {
+        if self.template.is_none() && is_empty(instance, program) {
             entry.remove();
         } else {
             self.bytes += instance.state_size();
-            self.due.extend(due(instance, trace).map(|due| (due, key)));
+            schedule(&mut self.due, key, instance, trace);
         }
         outcome
     }
 
-    pub fn next_due(&self) -> Option<Time> {
-        self.due.first().map(|(time, _)| *time)
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
-    /// What lies behind the first timer that is due by `progress`.
-    pub fn first_due(&self, progress: Time) -> Option<Rc<Cause>> {
-        let (_, key) = self.due.first().filter(|(time, _)| *time <= progress)?;
+    pub fn next_due(&self, clock: &str) -> Option<Time> {
+        self.due.get(clock)?.first().map(|(time, _)| *time)
+    }
+
+    pub fn clocks_due(&self, now: Time) -> impl Iterator<Item = &str> {
+        let due = self.due.iter().filter(move |(_, keys)| keys.first().is_some_and(|(time, _)| *time <= now));
+        due.map(|(clock, _)| clock.as_str())
+    }
+
+    /// What lies behind a clock's first timer, if that is due by `progress`.
+    pub fn first_due(&self, clock: &str, progress: Time) -> Option<Rc<Cause>> {
+        let (_, key) = self.due.get(clock)?.first().filter(|(time, _)| *time <= progress)?;
         self.states.get(key)?.1.cause.clone()
     }
 
-    /// Fires the first timer, moving its key's clock no further than that.
-    pub fn fire_first(&mut self, program: &Program, output: &mut Output) {
-        let Some((due, key)) = self.due.first().cloned() else { return };
+    /// Fires a clock's first timer, moving its key's clock no further than that.
+    pub fn fire_first(&mut self, program: &Program, clock: &str, output: &mut Output) {
+        let Some((due, key)) = self.due.get(clock).and_then(BTreeSet::first).cloned() else { return };
         self.update(program, key, due, |key, instance, trace| {
             let Some(time) = instance.next_due() else { return };
             let outcome = instance.advance(program, time, &mut forward(key, trace.lag, output));
@@ -200,21 +218,21 @@ impl Keys {
         });
     }
 
-    pub fn save(&self, program: &Program) -> Vec<SavedKey> {
-        let save = |(key, (instance, trace)): (&Key, &(Instance, Trace))| {
-            let mut bytes = Vec::new();
-            instance.save(program, &mut bytes);
-            SavedKey(key.clone(), bytes.into(), trace.clone())
-        };
-        self.states.iter().map(save).collect()
+    pub fn save(&self, program: &Program) -> SavedKeys {
+        let keys = self.states.iter();
+        SavedKeys {
+            keys: keys.map(|(key, (instance, trace))| (key.clone(), save(instance, program), trace.clone())).collect(),
+            template: self.template.as_ref().map(|template| save(template, program)),
+        }
     }
 
-    pub fn restore(program: &Program, saved: Vec<SavedKey>) -> Result<Keys, Fault> {
-        let mut keys = Keys::default();
-        for SavedKey(key, bytes, trace) in saved {
-            let instance =
-                Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()))?;
-            keys.due.extend(due(&instance, &trace).map(|time| (time, key.clone())));
+    pub fn restore(program: &Program, saved: SavedKeys) -> Result<Keys, Fault> {
+        let restore =
+            |bytes: Bytes| Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()));
+        let mut keys = Keys { template: saved.template.map(restore).transpose()?, ..Keys::default() };
+        for (key, bytes, trace) in saved.keys {
+            let instance = restore(bytes)?;
+            schedule(&mut keys.due, key.clone(), &instance, &trace);
             keys.bytes += instance.state_size();
             keys.states.insert(key, (instance, trace));
         }
@@ -222,16 +240,32 @@ impl Keys {
     }
 }
 
+fn schedule(clocks: &mut BTreeMap<String, BTreeSet<(Time, Key)>>, key: Key, instance: &Instance, trace: &Trace) {
+    if let Some((clock, time)) = due(instance, trace) {
+        clocks.entry(clock.clone()).or_default().insert((time, key));
+    }
+}
+
+fn is_empty(instance: &Instance, program: &Program) -> bool {
+    instance.next_due().is_none() && instance.is_fresh(program)
+}
+
+fn save(instance: &Instance, program: &Program) -> Bytes {
+    let mut bytes = Vec::new();
+    instance.save(program, &mut bytes);
+    bytes.into()
+}
+
 /// An event from before the key's clock is processed at that clock.
 fn step(
     instance: &mut Instance,
     program: &Program,
-    tuple: &Tuple,
+    time: Time,
     (input, row): (usize, Row),
     out: &mut impl FnMut(Emitted),
 ) -> Result<(), String> {
     instance
-        .advance(program, tuple.time, out)
+        .advance(program, time, out)
         .and_then(|()| instance.send(program, input, row, out))
         .map_err(|limit| limit.to_string())
 }

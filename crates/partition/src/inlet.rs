@@ -1,0 +1,66 @@
+//! What an inlet knows of the nodes that send to it.
+
+use std::collections::BTreeMap;
+
+use garoa_plan::Link;
+use garoa_proto::{Batch, Counts};
+use serde::{Deserialize, Serialize};
+
+use crate::numbering::Expected;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Senders {
+    nodes: BTreeMap<String, Sender>,
+    /// The newest release that this node's manager has switched the inlet to.
+    pub switched_to: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sender {
+    log_id: i64,
+    expected: Expected,
+    /// It has nothing more of any earlier release.
+    pub release: u32,
+    /// It sends to another fog.
+    pub has_left: bool,
+    /// For a broadcast: how far it has been fetched.
+    cursor: u64,
+}
+
+impl Senders {
+    /// Leaves in the batch only what has not come before, and gives its sender.
+    pub fn take(&mut self, batch: &mut Batch, link: &Link, counts: &mut Counts) -> &mut Sender {
+        if link.is_broadcast() {
+            // A node hears the broadcast of one fog at a time, and starts wherever that now starts.
+            self.nodes.iter_mut().for_each(|(node, sender)| sender.has_left = *node != batch.node);
+        }
+        let number = if link.is_broadcast() { batch.first } else { 0 };
+        let new = || {
+            let expected = Expected { generation: batch.generation, number };
+            Sender { log_id: batch.log_id, expected, ..Sender::default() }
+        };
+        let sender = self.nodes.entry(batch.node.clone()).or_insert_with(new);
+        if sender.log_id != batch.log_id {
+            counts.storage_losses += 1;
+            *sender = Sender { release: sender.release, ..new() };
+        }
+        sender.cursor = batch.cursor;
+        let is_same_generation = sender.expected.generation == batch.generation;
+        if sender.expected.take(batch, counts) {
+            let is_overrun = link.is_broadcast() && is_same_generation;
+            *(if is_overrun { &mut counts.overruns } else { &mut counts.storage_losses }) += 1;
+        }
+        sender.has_left &= batch.items.is_empty();
+        sender
+    }
+
+    /// The nodes that may still send tuples of this release.
+    pub fn holding(&self, release: u32) -> impl Iterator<Item = &str> {
+        let holding = self.nodes.iter().filter(move |(_, sender)| !sender.has_left && sender.release <= release);
+        holding.map(|(node, _)| node.as_str())
+    }
+
+    pub fn cursors(&self) -> BTreeMap<String, u64> {
+        self.nodes.iter().map(|(node, sender)| (node.clone(), sender.cursor)).collect()
+    }
+}

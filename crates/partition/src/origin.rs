@@ -1,0 +1,46 @@
+//! Origins: where tuples get their release and their time.
+//!
+//! On its own node, a source or an inlet goes by its name. An inlet puts its name and the sending node's
+//! before the origins that come through it, so `_near-in-cloud/@taxi-7/positions` is the source `positions`
+//! on `taxi-7`. Origins thus form a tree, and a marker speaks for all that lie under its own.
+
+/// What `origin` on `node` is called past an inlet. An empty origin is the whole node.
+pub fn behind(inlet: &str, node: &str, origin: &str) -> String {
+    match origin {
+        "" => format!("{inlet}/@{node}"),
+        _ => format!("{inlet}/@{node}/{origin}"),
+    }
+}
+
+pub fn is_local(origin: &str) -> bool {
+    !origin.contains('/')
+}
+
+/// The source or inlet of this node that it comes by.
+pub fn root(origin: &str) -> &str {
+    origin.split_once('/').map_or(origin, |(root, _)| root)
+}
+
+/// Nearest first.
+pub fn ancestors(origin: &str) -> impl Iterator<Item = &str> {
+    origin.rmatch_indices('/').map(|(at, _)| &origin[..at])
+}
+
+/// Its name, if it is a source. Only those have progress.
+pub fn source(origin: &str) -> Option<&str> {
+    origin.rsplit('/').next().filter(|last| !last.starts_with(['_', '@']))
+}
+
+fn nodes(origin: &str) -> impl DoubleEndedIterator<Item = &str> {
+    origin.split('/').filter_map(|part| part.strip_prefix('@'))
+}
+
+/// The node that it is on, unless that is this one.
+pub fn node(origin: &str) -> Option<&str> {
+    nodes(origin).next_back()
+}
+
+/// Sources share a clock if they are on one node and reach this one by the same nodes. Empty for this node's.
+pub fn clock(origin: &str) -> String {
+    nodes(origin).collect::<Vec<_>>().join("/")
+}

@@ -1,0 +1,143 @@
+//! Devices, fog and cloud: where each operator lives, and the links that join the layers.
+//!
+//! Every node of a layer has its own copy of that layer's operators. An edge that leaves a layer is cut
+//! in two. Its **outlet** has a log on the sending node, which is the offline buffer. Its **inlet** takes
+//! tuples in on the receiving node, and is their origin there, as a source is for its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::file::File;
+use crate::{DEAD_LETTERS, Link, Operator, Release, Work, graph, settings};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    Device,
+    Fog,
+    #[default]
+    Cloud,
+}
+
+impl Layer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Layer::Device => "device",
+            Layer::Fog => "fog",
+            Layer::Cloud => "cloud",
+        }
+    }
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Layer {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Layer, Self::Err> {
+        let mut layers = [Layer::Device, Layer::Fog, Layer::Cloud].into_iter();
+        layers.find(|layer| layer.name() == name).ok_or("a layer is `device`, `fog` or `cloud`")
+    }
+}
+
+/// A source that names no layer goes where it is first needed. One that is only broadcast stays up.
+pub(crate) fn place_sources(file: &File, operators: &mut [Operator]) {
+    for index in 0..operators.len() {
+        let name = &operators[index].name;
+        if file.source.get(name.as_str()).is_some_and(|table| table.on.is_none()) {
+            let readers = operators.iter().filter(|it| it.from.contains(name) && !it.broadcasts(name));
+            operators[index].layer = readers.map(|reader| reader.layer).min().unwrap_or_default();
+        }
+    }
+}
+
+/// Cuts the edges between layers. The writer of dead letters comes last, here and in the result.
+pub(crate) fn link(mut operators: Vec<Operator>) -> Vec<Operator> {
+    let Some(mut dead_letters) = operators.pop() else { return operators };
+    let mut linked = Vec::new();
+    for index in 0..operators.len() {
+        let producer = operators[index].clone();
+        let mut links = BTreeMap::new();
+        for reader in operators.iter_mut().filter(|reader| reader.layer != producer.layer) {
+            if reader.from.remove(&producer.name) {
+                let from = BTreeSet::from([producer.name.clone()]);
+                let [_, inlet] = links.entry(reader.layer).or_insert_with(|| ends(&producer, from, reader.layer));
+                reader.from.insert(inlet.name.clone());
+            }
+        }
+        linked.push(producer);
+        linked.extend(links.into_values().flatten());
+    }
+
+    let names_in = |linked: &[Operator], layer| -> BTreeSet<String> {
+        linked.iter().filter(|it| it.layer == layer).map(|it| it.name.clone()).collect()
+    };
+    for layer in [Layer::Device, Layer::Fog] {
+        let from = names_in(&linked, layer);
+        if !from.is_empty() {
+            let letters = Operator { name: format!("{DEAD_LETTERS}-{layer}"), layer, ..dead_letters.clone() };
+            linked.extend(ends(&letters, from, Layer::Cloud));
+        }
+    }
+    dead_letters.from = names_in(&linked, Layer::Cloud);
+    linked.push(dead_letters);
+
+    for index in 0..linked.len() {
+        let Operator { name, from, .. } = &linked[index];
+        linked[index].origins = match linked[index].is_origin() {
+            true => BTreeSet::from([name.clone()]),
+            false => linked.iter().filter(|it| from.contains(&it.name)).flat_map(|it| it.origins.clone()).collect(),
+        };
+    }
+    linked
+}
+
+/// The outlet and the inlet that bring `producer`'s output to a layer.
+fn ends(producer: &Operator, from: BTreeSet<String>, to: Layer) -> [Operator; 2] {
+    let link = Link {
+        producer: producer.name.clone(),
+        from: producer.layer,
+        to,
+        retain: producer.source().map_or(settings::DEFAULT_RETAIN, |source| source.retain),
+    };
+    let end = |name, layer, from, work| Operator {
+        layer,
+        output: producer.output.clone(),
+        ..Operator::new(name, from, work)
+    };
+    let outlet = format!("_{}-to-{to}", producer.name);
+    [
+        end(outlet.clone(), producer.layer, from, Work::Outlet(link.clone())),
+        end(format!("_{}-in-{to}", producer.name), to, BTreeSet::from([outlet]), Work::Inlet(link)),
+    ]
+}
+
+/// The inlets that may move tuples of `running` on to `next`, without waiting for the nodes that sent them.
+/// Nothing above such an inlet changes, and all that changes for its tuples lies below it, so the one
+/// decision that it takes for each tuple holds on every branch.
+pub(crate) fn switch_points(running: &Release, next: &Release) -> BTreeSet<String> {
+    let is_switch_point = |inlet: &&Operator| {
+        [(running, next), (next, running)].into_iter().all(|(one, other)| {
+            let is_kept = |it: &Operator| {
+                other.operator(&it.name).is_some_and(|twin| (twin.version, &twin.from) == (it.version, &it.from))
+            };
+            let Some(inlet) = one.heir(inlet) else { return false };
+            let mut around = graph::upstream(&one.operators, &inlet.from);
+            for operator in one.operators.iter().filter(|it| it.name != inlet.name && !it.takes_letters()) {
+                if !operator.from.is_disjoint(&around) {
+                    around.insert(operator.name.clone());
+                }
+            }
+            inlet.takes_letters() || one.operators.iter().filter(|it| around.contains(&it.name)).all(is_kept)
+        })
+    };
+    let inlets = next.operators.iter().filter(|it| matches!(it.work, Work::Inlet(_)));
+    inlets.filter(is_switch_point).map(|inlet| inlet.name.clone()).collect()
+}

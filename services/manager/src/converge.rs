@@ -1,0 +1,127 @@
+//! Brings a device's or a fog's pipelines to what the cloud wants, one release after another.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use garoa_nats::{Log, retry};
+use garoa_plan::{CLOUD, Layer, Release, Rollout};
+use garoa_proto::fleet_client::FleetClient;
+use garoa_proto::{Deployed, NodeName, Pipelines, ReleaseName};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tonic::transport::Channel;
+
+use crate::Manager;
+
+const TRY_AGAIN: Duration = Duration::from_secs(2);
+const WATCH_FOG: Duration = Duration::from_secs(1);
+
+/// Changes whenever the cloud says what it wants, which ends the attempts at what it said before.
+pub type Wanted = watch::Sender<()>;
+
+impl Manager {
+    pub async fn want(&self, wanted: &Wanted, pipelines: Pipelines, fleet: &FleetClient<Channel>) -> Result<()> {
+        wanted.send_replace(());
+        let names: BTreeSet<_> = self.bus.pipelines().await?.into_iter().chain(pipelines.by_name.keys().cloned()).collect();
+        for name in names.into_iter().filter(|name| garoa_plan::is_name(name)) {
+            let (manager, mut fleet, wanted) = (self.clone(), fleet.clone(), wanted.subscribe());
+            let goal = pipelines.by_name.get(&name).copied();
+            tokio::spawn(async move {
+                while !wanted.has_changed().unwrap_or(true) {
+                    match manager.step_towards(&name, goal, &mut fleet, &wanted).await {
+                        Ok(true) => return,
+                        Ok(false) => {}
+                        Err(error) => {
+                            tracing::warn!("{name} is behind the cloud: {error:#}");
+                            sleep(TRY_AGAIN).await;
+                        }
+                    }
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// True once it is there.
+    async fn step_towards(
+        &self,
+        name: &str,
+        goal: Option<Deployed>,
+        fleet: &mut FleetClient<Channel>,
+        wanted: &watch::Receiver<()>,
+    ) -> Result<bool> {
+        let is_unwanted = |rollout: Rollout| goal.is_none_or(|goal| goal.deployment != rollout.deployment);
+        if self.bus.rollout(name).await?.is_some_and(is_unwanted) {
+            if !wanted.has_changed()? {
+                self.erase(name).await?;
+            }
+            return Ok(false);
+        }
+        let Some(goal) = goal else { return Ok(true) };
+        let turn = self.turns.take(name).await;
+        let (rollout, live) = match self.bus.rollout(name).await? {
+            rollout if wanted.has_changed()? || rollout.is_some_and(is_unwanted) => return Ok(false),
+            Some(rollout) if rollout.release >= goal.release => return Ok(true),
+            Some(rollout) => (rollout.upgrade(), self.releases(name, rollout.live()).await?),
+            None => (Rollout::deploy(goal.deployment, goal.release), Vec::new()),
+        };
+
+        let stored = fleet.fetch(ReleaseName { pipeline: name.to_owned(), release: rollout.release }).await?;
+        let release: Release = garoa_nats::decode(&stored.into_inner().json)?;
+        ensure!((release.pipeline.as_str(), release.number) == (name, rollout.release), "it sent another release");
+        if let Some(overlap) = release.overlap(&Vec::from_iter(&live)) {
+            bail!("release {} has to wait: {}", release.number, overlap.message);
+        }
+        let driver = self.begin(rollout, release.for_node(rollout.first, self.buffer), live).await?;
+        let mut committed = self.committed.subscribe();
+        let has_switched = committed.wait_for(|all| all.by_name.get(name).is_some_and(|it| it.release >= rollout.release));
+        tokio::select! {
+            driven = tokio::spawn(driver.drive(rollout, turn)) => drop(driven??),
+            _ = has_switched => {}
+        }
+        Ok(false)
+    }
+
+    /// Tells a release's outlets where to send. One that is told again ignores it.
+    pub async fn point_outlets(&self, release: &Release) -> Result<()> {
+        for outlet in release.on(self.layer) {
+            let target = match outlet.outlet() {
+                Some(link) if link.is_broadcast() => Some(self.bus.node().to_owned()),
+                Some(link) if link.to == Layer::Fog => self.bus.above(Layer::Fog).await?,
+                link => link.map(|_| CLOUD.to_owned()),
+            };
+            if let Some(target) = target {
+                let log = Log::new(&self.bus, &release.pipeline, outlet, 0);
+                retry(|| log.target(&target)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After a handover, a device's outlets follow its link to the next fog.
+    pub async fn follow_fog(self) {
+        let mut pointed_at = String::new();
+        loop {
+            let followed = async {
+                let fog = self.node.clone().describe(NodeName::default()).await?.into_inner().fog;
+                if fog != pointed_at && garoa_plan::is_name(&fog) {
+                    self.bus.put_above(Layer::Fog, &fog).await?;
+                    for name in self.bus.pipelines().await? {
+                        let _turn = self.turns.take(&name).await;
+                        let live = self.bus.rollout(&name).await?.map(Rollout::live).unwrap_or_default();
+                        for release in self.releases(&name, live).await? {
+                            self.point_outlets(&release).await?;
+                        }
+                    }
+                    pointed_at = fog;
+                }
+                anyhow::Ok(())
+            };
+            if let Err(error) = followed.await {
+                tracing::warn!("cannot send to the new fog yet: {error:#}");
+            }
+            sleep(WATCH_FOG).await;
+        }
+    }
+}

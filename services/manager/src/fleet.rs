@@ -1,0 +1,167 @@
+//! The cloud's side of its followers' sessions: it tells them what to run, and passes admin calls on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use garoa_plan::{CLOUD, is_name};
+use garoa_proto::{
+    Answer, Call, FromFollower, Hello, NodeStatus, Pipelines, ReleaseName, StoredRelease, ToFollower, call,
+    fleet_server, from_follower, to_follower,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Manager;
+use crate::admin::unavailable;
+
+pub const FORMAT: u32 = 1;
+const QUEUE: usize = 16;
+const HELLO_WITHIN: Duration = Duration::from_secs(5);
+
+/// The nodes that are present, by name.
+#[derive(Clone, Default)]
+pub struct Followers(Arc<Mutex<BTreeMap<String, Follower>>>);
+
+#[derive(Clone)]
+pub struct Follower {
+    id: String,
+    calls: mpsc::Sender<(call::Body, oneshot::Sender<Answer>)>,
+    pub running: watch::Receiver<Pipelines>,
+}
+
+impl Followers {
+    pub fn present(&self) -> BTreeMap<String, Follower> {
+        self.with(|followers| followers.clone())
+    }
+
+    pub fn get(&self, name: &str) -> Option<Follower> {
+        self.with(|followers| followers.get(name).cloned())
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut BTreeMap<String, Follower>) -> T) -> T {
+        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Follower {
+    pub async fn call<T: prost::Message + Default>(&self, body: call::Body) -> Result<T, Status> {
+        let gone = || Status::unavailable("the node went away before it answered");
+        let (sender, answer) = oneshot::channel();
+        self.calls.send((body, sender)).await.map_err(|_| gone())?;
+        match answer.await.map_err(|_| gone())? {
+            Answer { code: 0, result, .. } => T::decode(result).map_err(|error| Status::internal(error.to_string())),
+            Answer { code, message, .. } => Err(Status::new(code.into(), message)),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl fleet_server::Fleet for Manager {
+    type FollowStream = BoxStream<'static, Result<ToFollower, Status>>;
+
+    async fn follow(
+        &self,
+        request: Request<Streaming<FromFollower>>,
+    ) -> Result<Response<Self::FollowStream>, Status> {
+        let mut incoming = request.into_inner();
+        let first = timeout(HELLO_WITHIN, incoming.message()).await.ok().transpose()?.flatten();
+        let Some(from_follower::Body::Hello(hello)) = first.and_then(|first| first.body) else {
+            return Err(Status::invalid_argument("a session starts with a hello"));
+        };
+        let node = self.admit(hello).await?;
+
+        let (outgoing, mut sent) = mpsc::channel(QUEUE);
+        let manager = self.clone();
+        tokio::spawn(async move { manager.attend(node, incoming, outgoing).await });
+        let bodies = stream::poll_fn(move |context| sent.poll_recv(context));
+        Ok(Response::new(bodies.map(|body| Ok(ToFollower { body: Some(body) })).boxed()))
+    }
+
+    async fn fetch(&self, request: Request<ReleaseName>) -> Result<Response<StoredRelease>, Status> {
+        let ReleaseName { pipeline, release } = request.into_inner();
+        self.rollout(&pipeline).await?;
+        let release = self.bus.release(&pipeline, release).await.map_err(unavailable)?;
+        let release = release.ok_or_else(|| Status::not_found("there is no such release"))?;
+        Ok(Response::new(StoredRelease { json: garoa_nats::encode(&release).map_err(unavailable)? }))
+    }
+}
+
+impl Manager {
+    /// Puts a node on record.
+    async fn admit(&self, Hello { format, node, cloud }: Hello) -> Result<NodeStatus, Status> {
+        let node = node.unwrap_or_default();
+        let NodeStatus { name, id, .. } = &node;
+        let refusal = if format != FORMAT {
+            format!("the node speaks format {format}, and the cloud format {FORMAT}")
+        } else if !is_name(name) || name == CLOUD {
+            "that is not a node's name".to_owned()
+        } else if !cloud.is_empty() && cloud != self.id {
+            "the node has the pipelines of another cloud, and following this one would delete them; \
+             to start afresh, empty its directory"
+                .to_owned()
+        } else if self.followers.get(name).is_some_and(|present| present.id != *id) {
+            format!("another node called `{name}` is present")
+        } else {
+            let known = self.bus.node_status(name).await.map_err(unavailable)?;
+            let wiped_at = match known {
+                Some(known) if known.id != *id => {
+                    tracing::warn!("{name} has been wiped or replaced; what it had not delivered is lost");
+                    garoa_nats::now()
+                }
+                known => known.map_or(0, |known| known.wiped_at),
+            };
+            let node = NodeStatus { wiped_at, ..node };
+            self.bus.put_node_status(&node).await.map_err(unavailable)?;
+            return Ok(node);
+        };
+        Err(Status::failed_precondition(refusal))
+    }
+
+    async fn attend(
+        &self,
+        node: NodeStatus,
+        mut incoming: Streaming<FromFollower>,
+        outgoing: mpsc::Sender<to_follower::Body>,
+    ) {
+        let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
+        let follower = Follower { id: node.id, calls: caller.clone(), running: running.subscribe() };
+        self.followers.with(|followers| followers.insert(node.name.clone(), follower));
+        tracing::info!("{} is present", node.name);
+
+        let mut wanted = self.committed.subscribe();
+        wanted.mark_changed();
+        let mut waiting: HashMap<u64, oneshot::Sender<Answer>> = HashMap::new();
+        for id in 0.. {
+            let body = tokio::select! {
+                _ = wanted.changed() => to_follower::Body::Wanted(wanted.borrow_and_update().clone()),
+                Some((body, answer)) = calls.recv() => {
+                    waiting.retain(|_, answer| !answer.is_closed());
+                    waiting.insert(id, answer);
+                    to_follower::Body::Call(Call { id, body: Some(body) })
+                }
+                message = incoming.message() => {
+                    match message.ok().flatten().and_then(|message| message.body) {
+                        Some(from_follower::Body::Running(pipelines)) => drop(running.send_replace(pipelines)),
+                        Some(from_follower::Body::Answer(answer)) => {
+                            waiting.remove(&answer.id).map(|caller| caller.send(answer));
+                        }
+                        Some(from_follower::Body::Hello(_)) | None => break,
+                    }
+                    continue;
+                }
+            };
+            if outgoing.send(body).await.is_err() {
+                break;
+            }
+        }
+        // It may have come back already, in a new session.
+        let is_this_session = |present: &Follower| present.calls.same_channel(&caller);
+        if self.followers.get(&node.name).is_some_and(|present| is_this_session(&present)) {
+            self.followers.with(|followers| followers.remove(&node.name));
+            tracing::info!("{} is absent", node.name);
+        }
+    }
+}

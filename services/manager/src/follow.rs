@@ -1,0 +1,104 @@
+//! A device's or a fog's session with the cloud. Without one, the node goes on running what it has.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use garoa_plan::Layer;
+use garoa_proto::admin_server::Admin;
+use garoa_proto::fleet_client::FleetClient;
+use garoa_proto::host_client::HostClient;
+use garoa_proto::{Answer, Call, FromFollower, Hello, Who, call, from_follower, to_follower};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::{Request, Response, Status};
+
+use crate::converge::Wanted;
+use crate::fleet::FORMAT;
+use crate::{Manager, PING_EVERY, PING_WITHIN};
+
+const TRY_AGAIN: Duration = Duration::from_millis(500);
+const AT_ONCE: usize = 16;
+/// A release holds its rules twice, and schemas besides.
+const MAX_RELEASE_BYTES: usize = 16 << 20;
+
+impl Manager {
+    /// `cloud` is the URL of its orchestrator.
+    pub async fn follow_cloud(self, cloud: Uri) {
+        let wanted = Wanted::default();
+        loop {
+            let Err(error) = self.session(&cloud, &wanted).await;
+            let cause = error.downcast_ref::<Status>().map_or(error.root_cause().to_string(), |it| it.message().into());
+            let problem = format!("it is not following the cloud at {cloud}: {cause}");
+            if self.link_problem.send_replace(Some(problem.clone())).is_none() {
+                tracing::warn!("{problem}");
+            }
+            // Spread out, so that a fleet does not come back all at once.
+            sleep(TRY_AGAIN.mul_f64(0.5 + fastrand::f64())).await;
+        }
+    }
+
+    async fn session(&self, cloud: &Uri, wanted: &Wanted) -> Result<std::convert::Infallible> {
+        let identity = HostClient::new(dial(cloud.clone()).await?).identify(Who {}).await?.into_inner();
+        anyhow::ensure!(identity.layer == Layer::Cloud.name(), "that is the {} {}", identity.layer, identity.name);
+        let admin = format!("http://{}:{}", cloud.host().context("its URL has no host")?, identity.grpc_port);
+        let fleet = FleetClient::new(dial(admin.parse()?).await?).max_decoding_message_size(MAX_RELEASE_BYTES);
+
+        let has_pipelines = !self.bus.pipelines().await?.is_empty();
+        let cloud = self.bus.above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
+        let (outgoing, mut sent) = mpsc::channel(AT_ONCE);
+        let hello = Hello { format: FORMAT, node: Some(self.own_status("").await?), cloud };
+        outgoing.send(from_follower::Body::Hello(hello)).await?;
+        let bodies = stream::poll_fn(move |context| sent.poll_recv(context));
+        let mut incoming =
+            fleet.clone().follow(bodies.map(|body| FromFollower { body: Some(body) })).await?.into_inner();
+        self.link_problem.send_replace(None);
+        tracing::info!("following the cloud");
+
+        let mut running = self.committed.subscribe();
+        running.mark_changed();
+        let mut answers = FuturesUnordered::new();
+        loop {
+            let body = tokio::select! {
+                _ = running.changed() => from_follower::Body::Running(running.borrow_and_update().clone()),
+                Some(answer) = answers.next() => from_follower::Body::Answer(answer),
+                message = incoming.message(), if answers.len() < AT_ONCE => {
+                    match message?.and_then(|message| message.body).ok_or_else(|| anyhow!("it hung up"))? {
+                        to_follower::Body::Wanted(pipelines) => {
+                            self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
+                            self.want(wanted, pipelines, &fleet).await?;
+                        }
+                        to_follower::Body::Call(call) => answers.push(self.answer(call)),
+                    }
+                    continue;
+                }
+            };
+            outgoing.send(body).await?;
+        }
+    }
+
+    async fn answer(&self, Call { id, body }: Call) -> Answer {
+        fn encode(response: Response<impl Message>) -> Vec<u8> {
+            response.into_inner().encode_to_vec()
+        }
+        let result = match body {
+            Some(call::Body::Status(request)) => self.status(Request::new(request)).await.map(encode),
+            Some(call::Body::Nodes(request)) => self.nodes(Request::new(request)).await.map(encode),
+            Some(call::Body::Move(request)) => self.r#move(Request::new(request)).await.map(encode),
+            Some(call::Body::Drain(request)) => self.drain(Request::new(request)).await.map(encode),
+            Some(call::Body::ApplyPolicies(request)) => self.apply_policies(Request::new(request)).await.map(encode),
+            None => Err(Status::unimplemented("the node does not know this call")),
+        };
+        match result {
+            Ok(result) => Answer { id, result: result.into(), ..Answer::default() },
+            Err(status) => Answer { id, code: status.code().into(), message: status.message().into(), ..Answer::default() },
+        }
+    }
+}
+
+async fn dial(uri: Uri) -> Result<Channel> {
+    let endpoint = Endpoint::from(uri).connect_timeout(PING_WITHIN).keep_alive_while_idle(true);
+    Ok(endpoint.http2_keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_WITHIN).connect().await?)
+}

@@ -1,0 +1,118 @@
+//! What a partition has to send, write and save. It all runs beside the loop.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use garoa_nats::Rejected;
+use garoa_partition::{Channel, End, Time, Transmit};
+use garoa_proto::record;
+use tokio::time::{sleep, timeout};
+
+use super::{BURST, Host, RETRY};
+
+/// A link that is down may stay so for days.
+const RETRY_LINK: Duration = Duration::from_millis(200);
+
+/// The end of something that ran beside the loop.
+pub(super) enum Done {
+    Sent(Channel),
+    NotSent { channel: Channel, oldest_live: u32 },
+    Written(End),
+    Saved,
+    Ticked { is_logged: bool },
+    Failed(anyhow::Error),
+}
+
+impl Host {
+    pub(super) fn send(&mut self) {
+        while let Some(Transmit { channel, node, subject, mut batch, .. }) = self.partition.transmit() {
+            let (pipeline, has_retired) = (self.pipeline.clone(), self.partition.has_retired());
+            let bus = node.as_ref().map_or_else(|| self.bus.clone(), |node| self.bus.at(node));
+            if node.is_some() {
+                batch.node = self.bus.node().to_owned();
+            }
+            self.spawn(async move {
+                let rollout = match bus.append(subject, record::Body::Batch(batch)).await {
+                    Ok(()) => return Ok(Done::Sent(channel)),
+                    Err(Rejected::Full) => None,
+                    // What it was sent to may since have drained and been removed.
+                    Err(error) => {
+                        tracing::debug!("sending again: {error}");
+                        match node {
+                            None => bus.rollout(&pipeline).await?,
+                            Some(_) if has_retired => {
+                                timeout(10 * RETRY_LINK, bus.rollout(&pipeline)).await.ok().and_then(Result::ok).flatten()
+                            }
+                            Some(_) => None,
+                        }
+                    }
+                };
+                let oldest_live = rollout.map_or(0, |rollout| rollout.live().start);
+                if !channel.is_below(oldest_live) {
+                    sleep(if node.is_some() { RETRY_LINK } else { RETRY }).await;
+                }
+                Ok(Done::NotSent { channel, oldest_live })
+            });
+        }
+    }
+
+    pub(super) fn write(&mut self) {
+        let Some(end) = self.end.take_if(|_| self.partition.unstored().next().is_some()) else { return };
+        let Some(results) = self.results.clone() else { return };
+        let chain = self
+            .partition
+            .unstored()
+            .take(BURST)
+            .map(|(number, written)| (number, written.clone()))
+            .collect();
+        self.spawn(async move {
+            let end = match results.append(end, chain).await {
+                Ok(end) => end,
+                Err(error) => {
+                    tracing::debug!("finding the end of the results again: {error:#}");
+                    sleep(RETRY).await;
+                    results.find_end(None).await?
+                }
+            };
+            Ok(Done::Written(end))
+        });
+    }
+
+    pub(super) fn save(&mut self, time: Time) -> Result<()> {
+        if self.is_saving || !self.partition.checkpoint_due(time) {
+            return Ok(());
+        }
+        self.is_saving = true;
+        let (checkpoint, checkpoints, log) =
+            (self.partition.checkpoint(time)?, self.checkpoints.clone(), self.log.clone());
+        self.spawn(async move {
+            garoa_nats::retry(|| checkpoints.save(&checkpoint)).await.context("cannot store a checkpoint")?;
+            log.trim(checkpoint.trim).await?;
+            Ok(Done::Saved)
+        });
+        Ok(())
+    }
+
+    pub(super) fn spawn(&mut self, work: impl Future<Output = Result<Done>> + 'static) {
+        self.pending.push(work.map(|done| done.unwrap_or_else(Done::Failed)).boxed_local());
+    }
+
+    pub(super) fn finish(&mut self, done: Done) -> Result<()> {
+        match done {
+            Done::Sent(channel) => self.partition.acknowledged(channel),
+            Done::NotSent { channel, oldest_live } => {
+                self.partition.give_back(channel);
+                self.partition.drained_below(channel, oldest_live);
+            }
+            Done::Written(end) => {
+                self.partition.stored_up_to(end);
+                self.end = Some(end);
+            }
+            Done::Saved => self.is_saving = false,
+            Done::Ticked { is_logged } => self.is_ticking &= is_logged,
+            Done::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Polls a source's sensors, each at its own pace, and publishes what they say as any sender would.
+
+use std::cell::RefCell;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use garoa_input::MAX_MESSAGE_BYTES;
+use garoa_nats::Log;
+use garoa_plan::{Poll, Sensor};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::throttle::Throttle;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+/// How soon a change of pace takes effect.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+pub struct Poller<'a> {
+    pub poll: &'a Poll,
+    pub sender: &'a str,
+    /// Whether a bare value is text, even if it looks like a number.
+    pub wants_text: bool,
+    pub allows_commands: bool,
+    /// Why the last poll failed.
+    pub problem: RefCell<Option<String>>,
+}
+
+impl Poller<'_> {
+    pub async fn run(&self, log: &Log, throttle: &Throttle) {
+        let (mut client, mut last) = (None, None);
+        loop {
+            let now = Instant::now();
+            let interval = throttle.factor().map(|factor| self.poll.every.saturating_mul(factor));
+            let due = interval.and_then(|interval| last.map_or(Some(now), |last: Instant| last.checked_add(interval)));
+            let Some(due) = due.filter(|due| *due <= now) else {
+                sleep_until(due.map_or(now + LOOK_AGAIN, |due| due.min(now + LOOK_AGAIN))).await;
+                continue;
+            };
+            // It keeps to its beat, but does not make up for polls that it missed.
+            last = Some(if now - due > self.poll.every.max(Duration::from_millis(5)) { now } else { due });
+
+            let polled = async {
+                let reading = timeout(ANSWER_WITHIN, self.read(&mut client)).await.context("no answer in 10 s")??;
+                anyhow::Ok(log.publish(self.sender, self.event(reading)?).await?)
+            };
+            let problem = polled.await.err().map(|error| format!("cannot poll {}: {error:#}", self.poll.sensor));
+            if let (None, Some(problem)) = (self.problem.replace(problem.clone()), problem) {
+                tracing::warn!("{problem}");
+            }
+        }
+    }
+
+    async fn read(&self, client: &mut Option<reqwest::Client>) -> Result<Vec<u8>> {
+        match &self.poll.sensor {
+            Sensor::File(path) => read_all(tokio::fs::File::open(path).await?).await,
+            Sensor::Command(words) => {
+                ensure!(self.allows_commands, "this node's file does not say `commands = true`");
+                let (program, arguments) = words.split_first().context("no program")?;
+                let mut command = Command::new(program);
+                command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+                let mut child = command.spawn()?;
+                let reading = read_all(child.stdout.take().context("no output")?).await?;
+                let status = child.wait().await?;
+                ensure!(status.success(), "{status}");
+                Ok(reading)
+            }
+            Sensor::Http(url) => {
+                let client = match client {
+                    Some(client) => client,
+                    None => client.insert(reqwest::Client::builder().build()?),
+                };
+                let mut response = client.get(url).send().await?.error_for_status()?;
+                let mut reading = Vec::new();
+                while let Some(chunk) = response.chunk().await? {
+                    reading.extend(chunk);
+                    check_size(&reading)?;
+                }
+                Ok(reading)
+            }
+        }
+    }
+
+    /// JSON objects go as they are. So does what has no field to go in, for the source to set aside.
+    fn event(&self, reading: Vec<u8>) -> Result<Bytes> {
+        let text = String::from_utf8_lossy(&reading);
+        let text = text.trim_start_matches('\u{feff}').trim();
+        ensure!(!text.is_empty(), "the reading is empty");
+        let Some(field) = self.poll.field.as_ref().filter(|_| !text.starts_with(['{', '['])) else {
+            return Ok(reading.into());
+        };
+        let value = serde_json::from_str(text).ok().filter(|_| !self.wants_text);
+        let value: serde_json::Value = value.unwrap_or_else(|| text.into());
+        Ok(serde_json::json!({ field: value }).to_string().into())
+    }
+}
+
+async fn read_all(from: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
+    let mut reading = Vec::new();
+    from.take(MAX_MESSAGE_BYTES as u64 + 1).read_to_end(&mut reading).await?;
+    check_size(&reading).map(|()| reading)
+}
+
+fn check_size(reading: &[u8]) -> Result<()> {
+    ensure!(reading.len() <= MAX_MESSAGE_BYTES, "the reading is over the limit of 1 MiB");
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! How fast a source may go. A policy's word holds for a lease, so a lost "go on" cannot leave it stopped.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use garoa_nats::Pace;
+
+/// Over how long the unthrottled rate is measured.
+const WINDOW: Duration = Duration::from_secs(1);
+/// However quiet a source was, a throttle does not make it wait longer than this between messages.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+/// The turns that it may save up, since timers are coarser than the gaps.
+const SLACK: Duration = Duration::from_millis(50);
+
+/// Shared by a process's pollers and hosts.
+#[derive(Default)]
+pub struct Throttle(Cell<Option<(Instant, Option<u32>)>>);
+
+impl Throttle {
+    pub fn set(&self, Pace { factor, lease }: Pace) {
+        self.0.set(Instant::now().checked_add(lease).map(|until| (until, factor)));
+    }
+
+    /// How many times more slowly. `None` for not at all.
+    pub fn factor(&self) -> Option<u32> {
+        match self.0.get() {
+            Some((until, factor)) if Instant::now() < until => factor.map(|factor| factor.max(1)),
+            _ => Some(1),
+        }
+    }
+}
+
+/// Spaces out the messages that a throttled source reads. Its log takes up the rest, and then refuses senders.
+pub struct Turns {
+    window: (Instant, u32),
+    /// Between messages, in the last window before the throttle.
+    usual_gap: Duration,
+    next: Instant,
+}
+
+impl Turns {
+    pub fn new() -> Turns {
+        Turns { window: (Instant::now(), 0), usual_gap: Duration::ZERO, next: Instant::now() }
+    }
+
+    /// Notes that a message was read.
+    pub fn take(&mut self, factor: u32) {
+        let now = Instant::now();
+        if factor > 1 {
+            let gap = self.usual_gap.saturating_mul(factor).min(LONGEST_GAP);
+            self.next = self.next.max(now - SLACK) + gap;
+            self.window = (now, 0);
+            return;
+        }
+        self.window.1 += 1;
+        let elapsed = now - self.window.0;
+        if elapsed >= WINDOW {
+            self.usual_gap = elapsed / self.window.1;
+            self.window = (now, 0);
+        }
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.next
+    }
+}
