@@ -37,7 +37,7 @@ impl Diagnostic {
     }
 
     /// Suggests the candidate closest to `word`, or else lists the first few.
-    pub(crate) fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+    pub fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
         let candidates: Vec<&str> = candidates.into_iter().collect();
         match (closest(word, candidates.iter().copied()), candidates.len()) {
             (Some(candidate), _) => self.help(format!("did you mean `{candidate}`?")),

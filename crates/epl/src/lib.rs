@@ -19,6 +19,7 @@ mod syntax;
 
 pub use diagnostic::{Diagnostic, Severity, closest};
 pub use engine::effects::Emitted;
+pub use expr::geo::{distance, geohash};
 pub use instance::{Instance, RestoreError};
 pub use limit::{DEFAULT_STATE_LIMIT, LimitReached};
 pub use program::{Program, StatementInfo, looks_like_seconds, parse_schema};

@@ -1,0 +1,147 @@
+//! Turns samples of context into advice, remembering what repetitions and orders need.
+//!
+//! A rule is violated, kept, or does not apply. One that does not apply never brings an action about, so
+//! an AND that has it cannot hold, and an OR goes by its other rules. Nor does it clear anything: a
+//! sample that leaves a policy undecided neither counts as a repetition nor breaks the run. Otherwise a
+//! source with an event every other sample could never be too slow three times in a row.
+
+use garoa_proto::{Advice, Context, Demand, Limits};
+
+use crate::policy::{Action, Form, Policies, Policy, Trigger};
+use crate::rule::{Gauge, Rule, Test, Timing};
+
+#[derive(Debug, Default)]
+pub struct Evaluator {
+    policies: Policies,
+    /// For each policy of each trigger.
+    histories: Vec<Vec<History>>,
+    samples: u64,
+}
+
+#[derive(Debug)]
+struct History {
+    /// For each rule, the sample at which its present violation began.
+    since: Vec<Option<u64>>,
+    /// How many samples in a row have met the policy's condition.
+    run: u64,
+    holds: bool,
+}
+
+impl Evaluator {
+    pub fn new(policies: Policies) -> Evaluator {
+        let fresh = |policy: &Policy| History { since: vec![None; policy.rules.len()], run: 0, holds: false };
+        let histories = policies.triggers.iter().map(|trigger| trigger.policies.iter().map(fresh).collect());
+        Evaluator { histories: histories.collect(), policies, samples: 0 }
+    }
+
+    /// Forgets the samples so far, so that repetitions and orders start again.
+    pub fn restart(&mut self) {
+        *self = Evaluator::new(std::mem::take(&mut self.policies));
+    }
+
+    /// Takes the next sample. A demand is in every advice for as long as it holds.
+    pub fn advise(&mut self, context: Context) -> Advice {
+        self.samples += 1;
+        let form = self.policies.form;
+        for (trigger, histories) in self.policies.triggers.iter().zip(&mut self.histories) {
+            for (policy, history) in trigger.policies.iter().zip(histories) {
+                history.record(policy, form, &context, self.samples);
+            }
+        }
+        let triggers = self.policies.triggers.iter();
+        let binding: Vec<&Rule> = triggers
+            .filter(|trigger| trigger.action != Action::Alert && concerns(trigger, form, &context))
+            .flat_map(|trigger| &trigger.policies)
+            .flat_map(|policy| &policy.rules)
+            .collect();
+        Advice {
+            demands: self
+                .holding()
+                .map(|(trigger, histories)| demand(trigger, histories, &context))
+                .collect(),
+            is_strained: binding
+                .iter()
+                .any(|rule| !rule.is_fixed() && rule.is_violated(&context) == Some(true)),
+            limits: Some(limits(&binding, &context)),
+            context: Some(context),
+        }
+    }
+
+    /// For each demand of the last advice, its number in the policies' description. Unlike a demand's
+    /// rule and reason, that stays the same from one sample to the next.
+    pub fn demand_numbers(&self) -> impl Iterator<Item = usize> {
+        (1..).zip(&self.histories).filter(|(_, histories)| all_hold(histories)).map(|(number, _)| number)
+    }
+
+    fn holding(&self) -> impl Iterator<Item = (&Trigger, &Vec<History>)> {
+        self.policies.triggers.iter().zip(&self.histories).filter(|(_, histories)| all_hold(histories))
+    }
+}
+
+fn all_hold(histories: &[History]) -> bool {
+    histories.iter().all(|history| history.holds)
+}
+
+impl History {
+    fn record(&mut self, policy: &Policy, form: Form, context: &Context, sample: u64) {
+        let verdicts: Vec<Option<bool>> = policy.rules.iter().map(|rule| rule.is_violated(context)).collect();
+        for (since, verdict) in self.since.iter_mut().zip(&verdicts) {
+            if let Some(is_violated) = verdict {
+                *since = is_violated.then(|| since.unwrap_or(sample));
+            }
+        }
+        let is_met = match form {
+            Form::Dnf if verdicts.contains(&Some(false)) => Some(false),
+            Form::Dnf if verdicts.contains(&None) => None,
+            // Rules that broke between the same two samples may have done so in order, so they count.
+            Form::Dnf => Some(policy.sequence().into_iter().map(|place| self.since[place]).is_sorted()),
+            Form::Cnf => verdicts.into_iter().flatten().reduce(|either, other| either || other),
+        };
+        if let Some(is_met) = is_met {
+            self.run = if is_met { self.run + 1 } else { 0 };
+        }
+        self.holds = is_met == Some(true) && self.run >= u64::from(policy.repetitions);
+    }
+}
+
+/// False if the node's name, layer or capacity alone keeps the trigger from ever holding.
+fn concerns(trigger: &Trigger, form: Form, context: &Context) -> bool {
+    let is_possible = |rule: &Rule| !rule.is_fixed() || rule.is_violated(context) == Some(true);
+    trigger.policies.iter().all(|policy| match form {
+        Form::Dnf => policy.rules.iter().all(is_possible),
+        Form::Cnf => policy.rules.iter().any(is_possible),
+    })
+}
+
+fn demand(trigger: &Trigger, histories: &[History], context: &Context) -> Demand {
+    let (mut first, mut reasons) = (None, Vec::new());
+    for (policy, history) in trigger.policies.iter().zip(histories) {
+        let violated = policy.rules.iter().filter(|rule| rule.is_violated(context) == Some(true));
+        first = first.or(violated.clone().next());
+        let reason = violated.filter_map(|rule| rule.reason(context)).collect::<Vec<_>>().join(" and ");
+        reasons.push(if history.run > 1 { format!("{reason} for {} samples", history.run) } else { reason });
+    }
+    Demand {
+        action: trigger.action.name().to_owned(),
+        rule: first.map_or("", |rule| rule.name).to_owned(),
+        reason: reasons.join("; "),
+    }
+}
+
+fn limits(rules: &[&Rule], context: &Context) -> Limits {
+    let (mut cpu, mut memory, mut response_ms) = (None, None, None);
+    for rule in rules {
+        let Test::Limit { gauge, limit, .. } = &rule.test else { continue };
+        let (tightest, limit): (&mut Option<f64>, f64) = match gauge {
+            Gauge::Cpu => (&mut cpu, *limit),
+            Gauge::MemoryBytes => (&mut memory, *limit),
+            Gauge::MemoryShare if context.memory_capacity > 0 => {
+                (&mut memory, limit * context.memory_capacity as f64)
+            }
+            Gauge::Time(Timing::Response, _) => (&mut response_ms, *limit),
+            _ => continue,
+        };
+        *tightest = Some(tightest.map_or(limit, |other| other.min(limit)));
+    }
+    Limits { cpu, memory_bytes: memory.map(|bytes| bytes.round() as u64), response_ms }
+}
