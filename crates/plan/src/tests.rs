@@ -209,13 +209,13 @@ fn the_sender_or_else_the_first_branch_decides_whose_clock_an_event_is_on() {
 
 #[test]
 fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
-    let abandoning = Rollout::start(3).next().failed();
+    let abandoning = Rollout::deploy(0, 3).upgrade().failed();
     assert_eq!(
         (abandoning.live(), abandoning.succeeded()),
-        (3..4, Some(Rollout { release: 3, phase: Phase::Running, first: 3 }))
+        (3..4, Some(Rollout { phase: Phase::Running, ..Rollout::deploy(0, 3) }))
     );
-    assert_eq!(Rollout::start(1).failed().succeeded(), None);
-    let switching = Rollout::start(3).next().succeeded().unwrap();
+    assert_eq!(Rollout::deploy(0, 1).failed().succeeded(), None);
+    let switching = Rollout::deploy(0, 3).upgrade().succeeded().unwrap();
     assert_eq!((switching.live(), switching.failed()), (3..5, switching));
 }
 

@@ -22,7 +22,7 @@ pub enum Command {
     Deploy { file: PathBuf },
     /// Show what deploying or upgrading to a file would do
     Plan { file: PathBuf },
-    /// Move a running pipeline to a file. Returns when the old versions have retired
+    /// Move a running pipeline to a file. Returns when the old versions have retired, or only absent nodes hold them
     Upgrade { file: PathBuf },
     /// Upgrade to the release before the current one
     Rollback { name: String },
@@ -91,7 +91,7 @@ fn request(path: &Path) -> Result<PipelineFile> {
     Ok(PipelineFile { text, files, file_name })
 }
 
-async fn connect(server: &str) -> Result<AdminClient<Channel>> {
+pub async fn connect(server: &str) -> Result<AdminClient<Channel>> {
     let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
     let endpoint = Endpoint::from_shared(url).with_context(|| format!("`{server}` is not a URL"))?;
     let began = Instant::now();
@@ -108,7 +108,7 @@ async fn connect(server: &str) -> Result<AdminClient<Channel>> {
     connected.with_context(|| format!("cannot reach the manager at {server} (is `garoa up` running? --server or GAROA_SERVER names another)"))
 }
 
-fn answer<T>(response: Result<Response<T>, Status>) -> Result<T> {
+pub fn answer<T>(response: Result<Response<T>, Status>) -> Result<T> {
     response.map(Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
 }
 

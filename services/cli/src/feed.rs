@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use garoa_event::Schema;
 use garoa_input::{Event, MAX_MESSAGE_BYTES, Piece, split};
 use garoa_nats::{Bus, Publisher};
@@ -39,7 +39,9 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
     let source =
         operators.filter(|it| it.kind == "source" && it.name == args.source).max_by_key(|it| it.version);
-    let source = source.with_context(|| format!("`{}` has no source `{}`", args.pipeline, args.source))?;
+    let missing = || format!("`{}` has no source `{}` on {}", args.pipeline, args.source, report.node);
+    let source = source.with_context(missing)?;
+    ensure!(source.node == report.node, "{}; give --server the node that has it, such as {}", missing(), source.node);
     let schema = garoa_epl::parse_schema(&source.schema).map_err(|error| anyhow!(error.message))?;
 
     // Reading blocks, and on standard input it may do so for hours.

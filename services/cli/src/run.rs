@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use garoa_partition::{Local, Message, Time, Written};
-use garoa_plan::{Operator, plan};
+use garoa_plan::{Operator, plan_in_one_process};
 
 use crate::{data, pipeline_file, print};
 
@@ -27,7 +27,7 @@ fn input(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let plan = plan(&pipeline_file::read(&args.file)?, None)?;
+    let plan = plan_in_one_process(&pipeline_file::read(&args.file)?)?;
     print::warnings(&plan.warnings);
     let release = plan.release;
     let mut inputs = Vec::new();

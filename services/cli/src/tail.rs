@@ -2,11 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use async_nats::Message;
 use futures_util::{FutureExt, StreamExt};
 use garoa_nats::{Bus, header, streams};
-use garoa_plan::subject;
+use garoa_plan::{CLOUD, subject};
 use serde_json::{Value, json};
 
 use crate::admin;
@@ -34,14 +34,15 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let pipeline = &args.pipeline;
     let report = admin::status(server, pipeline.clone()).await?;
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
-    let sinks: Vec<&str> = operators.filter(|it| it.kind == "sink").map(|it| it.name.as_str()).collect();
+    let sinks: Vec<&str> = operators.filter(|it| it.kind == "sink" && it.node == report.node).map(|it| it.name.as_str()).collect();
     let sink = match (&args.sink, sinks.as_slice()) {
         _ if args.dead => None,
         (Some(sink), _) if garoa_plan::is_name(sink) => Some(sink.as_str()),
         (None, [only]) => Some(*only),
-        _ => bail!("name one of the sinks of `{pipeline}`: {}", sinks.join(", ")),
+        _ => bail!("name one of the sinks that `{pipeline}` has on {}: {}", report.node, sinks.join(", ")),
     };
 
+    ensure!(!args.dead || report.node == CLOUD, "dead letters are kept in the cloud; give --server that");
     let bus = Bus::connect(&report.nats, "tail").await?;
     let stream = sink.map_or(streams::dead_letters(pipeline), |sink| streams::sink(pipeline, sink));
     let no_such =
@@ -85,10 +86,11 @@ fn line(sink: Option<&str>, message: &Message) -> String {
     let (id, path) = (json!(header(header::ID)), json!(header(header::PATH).unwrap_or_default()));
     let (token, payload) =
         (message.subject.rsplit('.').next().unwrap_or_default(), String::from_utf8_lossy(&message.payload));
+    let node = header(header::NODE).map(|node| format!(r#""node":{},"#, json!(node))).unwrap_or_default();
     match sink {
         // The event goes out as it is stored, with every digit of its numbers.
         Some(sink) => format!(
-            r#"{{"sink":"{sink}","key":{},"id":{id},"path":{path},"event":{payload}}}"#,
+            r#"{{"sink":"{sink}","key":{},{node}"id":{id},"path":{path},"event":{payload}}}"#,
             json!(subject::text(token))
         ),
         None => {
@@ -96,7 +98,7 @@ fn line(sink: Option<&str>, message: &Message) -> String {
                 (json!(header(header::REASON)), json!(header(header::SENDER).and_then(subject::text)));
             let (operator, payload) = (Value::from(token), Value::from(payload));
             format!(
-                r#"{{"operator":{operator},"reason":{reason},"sender":{sender},"id":{id},"path":{path},"payload":{payload}}}"#
+                r#"{{"operator":{operator},"reason":{reason},"sender":{sender},{node}"id":{id},"path":{path},"payload":{payload}}}"#
             )
         }
     }

@@ -1,8 +1,11 @@
 //! The admin client's tables.
 
+mod nodes;
+
 use std::io::Write;
 
 use garoa_proto::{Change, Counts, OperatorStatus, Outcome, RouteList, StatusReport};
+pub use nodes::{moves, node, nodes};
 use tabwriter::TabWriter;
 
 /// Lines up the cells of tab-separated rows.
@@ -37,17 +40,24 @@ pub fn outcome(outcome: &Outcome, summary: &str) -> String {
 }
 
 pub fn status(report: &StatusReport) -> String {
-    let row = |operator: &OperatorStatus| {
-        let OperatorStatus { name, kind, version, backlog, expired, pid, restarts, .. } = operator;
+    let row = |operator: &OperatorStatus, is_layered| {
+        let OperatorStatus { node, host, name, kind, version, backlog, expired, pid, restarts, .. } = operator;
         let counts = operator.counts.map_or("?\t?\t?\t?\t?".into(), |counts| {
             let Counts { received, processed, set_aside, waiting, emitted, .. } = counts;
             format!("{received}\t{processed}\t{set_aside}\t{waiting}\t{emitted}")
         });
-        format!("  {name}@{version}\t{kind}\t{counts}\t{backlog}\t{expired}\t{pid}\t{restarts}")
+        let place = match is_layered {
+            false => String::new(),
+            true if host.is_empty() => format!("{node}\t"),
+            true => format!("{node} → {host}\t"),
+        };
+        format!("  {place}{name}@{version}\t{kind}\t{counts}\t{backlog}\t{expired}\t{pid}\t{restarts}")
     };
-    let heading = "  VERSION\tKIND\tIN\tPROCESSED\tSET ASIDE\tWAITING\tOUT\tBACKLOG\tEXPIRED\tPID\tRESTARTS";
+    let heading = "VERSION\tKIND\tIN\tPROCESSED\tSET ASIDE\tWAITING\tOUT\tBACKLOG\tEXPIRED\tPID\tRESTARTS";
     let describe = |pipeline: &garoa_proto::PipelineStatus| {
-        let rows = table([heading.to_owned()].into_iter().chain(pipeline.operators.iter().map(row)));
+        let is_layered = pipeline.operators.iter().any(|it| it.node != garoa_plan::CLOUD);
+        let heading = format!("  {}{heading}", if is_layered { "NODE\t" } else { "" });
+        let rows = table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
         let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
         format!("{}: release {}, {}\n{rows}{problems}", pipeline.name, pipeline.release, pipeline.phase)
     };

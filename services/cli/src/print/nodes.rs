@@ -1,0 +1,64 @@
+//! Nodes, their work and their journals.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytesize::ByteSize;
+use garoa_proto::{JournalEntry, NodeStatus, Placement};
+
+use super::table;
+
+pub fn nodes(nodes: &[NodeStatus]) -> String {
+    let heading = "NODE\tLAYER\tSTATE\tLINKED TO\tCPU\tMEMORY\tRESPONSE\tRULES\tAWAY\tGUESTS";
+    let rows = table([heading.to_owned()].into_iter().chain(nodes.iter().map(row)));
+    let problems = nodes.iter().flat_map(|node| {
+        let wiped = (node.wiped_at > 0)
+            .then(|| format!("it came back wiped at {}; what it had not delivered is lost", time(node.wiped_at)));
+        node.problems.iter().cloned().chain(wiped).map(|problem| format!("! {}: {problem}\n", node.name))
+    });
+    rows + &problems.collect::<String>()
+}
+
+fn row(node: &NodeStatus) -> String {
+    let NodeStatus { name, layer, mode, upstream, context, placements, .. } = node;
+    if !node.is_present {
+        return format!("{name}\t{layer}\tabsent\t\t\t\t\t\t\t");
+    }
+    let response = context.as_ref().and_then(|context| context.measures.as_ref()?.response);
+    let cells = [
+        Some(upstream.clone()).filter(|upstream| !upstream.is_empty()),
+        context.as_ref().map(|context| format!("{:.0}%", context.cpu * 100.0)),
+        context.as_ref().map(|context| ByteSize(context.memory_bytes).display().si().to_string()),
+        response.map(|response| format!("{:.0} ms", response.mean)),
+    ];
+    let cells = cells.map(|cell| cell.unwrap_or_else(|| "-".into())).join("\t");
+    let count = |is_it: fn(&Placement, &str) -> bool| placements.iter().filter(|it| is_it(it, name)).count();
+    let own = count(|it, name| it.home == name);
+    let away = count(|it, name| it.home == name && it.host != name && !it.host.is_empty());
+    format!("{name}\t{layer}\t{mode}\t{cells}\t{own}\t{away}\t{}", placements.len() - own)
+}
+
+pub fn node(node: &NodeStatus) -> String {
+    let work = |Placement { pipeline, operator, home, host }: &Placement| {
+        format!("{pipeline}/{operator}\t{home}\t{}", if host.is_empty() { "none" } else { host })
+    };
+    let mut parts = vec![nodes(std::slice::from_ref(node))];
+    if !node.placements.is_empty() {
+        parts.push(table(["RULE\tHOME\tHOST".to_owned()].into_iter().chain(node.placements.iter().map(work))));
+    }
+    parts.extend((!node.journal.is_empty()).then(|| moves(&node.journal)));
+    parts.join("\n")
+}
+
+pub fn moves(entries: &[JournalEntry]) -> String {
+    table(entries.iter().map(|JournalEntry { time: at, what, pipeline, operator, from, to, reason }| {
+        let rule = if operator.is_empty() { String::new() } else { format!("{pipeline}/{operator}") };
+        let way = if from.is_empty() || to.is_empty() { format!("{from}{to}") } else { format!("{from} → {to}") };
+        format!("{}\t{what}\t{rule}\t{way}\t{reason}", time(*at))
+    }))
+}
+
+fn time(millis: i64) -> String {
+    // Up to the year 9999, which is all that the format has.
+    let since = Duration::from_millis(millis.clamp(0, 253_402_300_799_000) as u64);
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
+}
