@@ -1,99 +1,20 @@
 //! Random graphs go through random upgrades, crashes, second hosts and lost messages.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use garoa_event::{Value, encode_row};
+use garoa_plan::{CLOUD, Layer};
 use garoa_proto::{Batch, Hop, Item, Tuple, Tuples, item, record};
 
+use super::graph::{Graph, SOURCES};
 use super::world::World;
 use crate::Content;
 
-const SOURCES: [&str; 2] = ["east", "west"];
 const KEYS: u32 = 3;
 
-/// Two sources, a counter that never changes behind each, some stages and a sink.
-#[derive(Clone)]
-struct Graph {
-    /// Changes the sources' schema.
-    spare_fields: usize,
-    /// Each reads only from counters and earlier stages.
-    stages: BTreeMap<String, Stage>,
-    sink: BTreeSet<String>,
-}
-
-#[derive(Clone)]
-struct Stage {
-    from: BTreeSet<String>,
-    /// It appends this to each event's `trail`.
-    signature: String,
-    partitions: u32,
-}
-
-impl Graph {
-    fn new(rng: &mut Rng) -> Graph {
-        let mut graph = Graph { spare_fields: 0, stages: BTreeMap::new(), sink: BTreeSet::new() };
-        (0..4).for_each(|_| graph.mutate(rng));
-        graph
-    }
-
-    fn mutate(&mut self, rng: &mut Rng) {
-        let name = format!("s{}", rng.u8(..4));
-        let is_read = self.stages.values().any(|stage| stage.from.contains(&name));
-        let pick = |rng: &mut Rng, stages: Vec<&String>| {
-            let names: Vec<_> =
-                SOURCES.iter().map(|it| format!("count_{it}")).chain(stages.into_iter().cloned()).collect();
-            (0..rng.u8(1..4)).map(|_| names[rng.usize(..names.len())].clone()).collect()
-        };
-        if is_read || rng.u8(..4) > 0 {
-            let from = pick(rng, self.stages.keys().filter(|other| **other < name).collect());
-            self.stages.insert(
-                name.clone(),
-                Stage { from, signature: format!("{name}:{} ", rng.u16(..)), partitions: rng.u32(1..3) },
-            );
-        } else {
-            self.stages.remove(&name);
-        }
-        self.sink = pick(rng, self.stages.keys().collect());
-        self.spare_fields += usize::from(rng.u8(..5) == 0);
-    }
-
-    fn text(&self) -> String {
-        let spare: String = (0..self.spare_fields).map(|index| format!("spare{index} int, ")).collect();
-        let mut text = format!("name = 'p'\nsink.out.from = {:?}\n", Vec::from_iter(&self.sink));
-        for source in SOURCES {
-            text += &format!("source.{source}.schema = '{spare}id string, n long'\n");
-            let epl = format!("select id, n, count(*) as seen, '' as trail from {source}");
-            text += &format!(
-                "operator.count_{source} = {{ from = ['{source}'], key = 'id', partitions = 2, epl = \"{epl}\" }}\n"
-            );
-        }
-        for (name, Stage { from, signature, partitions }) in &self.stages {
-            let merge: String =
-                from.iter().map(|input| format!("insert into merged select * from {input}; ")).collect();
-            let epl = format!("{merge}select id, n, seen, trail || '{signature}' as trail from merged");
-            let from = Vec::from_iter(from);
-            text += &format!(
-                "operator.{name} = {{ from = {from:?}, key = 'id', partitions = {partitions}, epl = \"{epl}\" }}\n"
-            );
-        }
-        text
-    }
-
-    /// The trail of each route from a source to a reader of `from`.
-    fn trails(&self, source: &str, from: &BTreeSet<String>) -> Vec<String> {
-        let through = |name: &String| match self.stages.get(name) {
-            Some(stage) => {
-                self.trails(source, &stage.from).into_iter().map(|trail| trail + &stage.signature).collect()
-            }
-            None => Vec::from_iter(name.ends_with(source).then(String::new)),
-        };
-        from.iter().flat_map(through).collect()
-    }
-}
-
 fn run(seed: u64) {
-    let mut graph = Graph::new(&mut Rng::with_seed(seed));
+    let mut graph = Graph::new(&mut Rng::with_seed(seed), Layer::Cloud);
     let mut world = World::new(seed, &graph.text());
     world.fault_odds = 6;
     let (mut sent, mut releases, mut due) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
@@ -114,9 +35,9 @@ fn run(seed: u64) {
                 let n: &mut u64 = sent.entry(id.clone()).or_default();
                 *n += 1;
                 world.publish(source, format!(r#"{{"id":"{id}","n":{n}}}"#));
-                releases.insert((id.clone(), *n), world.releases.len());
+                releases.insert((id.clone(), *n), world.nodes[CLOUD].release().number);
                 due.extend(
-                    graph.trails(source, &graph.sink).into_iter().map(|trail| (id.clone(), *n, trail)),
+                    graph.trails(source).into_iter().map(|trail| (id.clone(), *n, trail)),
                 );
             }
         }
@@ -155,9 +76,7 @@ fn run(seed: u64) {
 
 #[test]
 fn the_promises_hold() {
-    let seeds =
-        std::env::var("GAROA_SEEDS").map_or(30, |seeds| seeds.parse().expect("GAROA_SEEDS is a number"));
-    (0..seeds).for_each(run);
+    super::seeds(30).for_each(run);
 }
 
 fn relay(paths: &str) -> String {

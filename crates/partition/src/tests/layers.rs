@@ -1,0 +1,255 @@
+//! Devices and fogs that come and go, through upgrades, handovers and faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use garoa_plan::{CLOUD, Layer};
+use serde_json::Value;
+
+use super::graph::{Graph, SOURCES};
+use super::world::World;
+
+const FOGS: [&str; 2] = ["fog-a", "fog-b"];
+
+fn events(world: &World, sink: &str) -> Vec<Value> {
+    let stored = world.stored.get(sink).into_iter().flatten();
+    stored.map(|written| serde_json::from_slice(&written.payload).unwrap()).collect()
+}
+
+fn column(world: &World, sink: &str, field: &str) -> Vec<Value> {
+    events(world, sink).into_iter().map(|mut event| event[field].take()).collect()
+}
+
+fn set_online(world: &mut World, node: &str, is_online: bool) {
+    world.nodes.get_mut(node).unwrap().is_online = is_online;
+}
+
+/// Once everything is back, a node that joins has made itself known within moments.
+fn join(world: &mut World, name: &str, layer: Layer, fog: Option<&str>) {
+    Vec::from_iter(world.nodes.keys().cloned()).iter().for_each(|node| set_online(world, node, true));
+    world.join(name, layer, fog);
+    world.rest();
+}
+
+fn run(seed: u64) {
+    let mut graphs = vec![Graph::new(&mut Rng::with_seed(seed), Layer::Device)];
+    let mut world = World::new(seed, &graphs[0].text());
+    FOGS.iter().for_each(|fog| join(&mut world, fog, Layer::Fog, None));
+    let mut devices = vec!["d0".to_owned(), "d1".to_owned()];
+    devices.iter().zip(FOGS).for_each(|(device, fog)| join(&mut world, device, Layer::Device, Some(fog)));
+    world.fault_odds = 6;
+
+    // For each id, the release that its device was in at each event.
+    let (mut sent, mut roaming) = (BTreeMap::<_, Vec<u32>>::new(), BTreeSet::new());
+    for _ in 0..60 {
+        let (device, source) = (world.rng.choice(&devices).unwrap().clone(), SOURCES[world.rng.usize(..2)]);
+        match world.rng.u8(..24) {
+            0 | 1 => {
+                let mut graph = graphs.last().unwrap().clone();
+                graph.mutate(&mut world.rng);
+                world.upgrade(&graph.text());
+                graphs.push(graph);
+            }
+            2 | 3 => {
+                let (node, is_online) = (world.rng.choice([&device, FOGS[0]]).unwrap(), world.rng.bool());
+                set_online(&mut world, node, is_online);
+            }
+            4 if seed % 2 == 1 => {
+                let fog = FOGS[world.rng.usize(..2)];
+                world.hand_over(&device, fog);
+                roaming.insert(device);
+            }
+            5 if devices.len() < 3 => {
+                devices.push("late".to_owned());
+                join(&mut world, "late", Layer::Device, Some(FOGS[0]));
+            }
+            _ => {
+                let releases = sent.entry((device.clone(), source)).or_default();
+                releases.push(world.nodes[&device].release().number);
+                world.publish_at(&device, source, format!(r#"{{"id":"{device}/{source}","n":{}}}"#, releases.len()));
+            }
+        }
+        (0..world.rng.u16(..400)).for_each(|_| world.step());
+        for counts in world.counts() {
+            assert_eq!(counts.received, counts.processed + counts.set_aside + counts.waiting, "seed {seed}");
+        }
+    }
+    Vec::from_iter(world.nodes.keys().cloned()).iter().for_each(|node| set_online(&mut world, node, true));
+    world.settle();
+
+    assert_eq!(world.stored.get("_dead").and_then(|letters| letters.first()), None, "seed {seed}");
+    let results = events(&world, "out");
+    for ((device, source), releases) in sent {
+        let own = Vec::from_iter(results.iter().filter(|event| event["id"] == format!("{device}/{source}")));
+        for (n, release) in (1..).zip(releases) {
+            let mut trails = Vec::from_iter(own.iter().filter(|it| it["n"] == n).map(|it| it["trail"].as_str().unwrap()));
+            trails.sort();
+            let is_whole = graphs[release as usize - 1..].iter().any(|graph| graph.trails(source) == trails);
+            assert!(is_whole, "seed {seed}: {n} of {device}/{source} was lost, repeated or mixed");
+        }
+        let mut latest = BTreeMap::new();
+        for event in own {
+            assert_eq!(event["seen"], event["n"], "seed {seed}: forgotten or counted twice");
+            let before = latest.insert(event["trail"].as_str(), event["n"].as_u64());
+            let is_in_order = before.flatten() < event["n"].as_u64();
+            assert!(is_in_order || roaming.contains(&device), "seed {seed}: out of order");
+        }
+    }
+}
+
+#[test]
+fn the_promises_hold_across_layers() {
+    super::seeds(12).for_each(run);
+}
+
+fn each_world(text: &str, story: impl Fn(&mut World)) {
+    for seed in 0..8 {
+        let mut world = World::new(seed, text);
+        world.now = 1_000_000;
+        ["a", "b"].iter().for_each(|device| join(&mut world, device, Layer::Device, None));
+        world.fault_odds = 4;
+        story(&mut world);
+    }
+}
+
+fn two_layers(on_device: &str, in_cloud: &str) -> String {
+    format!(
+        r#"name = 'p'
+        source.s.schema = 'id string, v int'
+        operator.near = {{ from = ['s'], on = 'device', epl = "{on_device}" }}
+        operator.far = {{ from = ['near'], key = 'id', partitions = 2, epl = "{in_cloud}" }}
+        sink.out.from = ['far']"#
+    )
+}
+
+fn send(world: &mut World, device: &str, v: u32) {
+    world.publish_at(device, "s", format!(r#"{{"id":"{device}","v":{v}}}"#));
+    world.rest();
+}
+
+fn wait(world: &mut World, seconds: i64) {
+    world.tick(world.now + seconds * 1000);
+    world.rest();
+}
+
+#[test]
+fn a_silent_sensor_raises_an_alarm_and_an_offline_device_does_not() {
+    let silence = "select e.id as id from pattern [every e=near -> (timer:interval(10 sec) and not near)]";
+    each_world(&two_layers("select * from s", silence), |world| {
+        ["a", "b"].iter().for_each(|device| send(world, device, 0));
+        set_online(world, "b", false);
+        for _ in 0..4 {
+            wait(world, 6);
+            send(world, "b", 0);
+        }
+        assert_eq!(column(world, "out", "id"), ["a"]);
+        set_online(world, "b", true);
+        wait(world, 6);
+        assert_eq!(column(world, "out", "id"), ["a"]);
+        wait(world, 6);
+        assert_eq!(column(world, "out", "id"), ["a", "b"]);
+    });
+}
+
+#[test]
+fn an_absent_device_holds_back_only_a_change_that_concerns_it() {
+    let pipeline = |near: u32, far: u32| {
+        two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))
+    };
+    each_world(&pipeline(10, 100), |world| {
+        set_online(world, "b", false);
+        send(world, "b", 1);
+        world.upgrade(&pipeline(10, 200));
+        world.rest();
+        assert_eq!(world.oldest_live(CLOUD), 2, "a change in the cloud waits for nobody");
+
+        world.upgrade(&pipeline(20, 300));
+        world.rest();
+        send(world, "a", 2);
+        assert_eq!((world.oldest_live(CLOUD), column(world, "out", "v")), (2, vec![322.into()]));
+        set_online(world, "b", true);
+        world.settle();
+        send(world, "b", 3);
+        assert_eq!(column(world, "out", "v"), [322, 211, 323]);
+    });
+}
+
+#[test]
+fn a_wiped_device_is_reported_and_its_new_events_count() {
+    each_world(&two_layers("select * from s", "select sum(v) as v from near"), |world| {
+        (1..=3).for_each(|v| send(world, "a", v));
+        assert!(world.counts().all(|counts| counts.storage_losses == 0));
+        join(world, "a", Layer::Device, None);
+        send(world, "a", 10);
+        assert_eq!(column(world, "out", "v"), [1, 3, 6, 16]);
+        assert!(world.counts().any(|counts| counts.storage_losses > 0));
+    });
+}
+
+#[test]
+fn what_a_device_sets_aside_reaches_the_clouds_dead_letters() {
+    each_world(&two_layers("select * from s", "select * from near"), |world| {
+        world.publish_at("b", "s", "{".into());
+        world.settle();
+        let letters = Vec::from_iter(world.stored["_dead"].iter().map(|it| (it.subject.as_str(), it.node.as_deref())));
+        assert_eq!(letters, [("garoa.p.dead.s", Some("b"))]);
+    });
+}
+
+fn limits(on: &str, margin: u32) -> String {
+    format!(
+        "name = 'p'
+        source.s = {{ schema = 'id string, v int', on = 'device' }}
+        source.limits.schema = 'most int'
+        sink.out = {{ from = ['over'], on = '{on}' }}
+        [operator.over]
+        from = ['s']
+        broadcast = ['limits']
+        key = 'id'
+        on = '{on}'
+        partitions = {}
+        state = 'reset'
+        epl = 'select s.v as v from s unidirectional, limits#lastevent as l where s.v > l.most + {margin}'",
+        if on == "cloud" { 3 } else { 1 }
+    )
+}
+
+#[test]
+fn a_broadcast_reaches_every_key_even_one_that_comes_later() {
+    each_world(&limits("cloud", 0), |world| {
+        send(world, "a", 9);
+        world.publish("limits", r#"{"most":5}"#.into());
+        world.rest();
+        [("a", 4), ("a", 6), ("b", 7), ("b", 3)].iter().for_each(|(device, v)| send(world, device, *v));
+        assert_eq!(column(world, "out", "v"), [6, 7]);
+    });
+}
+
+#[test]
+fn an_absent_device_blocks_no_broadcast_and_catches_up_or_reports_an_overrun() {
+    each_world(&limits("device", 0), |world| {
+        let limit = |world: &mut World, most: u32| {
+            world.publish("limits", format!(r#"{{"most":{most}}}"#));
+            world.rest();
+        };
+        limit(world, 9);
+        set_online(world, "b", false);
+        world.upgrade(&limits("device", 1));
+        world.rest();
+        limit(world, 4);
+        ["a", "b"].iter().for_each(|device| send(world, device, 6));
+        assert_eq!((events(world, "out@a").len(), events(world, "out@b").len()), (1, 0));
+        set_online(world, "b", true);
+        world.settle();
+        send(world, "b", 6);
+        assert_eq!(column(world, "out@b", "v"), [6]);
+
+        set_online(world, "b", false);
+        limit(world, 3);
+        world.expire_broadcasts();
+        assert!(world.counts().all(|counts| counts.overruns == 0));
+        set_online(world, "b", true);
+        limit(world, 0);
+        assert!(world.counts().any(|counts| counts.overruns == 1));
+    });
+}

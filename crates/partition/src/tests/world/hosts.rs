@@ -1,0 +1,153 @@
+//! What the host of each partition does.
+
+use std::collections::BTreeMap;
+
+use garoa_plan::{CLOUD, Layer, Operator, subject};
+use garoa_proto::{Batch, Item, record};
+
+use super::{World, log_of};
+use crate::{Content, End, Partition, Transmit, UnknownRelease};
+
+pub struct Host {
+    pub node: String,
+    pub operator: Operator,
+    pub index: u32,
+    pub partition: Partition,
+    in_flight: Vec<Transmit>,
+    cursors: BTreeMap<String, u64>,
+}
+
+impl Host {
+    fn log(&self) -> String {
+        log_of(&self.node, &self.operator, self.index)
+    }
+}
+
+pub fn broadcast_of(node: &str, outlet: &Operator) -> String {
+    subject::on_node(node, &format!("{}.0", subject::broadcast("p", outlet)))
+}
+
+impl World {
+    pub(super) fn start(&mut self, node: &str, operator: &Operator, index: u32) {
+        let log = &self.logs[&log_of(node, operator, index)];
+        let mut partition =
+            Partition::new(operator, index, log.checkpoint.as_ref().map(|it| &it.bytes[..])).unwrap();
+        partition.attach(log.id, log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last);
+        let (in_flight, cursors) = (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
+        self.hosts.push(Host { node: node.into(), operator: operator.clone(), index, partition, in_flight, cursors });
+    }
+
+    /// A crash or, now and then, a move: a second host beside the first.
+    pub(super) fn crash(&mut self, at: usize) {
+        let Host { node, operator, index, .. } = &self.hosts[at];
+        let (node, operator, index) = (node.clone(), operator.clone(), *index);
+        if self.rng.u8(..8) > 0 {
+            self.hosts.remove(at);
+        }
+        self.start(&node, &operator, index);
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.hosts.iter().all(|host| {
+            let is_cut_off = |sent: &Transmit| sent.node.as_ref().is_some_and(|to| !self.are_linked(&host.node, to));
+            host.partition.position() == self.logs[&host.log()].last
+                && host.partition.unstored().next().is_none()
+                && host.in_flight.iter().all(is_cut_off)
+                && self.next_broadcast(host).is_none()
+        })
+    }
+
+    pub(super) fn read(&mut self, at: usize) {
+        if let Some((sender, batch)) = self.next_broadcast(&self.hosts[at]) {
+            self.hosts[at].cursors.insert(sender, batch.cursor);
+            self.append(&self.hosts[at].log(), Content::Record(record::Body::Batch(batch)));
+        }
+        let host = &mut self.hosts[at];
+        let log = &self.logs[&host.log()];
+        'entries: for sequence in (host.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
+            let Some(entry) = log.entries.get(&sequence) else {
+                let Host { node, operator, index, .. } = self.hosts.remove(at);
+                return self.start(&node, &operator, index);
+            };
+            while let Err(UnknownRelease(number)) = host.partition.apply(entry) {
+                let Some(release) = self.nodes[&host.node].releases.get(&number) else { break 'entries };
+                host.partition.learn(release).unwrap();
+            }
+        }
+        host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
+    }
+
+    /// For the inlet of a broadcast: who has the next batch to fetch, and that batch.
+    fn next_broadcast(&self, host: &Host) -> Option<(String, Batch)> {
+        let (link, node) = (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
+        let sender = if link.from == Layer::Cloud { CLOUD } else { node.fog.as_ref()? };
+        let outlet = node.releases[&host.operator.since].operator(host.operator.from.first()?)?;
+        let log = self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
+        let (&cursor, entry) = log.entries.range(host.cursors.get(sender).map_or(0, |last| last + 1)..).next()?;
+        let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
+        let needs = batch.release + u32::from(batch.items.iter().any(Item::is_marker));
+        (needs <= node.release().number).then(|| (sender.to_owned(), Batch { cursor, ..batch.clone() }))
+    }
+
+    /// Every broadcast forgets all that it has.
+    pub fn expire_broadcasts(&mut self) {
+        let broadcasts = self.logs.iter_mut().filter(|(subject, _)| subject.contains(".broadcast."));
+        broadcasts.for_each(|(_, log)| log.entries.clear());
+    }
+
+    pub(super) fn deliver(&mut self, at: usize) {
+        let Some(which) = self.rng.choice(0..self.hosts[at].in_flight.len()) else { return };
+        let Transmit { channel, node, subject, batch, .. } = self.hosts[at].in_flight.remove(which);
+        let from = self.hosts[at].node.clone();
+        let to = node.clone().unwrap_or(from.clone());
+        let is_linked = self.are_linked(&from, &to);
+        let log = self.map(&subject::on_node(&to, &subject)).filter(|_| is_linked && !self.is_unlucky());
+        if let Some(log) = &log {
+            let batch = Batch { node: node.map(|_| from).unwrap_or_default(), ..batch };
+            self.append(log, Content::Record(record::Body::Batch(batch)));
+        }
+        let is_acknowledged = log.is_some() && !self.is_unlucky();
+        let host = &mut self.hosts[at];
+        if is_acknowledged {
+            host.partition.acknowledged(channel);
+        } else {
+            host.partition.give_back(channel);
+            host.partition.drained_below(channel, if is_linked { self.nodes[&to].oldest_live } else { 0 });
+        }
+        host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
+    }
+
+    /// The log that stores a subject, or that the mappings send it to.
+    fn map(&self, subject: &str) -> Option<String> {
+        let log = subject.rsplit_once('.')?.0;
+        let (edge, partition) = log.rsplit_once('.')?;
+        let mapped = self.mappings.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition));
+        mapped.or(self.logs.contains_key(log).then(|| log.to_owned()))
+    }
+
+    pub(super) fn write(&mut self, at: usize) {
+        let is_acknowledged = !self.is_unlucky();
+        let Host { node, operator, partition, .. } = &mut self.hosts[at];
+        let name = if node == CLOUD { operator.name.clone() } else { format!("{}@{node}", operator.name) };
+        let stored = self.stored.entry(name).or_default();
+        for (number, written) in partition.unstored().take(self.rng.usize(1..20)) {
+            if number == stored.len() as u64 + 1 {
+                stored.push(written.clone());
+            }
+        }
+        if is_acknowledged {
+            partition.stored_up_to(End { sequence: 0, number: stored.len() as u64 });
+        }
+    }
+
+    pub(super) fn checkpoint(&mut self, at: usize) {
+        let host = &mut self.hosts[at];
+        let log = self.logs.get_mut(&host.log()).unwrap();
+        if self.rng.u8(..6) == 0
+            && log.checkpoint.as_ref().is_none_or(|stored| stored.rank <= host.partition.rank())
+        {
+            let checkpoint = log.checkpoint.insert(host.partition.checkpoint(self.now).unwrap());
+            log.entries.retain(|sequence, _| *sequence > checkpoint.trim);
+        }
+    }
+}
