@@ -73,6 +73,18 @@ impl Evaluator {
         (1..).zip(&self.histories).filter(|(_, histories)| all_hold(histories)).map(|(number, _)| number)
     }
 
+    /// Why the demand with this number is not made in `context`: the rules that it lacks.
+    pub fn why_not(&self, number: usize, context: &Context) -> String {
+        let trigger = self.policies.triggers.get(number.wrapping_sub(1));
+        let rules = trigger.iter().flat_map(|trigger| &trigger.policies).flat_map(|policy| &policy.rules);
+        let lacking = rules.filter_map(|rule| match rule.is_violated(context) {
+            Some(true) => None,
+            Some(false) => Some(format!("{} is not violated", rule.name)),
+            None => Some(format!("{} does not apply", rule.name)),
+        });
+        lacking.collect::<Vec<_>>().join(" and ")
+    }
+
     fn holding(&self) -> impl Iterator<Item = (&Trigger, &Vec<History>)> {
         self.policies.triggers.iter().zip(&self.histories).filter(|(_, histories)| all_hold(histories))
     }

@@ -50,6 +50,9 @@ enum Command {
     Run(run::Args),
     #[command(flatten)]
     Rules(garoa_eval::Command),
+    /// Check policy files and try them out
+    #[command(subcommand)]
+    Policy(garoa_policy_service::Command),
     /// Print a log record from standard input as JSON, for `nats sub --translate`
     Decode,
     /// Run the manager alone (`up` does this for you)
@@ -88,6 +91,10 @@ fn dispatch(Cli { server, command }: Cli) -> Result<()> {
         Command::Tail(args) => block_on(tail::run(args, &server)),
         Command::Run(args) => run::run(args),
         Command::Rules(command) => command.run(),
+        Command::Policy(garoa_policy_service::Command::Serve(args)) => {
+            service("policy", garoa_policy_service::run(args, announce_ready))
+        }
+        Command::Policy(garoa_policy_service::Command::Tool(tool)) => tool.run(&mut std::io::stdout()),
         Command::Decode => decode::run(),
     }
 }

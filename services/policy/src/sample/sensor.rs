@@ -1,0 +1,43 @@
+//! A small file that something else keeps up to date, and that may be missing or nonsense.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+
+const MAX_BYTES: u64 = 256;
+
+pub struct Sensor {
+    path: PathBuf,
+    has_warned: bool,
+}
+
+impl Sensor {
+    pub fn new(path: PathBuf) -> Sensor {
+        Sensor { path, has_warned: false }
+    }
+
+    /// The value, and when it was written.
+    pub fn read<T>(&mut self, parse: impl FnOnce(&str) -> Result<T>) -> Option<(T, SystemTime)> {
+        let reading = self.text().and_then(|(text, written)| Ok((parse(text.trim())?, written)));
+        if let Err(error) = &reading
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            tracing::warn!(
+                "rules that need {} do not apply until it can be read: {error}",
+                self.path.display()
+            );
+        }
+        reading.ok()
+    }
+
+    fn text(&self) -> Result<(String, SystemTime)> {
+        let metadata = fs::metadata(&self.path)?;
+        // Opening a pipe or a serial port could block for ever.
+        ensure!(metadata.is_file(), "it is not a plain file");
+        let text = io::read_to_string(File::open(&self.path)?.take(MAX_BYTES))?;
+        Ok((text.trim_start_matches('\u{feff}').to_owned(), metadata.modified()?))
+    }
+}
