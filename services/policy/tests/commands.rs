@@ -22,9 +22,10 @@ struct Cli {
 }
 
 type Reply<T> = Result<Response<T>, Status>;
+type Ends = (oneshot::Sender<Streaming<Advice>>, mpsc::Receiver<Observation>);
 
 /// Hands the two directions of its one stream to the test.
-struct Orchestrator(Mutex<Option<(oneshot::Sender<Streaming<Advice>>, mpsc::Receiver<Observation>)>>);
+struct Orchestrator(Mutex<Option<Ends>>);
 
 #[tonic::async_trait]
 impl Node for Orchestrator {
