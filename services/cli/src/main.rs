@@ -4,6 +4,7 @@ mod admin;
 mod data;
 mod decode;
 mod feed;
+mod nodes;
 mod pipeline_file;
 mod print;
 mod run;
@@ -42,6 +43,8 @@ enum Command {
     Up(garoa_orchestrator::Args),
     #[command(flatten)]
     Admin(admin::Command),
+    #[command(flatten)]
+    Nodes(nodes::Command),
     /// Send data files to a source
     Feed(feed::Args),
     /// Print a sink's results, or the dead letters
@@ -50,9 +53,9 @@ enum Command {
     Run(run::Args),
     #[command(flatten)]
     Rules(garoa_eval::Command),
-    /// Check policy files and try them out
+    /// Check, try out, apply and show policies
     #[command(subcommand)]
-    Policy(garoa_policy_service::Command),
+    Policy(PolicyCommand),
     /// Print a log record from standard input as JSON, for `nats sub --translate`
     Decode,
     /// Run the manager alone (`up` does this for you)
@@ -62,6 +65,14 @@ enum Command {
     /// Becomes the broker, so that it too ends with the orchestrator
     #[command(hide = true)]
     Broker { program: PathBuf, config: PathBuf },
+}
+
+#[derive(Subcommand)]
+enum PolicyCommand {
+    #[command(flatten)]
+    Local(garoa_policy_service::Command),
+    #[command(flatten)]
+    Admin(nodes::PolicyCommand),
 }
 
 fn main() -> ExitCode {
@@ -91,10 +102,12 @@ fn dispatch(Cli { server, command }: Cli) -> Result<()> {
         Command::Tail(args) => block_on(tail::run(args, &server)),
         Command::Run(args) => run::run(args),
         Command::Rules(command) => command.run(),
-        Command::Policy(garoa_policy_service::Command::Serve(args)) => {
+        Command::Policy(PolicyCommand::Local(garoa_policy_service::Command::Serve(args))) => {
             service("policy", garoa_policy_service::run(args, announce_ready))
         }
-        Command::Policy(garoa_policy_service::Command::Tool(tool)) => tool.run(&mut std::io::stdout()),
+        Command::Policy(PolicyCommand::Local(garoa_policy_service::Command::Tool(tool))) => tool.run(&mut std::io::stdout()),
+        Command::Policy(PolicyCommand::Admin(command)) => block_on(command.run(&server)),
+        Command::Nodes(command) => block_on(command.run(&server)),
         Command::Decode => decode::run(),
     }
 }
