@@ -1,0 +1,133 @@
+//! Acts on what the policies demand: the first, by priority, about which something can be done.
+
+use garoa_proto::{Advice, Demand};
+
+use crate::job::Job;
+use crate::moves::Cause;
+use crate::{Placer, Work};
+
+/// What a violated rule is about, which decides what is worth moving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strain {
+    Cpu,
+    Memory,
+    Response,
+    /// The link to a host, which only leaving that host can mend.
+    Link,
+    Other,
+}
+
+impl Strain {
+    fn of(rule: &str) -> Strain {
+        let words = [
+            ("cpu", Strain::Cpu),
+            ("memory", Strain::Memory),
+            ("response", Strain::Response),
+            ("latency", Strain::Link),
+            ("round_trip", Strain::Link),
+            ("quality", Strain::Link),
+        ];
+        words.into_iter().find(|(word, _)| rule.contains(word)).map_or(Strain::Other, |(_, strain)| strain)
+    }
+
+    pub fn weigh(self, cores: f64, state_bytes: u64) -> f64 {
+        if self == Strain::Memory { state_bytes as f64 } else { cores }
+    }
+}
+
+impl Placer {
+    pub(crate) fn advise(&mut self, advice: Advice) {
+        if advice.is_strained || !advice.demands.is_empty() {
+            self.node.strained_at = self.node.now;
+        }
+        let demands = advice.demands.clone();
+        self.node.advice = advice;
+        self.alert(&demands);
+        // Why the demands above this one came to nothing.
+        let mut otherwise = String::new();
+        for demand in &demands {
+            let reason = format!("{}{otherwise}", demand.reason);
+            let is_in_hand = match demand.action.as_str() {
+                "offloading" => self.offload(demand),
+                "throttle" => self.node.throttle(reason),
+                "stop" => self.node.stop(reason),
+                _ => false,
+            };
+            if is_in_hand {
+                break;
+            }
+            if demand.action == "offloading" {
+                let failure = self.jobs.values().find_map(|job| job.failure.as_deref());
+                otherwise = format!(", and no work can move ({})", failure.unwrap_or("none is left"));
+            }
+        }
+    }
+
+    fn alert(&mut self, demands: &[Demand]) {
+        let node = &mut self.node;
+        // A move restarts the repetitions, so a demand can lapse while its episode goes on.
+        self.alerts.retain(|_, seen| node.advice.is_strained && node.now - *seen < node.settings.times.calm);
+        for demand in demands.iter().filter(|demand| demand.action == "alert") {
+            if self.alerts.insert(demand.rule.clone(), node.now).is_none() {
+                node.record("alert", demand.reason.clone());
+            }
+        }
+    }
+
+    /// Says whether this is in hand. If not, it is the next demand's turn.
+    fn offload(&mut self, demand: &Demand) -> bool {
+        let strain = Strain::of(&demand.rule);
+        let suspects = self.suspects(strain);
+        let is_stuck =
+            |work: &Work| self.jobs[work].failure.is_some() && !self.jobs[work].retry.is_over(self.node.now);
+        let next = suspects.iter().find(|work| !is_stuck(work)).cloned();
+
+        let is_changing = self.jobs.values().any(|job| job.moving.is_some()) || self.guests.are_leaving();
+        let is_recovering =
+            |work: &Work| self.jobs[work].copy.as_ref().is_some_and(|copy| copy.recovery.is_some());
+        if is_changing || strain == Strain::Response && next.as_ref().is_some_and(is_recovering) {
+            return true;
+        }
+        if self.node.now < self.node.settled_at {
+            // A throttle unsettles the node too, and must be free to go on if still nothing can move.
+            return next.is_some() || !self.node.restraint.is_throttled();
+        }
+
+        let is_elsewhere =
+            strain == Strain::Link || suspects.first().is_some_and(|work| self.jobs[work].host().is_some());
+        if !is_elsewhere && self.guests.hand_back_costliest(&mut self.node, strain, &demand.reason) {
+            return true;
+        }
+        let Some(job) = next.and_then(|work| self.jobs.get_mut(&work)) else { return false };
+        let mut candidates = job.candidates(&self.node);
+        let mut reason = demand.reason.clone();
+        if let Some(host) = job.host() {
+            reason = format!("{} answers too slowly: {reason}", host.name);
+            candidates.extend(job.would_fit(&self.node).then_some(None));
+        }
+        job.search(&mut self.node, Cause::Policy(strain), reason, candidates);
+        // With nobody to ask, this job is now stuck, and the next one has its turn.
+        job.moving.is_some() || !job.retry.is_over(self.node.now) && self.offload(demand)
+    }
+
+    /// The jobs whose move could help, costliest first.
+    fn suspects(&self, strain: Strain) -> Vec<Work> {
+        let limit = self.node.limits().response_ms;
+        // Operators below a slow one are slow too. The costliest of them is the likeliest cause.
+        let is_slow =
+            |job: &Job| job.response().is_some_and(|span| limit.is_none_or(|limit| span.max > limit));
+        let mut suspects: Vec<_> = (self.jobs.values())
+            .filter(|job| match strain {
+                Strain::Response => is_slow(job),
+                Strain::Link => job.host().is_some(),
+                _ => job.host().is_none(),
+            })
+            .collect();
+        let weight = |job: &Job| match (strain, &job.copy) {
+            (Strain::Link, Some(copy)) => copy.round_trip.map_or(f64::INFINITY, |span| span.mean),
+            _ => strain.weigh(job.cost.cores, job.cost.state_bytes),
+        };
+        suspects.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        suspects.into_iter().map(|job| job.work.clone()).collect()
+    }
+}

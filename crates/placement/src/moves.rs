@@ -1,0 +1,294 @@
+//! A move: ask each candidate in turn, let the one that accepts catch up, then stop the old copy.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use garoa_proto::Offer;
+
+use crate::demands::Strain;
+use crate::job::{Copy, Job};
+use crate::node::Node;
+use crate::{Effect, Host, Layer, SessionId, Time};
+
+/// A new copy that gets no closer to the old one for this long is given up.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(15);
+/// A host whose copy does not answer for this long is lost, even if its session lives.
+const SILENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Policy(Strain),
+    Hand,
+    /// The link has gone to another fog.
+    Handover,
+    HandedBack,
+    /// The home has no engine, or is drained.
+    CannotStay,
+    Homecoming,
+}
+
+/// A host, or `None` for the home.
+pub type Candidate = Option<Host>;
+
+struct Search {
+    cause: Cause,
+    reason: String,
+    candidates: VecDeque<Candidate>,
+    refusals: Vec<String>,
+}
+
+pub struct Move {
+    search: Search,
+    pub copy: Copy,
+    pub is_accepted: bool,
+    /// Where the old copy was a moment ago. It never stands still, so this is what the new one must reach.
+    marks: Option<BTreeMap<u32, Option<u64>>>,
+    /// The least that the new copy has been behind, and when.
+    closest: (u64, Time),
+}
+
+impl Job {
+    /// The hosts that it may go to now, nearest first.
+    pub fn candidates(&self, node: &Node) -> Vec<Candidate> {
+        // A host that was slow is still better than none.
+        let is_avoided = |host: &Host| {
+            self.copy.is_some() && self.avoided.get(&host.name).is_some_and(|wait| !wait.is_over(node.now))
+        };
+        let is_present = |host: &Host| self.host().is_some_and(|present| present.name == host.name);
+        let hosts = node.hosts().into_iter();
+        hosts
+            .filter(|host| host.layer <= self.highest() && !is_avoided(host) && !is_present(host))
+            .map(Some)
+            .collect()
+    }
+
+    pub fn avoid(&mut self, node: &Node, host: &str, first: Duration) {
+        self.avoided.entry(host.to_owned()).or_default().begin(node.now, first, 10);
+    }
+
+    pub fn search(&mut self, node: &mut Node, cause: Cause, reason: String, candidates: Vec<Candidate>) {
+        self.abandon(node);
+        self.failure = None;
+        self.ask_next(node, Search { cause, reason, candidates: candidates.into(), refusals: Vec::new() });
+    }
+
+    pub fn abandon(&mut self, node: &mut Node) {
+        self.moving.take().into_iter().for_each(|moving| moving.copy.close(node));
+    }
+
+    fn ask_next(&mut self, node: &mut Node, mut search: Search) {
+        let is_allowed = |candidate: &Candidate| match candidate {
+            Some(host) => host.layer <= self.highest(),
+            None => node.can_run_rules() && self.host().is_some(),
+        };
+        search.candidates.retain(is_allowed);
+        let Some(candidate) = search.candidates.pop_front() else { return self.give_up(node, search) };
+        let away = candidate.map(|host| (host, node.new_session()));
+        if let Some((host, session)) = &away {
+            let offer = Offer {
+                home: node.settings.name.clone(),
+                home_layer: node.settings.layer.to_string(),
+                host: host.name.clone(),
+                pipeline: self.work.pipeline.clone(),
+                operator: self.work.operator.clone(),
+                workload: Some(self.workload()),
+                response_ms: node.limits().response_ms,
+                ..Offer::default()
+            };
+            node.effects.push(Effect::Open(*session, host.clone(), Box::new(offer)));
+        }
+        let (is_accepted, copy) = (away.is_none(), Copy::new(node.now, away, &self.versions));
+        self.moving = Some(Move { search, copy, is_accepted, marks: None, closest: (u64::MAX, node.now) });
+    }
+
+    fn give_up(&mut self, node: &mut Node, Search { cause, reason, refusals, .. }: Search) {
+        let mut failure = refusals.join("; ");
+        if refusals.is_empty() {
+            failure = match self.highest() {
+                Layer::Cloud => "no other host is within reach".to_owned(),
+                highest => format!("no other host is within reach, up to the {highest} layer"),
+            };
+            let from = self.place(node);
+            node.record_work("refused", &self.work, &from, "", format!("{failure} ({reason})"));
+        }
+        self.failure = Some(failure);
+        match cause {
+            Cause::Hand => {}
+            Cause::Homecoming => self.stay.begin(node.now, node.settings.times.stay, 10),
+            _ => self.retry.begin(node.now, node.settings.times.retry, 3),
+        }
+    }
+
+    /// The name of the node that runs it, or else of its home.
+    fn place(&self, node: &Node) -> String {
+        self.host().map_or(&node.settings.name, |host| &host.name).clone()
+    }
+
+    /// The candidate of the move under way will not do.
+    pub fn pass_over(&mut self, node: &mut Node, why: &str) {
+        let Some(Move { mut search, copy, is_accepted, .. }) = self.moving.take() else { return };
+        let (from, name) = (self.place(node), copy.name(node).to_owned());
+        if is_accepted {
+            self.avoid(node, &name, node.settings.times.retry);
+        }
+        copy.close(node);
+        node.record_work(
+            "refused",
+            &self.work,
+            &from,
+            &name,
+            format!("{why} (asked because {})", search.reason),
+        );
+        search.refusals.push(format!("{name}: {why}"));
+        self.ask_next(node, search);
+    }
+
+    fn is_candidate(&self, session: SessionId) -> bool {
+        self.moving.as_ref().is_some_and(|moving| moving.copy.session() == Some(session))
+    }
+
+    pub fn accepted(&mut self, session: SessionId) {
+        if let Some(moving) = self.moving.as_mut().filter(|moving| moving.copy.session() == Some(session)) {
+            moving.is_accepted = true;
+        }
+    }
+
+    pub fn handed_back(&mut self, node: &mut Node, session: SessionId, why: &str) {
+        if self.is_candidate(session) {
+            self.pass_over(node, why);
+        } else if self.copy.as_ref().and_then(Copy::session) == Some(session) {
+            let host = self.place(node);
+            self.avoid(node, &host, node.settings.times.avoid);
+            self.must_move = Some((Cause::HandedBack, format!("{host} handed it back: {why}")));
+            self.retry = Default::default();
+        }
+    }
+
+    pub fn end_session(&mut self, node: &mut Node, session: SessionId, why: &str) {
+        if self.is_candidate(session) {
+            return self.pass_over(node, why);
+        }
+        let Some(copy) = self.copy.take_if(|copy| copy.session() == Some(session)) else { return };
+        let Some(host) = copy.host().cloned() else { return };
+        copy.close(node);
+        self.avoid(node, &host.name, node.settings.times.retry);
+        self.lost_fog =
+            (host.layer == Layer::Fog && node.settings.layer == Layer::Device).then(|| host.name.clone());
+        (self.must_move, self.departure, self.retry) = (None, None, Default::default());
+        self.cost.slowness = None;
+        // A copy that was on its way home is the one to keep.
+        self.copy = self.moving.take_if(|moving| moving.copy.away.is_none()).map(|moving| moving.copy);
+        let to = if node.can_run_rules() { node.settings.name.clone() } else { String::new() };
+        node.forget_refusals(&self.work);
+        node.record_work("moved", &self.work, &host.name, &to, format!("left {}: {why}", host.name));
+        node.unsettle();
+    }
+
+    /// After both copies have been asked for their load.
+    pub fn compare_copies(&mut self, node: &mut Node) {
+        let Some(moving) = self.moving.as_mut().filter(|moving| moving.is_accepted) else { return };
+        let old = self.copy.as_ref().map(|copy| copy.meters.positions()).unwrap_or_default();
+        let marks = moving.marks.replace(old.clone()).unwrap_or(old);
+        let behind = moving.copy.meters.positions().into_iter().try_fold(0u64, |sum, (version, position)| {
+            let mark = marks.get(&version).copied().flatten().unwrap_or(0);
+            Some(sum.saturating_add(mark.saturating_sub(position?)))
+        });
+        match behind {
+            Some(0) => self.take_over(node),
+            Some(behind) if behind < moving.closest.0 => moving.closest = (behind, node.now),
+            _ => {}
+        }
+    }
+
+    fn take_over(&mut self, node: &mut Node) {
+        let Some(Move { search: Search { cause, reason, .. }, mut copy, .. }) = self.moving.take() else {
+            return;
+        };
+        let (from, to) = (self.place(node), copy.name(node).to_owned());
+        match (cause, self.host().is_some()) {
+            (Cause::Policy(_), true) => self.avoid(node, &from, node.settings.times.avoid),
+            (_, true) => {}
+            (_, false) => self.depart(node, cause),
+        }
+        if copy.away.is_none() {
+            self.departure = None;
+            self.returned_at = (cause == Cause::Homecoming).then_some(node.now);
+        }
+        // What it replayed says nothing about how quick it is.
+        copy.meters.take();
+        copy.recovery = Some((f64::INFINITY, node.now));
+        self.copy.replace(copy).into_iter().for_each(|old| old.close(node));
+        self.is_placed_by_hand = cause == Cause::Hand || cause == Cause::Handover && self.is_placed_by_hand;
+        (self.must_move, self.lost_fog, self.retry) = (None, None, Default::default());
+        self.cost.slowness = None;
+        node.forget_refusals(&self.work);
+        node.record_work("moved", &self.work, &from, &to, reason);
+        node.unsettle();
+    }
+
+    pub fn check_deadlines(&mut self, node: &mut Node) {
+        if self.moving.as_ref().is_some_and(|moving| node.now - moving.closest.1 > CATCH_UP_PATIENCE) {
+            self.pass_over(node, "its copy did not catch up");
+        }
+        if let Some(session) =
+            self.copy.as_ref().filter(|copy| copy.meters.silence() > SILENCE).and_then(Copy::session)
+        {
+            self.end_session(
+                node,
+                session,
+                &format!("its copy has not answered for {} s", SILENCE.as_secs()),
+            );
+        }
+    }
+
+    /// Makes sure that something runs it or is being sought, and begins a move that is owed.
+    pub fn keep_running(&mut self, node: &mut Node) {
+        if !node.can_run_rules() {
+            self.copy.take_if(|copy| copy.away.is_none());
+            if self.moving.as_ref().is_some_and(|moving| moving.copy.away.is_none()) {
+                self.pass_over(node, "it is stopped");
+            }
+        } else if self.copy.is_none() {
+            self.copy = Some(Copy::new(node.now, None, &self.versions));
+        }
+        if self.moving.is_some() || !self.retry.is_over(node.now) {
+            return;
+        }
+        let (cause, reason) = match (self.must_move.clone(), self.host()) {
+            (Some(owed), _) => owed,
+            (None, None) if node.settings.engine.is_none() => {
+                (Cause::CannotStay, "its home has no engine".into())
+            }
+            (None, None) if node.is_drained => (Cause::CannotStay, "its home is drained".into()),
+            _ => return,
+        };
+        let mut candidates = self.candidates(node);
+        match cause {
+            Cause::Handover => {
+                candidates.sort_by_key(|it| it.as_ref().is_some_and(|host| host.layer == node.settings.layer))
+            }
+            Cause::HandedBack if self.fits_at_home(node) => candidates.insert(0, None),
+            _ => {}
+        }
+        if !candidates.contains(&None) {
+            candidates.push(None);
+        }
+        // Work that is at home has a copy, so it follows a handover only if that works at once.
+        if self.host().is_none() {
+            self.must_move = None;
+        }
+        self.search(node, cause, reason, candidates);
+    }
+
+    /// The broker is now linked to `upstream`.
+    pub fn follow_link(&mut self, node: &Node, upstream: &str) {
+        let fog = self.host().filter(|host| host.layer == Layer::Fog && node.settings.layer == Layer::Device);
+        let fog = fog.map(|host| host.name.clone()).or(self.lost_fog.take());
+        self.must_move.take_if(|(cause, _)| *cause == Cause::Handover);
+        if let Some(fog) = fog.filter(|fog| fog != upstream) {
+            let reason = format!("the link has gone from {fog} to {upstream}");
+            self.must_move.get_or_insert((Cause::Handover, reason));
+        }
+        self.retry = Default::default();
+    }
+}

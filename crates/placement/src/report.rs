@@ -1,0 +1,129 @@
+//! What the node tells its policy service and its users.
+
+use std::collections::BTreeMap;
+
+use garoa_proto::{Measures, NodeStatus, Placement, Span, Version};
+
+use crate::job::{Copy, Job};
+use crate::meter::{Rates, worst};
+use crate::{Effect, Host, Placer, Work};
+
+impl Placer {
+    pub(crate) fn jobs_here(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(|job| job.copy.is_some() && job.host().is_none())
+    }
+
+    pub(crate) fn response_here(&self) -> Option<Span> {
+        worst(
+            self.jobs_here()
+                .map(Job::response)
+                .chain(self.guests.iter().map(|guest| guest.workload.response)),
+        )
+    }
+
+    pub(crate) fn sample(&mut self) {
+        let mut by_pipeline = BTreeMap::<String, Rates>::new();
+        for (source, meters) in &mut self.sources {
+            by_pipeline.entry(source.pipeline.clone()).or_default().extend(meters.take().rates);
+        }
+        for job in self.jobs.values_mut() {
+            job.sample(&mut self.node, by_pipeline.entry(job.work.pipeline.clone()).or_default());
+        }
+        // What comes from other nodes is known only to the operators that read it.
+        for job in self.jobs.values().filter(|job| job.copy.is_some()) {
+            let pipeline = &job.work.pipeline;
+            for (input, rate) in &job.cost.rates {
+                if !self.jobs.contains_key(&Work { pipeline: pipeline.clone(), operator: input.clone() }) {
+                    by_pipeline.entry(pipeline.clone()).or_default().entry(input.clone()).or_insert(*rate);
+                }
+            }
+        }
+        let mut event_rates = Rates::new();
+        let of_guests = self.guests.iter().map(|guest| &guest.workload.event_rates);
+        for (input, rate) in by_pipeline.values().chain(of_guests).flatten() {
+            *event_rates.entry(input.clone()).or_default() += rate;
+        }
+
+        let response = worst(self.jobs.values().map(Job::response).chain([self.response_here()]));
+        let mut away: Vec<_> = self
+            .jobs
+            .values_mut()
+            .filter_map(|job| job.copy.as_mut())
+            .filter(|it| it.away.is_some())
+            .collect();
+        let measures = Measures {
+            response,
+            round_trip: worst(away.iter().map(|copy| copy.round_trip)),
+            latency: worst(away.iter_mut().map(|copy| copy.latency.take())),
+            quality: away.iter().filter_map(|copy| quality(copy)).reduce(f64::min),
+            connected: self.node.link.is_connected(),
+            event_rates,
+        };
+        let restart = std::mem::take(&mut self.node.has_moved);
+        self.node.effects.push(Effect::Observe { measures, restart });
+    }
+
+    /// The node that the broker is linked to, while that link is up.
+    pub fn upstream(&self) -> Option<Host> {
+        self.node.link.upstream()
+    }
+
+    /// A pipeline's versions that do not run here, each with its host if it has one.
+    pub fn elsewhere(&self, pipeline: &str) -> Vec<(Version, Option<String>)> {
+        let jobs = self.jobs.values().filter(|job| job.work.pipeline == pipeline);
+        jobs.filter(|job| job.copy.is_none() || job.host().is_some())
+            .flat_map(|job| {
+                job.versions.iter().map(|it| (it.clone(), job.host().map(|host| host.name.clone())))
+            })
+            .collect()
+    }
+
+    /// Lacks what the caller stores: the journal, the policies and the last fog.
+    pub fn status(&self) -> NodeStatus {
+        let (node, name) = (&self.node, &self.node.settings.name);
+        let placement = |work: &Work, home: &str, host: &str| {
+            let Work { pipeline, operator } = work.clone();
+            Placement { pipeline, operator, home: home.into(), host: host.into() }
+        };
+        let own = self
+            .jobs
+            .values()
+            .map(|job| placement(&job.work, name, job.copy.as_ref().map_or("", |it| it.name(node))));
+        let guests = self.guests.iter().map(|guest| placement(&guest.work, &guest.home, name));
+
+        let mut problems = Vec::new();
+        if node.link.is_connected() == Some(false) {
+            problems.push("its link to the layer above is down".to_owned());
+        }
+        for job in self.jobs.values() {
+            match (&job.copy, &job.failure) {
+                (None, Some(failure)) => problems.push(format!("nothing runs {}: {failure}", job.work)),
+                (Some(_), Some(failure)) if !job.retry.is_over(node.now) => {
+                    problems.push(format!("{} should move, and cannot: {failure}", job.work));
+                }
+                _ => {}
+            }
+        }
+        let modes = [
+            (node.restraint.is_stopped, "stopped"),
+            (node.restraint.is_throttled(), "throttled"),
+            (node.is_drained, "drained"),
+        ];
+        NodeStatus {
+            name: name.clone(),
+            layer: node.settings.layer.to_string(),
+            is_present: true,
+            upstream: self.upstream().map(|host| host.name).unwrap_or_default(),
+            mode: modes.into_iter().find(|(holds, _)| *holds).map_or("normal", |(_, mode)| mode).into(),
+            context: node.advice.context.clone(),
+            placements: own.chain(guests).collect(),
+            problems,
+            ..NodeStatus::default()
+        }
+    }
+}
+
+fn quality(copy: &Copy) -> Option<f64> {
+    let answered = copy.pings.iter().filter(|in_time| **in_time).count();
+    (!copy.pings.is_empty()).then(|| answered as f64 / copy.pings.len() as f64)
+}
