@@ -40,6 +40,8 @@ struct Cli {
 enum Command {
     /// Run a whole cloud node on loopback, broker included
     Up(garoa_orchestrator::Args),
+    /// Run a device, fog or cloud node from a node file
+    Node { file: PathBuf },
     #[command(flatten)]
     Admin(admin::Command),
     /// Send data files to a source
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
 fn dispatch(Cli { server, command }: Cli) -> Result<()> {
     match command {
         Command::Up(args) => service("orchestrator", garoa_orchestrator::run(args)),
+        Command::Node { file } => service("orchestrator", garoa_orchestrator::run_file(&file)),
         Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),
         Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, announce_ready)),
         Command::Broker { program, config } => {

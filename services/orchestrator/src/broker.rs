@@ -8,19 +8,27 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_nats::Client;
 use async_nats::connection::State;
 use garoa_nats::{Bus, retry};
+use garoa_placement::Layer;
 use garoa_proto::Route;
 use rustix::process::Signal;
 use tokio::sync::Mutex;
 
 use crate::child::Child;
-use crate::directory::replace;
+use crate::config::Config;
+use crate::directory::{Ports, replace};
 
-const TEMPLATE: &str = include_str!("../../../broker/cloud.conf");
+const NODE: &str = include_str!("../../../broker/node.conf");
+const HUB: &str = include_str!("../../../broker/hub.conf");
+const LEAF: &str = include_str!("../../../broker/leaf.conf");
+/// Makes Go collect its garbage early, which costs a device some CPU and saves it much memory.
+const SMALL: [(&str, &str); 2] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB")];
 const OLDEST: (i64, i64, i64) = (2, 10, 27);
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Sync {
     /// Every two minutes. Nothing is lost when a process dies, but a power cut can lose that much
+    #[default]
     Periodic,
     /// Before each acknowledgement. Nothing is lost in a power cut either
     Always,
@@ -54,27 +62,38 @@ fn find_program() -> Result<PathBuf> {
     })
 }
 
+/// Only numbers, addresses and a checked name go in, so a node file cannot add to the configuration.
+fn template(config: &Config, ports: Ports, relay_port: Option<u16>, password: &str) -> String {
+    let is_device = config.layer == Layer::Device;
+    let parts = [
+        ("hub", if is_device { "" } else { HUB }),
+        ("leaf", if relay_port.is_some() { LEAF } else { "" }),
+        ("name", &config.name),
+        ("listen", &config.bound(ports.nats).to_string()),
+        ("leaf_listen", &config.bound(ports.leaf).to_string()),
+        ("relay_port", &relay_port.unwrap_or(0).to_string()),
+        ("log_size", if is_device { "1MB" } else { "16MB" }),
+        ("sync", if matches!(config.sync, Sync::Always) { "always" } else { "2m" }),
+        ("password", password),
+    ];
+    parts.iter().fold(NODE.to_owned(), |text, (name, part)| text.replace(&format!("{{{{{name}}}}}"), part))
+}
+
 impl Broker {
-    pub async fn start(dir: &Path, port: u16, sync: Sync) -> Result<Broker> {
+    pub async fn start(config: &Config, dir: &Path, ports: Ports, relay_port: Option<u16>) -> Result<Broker> {
         let program = find_program()?;
         let password = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let template =
-            TEMPLATE.replace("{{port}}", &port.to_string()).replace("{{password}}", &password).replace(
-                "{{sync}}",
-                match sync {
-                    Sync::Periodic => "2m",
-                    Sync::Always => "always",
-                },
-            );
+        let template = template(config, ports, relay_port, &password);
         let file = dir.join("broker.conf");
         write(&file, &template, &BTreeMap::new())?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
-        let process = Child::start("the broker", args, dir, Signal::INT)?;
+        let env = SMALL.into_iter().filter(|(name, _)| config.layer == Layer::Device && std::env::var_os(name).is_none());
+        let process = Child::start("the broker", args, env, dir, Signal::INT)?;
         let client = loop {
             let options =
                 Bus::options("orchestrator").user_and_password("orchestrator".into(), password.clone());
-            match options.connect(format!("127.0.0.1:{port}")).await {
+            match options.connect(config.local(ports.nats).to_string()).await {
                 Ok(client) => break client,
                 Err(_) if process.health().now().restarts > 2 => {
                     bail!("{} does not start; see {}", program.display(), dir.join("broker.log").display())
@@ -132,7 +151,8 @@ impl Broker {
 
 /// Whether text can stand between quotes in the configuration and stay a subject.
 pub fn is_plain_subject(subject: &str) -> bool {
-    subject.starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
+    let unprefixed = subject.strip_prefix("node.").and_then(|rest| rest.split_once('.'));
+    unprefixed.map_or(subject, |(_, rest)| rest).starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
 }
 
 fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {

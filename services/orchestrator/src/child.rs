@@ -60,17 +60,18 @@ pub struct State {
 impl Child {
     /// Another `garoa`. Services keep nothing to flush, so they are simply killed.
     pub fn service(name: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Child> {
-        Child::start(name, args, Path::new("."), Signal::KILL)
+        Child::start(name, args, [], Path::new("."), Signal::KILL)
     }
 
     pub fn start(
         name: &str,
         args: impl IntoIterator<Item: AsRef<OsStr>>,
+        env: impl IntoIterator<Item = (&'static str, &'static str)>,
         dir: &Path,
         stop_with: Signal,
     ) -> Result<Child> {
         let mut command = Command::new(own_program()?);
-        command.args(args).current_dir(dir).env(PARENT, std::process::id().to_string());
+        command.args(args).envs(env).current_dir(dir).env(PARENT, std::process::id().to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
 
         let (state, receiver) = watch::channel(State::default());
@@ -108,6 +109,8 @@ impl Health {
         let settled = self.state.wait_for(|state| state.has_been_ready || state.restarts >= START_ATTEMPTS);
         match timeout(START_WITHIN, settled).await {
             Ok(Ok(state)) if state.has_been_ready => Ok(()),
+            // It was stopped before it got that far, as when its work moves.
+            Ok(Err(_)) => Ok(()),
             Ok(_) => bail!("{} keeps exiting; the node's log has the reason", self.name),
             Err(_) => bail!("{} is not ready after {} s", self.name, START_WITHIN.as_secs()),
         }

@@ -1,17 +1,21 @@
-//! The node's directory: its lock, its ports and `endpoints.json`.
+//! The node's directory: its lock, its id, its ports and `endpoints.json`.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use garoa_placement::Layer;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::config::Config;
 
 const FORMAT: u32 = 1;
-const USUAL: Ports = Ports { nats: 4222, grpc: 7400, http: 7480 };
 /// Below the ports that systems give to outgoing connections, one of which could take a port over
 /// while its server restarts.
 const FREE: std::ops::Range<u16> = 10_000..32_000;
@@ -24,27 +28,38 @@ pub struct Directory {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Ports {
     pub nats: u16,
+    /// The manager's admin API.
     pub grpc: u16,
     pub http: u16,
+    /// The `Host` service, for other nodes.
+    pub node: u16,
+    /// For the brokers of the nodes below.
+    pub leaf: u16,
 }
 
 /// `node.json`.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Saved {
-    format: u32,
+    id: Option<String>,
     ports: Option<Ports>,
 }
 
-impl Ports {
-    pub fn nats_url(self) -> String {
-        format!("nats://127.0.0.1:{}", self.nats)
+impl Default for Ports {
+    fn default() -> Ports {
+        Ports { nats: 4222, grpc: 7400, http: 7480, node: 7401, leaf: 7422 }
     }
+}
 
-    fn taken(self) -> Option<u16> {
-        let bound = [self.nats, self.grpc, self.http]
-            .map(|port| TcpListener::bind(("127.0.0.1", port)).map_err(|_| port));
+impl Ports {
+    /// The first that the node needs and cannot have.
+    fn taken(self, config: &Config) -> Option<(u16, std::io::Error)> {
+        let http = config.switches.gateway.then_some(self.http);
+        let leaf = (config.layer != Layer::Device).then_some(self.leaf);
+        let needed = [self.nats, self.grpc, self.node].into_iter().chain(http).chain(leaf);
+        let bound: Vec<_> = needed.map(|port| TcpListener::bind(config.bound(port)).map_err(|error| (port, error))).collect();
         bound.into_iter().find_map(Result::err)
     }
 }
@@ -66,44 +81,94 @@ impl Directory {
         &self.path
     }
 
-    /// With `any`, the ports of last time if they are free, so that clients can reconnect.
-    pub async fn choose_ports(&self, any: bool) -> Result<Ports> {
+    /// The node's id and ports. Free ports are those of last time if possible, so that clients and
+    /// other nodes can reconnect.
+    pub async fn identify(&self, config: &Config) -> Result<(String, Ports)> {
         let file = self.path.join("node.json");
-        let saved = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Saved>(&bytes).ok());
-        if let Some(Saved { format, .. }) = saved.as_ref().filter(|saved| saved.format != FORMAT) {
-            bail!("{} is in format {format}, and this program reads format {FORMAT}", file.display());
-        }
-
-        let wanted = if any { saved.and_then(|saved| saved.ports) } else { Some(USUAL) };
-        let ports = match wanted {
-            Some(ports) if soon(|| ports.taken().is_none()).await => ports,
-            _ if any => {
-                let port = || fastrand::u16(FREE);
-                let mut tries = (0..100).map(|_| Ports { nats: port(), grpc: port(), http: port() });
-                tries.find(|ports| ports.taken().is_none()).context("cannot find free ports on loopback")?
-            }
-            _ => bail!(
-                "port {} is in use; stop what has it, or pass --free-ports",
-                USUAL.taken().unwrap_or(USUAL.nats)
-            ),
+        let saved: Saved = load(&file)?;
+        let ports = match config.ports.or(saved.ports) {
+            Some(ports) if soon(|| ports.taken(config).is_none()).await => ports,
+            _ => choose(config)?,
         };
-        replace(
-            &file,
-            &serde_json::to_string(&Saved { format: FORMAT, ports: any.then_some(ports) })?,
-            0o644,
-        )?;
-        Ok(ports)
+        let id = match saved.id {
+            Some(id) => id,
+            None => format!("{:016x}", getrandom::u64()?),
+        };
+        store(&file, &Saved { id: Some(id.clone()), ports: config.ports.is_none().then_some(ports) })?;
+        Ok((id, ports))
     }
 
-    pub fn publish_endpoints(&self, ports: Ports) -> Result<()> {
-        let http = |port| format!("http://127.0.0.1:{port}");
-        let endpoints = serde_json::json!({ "format": FORMAT, "nats": ports.nats_url(), "grpc": http(ports.grpc), "http": http(ports.http) });
+    pub fn publish_endpoints(&self, config: &Config, ports: Ports) -> Result<()> {
+        let mut endpoints = json!({
+            "format": FORMAT,
+            "nats": config.url("nats", ports.nats),
+            "grpc": config.url("http", ports.grpc),
+            "node": config.url("http", ports.node),
+        });
+        if config.switches.gateway {
+            endpoints["http"] = config.url("http", ports.http).into();
+        }
+        if config.layer != Layer::Device {
+            endpoints["leaf"] = config.url("nats-leaf", ports.leaf).into();
+        }
         replace(&self.path.join("endpoints.json"), &format!("{endpoints:#}\n"), 0o644)
     }
 
     pub fn withdraw_endpoints(&self) {
         fs::remove_file(self.path.join("endpoints.json")).ok();
     }
+}
+
+fn choose(config: &Config) -> Result<Ports> {
+    let port = || fastrand::u16(FREE);
+    let mut failure = None;
+    for _ in 0..100 {
+        let any = || Ports { nats: port(), grpc: port(), http: port(), node: port(), leaf: port() };
+        let ports = config.ports.unwrap_or_else(any);
+        match ports.taken(config) {
+            None => return Ok(ports),
+            taken => failure = taken,
+        }
+    }
+    match failure {
+        Some((port, error)) if error.kind() != ErrorKind::AddrInUse => {
+            bail!("cannot listen on {}: {error}", config.bound(port))
+        }
+        Some((port, _)) if config.ports.is_some() => {
+            bail!("port {port} is in use; stop what has it, or pass --free-ports (`free_ports` in a node file)")
+        }
+        _ => bail!("cannot find free ports at {}", config.listen),
+    }
+}
+
+/// Reads a stored JSON object, or gives the default if there is none.
+pub fn load<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
+    let read = || {
+        let bytes = match fs::read(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
+            bytes => bytes?,
+        };
+        let value: Value = serde_json::from_slice(&bytes)?;
+        ensure!(value["format"] == FORMAT, "it is in format {}, and this program reads format {FORMAT}", value["format"]);
+        Ok(serde_json::from_value(value)?)
+    };
+    read().with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// Writes a JSON object so that a power cut leaves either it or the one before.
+pub fn store(file: &Path, object: &impl Serialize) -> Result<()> {
+    let write = || {
+        let mut value = serde_json::to_value(object)?;
+        value["format"] = FORMAT.into();
+        let (text, draft) = (value.to_string(), file.with_extension("new"));
+        if fs::read(file).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        fs::write(&draft, text)?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(&draft, file)
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// A reader never sees a part of the file. The old one is deleted first, because renaming over it

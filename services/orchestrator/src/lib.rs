@@ -1,16 +1,33 @@
-//! The orchestrator service: runs one node's broker and services, and restarts any that die.
+//! The orchestrator service: runs one node's broker and services, restarts any that die, and moves
+//! work between this node and others. The decisions are `garoa-placement`'s.
 
 mod broker;
 mod child;
+mod config;
+mod copies;
 mod directory;
+mod discovery;
+mod host;
+mod journal;
+mod measure;
 mod node;
+mod orchestrator;
+mod policies;
+mod relay;
+mod services;
+mod session;
 
-use std::path::PathBuf;
+use std::future::pending;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use garoa_nats::Bus;
+use garoa_placement::Layer;
+use garoa_proto::host_server::HostServer;
 use garoa_proto::node_server::NodeServer;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,16 +37,22 @@ use tonic::transport::server::TcpIncoming;
 pub use child::{announce_ready, end_with_parent};
 
 use crate::broker::{Broker, Sync};
-use crate::child::Child;
-use crate::directory::{Directory, Ports};
-use crate::node::Node;
+use crate::child::Health;
+use crate::config::Config;
+use crate::directory::Directory;
+use crate::host::HostService;
+use crate::node::NodeService;
+use crate::orchestrator::Orchestrator;
+
+/// Frees the connections of nodes that have vanished. Their sessions end much sooner.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where the node keeps everything. It resumes from what is there
     #[arg(long)]
     dir: PathBuf,
-    /// Use any free ports, rather than 4222 (NATS), 7400 (gRPC) and 7480 (HTTP)
+    /// Use any free ports, rather than 4222 (NATS), 7400 (gRPC), 7480 (HTTP), and 7401 and 7422 (other nodes)
     #[arg(long)]
     free_ports: bool,
     /// When the broker syncs its files to disk
@@ -38,53 +61,103 @@ pub struct Args {
 }
 
 /// Runs a cloud node until it is interrupted or terminated.
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(Args { dir, free_ports, sync }: Args) -> Result<()> {
+    let usual = Config::new(dir);
+    run_node(Config { ports: usual.ports.filter(|_| !free_ports), sync, ..usual }).await
+}
+
+/// The same, for the node that a node file describes.
+pub async fn run_file(file: &Path) -> Result<()> {
+    run_node(Config::read(file)?).await
+}
+
+async fn run_node(config: Config) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let directory = Directory::lock(&args.dir).await?;
-    let ports = directory.choose_ports(args.free_ports).await?;
-    let broker = Arc::new(Broker::start(directory.path(), ports.nats, args.sync).await?);
-    let node = Node::new(broker.clone(), ports.nats_url());
+    let directory = Directory::lock(&config.dir).await?;
+    let (id, ports) = directory.identify(&config).await?;
+    let relay = match config.upstreams().is_empty() {
+        true => None,
+        false => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?),
+    };
+    let relay_port = relay.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.port());
+    let broker = Broker::start(&config, directory.path(), ports, relay_port).await?;
+    let bus = Bus::connect(&config.url("nats", ports.nats), "orchestrator").await?.at(&config.name);
+    let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus)?;
 
     let outcome = tokio::select! {
-        failed = serve(&directory, ports, &broker, &node) => failed,
+        failed = serve(&directory, &orchestrator) => failed,
+        () = measure::run(&orchestrator) => Ok(()),
+        () = link(&orchestrator, relay) => Ok(()),
+        () = discover(&orchestrator) => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
     directory.withdraw_endpoints();
-    node.stop().await;
-    broker.stop().await;
+    orchestrator.stop().await;
     outcome
 }
 
-async fn serve(directory: &Directory, ports: Ports, broker: &Arc<Broker>, node: &Node) -> Result<()> {
-    let bus = Bus::connect(&ports.nats_url(), "orchestrator").await?;
+async fn link(orchestrator: &Arc<Orchestrator>, relay: Option<TcpListener>) {
+    match relay {
+        Some(listener) => relay::run(orchestrator, listener).await,
+        None => pending().await,
+    }
+}
+
+/// The node goes on without peers if multicast fails.
+async fn discover(orchestrator: &Arc<Orchestrator>) {
+    let config = &orchestrator.config;
+    if config.switches.discovery
+        && config.layer != Layer::Cloud
+        && let Err(error) = discovery::run(orchestrator).await
+    {
+        tracing::warn!("cannot look for peers: {error:#}");
+    }
+    pending().await
+}
+
+fn listen(address: SocketAddr) -> Result<TcpIncoming> {
+    let incoming = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    Ok(incoming.with_nodelay(Some(true)))
+}
+
+async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Result<()> {
+    let Orchestrator { config, ports, bus, .. } = &**orchestrator;
     let _service = bus.announce("garoa-orchestrator", "runs this node's broker and services").await?;
 
-    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?.with_nodelay(Some(true));
+    let incoming = listen((Ipv4Addr::LOCALHOST, 0).into())?;
     let node_url = format!("http://{}", incoming.local_addr()?);
-    let grpc = tokio::spawn(Server::builder().serve_with_incoming(NodeServer::new(node.clone()), incoming));
+    let node = NodeServer::new(NodeService(orchestrator.clone()));
+    let node = tokio::spawn(Server::builder().serve_with_incoming(node, incoming));
+    let host = Server::builder().http2_keepalive_interval(Some(KEEP_ALIVE));
+    let service = HostServer::new(HostService::new(orchestrator.clone()));
+    let host = tokio::spawn(host.serve_with_incoming(service, listen(config.bound(ports.node))?));
 
-    let listen = format!("127.0.0.1:{}", ports.grpc);
-    let manager = Child::service(
-        "manager",
-        ["manager", "--listen", &listen, "--nats", &ports.nats_url(), "--node", &node_url],
-    )?;
+    let manager = services::manager(orchestrator, &node_url)?;
+    let _policy = config.switches.policies.then(|| services::policy(orchestrator, &node_url)).transpose()?;
     manager.health().ready().await?;
+    let http = match config.switches.gateway {
+        true => Some(TcpListener::bind(config.bound(ports.http)).await.context("cannot listen for HTTP")?),
+        false => None,
+    };
 
-    let (manager_health, broker) = (manager.health(), broker.clone());
+    directory.publish_endpoints(config, *ports)?;
+    let (nats, grpc, url) = (config.url("nats", ports.nats), config.url("http", ports.grpc), config.url("http", ports.node));
+    tracing::info!("ready: NATS at {nats}, gRPC at {grpc}, other nodes at {url}");
+    tokio::select! {
+        stopped = node => Ok(stopped??),
+        stopped = host => Ok(stopped??),
+        stopped = gateway(http, orchestrator.clone(), manager.health()) => stopped,
+    }
+}
+
+async fn gateway(listener: Option<TcpListener>, orchestrator: Arc<Orchestrator>, manager: Health) -> Result<()> {
+    let Some(listener) = listener else { return pending().await };
     let health = move || async move {
-        match manager_health.now().is_ready && broker.is_connected() {
+        match manager.now().is_ready && orchestrator.broker.is_connected() {
             true => (StatusCode::OK, "ok\n"),
             false => (StatusCode::SERVICE_UNAVAILABLE, "the broker or the manager is restarting\n"),
         }
     };
-    let listener = TcpListener::bind(("127.0.0.1", ports.http)).await.context("cannot listen for HTTP")?;
-    let http = axum::serve(listener, axum::Router::new().route("/healthz", axum::routing::get(health)));
-
-    directory.publish_endpoints(ports)?;
-    tracing::info!("ready: NATS at {}, gRPC at http://{listen}", ports.nats_url());
-    tokio::select! {
-        stopped = grpc => Ok(stopped??),
-        stopped = http => Ok(stopped?),
-    }
+    Ok(axum::serve(listener, axum::Router::new().route("/healthz", axum::routing::get(health))).await?)
 }

@@ -1,104 +1,160 @@
-//! The gRPC service through which the manager says what this node runs.
+//! The gRPC service for the node's own manager and policy service.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
-use garoa_proto::{Applied, Assignment, NodeReport, PipelineName, Process, Version, node_server};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use garoa_placement::{Input, Placer, Work};
+use garoa_proto::{
+    Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus, Observation,
+    PipelineName, PolicyFile, PolicyOutcome, Process, node_server,
+};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-use tokio::sync::Mutex;
-use tonic::{Request, Response, Status};
+use tokio::time::{sleep, timeout};
+use tonic::{Request, Response, Status, Streaming};
 
-use crate::broker::{Broker, is_plain_subject};
+use crate::broker::is_plain_subject;
 use crate::child::Child;
+use crate::copies::{Launch, Slot};
+use crate::orchestrator::{AppliedPolicies, Orchestrator};
+use crate::policies;
 
-#[derive(Clone)]
-pub struct Node {
-    broker: Arc<Broker>,
-    nats: String,
-    /// By pipeline.
-    running: Arc<Mutex<BTreeMap<String, Versions>>>,
+const MOVE_WITHIN: Duration = Duration::from_secs(120);
+
+pub struct NodeService(pub Arc<Orchestrator>);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+fn aborted(error: anyhow::Error) -> Status {
+    Status::aborted(format!("{error:#}"))
 }
 
-type Versions = Vec<(Version, Child)>;
-
-impl Node {
-    pub fn new(broker: Arc<Broker>, nats: String) -> Node {
-        Node { broker, nats, running: Arc::default() }
-    }
-
-    pub async fn stop(&self) {
-        join_all(self.running.lock().await.values().flatten().map(|(_, child)| child.stop())).await;
-    }
-
-    async fn assign(&self, Assignment { pipeline, versions, routes }: Assignment) -> Result<()> {
-        let mut running = self.running.lock().await;
-        let own = running.entry(pipeline.clone()).or_default();
-        let retired: Vec<_> = own.extract_if(.., |(version, _)| !versions.contains(version)).collect();
-        for version in versions {
-            if !own.iter().any(|(known, _)| *known == version) {
-                own.push((version.clone(), self.start(&pipeline, &version)?));
+impl NodeService {
+    async fn wait_for<T>(&self, look: impl Fn(&Placer) -> Option<T>) -> Result<T, Status> {
+        let looking = async {
+            loop {
+                if let Some(found) = look(&self.0.state().placer) {
+                    return found;
+                }
+                sleep(Duration::from_millis(10)).await;
             }
-        }
-        // A version that has been ready once is no reason to hold an upgrade up: it will be back.
-        let starting: Vec<_> = own
-            .iter()
-            .map(|(_, child)| child.health())
-            .filter(|health| !health.now().has_been_ready)
-            .collect();
-        running.retain(|_, own| !own.is_empty());
-        drop(running);
-
-        let stopping = join_all(retired.iter().map(|(_, child)| child.stop()));
-        let starting = try_join_all(starting.into_iter().map(|health| health.ready()));
-        let (mapped, started, _) = tokio::join!(self.broker.map(&pipeline, routes), starting, stopping);
-        mapped.and(started).map(drop)
-    }
-
-    fn start(&self, pipeline: &str, Version { operator, version, release }: &Version) -> Result<Child> {
-        let args = [
-            "operator",
-            pipeline,
-            operator,
-            &format!("v{version}"),
-            "--release",
-            &release.to_string(),
-            "--nats",
-            &self.nats,
-        ];
-        Child::service(&format!("{pipeline}/{operator}@{version}"), args)
+        };
+        let late = |_| Status::deadline_exceeded("the work is still moving; `garoa nodes` shows how it ends");
+        timeout(MOVE_WITHIN, looking).await.map_err(late)
     }
 }
 
 #[tonic::async_trait]
-impl node_server::Node for Node {
-    async fn apply(&self, request: Request<Assignment>) -> Result<Response<Applied>, Status> {
-        let assignment = request.into_inner();
-        if !assignment.routes.iter().all(|route| is_plain_subject(&route.from) && is_plain_subject(&route.to))
-        {
+impl node_server::Node for NodeService {
+    async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
+        let Assignment { pipeline, versions, routes } = request.into_inner();
+        if !routes.iter().all(|route| is_plain_subject(&route.from) && is_plain_subject(&route.to)) {
             return Err(Status::invalid_argument("a route is not a pair of Garoa's subjects"));
         }
-        self.assign(assignment).await.map_err(|error| Status::aborted(format!("{error:#}")))?;
+        let Orchestrator { config, ports, broker, .. } = &*self.0;
+        let (name, nats) = (&config.name, &config.url("nats", ports.nats));
+        let launch = Launch { pipeline: &pipeline, nats, home: name, host: name, allows_commands: config.allows_commands };
+        let fixed: Vec<_> = versions.iter().filter(|version| version.kind != "operator").cloned().collect();
+        let mut retired = self.0.state().copies.run(Slot::Fixed(pipeline.clone()), &fixed, &launch);
+        retired.extend(self.0.tell(Input::Assigned { pipeline: pipeline.clone(), versions }));
+
+        // A version that has been ready once is no reason to hold an upgrade up: it will be back.
+        let starting = try_join_all(self.0.state().copies.own(&pipeline).map(|(_, child)| child.health().ready()));
+        let stopping = join_all(retired.iter().map(Child::stop));
+        let (mapped, started, _) = tokio::join!(broker.map(&pipeline, routes), starting, stopping);
+        mapped.and(started).map_err(aborted)?;
         Ok(Response::new(Applied {}))
     }
 
-    async fn inspect(&self, request: Request<PipelineName>) -> Result<Response<NodeReport>, Status> {
+    async fn inspect(&self, request: Request<PipelineName>) -> Answer<NodeReport> {
         let name = request.into_inner().name;
+        let routes = self.0.broker.routes(&name).await;
+        let state = self.0.state();
+        let elsewhere = state.placer.elsewhere(&name);
         let mut system = System::new();
-        let mut describe = |(version, child): &(Version, Child)| {
-            let state = child.health().now();
-            let pid = Pid::from_u32(state.pid);
-            system.refresh_processes_specifics(
-                ProcessesToUpdate::Some(&[pid]),
-                false,
-                ProcessRefreshKind::nothing().with_memory(),
-            );
-            let memory_bytes = system.process(pid).map_or(0, sysinfo::Process::memory);
-            Process { version: Some(version.clone()), pid: state.pid, restarts: state.restarts, memory_bytes }
+        let mut processes = Vec::new();
+        // A copy that is only catching up here does not run the operator yet.
+        for (version, child) in state.copies.own(&name).filter(|(it, _)| !elsewhere.iter().any(|(away, _)| away == it)) {
+            let health = child.health().now();
+            let pid = Pid::from_u32(health.pid);
+            let memory = ProcessRefreshKind::nothing().with_memory();
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
+            processes.push(Process {
+                version: Some(version.clone()),
+                pid: health.pid,
+                restarts: health.restarts,
+                memory_bytes: system.process(pid).map_or(0, sysinfo::Process::memory),
+                host: String::new(),
+            });
+        }
+        processes.extend(elsewhere.into_iter().map(|(version, host)| Process {
+            version: Some(version),
+            host: host.unwrap_or_default(),
+            ..Process::default()
+        }));
+        Ok(Response::new(NodeReport { processes, routes }))
+    }
+
+    /// The journal and the policies are given only when the node is asked for by name.
+    async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
+        let state = self.0.state();
+        let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
+        if !request.into_inner().name.is_empty() {
+            (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
+        }
+        Ok(Response::new(status))
+    }
+
+    async fn r#move(&self, request: Request<MoveRequest>) -> Answer<Moves> {
+        let MoveRequest { pipeline, operator, to, .. } = request.into_inner();
+        let work = Work { pipeline, operator };
+        let before = {
+            let mut state = self.0.state();
+            let before = state.journal.count();
+            let effects = state.placer.move_by_hand(self.0.now(), &work, &to).map_err(Status::failed_precondition)?;
+            self.0.carry_out(&mut state, effects);
+            before
         };
-        let processes =
-            self.running.lock().await.get(&name).into_iter().flatten().map(&mut describe).collect();
-        Ok(Response::new(NodeReport { processes, routes: self.broker.routes(&name).await }))
+        let outcome = self.wait_for(|placer| placer.outcome(&work)).await?;
+        outcome.map_err(|why| Status::failed_precondition(format!("{work} has not moved: {why}")))?;
+        let state = self.0.state();
+        let entries = state.journal.since(before).filter(|it| it.pipeline == work.pipeline && it.operator == work.operator);
+        Ok(Response::new(Moves { entries: entries.cloned().collect() }))
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<Moves> {
+        let is_drained = !request.into_inner().undo;
+        self.0.remember(&mut self.0.state(), |memory| memory.is_drained = is_drained).map_err(aborted)?;
+        let before = self.0.state().journal.count();
+        self.0.tell(Input::Drain(is_drained));
+        self.wait_for(|placer| (!is_drained || placer.has_emptied()).then_some(())).await?;
+        Ok(Response::new(Moves { entries: self.0.state().journal.since(before).cloned().collect() }))
+    }
+
+    async fn apply_policies(&self, request: Request<PolicyFile>) -> Answer<PolicyOutcome> {
+        let (PolicyFile { text, file_name, .. }, config) = (request.into_inner(), &self.0.config);
+        if !config.switches.policies {
+            return Err(Status::failed_precondition(format!("policies are switched off on {}", config.name)));
+        }
+        let warnings = policies::check(&file_name, &text).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let applied = AppliedPolicies { text: text.clone(), instead_of: config.policies.clone() };
+        let mut state = self.0.state();
+        self.0.remember(&mut state, |memory| memory.applied = Some(applied)).map_err(aborted)?;
+        state.adviser.replace(text);
+        Ok(Response::new(PolicyOutcome { warnings }))
+    }
+
+    type AdviseStream = BoxStream<'static, Result<Observation, Status>>;
+
+    async fn advise(&self, request: Request<Streaming<Advice>>) -> Answer<Self::AdviseStream> {
+        let (orchestrator, mut answers) = (self.0.clone(), request.into_inner());
+        let mut observations = orchestrator.state().adviser.connect();
+        tokio::spawn(async move {
+            while let Ok(Some(advice)) = answers.message().await {
+                orchestrator.tell(Input::Advice(Box::new(advice)));
+            }
+        });
+        Ok(Response::new(stream::poll_fn(move |context| observations.poll_recv(context)).map(Ok).boxed()))
     }
 }

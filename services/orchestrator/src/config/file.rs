@@ -1,0 +1,157 @@
+//! The node file.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use garoa_placement::{Layer, Times};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{LayerName, Name, Region, Share, Size, Time, Url};
+use super::{Config, Switches};
+use crate::broker::Sync;
+use crate::directory::Ports;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    name: Option<Spanned<Name>>,
+    layer: Spanned<LayerName>,
+    dir: PathBuf,
+    listen: Option<Spanned<IpAddr>>,
+    #[serde(default)]
+    trusted_network: bool,
+    ports: Option<Spanned<Ports>>,
+    #[serde(default)]
+    free_ports: bool,
+    cloud: Option<Spanned<Url>>,
+    fogs: Option<Spanned<Vec<Url>>>,
+    regions: Option<Spanned<Vec<Region>>>,
+    policies: Option<Spanned<PathBuf>>,
+    sample: Option<Time>,
+    buffer: Option<Size>,
+    #[serde(default)]
+    sync: Sync,
+    battery: Option<PathBuf>,
+    location: Option<Spanned<Vec<f64>>>,
+    location_file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    commands: bool,
+    hosting_cpu: Option<Share>,
+    group: Option<Name>,
+    #[serde(default)]
+    times: TimesTable,
+    #[serde(default)]
+    switches: Switches,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TimesTable {
+    settle: Option<Time>,
+    calm: Option<Time>,
+    stay: Option<Time>,
+    avoid: Option<Time>,
+    retry: Option<Time>,
+}
+
+/// Where, and why.
+type Mistake = (Range<usize>, String);
+
+/// Refuses a key that is there and is wrong.
+fn forbid<T>(key: &Option<Spanned<T>>, is_wrong: impl Fn(&T) -> bool, why: &str) -> Result<(), Mistake> {
+    key.as_ref().filter(|key| is_wrong(key.get_ref())).map_or(Ok(()), |key| Err((key.span(), why.to_owned())))
+}
+
+impl File {
+    fn check(&self) -> Result<(), Mistake> {
+        let layer = self.layer.get_ref().0;
+        let is_cloud = layer == Layer::Cloud;
+        if self.name.is_none() && !is_cloud {
+            return Err((self.layer.span(), format!("a {layer} needs a `name`")));
+        }
+        forbid(&self.name, |name| is_cloud && name.0 != "cloud", "the cloud's name is always `cloud`")?;
+        let is_layer = |name: &Name| !is_cloud && Layer::parse(&name.0).is_some();
+        forbid(&self.name, is_layer, "`device`, `fog` and `cloud` name layers, so choose another name")?;
+        forbid(
+            &self.listen,
+            |address| !address.is_loopback() && !self.trusted_network,
+            "a node has no authentication, so an address other than loopback needs `trusted_network = true`",
+        )?;
+        forbid(&self.ports, |_| self.free_ports, "give `ports` or `free_ports`, not both")?;
+        let is_unusable = |&Ports { nats, grpc, http, node, leaf }: &Ports| {
+            std::collections::BTreeSet::from([0, nats, grpc, http, node, leaf]).len() < 6
+        };
+        forbid(&self.ports, is_unusable, "the ports must differ, and none may be 0")?;
+        forbid(&self.cloud, |_| is_cloud, "the cloud has no `cloud` above it")?;
+        forbid(&self.fogs, |_| layer != Layer::Device, "only a device links to `fogs`")?;
+        forbid(&self.fogs, |_| self.cloud.is_none(), "a device with `fogs` needs `cloud` too, for its pipelines")?;
+        forbid(&self.regions, |_| layer != Layer::Fog, "only a fog has `regions`")?;
+        forbid(&self.policies, |_| !self.switches.policies, "policies are switched off, so this file would not be used")?;
+        let is_nowhere = |it: &Vec<f64>| !matches!(it[..], [north, east] if north.abs() <= 90.0 && east.abs() <= 180.0);
+        forbid(&self.location, is_nowhere, "a location is [latitude, longitude], in degrees")?;
+        forbid(&self.location_file, |_| self.location.is_some(), "give `location` or `location_file`, not both")
+    }
+
+    /// Paths are taken from `folder`.
+    fn into_config(self, folder: &Path, policies: String) -> Config {
+        let usual = Config::new(folder.join(self.dir));
+        let or = |time: Option<Time>, usual| time.map_or(usual, |time| time.0);
+        Config {
+            name: self.name.map_or(usual.name, |name| name.into_inner().0),
+            layer: self.layer.into_inner().0,
+            dir: usual.dir,
+            listen: self.listen.map_or(usual.listen, Spanned::into_inner),
+            is_network_trusted: self.trusted_network,
+            ports: self.ports.map(Spanned::into_inner).or(usual.ports).filter(|_| !self.free_ports),
+            cloud: self.cloud.map(|url| url.into_inner().0),
+            fogs: self.fogs.into_iter().flat_map(Spanned::into_inner).map(|url| url.0).collect(),
+            regions: self.regions.into_iter().flat_map(Spanned::into_inner).map(|region| region.0).collect(),
+            policies,
+            sample: or(self.sample, usual.sample),
+            buffer: self.buffer.map_or(usual.buffer, |size| size.0),
+            sync: self.sync,
+            battery: self.battery.map(|path| folder.join(path)),
+            location: self.location.and_then(|location| location.into_inner().try_into().ok()),
+            location_file: self.location_file.map(|path| folder.join(path.into_inner())),
+            allows_commands: self.commands,
+            hosting_cpu: self.hosting_cpu.map_or(usual.hosting_cpu, |share| share.0),
+            group: self.group.map_or(usual.group, |name| name.0),
+            times: Times {
+                settle: or(self.times.settle, usual.times.settle),
+                calm: or(self.times.calm, usual.times.calm),
+                stay: or(self.times.stay, usual.times.stay),
+                avoid: or(self.times.avoid, usual.times.avoid),
+                retry: or(self.times.retry, usual.times.retry),
+            },
+            switches: self.switches,
+        }
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Config> {
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = text.trim_start_matches('\u{feff}');
+        let refuse = |(span, why): Mistake| {
+            let line = 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+            anyhow!("{}:{line}: {why}", path.display())
+        };
+        let file: File =
+            toml::from_str(text).map_err(|error| refuse((error.span().unwrap_or(0..0), error.message().to_owned())))?;
+        file.check().map_err(refuse)?;
+
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let mut policies = String::new();
+        if let Some(named) = &file.policies {
+            let path = folder.join(named.get_ref());
+            policies = std::fs::read_to_string(&path)
+                .map_err(|error| refuse((named.span(), format!("cannot read {}: {error}", path.display()))))?;
+            let warnings = crate::policies::check(&path.to_string_lossy(), &policies)?;
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        Ok(file.into_config(folder, policies))
+    }
+}

@@ -1,0 +1,123 @@
+//! How a node is set up, whether by `garoa up` or by a node file.
+
+mod file;
+mod values;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use garoa_placement::{Layer, Settings, Times};
+use serde::Deserialize;
+
+use crate::broker::Sync;
+use crate::directory::Ports;
+
+/// Copies of an operator cancel only if the same engine runs both.
+pub const ENGINE: &str = env!("CARGO_PKG_VERSION");
+
+pub struct Config {
+    pub name: String,
+    pub layer: Layer,
+    pub dir: PathBuf,
+    pub listen: IpAddr,
+    pub is_network_trusted: bool,
+    /// `None` for any that are free.
+    pub ports: Option<Ports>,
+    pub cloud: Option<String>,
+    pub fogs: Vec<String>,
+    pub regions: Vec<String>,
+    /// The text of the node file's policy file.
+    pub policies: String,
+    pub sample: Duration,
+    pub buffer: u64,
+    pub sync: Sync,
+    pub battery: Option<PathBuf>,
+    pub location: Option<[f64; 2]>,
+    pub location_file: Option<PathBuf>,
+    pub allows_commands: bool,
+    pub hosting_cpu: f64,
+    pub group: String,
+    pub times: Times,
+    pub switches: Switches,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Switches {
+    pub engine: bool,
+    pub hosting: bool,
+    pub discovery: bool,
+    pub policies: bool,
+    pub gateway: bool,
+}
+
+impl Default for Switches {
+    fn default() -> Switches {
+        Switches { engine: true, hosting: true, discovery: true, policies: true, gateway: true }
+    }
+}
+
+impl Config {
+    /// A cloud node with all the defaults.
+    pub fn new(dir: PathBuf) -> Config {
+        Config {
+            name: Layer::Cloud.to_string(),
+            layer: Layer::Cloud,
+            dir,
+            listen: Ipv4Addr::LOCALHOST.into(),
+            is_network_trusted: false,
+            ports: Some(Ports::default()),
+            cloud: None,
+            fogs: Vec::new(),
+            regions: Vec::new(),
+            policies: String::new(),
+            sample: Duration::from_secs(1),
+            buffer: 64_000_000,
+            sync: Sync::default(),
+            battery: None,
+            location: None,
+            location_file: None,
+            allows_commands: false,
+            hosting_cpu: 0.5,
+            group: "garoa".into(),
+            times: Times::default(),
+            switches: Switches::default(),
+        }
+    }
+
+    /// Where a server listens.
+    pub fn bound(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.listen, port)
+    }
+
+    /// Where this machine reaches it.
+    pub fn local(&self, port: u16) -> SocketAddr {
+        match self.listen {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, port).into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, port).into(),
+            address => (address, port).into(),
+        }
+    }
+
+    pub fn url(&self, scheme: &str, port: u16) -> String {
+        format!("{scheme}://{}", self.local(port))
+    }
+
+    pub fn upstreams(&self) -> Vec<String> {
+        self.fogs.iter().chain(&self.cloud).cloned().collect()
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            name: self.name.clone(),
+            layer: self.layer,
+            engine: self.switches.engine.then(|| ENGINE.to_owned()),
+            is_hosting: self.switches.hosting,
+            hosting_cpu: self.hosting_cpu,
+            cores: std::thread::available_parallelism().map_or(1, usize::from) as f64,
+            upstreams: self.upstreams(),
+            times: self.times,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The kinds of value in a node file. Each is checked as it is read, so a refusal has its line.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use garoa_placement::{Layer, is_region};
+use serde::Deserialize;
+use tonic::transport::Uri;
+
+/// Declares a value that is written as a string.
+macro_rules! value {
+    ($name:ident($inner:ty), $expected:literal, $parse:expr) => {
+        #[derive(Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(pub $inner);
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(&text).map($name).ok_or_else(|| format!("{text:?} is not {}", $expected))
+            }
+        }
+    };
+}
+
+value!(Name(String), "a name, which is a letter and then letters, digits, `_` or `-`", |text| {
+    garoa_plan::is_name(text).then(|| text.to_owned())
+});
+
+value!(LayerName(Layer), r#""device", "fog" or "cloud""#, Layer::parse);
+
+value!(Url(String), r#"a node's URL, such as "http://10.0.0.1:7401""#, |text| {
+    let uri: Uri = text.parse().ok()?;
+    let is_bare = uri.scheme_str() == Some("http") && uri.path_and_query().is_none_or(|it| it == "/");
+    is_bare.then_some(format!("http://{}:{}", uri.host().filter(|host| !host.is_empty())?, uri.port_u16()?))
+});
+
+value!(Region(String), r#"a geohash, such as "wx4g""#, |text| is_region(text).then(|| text.to_owned()));
+
+value!(Time(Duration), r#"a time from 10ms to 30 days, such as "5s""#, |text| {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(30 * 24 * 3600);
+    humantime::parse_duration(text).ok().filter(|time| allowed.contains(time))
+});
+
+value!(Size(u64), r#"a size from 10KB to 100TB, such as "64MB""#, |text| {
+    let allowed = ByteSize::kb(10)..=ByteSize::tb(100);
+    text.parse().ok().filter(|size| allowed.contains(size)).map(|size: ByteSize| size.as_u64())
+});
+
+value!(Share(f64), r#"a share from "0%" to "100%""#, |text| {
+    let percent: f64 = text.strip_suffix('%')?.trim().parse().ok()?;
+    (0.0..=100.0).contains(&percent).then_some(percent / 100.0)
+});

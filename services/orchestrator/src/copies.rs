@@ -1,0 +1,79 @@
+//! The operator processes that run on this node.
+
+use std::collections::BTreeMap;
+
+use garoa_placement::{GuestId, Work};
+use garoa_proto::Version;
+
+use crate::child::Child;
+
+/// Whose processes they are.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    /// A pipeline's sources, sinks and the like, which never move.
+    Fixed(String),
+    Own(Work),
+    Guest(GuestId),
+}
+
+/// What a process is told, besides its version.
+pub struct Launch<'a> {
+    pub pipeline: &'a str,
+    pub nats: &'a str,
+    pub home: &'a str,
+    pub host: &'a str,
+    pub allows_commands: bool,
+}
+
+#[derive(Default)]
+pub struct Copies(BTreeMap<Slot, Vec<(Version, Child)>>);
+
+impl Copies {
+    /// Runs exactly these versions. Gives the processes that are left over, which stop when dropped.
+    pub fn run(&mut self, slot: Slot, versions: &[Version], launch: &Launch) -> Vec<Child> {
+        let mut old = self.0.remove(&slot).unwrap_or_default();
+        let mut running = Vec::new();
+        for version in versions {
+            let is_same = |(known, _): &(Version, Child)| {
+                (&known.operator, known.version, known.release) == (&version.operator, version.version, version.release)
+            };
+            let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
+            match kept.unwrap_or_else(|| launch.start(version)) {
+                Ok(child) => running.push((version.clone(), child)),
+                Err(error) => tracing::error!("cannot start {}: {error:#}", version.operator),
+            }
+        }
+        if !running.is_empty() {
+            self.0.insert(slot, running);
+        }
+        old.into_iter().map(|(_, child)| child).collect()
+    }
+
+    pub fn stop(&mut self, slot: &Slot) {
+        self.0.remove(slot);
+    }
+
+    pub fn take_all(&mut self) -> Vec<Child> {
+        std::mem::take(&mut self.0).into_values().flatten().map(|(_, child)| child).collect()
+    }
+
+    /// Those of a pipeline that this node is home to.
+    pub fn own<'a>(&'a self, pipeline: &'a str) -> impl Iterator<Item = &'a (Version, Child)> {
+        let is_own = move |slot: &Slot| match slot {
+            Slot::Fixed(name) | Slot::Own(Work { pipeline: name, .. }) => name == pipeline,
+            Slot::Guest(_) => false,
+        };
+        self.0.iter().filter(move |(slot, _)| is_own(slot)).flat_map(|(_, versions)| versions)
+    }
+}
+
+impl Launch<'_> {
+    fn start(&self, Version { operator, version, release, .. }: &Version) -> anyhow::Result<Child> {
+        let Launch { pipeline, nats, home, host, allows_commands } = *self;
+        let (number, release) = (format!("v{version}"), release.to_string());
+        let args = ["operator", pipeline, operator, &number, "--release", &release, "--nats", nats, "--home", home, "--host", host];
+        let whose = if home == host { String::new() } else { format!(" of {home}") };
+        let name = format!("{pipeline}/{operator}@{version}{whose}");
+        Child::service(&name, args.into_iter().chain(allows_commands.then_some("--allow-commands")))
+    }
+}

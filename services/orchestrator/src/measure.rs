@@ -1,0 +1,51 @@
+//! Asks the node's copies for their load, wherever they run, and keeps the state machine's time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use garoa_placement::{Input, Load, Question};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::orchestrator::Orchestrator;
+
+/// However seldom the policies sample, a silent host must be noticed.
+const AT_LEAST_EVERY: Duration = Duration::from_secs(1);
+/// The new copy takes over within this much of the old one's position.
+const WHILE_MOVING: Duration = Duration::from_millis(25);
+
+pub async fn run(orchestrator: &Arc<Orchestrator>) {
+    let sample = orchestrator.config.sample;
+    let (mut next_round, mut next_sample) = (Instant::now(), Instant::now());
+    loop {
+        let now = Instant::now();
+        let is_round = now >= next_round;
+        let questions = orchestrator.state().placer.questions(!is_round);
+        let answers = join_all(questions.into_iter().map(|question| ask(orchestrator, question))).await;
+        orchestrator.tell(Input::Answers(answers));
+        if is_round {
+            if now >= next_sample {
+                next_sample = now + sample;
+                orchestrator.tell(Input::Sample);
+            }
+            next_round = next_sample.min(now + AT_LEAST_EVERY);
+            orchestrator.tell(Input::Tick);
+        }
+
+        let begun = orchestrator.move_begun.notified();
+        if orchestrator.state().placer.is_moving() {
+            sleep(WHILE_MOVING).await;
+        } else {
+            timeout_at(next_round, begun).await.ok();
+        }
+    }
+}
+
+async fn ask(orchestrator: &Orchestrator, question: Question) -> (Question, Option<Load>) {
+    let Question { work, version, host } = &question;
+    let load = orchestrator.bus.load(&work.pipeline, &work.operator, *version, host).await;
+    let load = load.map(|garoa_nats::Load { position, events, busy, state_bytes, response, round_trip }| {
+        Load { position, events, busy, state_bytes, response, round_trip }
+    });
+    (question, load)
+}

@@ -1,0 +1,211 @@
+//! The state that the loops share: they tell the state machine what has happened, and its effects
+//! are carried out at once, in order. Whatever must wait becomes a task that reports back.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use garoa_nats::Bus;
+use garoa_placement::{Effect, GuestId, Input, Layer, Placer, SessionId};
+use garoa_proto::from_host::Body;
+use garoa_proto::{Accepted, Identity};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use crate::broker::Broker;
+use crate::child::Child;
+use crate::config::Config;
+use crate::copies::{Copies, Launch, Slot};
+use crate::directory::{Ports, load, store};
+use crate::host::Guest;
+use crate::journal::Journal;
+use crate::policies::Adviser;
+use crate::relay::{self, Target};
+use crate::session::Session;
+
+pub struct Orchestrator {
+    pub config: Config,
+    pub identity: Identity,
+    pub ports: Ports,
+    pub broker: Broker,
+    /// This node's view.
+    pub bus: Bus,
+    /// Where the relay leads.
+    pub target: watch::Sender<Option<Target>>,
+    /// Wakes the measuring loop, which then asks more often.
+    pub move_begun: Notify,
+    started: Instant,
+    memory_file: PathBuf,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub placer: Placer,
+    pub copies: Copies,
+    pub journal: Journal,
+    pub adviser: Adviser,
+    pub guests: BTreeMap<GuestId, Guest>,
+    pub memory: Memory,
+    sessions: BTreeMap<SessionId, Session>,
+    is_stopping: bool,
+}
+
+/// `memory.json`: what must outlast a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub is_drained: bool,
+    /// The one that it was last linked to.
+    pub fog: String,
+    pub applied: Option<AppliedPolicies>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AppliedPolicies {
+    pub text: String,
+    /// What the node file's policies were then. If they are edited, they count again.
+    pub instead_of: String,
+}
+
+impl Orchestrator {
+    pub fn new(config: Config, dir: &Path, id: String, ports: Ports, broker: Broker, bus: Bus) -> Result<Arc<Self>> {
+        let memory_file = dir.join("memory.json");
+        let mut memory: Memory = load(&memory_file)?;
+        if memory.applied.take_if(|applied| applied.instead_of != config.policies).is_some() {
+            store(&memory_file, &memory)?;
+        }
+        let mut adviser = Adviser::default();
+        adviser.replace(memory.applied.as_ref().map_or(&config.policies, |applied| &applied.text).clone());
+        let is_drained = memory.is_drained;
+        let state = Mutex::new(State {
+            placer: Placer::new(config.settings()),
+            copies: Copies::default(),
+            journal: Journal::open(dir)?,
+            adviser,
+            guests: BTreeMap::new(),
+            memory,
+            sessions: BTreeMap::new(),
+            is_stopping: false,
+        });
+        let identity = Identity {
+            name: config.name.clone(),
+            layer: config.layer.to_string(),
+            id,
+            regions: config.regions.clone(),
+            grpc_port: ports.grpc.into(),
+            leaf_port: if config.layer == Layer::Device { 0 } else { ports.leaf.into() },
+            nats_port: ports.nats.into(),
+        };
+        let (target, move_begun, started) = (watch::Sender::new(None), Notify::new(), Instant::now());
+        let this = Arc::new(Orchestrator { config, identity, ports, broker, bus, target, move_begun, started, memory_file, state });
+        this.tell(Input::Drain(is_drained));
+        Ok(this)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Changes what is remembered, unless that cannot be stored.
+    pub fn remember(&self, state: &mut State, change: impl FnOnce(&mut Memory)) -> Result<()> {
+        let mut memory = state.memory.clone();
+        change(&mut memory);
+        store(&self.memory_file, &memory)?;
+        state.memory = memory;
+        Ok(())
+    }
+
+    /// Gives the processes that are no longer wanted, for a caller that waits until they have gone.
+    pub fn tell(self: &Arc<Self>, input: Input) -> Vec<Child> {
+        let mut state = self.state();
+        let effects = state.placer.handle(self.now(), input);
+        self.carry_out(&mut state, effects)
+    }
+
+    pub fn carry_out(self: &Arc<Self>, state: &mut State, effects: Vec<Effect>) -> Vec<Child> {
+        let mut retired = Vec::new();
+        if state.is_stopping {
+            return retired;
+        }
+        for effect in effects {
+            self.perform(state, effect, &mut retired);
+        }
+        if state.placer.is_moving() {
+            self.move_begun.notify_waiters();
+        }
+        retired
+    }
+
+    fn perform(self: &Arc<Self>, state: &mut State, effect: Effect, retired: &mut Vec<Child>) {
+        let (name, nats) = (&self.config.name, || self.config.url("nats", self.ports.nats));
+        match effect {
+            Effect::Run(work, versions) => {
+                let launch = Launch { pipeline: &work.pipeline, nats: &nats(), home: name, host: name, allows_commands: false };
+                retired.extend(state.copies.run(Slot::Own(work.clone()), &versions, &launch));
+            }
+            Effect::Pace { source, factor, lease } => {
+                let bus = self.bus.clone();
+                tokio::spawn(tokio::time::timeout(lease, async move {
+                    bus.pace(&source.pipeline, &source.operator, factor, lease).await
+                }));
+            }
+            Effect::Observe { measures, restart } => state.adviser.observe(measures, restart),
+            Effect::Record(entry) => state.journal.record(entry),
+
+            Effect::Survey => drop(tokio::spawn(relay::survey(self.clone()))),
+            Effect::Link { upstream, leaf_port } => {
+                let target = Target::new(&self.config, upstream, leaf_port);
+                self.target.send_if_modified(|old| std::mem::replace(old, target.clone()) != target);
+            }
+
+            Effect::Open(id, host, offer) => drop(state.sessions.insert(id, Session::open(self, id, host, *offer))),
+            Effect::Report(id, workload) => state.sessions.get(&id).into_iter().for_each(|it| it.report(workload.clone())),
+            Effect::Close(id) => drop(state.sessions.remove(&id)),
+
+            Effect::Accept(id) => state.answer(id, Body::Accepted(Accepted {})),
+            Effect::HandBack(id, why) => state.answer(id, Body::HandBack(why)),
+            Effect::Refuse(id, why) => {
+                state.answer(id, Body::Refused(why));
+                state.guests.remove(&id);
+            }
+            Effect::RunGuest(id, versions) => {
+                if let Some(Guest { pipeline, nats, home, .. }) = state.guests.get(&id) {
+                    let launch = Launch { pipeline, nats, home, host: name, allows_commands: false };
+                    state.copies.run(Slot::Guest(id), &versions, &launch);
+                }
+            }
+            Effect::Evict(id) => {
+                state.guests.remove(&id);
+                state.copies.stop(&Slot::Guest(id));
+            }
+        }
+    }
+
+    /// Ends its sessions first, so that other nodes need not wait for silence.
+    pub async fn stop(&self) {
+        let children = {
+            let mut state = self.state();
+            state.is_stopping = true;
+            state.sessions.clear();
+            state.guests.clear();
+            state.copies.take_all()
+        };
+        join_all(children.iter().map(Child::stop)).await;
+        self.broker.stop().await;
+    }
+}
+
+impl State {
+    pub fn answer(&self, id: GuestId, body: Body) {
+        if let Some(guest) = self.guests.get(&id) {
+            guest.answer(body);
+        }
+    }
+}

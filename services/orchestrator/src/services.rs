@@ -1,0 +1,42 @@
+//! Starts the node's manager and policy service.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::child::Child;
+use crate::orchestrator::Orchestrator;
+
+/// With `=`, a value that begins with a minus sign is not taken for a flag.
+fn flag(name: &str, value: impl Into<OsString>) -> OsString {
+    OsString::from_iter([format!("--{name}=").into(), value.into()])
+}
+
+/// `node` is the URL of the `Node` service.
+pub fn manager(Orchestrator { config, ports, .. }: &Orchestrator, node: &str) -> Result<Child> {
+    let mut args = vec![
+        "manager".into(),
+        flag("listen", config.bound(ports.grpc).to_string()),
+        flag("nats", config.url("nats", ports.nats)),
+        flag("node", node),
+        flag("buffer", config.buffer.to_string()),
+    ];
+    args.extend(config.cloud.as_ref().map(|url| flag("cloud", url)));
+    args.extend(config.is_network_trusted.then(|| "--trusted-network".into()));
+    Child::service("manager", args)
+}
+
+pub fn policy(Orchestrator { config, ports, .. }: &Orchestrator, node: &str) -> Result<Child> {
+    let mut args = vec![
+        "policy".into(),
+        "serve".into(),
+        flag("node", node),
+        flag("name", &config.name),
+        flag("layer", config.layer.as_str()),
+        flag("nats", config.url("nats", ports.nats)),
+    ];
+    args.extend(config.battery.as_ref().map(|path| flag("battery", path)));
+    args.extend(config.location.map(|[latitude, longitude]| flag("location", format!("{latitude},{longitude}"))));
+    args.extend(config.location_file.as_ref().map(|path| flag("location-file", path)));
+    Child::service("the policy service", args)
+}

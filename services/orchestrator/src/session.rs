@@ -1,0 +1,118 @@
+//! The home's side of an offload session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::stream::{self, Stream, StreamExt};
+use garoa_placement::{Host, Input, SessionId};
+use garoa_proto::host_client::HostClient;
+use garoa_proto::{FromHome, Offer, Workload, from_home, from_host};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tonic::Streaming;
+
+use crate::config::ENGINE;
+use crate::orchestrator::Orchestrator;
+
+const PING_EVERY: Duration = Duration::from_millis(250);
+const IN_TIME: Duration = Duration::from_millis(500);
+/// Silence is counted in waits rather than by the clock, so that a node which has itself been held
+/// up does not blame the other.
+const SILENT_WAITS: u32 = 4;
+pub const SILENCE: Duration = IN_TIME.saturating_mul(SILENT_WAITS);
+
+/// Dropping it ends the session.
+pub struct Session {
+    workload: watch::Sender<Workload>,
+    task: JoinHandle<()>,
+}
+
+impl Session {
+    pub fn open(orchestrator: &Arc<Orchestrator>, id: SessionId, host: Host, offer: Offer) -> Session {
+        let listen = orchestrator.config.listen;
+        let offer = Offer {
+            engine: ENGINE.into(),
+            nats_address: if listen.is_unspecified() { String::new() } else { listen.to_string() },
+            nats_port: orchestrator.ports.nats.into(),
+            ..offer
+        };
+        let (workload, workloads) = watch::channel(Workload::default());
+        let orchestrator = orchestrator.clone();
+        let task = tokio::spawn(async move {
+            let outgoing = outgoing(orchestrator.clone(), offer, workloads);
+            let why = follow(&orchestrator, id, host.url, outgoing).await.unwrap_or_else(|error| error.to_string());
+            orchestrator.tell(Input::Ended(id, why));
+        });
+        Session { workload, task }
+    }
+
+    pub fn report(&self, workload: Workload) {
+        self.workload.send_replace(workload);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// The offer, then pings and the latest workload, until the [`Session`] is dropped.
+fn outgoing(orchestrator: Arc<Orchestrator>, offer: Offer, workloads: watch::Receiver<Workload>) -> impl Stream<Item = FromHome> {
+    let rest = stream::unfold((orchestrator, workloads, Duration::ZERO), async |(orchestrator, mut workloads, pinged)| {
+        let (body, pinged) = tokio::select! {
+            changed = workloads.changed() => {
+                changed.ok()?;
+                (from_home::Body::Workload(workloads.borrow_and_update().clone()), pinged)
+            }
+            () = sleep((pinged + PING_EVERY).saturating_sub(orchestrator.now())) => {
+                let now = orchestrator.now();
+                (from_home::Body::Ping(now.as_micros() as u64), now)
+            }
+        };
+        Some((body, (orchestrator, workloads, pinged)))
+    });
+    stream::iter([from_home::Body::Offer(offer)]).chain(rest).map(|body| FromHome { body: Some(body) })
+}
+
+/// Gives the reason for a refusal, and fails for any other ending.
+async fn follow(
+    orchestrator: &Arc<Orchestrator>,
+    id: SessionId,
+    url: String,
+    outgoing: impl Stream<Item = FromHome> + Send + 'static,
+) -> Result<String> {
+    let dial = async {
+        let mut client = HostClient::connect(url.clone()).await.with_context(|| format!("it cannot be reached at {url}"))?;
+        client.offload(outgoing).await.map_err(|status| anyhow!("it takes no session: {}", status.message()))
+    };
+    let mut answers = timeout(SILENCE, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
+    loop {
+        let answer = next(&mut answers, || drop(orchestrator.tell(Input::Pinged(id, None)))).await?;
+        orchestrator.tell(match answer.body {
+            Some(from_host::Body::Refused(why)) => return Ok(why),
+            Some(from_host::Body::Accepted(_)) => Input::Accepted(id),
+            Some(from_host::Body::HandBack(why)) => Input::HandedBack(id, why),
+            Some(from_host::Body::Pong(sent)) => {
+                let round_trip = orchestrator.now().saturating_sub(Duration::from_micros(sent));
+                Input::Pinged(id, Some(round_trip).filter(|time| *time <= IN_TIME))
+            }
+            None => continue,
+        });
+    }
+}
+
+/// The other side's next message. Calls `missed` for each wait in vain.
+pub async fn next<T>(messages: &mut Streaming<T>, missed: impl Fn()) -> Result<T> {
+    for _ in 0..SILENT_WAITS {
+        match timeout(IN_TIME, messages.message()).await {
+            Ok(Ok(Some(message))) => return Ok(message),
+            Ok(Ok(None)) => bail!("it ended the session"),
+            Ok(Err(_)) => bail!("the connection to it broke"),
+            Err(_) => missed(),
+        }
+    }
+    bail!("it has been silent for {} s", SILENCE.as_secs())
+}
