@@ -88,7 +88,9 @@ impl Broker {
         write(&file, &template, &BTreeMap::new())?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
-        let env = SMALL.into_iter().filter(|(name, _)| config.layer == Layer::Device && std::env::var_os(name).is_none());
+        let env = SMALL
+            .into_iter()
+            .filter(|(name, _)| config.layer == Layer::Device && std::env::var_os(name).is_none());
         let process = Child::start("the broker", args, env, dir, Signal::INT)?;
         let client = loop {
             let options =
@@ -152,7 +154,8 @@ impl Broker {
 /// Whether text can stand between quotes in the configuration and stay a subject.
 pub fn is_plain_subject(subject: &str) -> bool {
     let unprefixed = subject.strip_prefix("node.").and_then(|rest| rest.split_once('.'));
-    unprefixed.map_or(subject, |(_, rest)| rest).starts_with("garoa.") && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
+    unprefixed.map_or(subject, |(_, rest)| rest).starts_with("garoa.")
+        && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
 }
 
 fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {

@@ -35,7 +35,8 @@ impl Copies {
         let mut running = Vec::new();
         for version in versions {
             let is_same = |(known, _): &(Version, Child)| {
-                (&known.operator, known.version, known.release) == (&version.operator, version.version, version.release)
+                (&known.operator, known.version, known.release)
+                    == (&version.operator, version.version, version.release)
             };
             let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
             match kept.unwrap_or_else(|| launch.start(version)) {
@@ -71,7 +72,20 @@ impl Launch<'_> {
     fn start(&self, Version { operator, version, release, .. }: &Version) -> anyhow::Result<Child> {
         let Launch { pipeline, nats, home, host, allows_commands } = *self;
         let (number, release) = (format!("v{version}"), release.to_string());
-        let args = ["operator", pipeline, operator, &number, "--release", &release, "--nats", nats, "--home", home, "--host", host];
+        let args = [
+            "operator",
+            pipeline,
+            operator,
+            &number,
+            "--release",
+            &release,
+            "--nats",
+            nats,
+            "--home",
+            home,
+            "--host",
+            host,
+        ];
         let whose = if home == host { String::new() } else { format!(" of {home}") };
         let name = format!("{pipeline}/{operator}@{version}{whose}");
         Child::service(&name, args.into_iter().chain(allows_commands.then_some("--allow-commands")))

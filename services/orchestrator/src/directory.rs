@@ -59,7 +59,8 @@ impl Ports {
         let http = config.switches.gateway.then_some(self.http);
         let leaf = (config.layer != Layer::Device).then_some(self.leaf);
         let needed = [self.nats, self.grpc, self.node].into_iter().chain(http).chain(leaf);
-        let bound: Vec<_> = needed.map(|port| TcpListener::bind(config.bound(port)).map_err(|error| (port, error))).collect();
+        let bound: Vec<_> =
+            needed.map(|port| TcpListener::bind(config.bound(port)).map_err(|error| (port, error))).collect();
         bound.into_iter().find_map(Result::err)
     }
 }
@@ -135,7 +136,9 @@ fn choose(config: &Config) -> Result<Ports> {
             bail!("cannot listen on {}: {error}", config.bound(port))
         }
         Some((port, _)) if config.ports.is_some() => {
-            bail!("port {port} is in use; stop what has it, or pass --free-ports (`free_ports` in a node file)")
+            bail!(
+                "port {port} is in use; stop what has it, or pass --free-ports (`free_ports` in a node file)"
+            )
         }
         _ => bail!("cannot find free ports at {}", config.listen),
     }
@@ -149,7 +152,11 @@ pub fn load<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
             bytes => bytes?,
         };
         let value: Value = serde_json::from_slice(&bytes)?;
-        ensure!(value["format"] == FORMAT, "it is in format {}, and this program reads format {FORMAT}", value["format"]);
+        ensure!(
+            value["format"] == FORMAT,
+            "it is in format {}, and this program reads format {FORMAT}",
+            value["format"]
+        );
         Ok(serde_json::from_value(value)?)
     };
     read().with_context(|| format!("cannot read {}", file.display()))

@@ -36,8 +36,10 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) -> Result<()> {
     if config.switches.hosting && config.switches.engine {
         let properties = [("group", &config.group), ("name", &identity.name), ("layer", &identity.layer)];
         let host_name = format!("garoa-{}.local.", identity.id);
-        let addresses: Vec<_> = Some(config.listen).filter(|address| !address.is_unspecified()).into_iter().collect();
-        let service = ServiceInfo::new(SERVICE, &identity.id, &host_name, &addresses[..], ports.node, &properties[..])?;
+        let addresses: Vec<_> =
+            Some(config.listen).filter(|address| !address.is_unspecified()).into_iter().collect();
+        let service =
+            ServiceInfo::new(SERVICE, &identity.id, &host_name, &addresses[..], ports.node, &properties[..])?;
         daemon.0.register(if addresses.is_empty() { service.enable_addr_auto() } else { service })?;
     }
 
@@ -54,7 +56,9 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) -> Result<()> {
             }
             ServiceEvent::ServiceRemoved(_, full_name) => {
                 // A wiped peer comes back under the same name before its old record expires.
-                if let Some(name) = names.remove(&full_name).filter(|name| !names.values().any(|it| it == name)) {
+                if let Some(name) =
+                    names.remove(&full_name).filter(|name| !names.values().any(|it| it == name))
+                {
                     orchestrator.tell(Input::PeerLost(name));
                 }
             }

@@ -53,7 +53,10 @@ impl host_server::Host for HostService {
 
     type OffloadStream = BoxStream<'static, Result<FromHost, Status>>;
 
-    async fn offload(&self, request: Request<Streaming<FromHome>>) -> Result<Response<Self::OffloadStream>, Status> {
+    async fn offload(
+        &self,
+        request: Request<Streaming<FromHome>>,
+    ) -> Result<Response<Self::OffloadStream>, Status> {
         let id = GuestId(self.sessions.fetch_add(1, Ordering::Relaxed));
         let (orchestrator, from) = (self.orchestrator.clone(), request.remote_addr());
         let (answers, mut outgoing) = mpsc::channel(32);
@@ -80,7 +83,9 @@ async fn serve(
     };
     let nats = match check(&offer).and_then(|()| broker_for(orchestrator, &offer, from)) {
         Ok(nats) => nats,
-        Err(why) => return Ok(answers.try_send(FromHost { body: Some(from_host::Body::Refused(why.to_string())) })?),
+        Err(why) => {
+            return Ok(answers.try_send(FromHost { body: Some(from_host::Body::Refused(why.to_string())) })?);
+        }
     };
     let (home, pipeline, operator) = (offer.home.clone(), offer.pipeline.clone(), offer.operator.clone());
     orchestrator.state().guests.insert(id, Guest { home, pipeline, nats, answers });
@@ -101,13 +106,19 @@ async fn serve(
 
 /// Its names become a process's arguments.
 fn check(offer: &Offer) -> Result<()> {
-    ensure!([&offer.home, &offer.pipeline, &offer.operator].iter().all(|name| is_name(name)), "the offer has a bad name");
+    ensure!(
+        [&offer.home, &offer.pipeline, &offer.operator].iter().all(|name| is_name(name)),
+        "the offer has a bad name"
+    );
     check_versions(&offer.operator, offer.workload.as_ref().context("the offer has no workload")?)
 }
 
 fn check_versions(operator: &str, Workload { versions, .. }: &Workload) -> Result<()> {
     ensure!((1..=MOST_VERSIONS).contains(&versions.len()), "an offer has from 1 to {MOST_VERSIONS} versions");
-    ensure!(versions.iter().all(|it| it.operator == operator && it.kind == "operator"), "only one operator can be offered");
+    ensure!(
+        versions.iter().all(|it| it.operator == operator && it.kind == "operator"),
+        "only one operator can be offered"
+    );
     Ok(())
 }
 
@@ -119,7 +130,8 @@ fn broker_for(orchestrator: &Orchestrator, offer: &Offer, from: Option<SocketAdd
         return Ok(config.url("nats", ports.nats));
     }
     let address = offer.nats_address.parse::<IpAddr>().ok().or(from.map(|from| from.ip()));
-    let (address, port) = address.zip(u16::try_from(offer.nats_port).ok()).context("the offer names no broker")?;
+    let (address, port) =
+        address.zip(u16::try_from(offer.nats_port).ok()).context("the offer names no broker")?;
     ensure!(address.is_loopback() || config.is_network_trusted, "it trusts only nodes on loopback");
     Ok(format!("nats://{}", SocketAddr::new(address, port)))
 }

@@ -28,7 +28,8 @@ impl Journal {
         let bytes = fs::read(&path).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         let mut lines = text.lines();
-        let is_foreign = lines.next().is_some_and(|line| line.starts_with(r#"{"format":"#) && line != HEADING);
+        let is_foreign =
+            lines.next().is_some_and(|line| line.starts_with(r#"{"format":"#) && line != HEADING);
         ensure!(!is_foreign, "{} is in a format that this program does not read", path.display());
         // A power cut can leave half a line.
         let mut entries: VecDeque<_> = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
@@ -43,7 +44,8 @@ impl Journal {
         entry.time = garoa_nats::now();
         entry.reason.truncate(entry.reason.floor_char_boundary(LONGEST_REASON));
         let JournalEntry { what, pipeline, operator, from, to, reason, .. } = &entry;
-        let fields = [pipeline, operator, from, to].map(|field| (!field.is_empty()).then_some(field.as_str()));
+        let fields =
+            [pipeline, operator, from, to].map(|field| (!field.is_empty()).then_some(field.as_str()));
         let [pipeline, operator, from, to] = fields;
         tracing::info!(pipeline, operator, from, to, "{what}: {reason}");
 
@@ -73,7 +75,11 @@ impl Journal {
     }
 
     fn rewrite(&self) -> Result<()> {
-        replace(&self.path, &format!("{HEADING}\n{}", self.entries.iter().map(line).collect::<String>()), 0o644)
+        replace(
+            &self.path,
+            &format!("{HEADING}\n{}", self.entries.iter().map(line).collect::<String>()),
+            0o644,
+        )
     }
 }
 

@@ -142,7 +142,8 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     };
 
     directory.publish_endpoints(config, *ports)?;
-    let (nats, grpc, url) = (config.url("nats", ports.nats), config.url("http", ports.grpc), config.url("http", ports.node));
+    let (nats, grpc, url) =
+        (config.url("nats", ports.nats), config.url("http", ports.grpc), config.url("http", ports.node));
     tracing::info!("ready: NATS at {nats}, gRPC at {grpc}, other nodes at {url}");
     tokio::select! {
         stopped = node => Ok(stopped??),
@@ -151,7 +152,11 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     }
 }
 
-async fn gateway(listener: Option<TcpListener>, orchestrator: Arc<Orchestrator>, manager: Health) -> Result<()> {
+async fn gateway(
+    listener: Option<TcpListener>,
+    orchestrator: Arc<Orchestrator>,
+    manager: Health,
+) -> Result<()> {
     let Some(listener) = listener else { return pending().await };
     let health = move || async move {
         match manager.now().is_ready && orchestrator.broker.is_connected() {

@@ -7,8 +7,8 @@ use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_placement::{Input, Placer, Work};
 use garoa_proto::{
-    Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus, Observation,
-    PipelineName, PolicyFile, PolicyOutcome, Process, node_server,
+    Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus,
+    Observation, PipelineName, PolicyFile, PolicyOutcome, Process, node_server,
 };
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
@@ -54,13 +54,20 @@ impl node_server::Node for NodeService {
         }
         let Orchestrator { config, ports, broker, .. } = &*self.0;
         let (name, nats) = (&config.name, &config.url("nats", ports.nats));
-        let launch = Launch { pipeline: &pipeline, nats, home: name, host: name, allows_commands: config.allows_commands };
+        let launch = Launch {
+            pipeline: &pipeline,
+            nats,
+            home: name,
+            host: name,
+            allows_commands: config.allows_commands,
+        };
         let fixed: Vec<_> = versions.iter().filter(|version| version.kind != "operator").cloned().collect();
         let mut retired = self.0.state().copies.run(Slot::Fixed(pipeline.clone()), &fixed, &launch);
         retired.extend(self.0.tell(Input::Assigned { pipeline: pipeline.clone(), versions }));
 
         // A version that has been ready once is no reason to hold an upgrade up: it will be back.
-        let starting = try_join_all(self.0.state().copies.own(&pipeline).map(|(_, child)| child.health().ready()));
+        let starting =
+            try_join_all(self.0.state().copies.own(&pipeline).map(|(_, child)| child.health().ready()));
         let stopping = join_all(retired.iter().map(Child::stop));
         let (mapped, started, _) = tokio::join!(broker.map(&pipeline, routes), starting, stopping);
         mapped.and(started).map_err(aborted)?;
@@ -75,7 +82,9 @@ impl node_server::Node for NodeService {
         let mut system = System::new();
         let mut processes = Vec::new();
         // A copy that is only catching up here does not run the operator yet.
-        for (version, child) in state.copies.own(&name).filter(|(it, _)| !elsewhere.iter().any(|(away, _)| away == it)) {
+        for (version, child) in
+            state.copies.own(&name).filter(|(it, _)| !elsewhere.iter().any(|(away, _)| away == it))
+        {
             let health = child.health().now();
             let pid = Pid::from_u32(health.pid);
             let memory = ProcessRefreshKind::nothing().with_memory();
@@ -112,14 +121,18 @@ impl node_server::Node for NodeService {
         let before = {
             let mut state = self.0.state();
             let before = state.journal.count();
-            let effects = state.placer.move_by_hand(self.0.now(), &work, &to).map_err(Status::failed_precondition)?;
+            let effects =
+                state.placer.move_by_hand(self.0.now(), &work, &to).map_err(Status::failed_precondition)?;
             self.0.carry_out(&mut state, effects);
             before
         };
         let outcome = self.wait_for(|placer| placer.outcome(&work)).await?;
         outcome.map_err(|why| Status::failed_precondition(format!("{work} has not moved: {why}")))?;
         let state = self.0.state();
-        let entries = state.journal.since(before).filter(|it| it.pipeline == work.pipeline && it.operator == work.operator);
+        let entries = state
+            .journal
+            .since(before)
+            .filter(|it| it.pipeline == work.pipeline && it.operator == work.operator);
         Ok(Response::new(Moves { entries: entries.cloned().collect() }))
     }
 
@@ -137,7 +150,8 @@ impl node_server::Node for NodeService {
         if !config.switches.policies {
             return Err(Status::failed_precondition(format!("policies are switched off on {}", config.name)));
         }
-        let warnings = policies::check(&file_name, &text).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let warnings = policies::check(&file_name, &text)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let applied = AppliedPolicies { text: text.clone(), instead_of: config.policies.clone() };
         let mut state = self.0.state();
         self.0.remember(&mut state, |memory| memory.applied = Some(applied)).map_err(aborted)?;

@@ -71,7 +71,14 @@ pub struct AppliedPolicies {
 }
 
 impl Orchestrator {
-    pub fn new(config: Config, dir: &Path, id: String, ports: Ports, broker: Broker, bus: Bus) -> Result<Arc<Self>> {
+    pub fn new(
+        config: Config,
+        dir: &Path,
+        id: String,
+        ports: Ports,
+        broker: Broker,
+        bus: Bus,
+    ) -> Result<Arc<Self>> {
         let memory_file = dir.join("memory.json");
         let mut memory: Memory = load(&memory_file)?;
         if memory.applied.take_if(|applied| applied.instead_of != config.policies).is_some() {
@@ -100,7 +107,18 @@ impl Orchestrator {
             nats_port: ports.nats.into(),
         };
         let (target, move_begun, started) = (watch::Sender::new(None), Notify::new(), Instant::now());
-        let this = Arc::new(Orchestrator { config, identity, ports, broker, bus, target, move_begun, started, memory_file, state });
+        let this = Arc::new(Orchestrator {
+            config,
+            identity,
+            ports,
+            broker,
+            bus,
+            target,
+            move_begun,
+            started,
+            memory_file,
+            state,
+        });
         this.tell(Input::Drain(is_drained));
         Ok(this)
     }
@@ -147,7 +165,13 @@ impl Orchestrator {
         let (name, nats) = (&self.config.name, || self.config.url("nats", self.ports.nats));
         match effect {
             Effect::Run(work, versions) => {
-                let launch = Launch { pipeline: &work.pipeline, nats: &nats(), home: name, host: name, allows_commands: false };
+                let launch = Launch {
+                    pipeline: &work.pipeline,
+                    nats: &nats(),
+                    home: name,
+                    host: name,
+                    allows_commands: false,
+                };
                 retired.extend(state.copies.run(Slot::Own(work.clone()), &versions, &launch));
             }
             Effect::Pace { source, factor, lease } => {
@@ -165,8 +189,12 @@ impl Orchestrator {
                 self.target.send_if_modified(|old| std::mem::replace(old, target.clone()) != target);
             }
 
-            Effect::Open(id, host, offer) => drop(state.sessions.insert(id, Session::open(self, id, host, *offer))),
-            Effect::Report(id, workload) => state.sessions.get(&id).into_iter().for_each(|it| it.report(workload.clone())),
+            Effect::Open(id, host, offer) => {
+                drop(state.sessions.insert(id, Session::open(self, id, host, *offer)))
+            }
+            Effect::Report(id, workload) => {
+                state.sessions.get(&id).into_iter().for_each(|it| it.report(workload.clone()))
+            }
             Effect::Close(id) => drop(state.sessions.remove(&id)),
 
             Effect::Accept(id) => state.answer(id, Body::Accepted(Accepted {})),

@@ -46,7 +46,8 @@ pub async fn survey(orchestrator: Arc<Orchestrator>) {
 
 async fn identify(url: String) -> Option<Identity> {
     let ask = async { HostClient::connect(url).await.ok()?.identify(Who {}).await.ok() };
-    Some(timeout(ANSWER_WITHIN, ask).await.ok()??.into_inner()).filter(|identity| garoa_plan::is_name(&identity.name))
+    Some(timeout(ANSWER_WITHIN, ask).await.ok()??.into_inner())
+        .filter(|identity| garoa_plan::is_name(&identity.name))
 }
 
 pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
@@ -60,7 +61,9 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
         };
         timeout(PAUSE, targets.wait_for(Option::is_some)).await.ok();
         let Some(target) = targets.borrow_and_update().clone() else { continue };
-        if let Some((_, until)) = haunted.filter(|(old, until)| *old != target.upstream && Instant::now() < *until) {
+        if let Some((_, until)) =
+            haunted.filter(|(old, until)| *old != target.upstream && Instant::now() < *until)
+        {
             timeout_at(until.min(Instant::now() + PAUSE), targets.changed()).await.ok();
             continue;
         }
@@ -71,7 +74,8 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
         };
         orchestrator.tell(Input::Linked(target.upstream));
         remember_fog(orchestrator);
-        let heard = forward(broker, upstream, &mut targets, || drop(orchestrator.tell(Input::Unlinked))).await;
+        let heard =
+            forward(broker, upstream, &mut targets, || drop(orchestrator.tell(Input::Unlinked))).await;
         haunted = heard.map(|heard| (target.upstream, heard + FORGOTTEN_AFTER));
     }
 }
@@ -101,7 +105,8 @@ async fn forward(
     ended: impl FnOnce(),
 ) -> Option<Instant> {
     broker.set_nodelay(true).and(upstream.set_nodelay(true)).ok();
-    let ((mut from_broker, mut to_broker), (mut from_upstream, mut to_upstream)) = (broker.split(), upstream.split());
+    let ((mut from_broker, mut to_broker), (mut from_upstream, mut to_upstream)) =
+        (broker.split(), upstream.split());
     let mut heard = Instant::now();
     let down = async {
         let mut buffer = vec![0; 32 * 1024];

@@ -36,7 +36,9 @@ pub fn policy(Orchestrator { config, ports, .. }: &Orchestrator, node: &str) -> 
         flag("nats", config.url("nats", ports.nats)),
     ];
     args.extend(config.battery.as_ref().map(|path| flag("battery", path)));
-    args.extend(config.location.map(|[latitude, longitude]| flag("location", format!("{latitude},{longitude}"))));
+    args.extend(
+        config.location.map(|[latitude, longitude]| flag("location", format!("{latitude},{longitude}"))),
+    );
     args.extend(config.location_file.as_ref().map(|path| flag("location-file", path)));
     Child::service("the policy service", args)
 }

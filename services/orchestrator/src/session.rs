@@ -42,7 +42,8 @@ impl Session {
         let orchestrator = orchestrator.clone();
         let task = tokio::spawn(async move {
             let outgoing = outgoing(orchestrator.clone(), offer, workloads);
-            let why = follow(&orchestrator, id, host.url, outgoing).await.unwrap_or_else(|error| error.to_string());
+            let why =
+                follow(&orchestrator, id, host.url, outgoing).await.unwrap_or_else(|error| error.to_string());
             orchestrator.tell(Input::Ended(id, why));
         });
         Session { workload, task }
@@ -60,20 +61,27 @@ impl Drop for Session {
 }
 
 /// The offer, then pings and the latest workload, until the [`Session`] is dropped.
-fn outgoing(orchestrator: Arc<Orchestrator>, offer: Offer, workloads: watch::Receiver<Workload>) -> impl Stream<Item = FromHome> {
-    let rest = stream::unfold((orchestrator, workloads, Duration::ZERO), async |(orchestrator, mut workloads, pinged)| {
-        let (body, pinged) = tokio::select! {
-            changed = workloads.changed() => {
-                changed.ok()?;
-                (from_home::Body::Workload(workloads.borrow_and_update().clone()), pinged)
-            }
-            () = sleep((pinged + PING_EVERY).saturating_sub(orchestrator.now())) => {
-                let now = orchestrator.now();
-                (from_home::Body::Ping(now.as_micros() as u64), now)
-            }
-        };
-        Some((body, (orchestrator, workloads, pinged)))
-    });
+fn outgoing(
+    orchestrator: Arc<Orchestrator>,
+    offer: Offer,
+    workloads: watch::Receiver<Workload>,
+) -> impl Stream<Item = FromHome> {
+    let rest = stream::unfold(
+        (orchestrator, workloads, Duration::ZERO),
+        async |(orchestrator, mut workloads, pinged)| {
+            let (body, pinged) = tokio::select! {
+                changed = workloads.changed() => {
+                    changed.ok()?;
+                    (from_home::Body::Workload(workloads.borrow_and_update().clone()), pinged)
+                }
+                () = sleep((pinged + PING_EVERY).saturating_sub(orchestrator.now())) => {
+                    let now = orchestrator.now();
+                    (from_home::Body::Ping(now.as_micros() as u64), now)
+                }
+            };
+            Some((body, (orchestrator, workloads, pinged)))
+        },
+    );
     stream::iter([from_home::Body::Offer(offer)]).chain(rest).map(|body| FromHome { body: Some(body) })
 }
 
@@ -85,10 +93,13 @@ async fn follow(
     outgoing: impl Stream<Item = FromHome> + Send + 'static,
 ) -> Result<String> {
     let dial = async {
-        let mut client = HostClient::connect(url.clone()).await.with_context(|| format!("it cannot be reached at {url}"))?;
+        let mut client = HostClient::connect(url.clone())
+            .await
+            .with_context(|| format!("it cannot be reached at {url}"))?;
         client.offload(outgoing).await.map_err(|status| anyhow!("it takes no session: {}", status.message()))
     };
-    let mut answers = timeout(SILENCE, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
+    let mut answers =
+        timeout(SILENCE, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
     loop {
         let answer = next(&mut answers, || drop(orchestrator.tell(Input::Pinged(id, None)))).await?;
         orchestrator.tell(match answer.body {

@@ -1,1 +1,8 @@
+//! Stories about whole nodes, each a real [`crate::Placer`], in a simulated world.
 
+mod decisions;
+mod links;
+mod moves;
+mod random;
+mod restraint;
+mod world;

@@ -87,12 +87,25 @@ impl File {
         forbid(&self.ports, is_unusable, "the ports must differ, and none may be 0")?;
         forbid(&self.cloud, |_| is_cloud, "the cloud has no `cloud` above it")?;
         forbid(&self.fogs, |_| layer != Layer::Device, "only a device links to `fogs`")?;
-        forbid(&self.fogs, |_| self.cloud.is_none(), "a device with `fogs` needs `cloud` too, for its pipelines")?;
+        forbid(
+            &self.fogs,
+            |_| self.cloud.is_none(),
+            "a device with `fogs` needs `cloud` too, for its pipelines",
+        )?;
         forbid(&self.regions, |_| layer != Layer::Fog, "only a fog has `regions`")?;
-        forbid(&self.policies, |_| !self.switches.policies, "policies are switched off, so this file would not be used")?;
-        let is_nowhere = |it: &Vec<f64>| !matches!(it[..], [north, east] if north.abs() <= 90.0 && east.abs() <= 180.0);
+        forbid(
+            &self.policies,
+            |_| !self.switches.policies,
+            "policies are switched off, so this file would not be used",
+        )?;
+        let is_nowhere =
+            |it: &Vec<f64>| !matches!(it[..], [north, east] if north.abs() <= 90.0 && east.abs() <= 180.0);
         forbid(&self.location, is_nowhere, "a location is [latitude, longitude], in degrees")?;
-        forbid(&self.location_file, |_| self.location.is_some(), "give `location` or `location_file`, not both")
+        forbid(
+            &self.location_file,
+            |_| self.location.is_some(),
+            "give `location` or `location_file`, not both",
+        )
     }
 
     /// Paths are taken from `folder`.
@@ -133,22 +146,24 @@ impl File {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Config> {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text =
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         let text = text.trim_start_matches('\u{feff}');
         let refuse = |(span, why): Mistake| {
             let line = 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
             anyhow!("{}:{line}: {why}", path.display())
         };
-        let file: File =
-            toml::from_str(text).map_err(|error| refuse((error.span().unwrap_or(0..0), error.message().to_owned())))?;
+        let file: File = toml::from_str(text)
+            .map_err(|error| refuse((error.span().unwrap_or(0..0), error.message().to_owned())))?;
         file.check().map_err(refuse)?;
 
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut policies = String::new();
         if let Some(named) = &file.policies {
             let path = folder.join(named.get_ref());
-            policies = std::fs::read_to_string(&path)
-                .map_err(|error| refuse((named.span(), format!("cannot read {}: {error}", path.display()))))?;
+            policies = std::fs::read_to_string(&path).map_err(|error| {
+                refuse((named.span(), format!("cannot read {}: {error}", path.display())))
+            })?;
             let warnings = crate::policies::check(&path.to_string_lossy(), &policies)?;
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
