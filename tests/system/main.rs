@@ -4,6 +4,7 @@ mod faults;
 mod input;
 mod ledger;
 mod load;
+mod offload;
 mod pipelines;
 mod storage;
 mod time;

@@ -1,6 +1,8 @@
 //! Runs a real node and sees it as a user does: through the command line, a plain NATS client and
 //! the process table. It shares no code with Garoa, so it cannot share a mistake.
 
+mod cap;
+mod link;
 mod node;
 mod process;
 mod streams;
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+pub use cap::Cap;
+pub use link::Link;
 pub use node::Node;
 pub use process::{Process, Signal};
 pub use streams::Stored;

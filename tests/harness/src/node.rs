@@ -12,7 +12,9 @@ use tokio::task::JoinHandle;
 
 use crate::{Process, Signal, until};
 
-/// `garoa up` on free ports in a temporary folder. Dropping it ends the node and deletes the folder.
+const NODE_FILE: &str = "node.toml";
+
+/// `garoa up` or `garoa node` on free ports in a temporary folder. Dropping it ends the node and deletes the folder.
 pub struct Node {
     orchestrator: Orchestrator,
     program: PathBuf,
@@ -29,7 +31,10 @@ impl Orchestrator {
         let (log, endpoints) = (folder.join("node.log"), folder.join("node/endpoints.json"));
         fs::remove_file(&endpoints).ok();
         let mut command = Command::new(program);
-        command.args(["up", "--free-ports", "--dir"]).arg(folder.join("node"));
+        match folder.join(NODE_FILE) {
+            file if file.exists() => command.arg("node").arg(file),
+            _ => command.args(["up", "--free-ports", "--dir"]).arg(folder.join("node")),
+        };
         command.stdin(Stdio::null()).stderr(File::options().create(true).append(true).open(&log)?);
         let mut orchestrator =
             Orchestrator(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
@@ -53,9 +58,20 @@ impl Drop for Orchestrator {
 }
 
 impl Node {
+    /// `garoa up`.
     pub fn start(program: impl AsRef<Path>) -> Result<Node> {
-        let (program, folder) =
-            (program.as_ref().to_owned(), tempfile::Builder::new().prefix("garoa-").tempdir()?);
+        Node::with_files(program.as_ref(), &[])
+    }
+
+    /// `garoa node`, from a node file that lacks `dir` and the ports. `files` are put beside it.
+    pub fn from_file(program: impl AsRef<Path>, text: &str, files: &[(&str, &str)]) -> Result<Node> {
+        let text = format!("dir = \"node\"\nfree_ports = true\n{text}");
+        Node::with_files(program.as_ref(), &[&[(NODE_FILE, text.as_str())], files].concat())
+    }
+
+    fn with_files(program: &Path, files: &[(&str, &str)]) -> Result<Node> {
+        let (program, folder) = (program.to_owned(), tempfile::Builder::new().prefix("garoa-").tempdir()?);
+        files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
         let (orchestrator, endpoints) = Orchestrator::start(&program, folder.path())?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let options = ConnectOptions::new()
@@ -68,17 +84,26 @@ impl Node {
 
     /// Ends the orchestrator with a signal, sees its children end too, and starts it again.
     pub fn restart(&mut self, signal: Signal) -> Result<()> {
+        self.stop(signal)?;
+        self.start_again()
+    }
+
+    /// Ends the orchestrator with a signal, and sees its children end too.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
         let children = self.processes();
         Process { pid: self.orchestrator.0.id(), command: String::new() }.signal(signal);
         self.orchestrator.0.wait()?;
-        until("the children to end", || Ok(!children.iter().any(Process::is_alive)))?;
+        until("the children to end", || Ok(!children.iter().any(Process::is_alive)))
+    }
+
+    pub fn start_again(&mut self) -> Result<()> {
         let endpoints;
         (self.orchestrator, endpoints) = Orchestrator::start(&self.program, self.folder.path())?;
         ensure!(endpoints == self.endpoints, "the node came back on other ports");
         Ok(())
     }
 
-    /// `nats`, `grpc` or `http`.
+    /// `nats`, `grpc`, `http`, `node` (for other nodes' files) or `leaf`.
     pub fn endpoint(&self, name: &str) -> &str {
         self.endpoints[name].as_str().unwrap_or_default()
     }
@@ -104,6 +129,11 @@ impl Node {
     pub fn status(&self, pipeline: &str) -> Result<Value> {
         Ok(serde_json::from_str::<Value>(&self.garoa(&["status", pipeline, "--json"])?)?["pipelines"][0]
             .take())
+    }
+
+    /// What `garoa nodes` says about a node: this one or, at the cloud, any.
+    pub fn describe(&self, node: &str) -> Result<Value> {
+        Ok(serde_json::from_str::<Value>(&self.garoa(&["nodes", node, "--json"])?)?["nodes"][0].take())
     }
 
     /// Whether no upgrade is under way and nothing is left to process. Two looks must agree, since a
@@ -156,6 +186,9 @@ impl Drop for Node {
     /// A test's output is shown only if it fails, which is when the log is wanted.
     fn drop(&mut self) {
         let log = fs::read_to_string(self.folder().join("node.log")).unwrap_or_default();
-        log.lines().filter(|line| !line.contains(" INFO ")).for_each(|line| eprintln!("node: {line}"));
+        // With several nodes, what moved where is the first thing to know.
+        let is_one_of_several = self.folder().join(NODE_FILE).exists();
+        let lines = log.lines().filter(|line| is_one_of_several || !line.contains(" INFO "));
+        lines.for_each(|line| eprintln!("{}: {line}", self.endpoint("node")));
     }
 }

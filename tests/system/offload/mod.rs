@@ -1,0 +1,160 @@
+//! Work that moves between real nodes under load. Every test ends by checking each result against
+//! what the same input gives with no move.
+
+mod by_hand;
+mod faults;
+mod handover;
+mod node_file;
+mod peers;
+mod policies;
+mod traffic;
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use garoa_harness::{Cap, Node, until};
+use serde_json::Value;
+
+use crate::{GAROA, with_file};
+
+/// All nodes share this machine's CPU, so none weighs it. Work stays away unless a test says otherwise.
+const QUICK: &str = r#"
+sample = "200ms"
+hosting_cpu = "100%"
+times.settle = "1s"
+times.calm = "1s"
+times.retry = "200ms"
+"#;
+
+const WHEN_SLOW: &str = r#"<policy type="simple" name="max_cep_response_time" value="1500ms" action="offloading" repetitions="2"/>"#;
+const WHEN_BUSY: &str = r#"<policy type="simple" name="max_event_rate" value="200" action="offloading" repetitions="3"/>"#;
+
+/// A node, and its name.
+struct Named(Node, &'static str);
+
+impl Deref for Named {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl DerefMut for Named {
+    fn deref_mut(&mut self) -> &mut Node {
+        &mut self.0
+    }
+}
+
+fn start(name: &'static str, layer: &str, keys: &str, policies: &str) -> Result<Named> {
+    let mut text = format!("name = {name:?}\nlayer = {layer:?}\npolicies = \"policies.xml\"\n{QUICK}{keys}\n");
+    for (key, value) in [("times.stay", r#""1h""#), ("switches.discovery", "false")] {
+        if !keys.contains(key) {
+            text += &format!("{key} = {value}\n");
+        }
+    }
+    let policies = format!("<policies>{policies}</policies>");
+    Ok(Named(Node::from_file(GAROA, &text, &[("policies.xml", &policies), ("location", "39.92,116.39")])?, name))
+}
+
+fn cloud() -> Result<Named> {
+    start("cloud", "cloud", "", "")
+}
+
+fn fog(name: &'static str, cloud: &Named, keys: &str, policies: &str) -> Result<Named> {
+    let fog = start(name, "fog", &format!("cloud = {:?}\n{keys}", cloud.url()), policies)?;
+    fog.links_to("cloud").map(|()| fog)
+}
+
+/// The device `taxi`, given the URLs of the nodes above it.
+fn taxi(cloud: &str, fogs: &[&str], keys: &str, policies: &str) -> Result<Named> {
+    start("taxi", "device", &format!("cloud = {cloud:?}\nfogs = {fogs:?}\n{keys}"), policies)
+}
+
+/// A rule whose every result depends on all the events before it.
+fn tally(name: &str, keys: &str) -> String {
+    format!(
+        r#"
+[operator.{name}]
+from = ["events"]
+key = "id"
+epl = "select id, n, count(*) as seen, sum(n) as total from events"
+{keys}
+"#
+    )
+}
+
+/// Deploys `tally` on the taxi, with one sink there and one in the cloud. `more` goes on from its keys.
+fn deploy(cloud: &Named, taxi: &Named, more: &str) -> Result<()> {
+    with_file(cloud, "deploy", &pipeline(more))?;
+    until("the pipeline to reach the taxi", || {
+        taxi.stream("garoa.p.in.events.*")?;
+        taxi.host("tally").map(|_| true)
+    })
+}
+
+fn pipeline(more: &str) -> String {
+    let ends = r#"
+name = "p"
+source.events = { schema = "id string, n long", sender = "id", on = "device" }
+sink.out = { from = ["tally"], on = "device" }
+sink.far = { from = ["tally"] }
+"#;
+    format!("{ends}{}{more}", tally("tally", r#"on = "device""#))
+}
+
+impl Named {
+    fn url(&self) -> &str {
+        self.endpoint("node")
+    }
+
+    fn own(&self) -> Result<Value> {
+        self.describe(self.1)
+    }
+
+    fn links_to(&self, upstream: &str) -> Result<()> {
+        until(&format!("{} to link to {upstream:?}", self.1), || Ok(self.own()?["upstream"] == upstream))
+    }
+
+    fn host(&self, operator: &str) -> Result<String> {
+        let status = self.own()?;
+        let mut placements = status["placements"].as_array().into_iter().flatten();
+        let placement = placements.find(|it| it["operator"] == operator && it["home"] == self.1);
+        Ok(placement.and_then(|it| it["host"].as_str()).context("no such operator")?.to_owned())
+    }
+
+    /// Waits until one of its operators runs on `host`, and on this node no more.
+    fn sends(&self, operator: &str, host: &str) -> Result<()> {
+        until(&format!("{operator} to run on {host:?}"), || {
+            Ok(self.host(operator)? == host && self.runs(operator) == (host == self.1))
+        })
+    }
+
+    fn runs(&self, operator: &str) -> bool {
+        self.processes().iter().any(|process| process.command.starts_with(&format!("operator p {operator} v")))
+    }
+
+    fn move_to(&self, to: &str) -> Result<String> {
+        self.garoa(&["move", self.1, "p", "tally", "--to", to])
+    }
+
+    /// The other node and the reason, for each entry of one kind in its journal.
+    fn journal(&self, what: &str) -> Result<Vec<(String, String)>> {
+        let status = self.own()?;
+        let entries = status["journal"].as_array().into_iter().flatten().filter(|it| it["what"] == what);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Ok(entries.map(|it| (text(&it["to"]), text(&it["reason"]))).collect())
+    }
+
+    #[track_caller]
+    fn assert_recorded(&self, what: &str, to: &str, words: &str) {
+        let entries = self.journal(what).unwrap();
+        assert!(entries.iter().any(|it| it.0 == to && it.1.contains(words)), "no {words:?} for {to:?} in {entries:#?}");
+    }
+
+    /// Leaves an operator's copy on this node so little CPU that its responses take seconds.
+    fn starve(&self, operator: &str) -> Result<Cap> {
+        Ok(Cap::on(self.process(&format!("operator p {operator} v"))?, 0.01, Duration::from_secs(4)))
+    }
+}

@@ -1,0 +1,64 @@
+//! What a node file may say, and what a node keeps in its directory.
+
+use std::process::Command;
+
+use anyhow::Result;
+use garoa_harness::{Node, Signal};
+
+use super::{WHEN_BUSY, WHEN_SLOW, start};
+use crate::GAROA;
+
+#[test]
+fn a_mistake_in_a_node_file_is_refused_with_its_line() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("bad.xml"), "<policies>\n<policy name=\"max_heat\"/></policies>")?;
+    for (line, words) in [
+        ("colour = 1", "node.toml:4: unknown field `colour`"),
+        ("switches.egnine = false", "node.toml:4: unknown field `egnine`"),
+        (r#"listen = "0.0.0.0""#, "node.toml:4: a node has no authentication"),
+        (r#"cloud = "127.0.0.1""#, "node.toml:4: \"127.0.0.1\" is not a node's URL"),
+        (r#"regions = ["wx4"]"#, "node.toml:4: only a fog has `regions`"),
+        (r#"sample = "0s""#, "node.toml:4: \"0s\" is not a time"),
+        (r#"hosting_cpu = "150%""#, "node.toml:4: \"150%\" is not a share"),
+        (r#"group = "a\" }""#, "is not a name"),
+        ("location = [91, 0]", "node.toml:4: a location is"),
+        ("ports.nats = 7400", "the ports must differ"),
+        (r#"policies = "none.xml""#, "node.toml:4: cannot read"),
+        (r#"policies = "bad.xml""#, "bad.xml:2"),
+    ] {
+        let file = folder.path().join("node.toml");
+        std::fs::write(&file, format!("\u{feff}name = \"taxi\"\r\nlayer = \"device\"\r\ndir = \"node\"\r\n{line}\r\n"))?;
+        let output = Command::new(GAROA).arg("node").arg(file).output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(words), "{line}: {said}");
+    }
+    assert!(!folder.path().join("node").exists());
+    Ok(())
+}
+
+#[test]
+fn switches_leave_parts_out() -> Result<()> {
+    let text = "name = \"probe\"\nlayer = \"device\"\nswitches = { policies = false, gateway = false, discovery = false }";
+    let node = Node::from_file(GAROA, text, &[])?;
+    assert_eq!((node.endpoint("http"), node.processes().len()), ("", 2), "only a broker and a manager");
+    Ok(())
+}
+
+#[test]
+fn applied_policies_outlast_a_refusal_and_a_restart_but_not_an_edit_of_the_nodes_own() -> Result<()> {
+    let mut node = start("taxi", "device", "", WHEN_SLOW)?;
+    let apply = |node: &Node, text: &str| {
+        std::fs::write(node.folder().join("new.xml"), text)?;
+        node.garoa(&["policy", "apply", "taxi", "new.xml"])
+    };
+    let applied = format!("<policies>{WHEN_BUSY}</policies>");
+    apply(&node, &applied)?;
+    assert!(apply(&node, "<policies>").is_err());
+    node.restart(Signal::KILL)?;
+    assert_eq!(node.own()?["policies"], applied);
+
+    std::fs::write(node.folder().join("policies.xml"), "<policies/>")?;
+    node.restart(Signal::TERM)?;
+    assert_eq!(node.own()?["policies"], "<policies/>");
+    Ok(())
+}
