@@ -3,6 +3,7 @@
 include!(concat!(env!("OUT_DIR"), "/garoa.v1.rs"));
 
 mod counts;
+mod delivered;
 mod log;
 
 pub use log::{RecordError, path_text};

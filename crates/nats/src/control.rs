@@ -46,8 +46,6 @@ pub struct Tally {
     pub counts: Counts,
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
-    /// For an inlet: the nodes that keep an old release open.
-    pub holders: Vec<String>,
     pub problems: Vec<String>,
 }
 

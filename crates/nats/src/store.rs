@@ -1,13 +1,15 @@
 //! The manager's records, as JSON in a key-value bucket: each pipeline's rollout and its releases, and
 //! what it knows of other nodes.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::kv;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use garoa_plan::{Layer, Release, Rollout};
-use garoa_proto::NodeStatus;
+use garoa_proto::{Holder, NodeStatus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -62,6 +64,21 @@ impl Bus {
 
     pub async fn put_node_status(&self, node: &NodeStatus) -> Result<()> {
         self.put(format!("node.{}", node.name), node).await
+    }
+
+    /// In the cloud: the nodes that have a pipeline.
+    pub async fn holders(&self, pipeline: &str) -> Result<BTreeMap<String, Holder>> {
+        let names = self.names(&format!("holder.{pipeline}")).await?;
+        let holders = try_join_all(names.iter().map(|name| self.get(format!("holder.{pipeline}.{name}")))).await?;
+        Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?))).collect())
+    }
+
+    pub async fn put_holder(&self, pipeline: &str, node: &str, holder: &Holder) -> Result<()> {
+        self.put(format!("holder.{pipeline}.{node}"), holder).await
+    }
+
+    pub async fn forget_holders(&self, pipeline: &str) -> Result<()> {
+        self.erase(&format!("holder.{pipeline}.*")).await
     }
 
     /// Below the cloud: the name of the fog that this node sends to, or the id of the cloud that it follows.

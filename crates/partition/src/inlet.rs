@@ -13,6 +13,8 @@ pub(crate) struct Senders {
     nodes: BTreeMap<String, Sender>,
     /// The newest release that this node's manager has switched the inlet to.
     pub switched_to: u32,
+    /// No node has anything more of an earlier release.
+    pub floor: u32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -21,8 +23,6 @@ pub(crate) struct Sender {
     expected: Expected,
     /// It has nothing more of any earlier release.
     pub release: u32,
-    /// It sends to another fog.
-    pub has_left: bool,
     /// For a broadcast: how far it has been fetched.
     cursor: u64,
 }
@@ -30,10 +30,7 @@ pub(crate) struct Sender {
 impl Senders {
     /// Leaves in the batch only what has not come before, and gives its sender.
     pub fn take(&mut self, batch: &mut Batch, link: &Link, counts: &mut Counts) -> &mut Sender {
-        if link.is_broadcast() {
-            // A node hears the broadcast of one fog at a time, and starts wherever that now starts.
-            self.nodes.iter_mut().for_each(|(node, sender)| sender.has_left = *node != batch.node);
-        }
+        // A node hears a broadcast from wherever that now starts.
         let number = if link.is_broadcast() { batch.first } else { 0 };
         let new = || {
             let expected = Expected { generation: batch.generation, number };
@@ -50,14 +47,7 @@ impl Senders {
             let is_overrun = link.is_broadcast() && is_same_generation;
             *(if is_overrun { &mut counts.overruns } else { &mut counts.storage_losses }) += 1;
         }
-        sender.has_left &= batch.items.is_empty();
         sender
-    }
-
-    /// The nodes that may still send tuples of this release.
-    pub fn holding(&self, release: u32) -> impl Iterator<Item = &str> {
-        let holding = self.nodes.iter().filter(move |(_, sender)| !sender.has_left && sender.release <= release);
-        holding.map(|(node, _)| node.as_str())
     }
 
     pub fn cursors(&self) -> BTreeMap<String, u64> {

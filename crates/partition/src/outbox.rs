@@ -209,22 +209,13 @@ impl Outbox {
         self.bytes = self.queues.values().flat_map(|queue| &queue.items).map(|queued| queued.size).sum();
     }
 
-    /// Forgets what a link has queued, if it is all of releases before this one.
-    pub fn drop_link(&mut self, channel: Channel, release: u32) {
-        let is_old = |queue: &&mut Queue| queue.items.iter().all(|queued| queued.release < release);
-        if let Some(queue) = self.queues.get_mut(&channel).filter(is_old) {
-            self.bytes -= queue.items.drain(..).map(|queued| queued.size).sum::<usize>();
-        }
-    }
-
     /// Frees the channels of releases under which nothing more will be sent.
     pub fn close_below(&mut self, release: u32) {
         self.queues.retain(|channel, queue| !channel.is_below(release) || !queue.items.is_empty());
     }
 
-    /// Whether an edge of this release or an earlier one has anything left to send.
     pub fn holds_any_up_to(&self, release: u32) -> bool {
-        self.queues.iter().any(|(channel, queue)| channel.is_below(release + 1) && !queue.items.is_empty())
+        self.queues.values().flat_map(|queue| &queue.items).any(|queued| queued.release <= release)
     }
 
     /// The tuples that an outlet has yet to deliver.

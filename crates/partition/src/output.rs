@@ -72,7 +72,7 @@ impl<'a> Output<'a> {
                 1
             }
             item::Body::Progress(progress) => return self.progress(progress.time),
-            item::Body::Marker(_) | item::Body::Leave(_) => return,
+            item::Body::Marker(_) => return,
         };
         self.counts.processed += tuples;
         self.counts.emitted += tuples;

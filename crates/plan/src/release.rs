@@ -184,6 +184,16 @@ impl Release {
         crate::graph::downstream(&self.operators, name)
     }
 
+    pub fn outlet_of(&self, inlet: &Operator) -> Option<&Operator> {
+        self.operator(inlet.inlet().and(inlet.from.first())?)
+    }
+
+    /// Whether some of it must stay until the nodes below have delivered their tuples, once `next` is in force.
+    pub fn awaits_nodes(&self, next: &Release) -> bool {
+        let mut inlets = self.operators.iter().filter(|it| it.inlet().is_some_and(|link| !link.is_broadcast()));
+        inlets.any(|inlet| !next.switch_points.contains(&inlet.name))
+    }
+
     /// Everything whose tuples can reach `operator`.
     pub fn upstream(&self, operator: &Operator) -> BTreeSet<String> {
         crate::graph::upstream(&self.operators, &operator.from)
@@ -226,6 +236,11 @@ impl Operator {
             output: Schema::new(Vec::new()),
             work,
         }
+    }
+
+    /// Names it and the versions that carry its state on.
+    pub fn id(&self) -> String {
+        format!("{}@{}", self.name, self.lineage)
     }
 
     pub fn kind(&self) -> &'static str {

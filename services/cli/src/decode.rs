@@ -30,6 +30,7 @@ fn describe(record: record::Body) -> Json {
     match record {
         record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
         record::Body::Tick(_) => json!({ "tick": {} }),
+        record::Body::Floor(floor) => json!({ "marker": { "nothing_below_release": floor.release } }),
         record::Body::Target(target) => json!({ "marker": { "send_to": target.node } }),
         record::Body::Batch(batch) => json!({
             "release": batch.release,
@@ -53,7 +54,6 @@ fn describe_item(Item { origin, body }: &Item) -> Json {
             json!({ "progress": { "origin": origin, "time": progress.time } })
         }
         Some(item::Body::Marker(_)) => json!({ "marker": { "origin": origin } }),
-        Some(item::Body::Leave(_)) => json!({ "leave": {} }),
         None => Json::Null,
     }
 }

@@ -17,19 +17,17 @@ use crate::Manager;
 const TRY_AGAIN: Duration = Duration::from_secs(2);
 const WATCH_FOG: Duration = Duration::from_secs(1);
 
-/// Changes whenever the cloud says what it wants, which ends the attempts at what it said before.
-pub type Wanted = watch::Sender<()>;
-
 impl Manager {
-    pub async fn want(&self, wanted: &Wanted, pipelines: Pipelines, fleet: &FleetClient<Channel>) -> Result<()> {
-        wanted.send_replace(());
+    /// Ends the attempts at what the cloud said before.
+    pub async fn want(&self, pipelines: Pipelines, fleet: &FleetClient<Channel>) -> Result<()> {
+        self.wanted.send_replace(pipelines.clone());
         let names: BTreeSet<_> = self.bus.pipelines().await?.into_iter().chain(pipelines.by_name.keys().cloned()).collect();
         for name in names.into_iter().filter(|name| garoa_plan::is_name(name)) {
-            let (manager, mut fleet, wanted) = (self.clone(), fleet.clone(), wanted.subscribe());
-            let goal = pipelines.by_name.get(&name).copied();
+            let (manager, mut fleet, wanted) = (self.clone(), fleet.clone(), self.wanted.subscribe());
+            let goal = pipelines.by_name.get(&name).cloned();
             tokio::spawn(async move {
                 while !wanted.has_changed().unwrap_or(true) {
-                    match manager.step_towards(&name, goal, &mut fleet, &wanted).await {
+                    match manager.step_towards(&name, goal.as_ref(), &mut fleet, &wanted).await {
                         Ok(true) => return,
                         Ok(false) => {}
                         Err(error) => {
@@ -47,9 +45,9 @@ impl Manager {
     async fn step_towards(
         &self,
         name: &str,
-        goal: Option<Deployed>,
+        goal: Option<&Deployed>,
         fleet: &mut FleetClient<Channel>,
-        wanted: &watch::Receiver<()>,
+        wanted: &watch::Receiver<Pipelines>,
     ) -> Result<bool> {
         let is_unwanted = |rollout: Rollout| goal.is_none_or(|goal| goal.deployment != rollout.deployment);
         if self.bus.rollout(name).await?.is_some_and(is_unwanted) {
@@ -67,7 +65,8 @@ impl Manager {
             None => (Rollout::deploy(goal.deployment, goal.release), Vec::new()),
         };
 
-        let stored = fleet.fetch(ReleaseName { pipeline: name.to_owned(), release: rollout.release }).await?;
+        let joining_node = if rollout.is_first() { self.bus.node().to_owned() } else { String::new() };
+        let stored = fleet.fetch(ReleaseName { pipeline: name.to_owned(), release: rollout.release, joining_node }).await?;
         let release: Release = garoa_nats::decode(&stored.into_inner().json)?;
         ensure!((release.pipeline.as_str(), release.number) == (name, rollout.release), "it sent another release");
         if let Some(overlap) = release.overlap(&Vec::from_iter(&live)) {

@@ -213,6 +213,8 @@ impl Driver {
             Step::Forget => bus.forget_releases(pipeline, Some(rollout.release)).await,
             Step::Erase => {
                 bus.delete_streams(pipeline).await?;
+                bus.forget_holders(pipeline).await?;
+                self.manager.holders.with(pipeline, BTreeMap::clear);
                 bus.forget_releases(pipeline, None).await
             }
         }
@@ -265,6 +267,14 @@ impl Driver {
                 waits.push(async move {
                     while !self.manager.bus.has_drained(&self.pipeline, operator, release).await {
                         sleep(ASK_AGAIN).await;
+                    }
+                    // The rest of this node may be waiting for a broadcast that waits for this.
+                    if operator.outlet().is_some() {
+                        self.manager.update(&self.pipeline, |own| {
+                            for delivered in own.delivered.values_mut().filter(|it| it.oldest == release) {
+                                delivered.outlets.insert(operator.id(), release + 1);
+                            }
+                        });
                     }
                 });
             }

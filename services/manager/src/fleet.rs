@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_plan::{CLOUD, is_name};
 use garoa_proto::{
-    Answer, Call, FromFollower, Hello, NodeStatus, Pipelines, ReleaseName, StoredRelease, ToFollower, call,
+    Answer, Call, Delivered, FromFollower, Hello, Holder, NodeStatus, Pipelines, ReleaseName, StoredRelease, ToFollower, call,
     fleet_server, from_follower, to_follower,
 };
 use tokio::sync::{mpsc, oneshot, watch};
@@ -81,8 +81,17 @@ impl fleet_server::Fleet for Manager {
     }
 
     async fn fetch(&self, request: Request<ReleaseName>) -> Result<Response<StoredRelease>, Status> {
-        let ReleaseName { pipeline, release } = request.into_inner();
+        let ReleaseName { pipeline, release, joining_node } = request.into_inner();
         self.rollout(&pipeline).await?;
+        if !joining_node.is_empty() {
+            // On record before it has anything to send, and before this release can begin to drain.
+            let (layer, _turn) = (self.known(&joining_node).await?.layer, self.turns.take(&pipeline).await);
+            if self.rollout(&pipeline).await?.committed() != Some(release) {
+                return Err(Status::aborted("that is no longer the newest release"));
+            }
+            let holder = Holder { layer, delivered: Some(Delivered { oldest: release, ..Delivered::default() }) };
+            self.put_holder(&pipeline, &joining_node, holder).await.map_err(unavailable)?;
+        }
         let release = self.bus.release(&pipeline, release).await.map_err(unavailable)?;
         let release = release.ok_or_else(|| Status::not_found("there is no such release"))?;
         Ok(Response::new(StoredRelease { json: garoa_nats::encode(&release).map_err(unavailable)? }))
@@ -91,8 +100,8 @@ impl fleet_server::Fleet for Manager {
 
 impl Manager {
     /// Puts a node on record.
-    async fn admit(&self, Hello { format, node, cloud }: Hello) -> Result<NodeStatus, Status> {
-        let node = node.unwrap_or_default();
+    async fn admit(&self, Hello { format, name, layer, id, cloud }: Hello) -> Result<NodeStatus, Status> {
+        let node = NodeStatus { name, layer, id, ..NodeStatus::default() };
         let NodeStatus { name, id, .. } = &node;
         let refusal = if format != FORMAT {
             format!("the node speaks format {format}, and the cloud format {FORMAT}")
@@ -120,6 +129,16 @@ impl Manager {
         Err(Status::failed_precondition(refusal))
     }
 
+    async fn hear(&self, node: &str, running: &Pipelines) -> anyhow::Result<()> {
+        for (name, own) in &running.by_name {
+            let is_current = self.committed.borrow().by_name.get(name).is_some_and(|it| it.deployment == own.deployment);
+            for (layer, delivered) in own.delivered.iter().filter(|_| is_current) {
+                self.put_holder(name, node, Holder { layer: layer.clone(), delivered: Some(delivered.clone()) }).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn attend(
         &self,
         node: NodeStatus,
@@ -127,7 +146,7 @@ impl Manager {
         outgoing: mpsc::Sender<to_follower::Body>,
     ) {
         let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
-        let follower = Follower { id: node.id, calls: caller.clone(), running: running.subscribe() };
+        let follower = Follower { id: node.id.clone(), calls: caller.clone(), running: running.subscribe() };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
         tracing::info!("{} is present", node.name);
 
@@ -144,7 +163,13 @@ impl Manager {
                 }
                 message = incoming.message() => {
                     match message.ok().flatten().and_then(|message| message.body) {
-                        Some(from_follower::Body::Running(pipelines)) => drop(running.send_replace(pipelines)),
+                        Some(from_follower::Body::Running(pipelines)) => {
+                            if let Err(error) = self.hear(&node.name, &pipelines).await {
+                                tracing::warn!("cannot note what {} runs: {error:#}", node.name);
+                                break;
+                            }
+                            running.send_replace(pipelines);
+                        }
                         Some(from_follower::Body::Answer(answer)) => {
                             waiting.remove(&answer.id).map(|caller| caller.send(answer));
                         }

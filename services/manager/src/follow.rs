@@ -15,7 +15,6 @@ use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Request, Response, Status};
 
-use crate::converge::Wanted;
 use crate::fleet::FORMAT;
 use crate::{Manager, PING_EVERY, PING_WITHIN};
 
@@ -27,9 +26,8 @@ const MAX_RELEASE_BYTES: usize = 16 << 20;
 impl Manager {
     /// `cloud` is the URL of its orchestrator.
     pub async fn follow_cloud(self, cloud: Uri) {
-        let wanted = Wanted::default();
         loop {
-            let Err(error) = self.session(&cloud, &wanted).await;
+            let Err(error) = self.session(&cloud).await;
             let cause = error.downcast_ref::<Status>().map_or(error.root_cause().to_string(), |it| it.message().into());
             let problem = format!("it is not following the cloud at {cloud}: {cause}");
             if self.link_problem.send_replace(Some(problem.clone())).is_none() {
@@ -40,7 +38,7 @@ impl Manager {
         }
     }
 
-    async fn session(&self, cloud: &Uri, wanted: &Wanted) -> Result<std::convert::Infallible> {
+    async fn session(&self, cloud: &Uri) -> Result<std::convert::Infallible> {
         let identity = HostClient::new(dial(cloud.clone()).await?).identify(Who {}).await?.into_inner();
         anyhow::ensure!(identity.layer == Layer::Cloud.name(), "that is the {} {}", identity.layer, identity.name);
         let admin = format!("http://{}:{}", cloud.host().context("its URL has no host")?, identity.grpc_port);
@@ -49,7 +47,8 @@ impl Manager {
         let has_pipelines = !self.bus.pipelines().await?.is_empty();
         let cloud = self.bus.above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
         let (outgoing, mut sent) = mpsc::channel(AT_ONCE);
-        let hello = Hello { format: FORMAT, node: Some(self.own_status("").await?), cloud };
+        let (name, layer, id) = (self.bus.node().to_owned(), self.layer.to_string(), self.id.clone());
+        let hello = Hello { format: FORMAT, name, layer, id, cloud };
         outgoing.send(from_follower::Body::Hello(hello)).await?;
         let bodies = stream::poll_fn(move |context| sent.poll_recv(context));
         let mut incoming =
@@ -68,7 +67,7 @@ impl Manager {
                     match message?.and_then(|message| message.body).ok_or_else(|| anyhow!("it hung up"))? {
                         to_follower::Body::Wanted(pipelines) => {
                             self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
-                            self.want(wanted, pipelines, &fleet).await?;
+                            self.want(pipelines, &fleet).await?;
                         }
                         to_follower::Body::Call(call) => answers.push(self.answer(call)),
                     }

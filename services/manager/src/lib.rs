@@ -7,6 +7,7 @@ mod change;
 mod converge;
 mod driver;
 mod fleet;
+mod floors;
 mod follow;
 mod nodes;
 mod status;
@@ -22,12 +23,13 @@ use garoa_proto::admin_server::AdminServer;
 use garoa_plan::{Layer, Rollout};
 use garoa_proto::fleet_server::FleetServer;
 use garoa_proto::node_client::NodeClient;
-use garoa_proto::{Deployed, NodeName, Pipelines};
+use garoa_proto::{NodeName, Pipelines};
 use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint, Server, Uri};
 
 use crate::fleet::Followers;
+use crate::floors::Holders;
 use crate::turns::Turns;
 
 /// Both ends of a session ping, so that a link that dies in silence is noticed.
@@ -68,20 +70,30 @@ struct Manager {
     turns: Turns,
     /// The release that each pipeline has switched to.
     committed: watch::Sender<Pipelines>,
+    /// What the cloud last said.
+    wanted: watch::Sender<Pipelines>,
     followers: Followers,
+    holders: Holders,
     /// Why it has no session with the cloud.
     link_problem: watch::Sender<Option<String>>,
 }
 
 impl Manager {
     fn note(&self, pipeline: &str, rollout: Option<Rollout>) {
-        let deployed = rollout.and_then(|it| Some(Deployed { deployment: it.deployment, release: it.committed()? }));
+        let Some((Rollout { deployment, oldest, .. }, release)) = rollout.and_then(|it| Some((it, it.committed()?))) else {
+            self.committed.send_if_modified(|all| all.by_name.remove(pipeline).is_some());
+            return;
+        };
+        // Nobody is told until it is filled in.
         self.committed.send_if_modified(|all| {
-            let was = match deployed {
-                Some(deployed) => all.by_name.insert(pipeline.to_owned(), deployed),
-                None => all.by_name.remove(pipeline),
-            };
-            was != deployed
+            all.by_name.entry(pipeline.to_owned()).or_default();
+            false
+        });
+        self.update(pipeline, |own| {
+            (own.deployment, own.release) = (deployment, release);
+            let delivered = own.delivered.entry(self.layer.to_string()).or_default();
+            delivered.oldest = oldest;
+            delivered.outlets.retain(|_, floor| *floor > oldest);
         });
     }
 }
@@ -106,7 +118,9 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         id,
         buffer: args.buffer,
         turns: Turns::default(),
+        wanted: watch::Sender::default(),
         followers: Followers::default(),
+        holders: Holders::default(),
         link_problem: watch::Sender::default(),
     };
 
@@ -115,6 +129,8 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     let pipelines = manager.bus.pipelines().await?;
     // A pipeline that could not be read must not be taken for one that was removed.
     for pipeline in &pipelines {
+        let holders = manager.bus.holders(pipeline).await?;
+        manager.holders.with(pipeline, |all| *all = holders);
         manager.note(pipeline, manager.bus.rollout(pipeline).await?);
     }
     join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
@@ -123,6 +139,8 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     }
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
+    } else {
+        tokio::spawn(manager.clone().raise_floors());
     }
 
     let (health, health_service) = tonic_health::server::health_reporter();

@@ -43,7 +43,7 @@ impl Manager {
         };
         match timeout(ANSWER_WITHIN, ask).await.ok().flatten() {
             Some(status) => NodeStatus { wiped_at: known.wiped_at, ..status },
-            None => NodeStatus { name: known.name, layer: known.layer, id: known.id, wiped_at: known.wiped_at, ..NodeStatus::default() },
+            None => known,
         }
     }
 
@@ -57,7 +57,7 @@ impl Manager {
         follower.map(Some).ok_or_else(|| Status::failed_precondition(format!("`{name}` is absent")))
     }
 
-    async fn known(&self, name: &str) -> Result<NodeStatus, Status> {
+    pub async fn known(&self, name: &str) -> Result<NodeStatus, Status> {
         let known = if is_name(name) { self.bus.node_status(name).await.map_err(unavailable)? } else { None };
         known.ok_or_else(|| match self.layer {
             Layer::Cloud => Status::not_found(format!("no node `{name:.100}` has joined; `garoa nodes` lists those that have")),

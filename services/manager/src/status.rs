@@ -1,5 +1,7 @@
 //! Puts a pipeline's status together from its processes, its streams and its nodes.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use garoa_nats::{Tally, streams};
@@ -22,8 +24,11 @@ impl Manager {
         let (operators, problems): (Vec<_>, Vec<_>) = try_join_all(describing).await?.into_iter().unzip();
         let problems = self.turns.trouble(&name).into_iter().chain(problems.into_iter().flatten()).collect();
 
+        let mut holders: BTreeMap<_, _> =
+            self.holders.with(&name, |all| all.iter().map(|(node, it)| (node.clone(), it.oldest())).collect());
+        holders.retain(|_, oldest| Some(*oldest) < rollout.committed());
         let phase = rollout.phase.name().into();
-        let mut status = PipelineStatus { name, release: rollout.release, phase, operators, problems };
+        let mut status = PipelineStatus { name, release: rollout.release, phase, operators, problems, holders };
         if self.layer == Layer::Cloud {
             self.add_followers(&mut status, &releases).await?;
         }
@@ -76,11 +81,8 @@ impl Manager {
         let process = processes.iter().find(is_it).cloned().unwrap_or_default();
         let tally = self.bus.tally(pipeline, operator).await;
         let counts = tally.as_ref().map(|tally| tally.counts);
-        let Tally { positions, holders, mut problems, .. } = tally.unwrap_or_default();
+        let Tally { positions, mut problems, .. } = tally.unwrap_or_default();
         problems.extend(counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings()));
-        if !holders.is_empty() {
-            problems.push(format!("an old release is kept for {}", holders.join(", ")));
-        }
         if operator.outlet().is_some_and(|link| link.to == Layer::Fog && !link.is_broadcast())
             && self.bus.above(Layer::Fog).await?.is_none()
         {
@@ -119,7 +121,6 @@ impl Manager {
             memory_bytes: process.memory_bytes,
             node: self.bus.node().to_owned(),
             host: process.host,
-            holders,
         };
         Ok((status, problems.iter().map(|problem| format!("{name}@{version}: {problem}")).collect()))
     }

@@ -74,8 +74,8 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);
     let pollers = pollers(&args, operator);
-    let outlet = operator.inlet().filter(|link| link.is_broadcast()).and(operator.from.first());
-    let fetcher = outlet.and_then(|outlet| release.operator(outlet)).map(|outlet| Fetcher {
+    let outlet = operator.inlet().filter(|link| link.is_broadcast()).and(release.outlet_of(operator));
+    let fetcher = outlet.map(|outlet| Fetcher {
         bus: &bus,
         pipeline: &args.pipeline,
         outlet,

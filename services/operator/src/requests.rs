@@ -74,7 +74,6 @@ impl Process<'_> {
         Tally {
             counts: parts.iter().map(|part| part.counts).sum(),
             positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
-            holders: parts.into_iter().flat_map(|part| part.holders).collect(),
             problems: self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()).collect(),
         }
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use garoa_plan::{Operator, subject};
-use garoa_proto::{Batch, Item, Switch, Target, Tick, item, path_text, record};
+use garoa_proto::{Batch, Floor, Item, Switch, Target, Tick, item, path_text, record};
 
 pub use reader::Discontinuity;
 
@@ -62,6 +62,11 @@ impl Log {
         self.bus.append(format!("{}.marker", self.subject), record::Body::Switch(Switch { release })).await
     }
 
+    /// Tells an inlet that no node has anything more below `release`.
+    pub async fn floor(&self, release: u32) -> Result<(), Rejected> {
+        self.bus.append(format!("{}.marker", self.subject), record::Body::Floor(Floor { release })).await
+    }
+
     /// Points an outlet at a node.
     pub async fn target(&self, node: &str) -> Result<(), Rejected> {
         let target = record::Body::Target(Target { node: node.to_owned() });
@@ -99,7 +104,7 @@ impl Bus {
                     headers.insert(header::PATH, path_text(&run.path));
                 }
             }
-            record::Body::Switch(switch) => headers.insert(header::RELEASE, switch.release.to_string()),
+            record::Body::Switch(Switch { release }) | record::Body::Floor(Floor { release }) => headers.insert(header::RELEASE, release.to_string()),
             record::Body::Tick(_) | record::Body::Target(_) => {}
         }
         self.publish(self.own(&subject), headers, record.to_bytes()).await.map(drop)

@@ -30,6 +30,10 @@ impl Partition {
                 self.state.senders.switched_to = self.state.senders.switched_to.max(switch.release);
                 self.close_inlet();
             }
+            (Content::Record(record::Body::Floor(floor)), Work::Inlet(_)) => {
+                self.state.senders.floor = self.state.senders.floor.max(floor.release);
+                self.close_inlet();
+            }
             (Content::Record(record::Body::Target(target)), Work::Outlet(_)) => self.retarget(&target.node),
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
@@ -128,7 +132,7 @@ impl Partition {
             }
             Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
             Some(item::Body::Letter(letter)) => writer.letter(wiring, &origin, letter),
-            Some(item::Body::Leave(_)) | None => {}
+            None => {}
         }
     }
 

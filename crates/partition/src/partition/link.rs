@@ -1,6 +1,6 @@
 //! What the entries of an outlet's and an inlet's log do.
 
-use garoa_proto::{Batch, Item, Leave, Marker, item};
+use garoa_proto::{Batch, Item, Marker, item};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
@@ -16,10 +16,8 @@ impl Partition {
     pub(super) fn retarget(&mut self, node: &str) {
         let State { inbox, outbox, .. } = &mut self.state;
         let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
-        match outbox.target() {
-            Some(target) if target == node => return,
-            Some(_) => outbox.push(wiring, INLET, 0, "", item::Body::Leave(Leave {})),
-            None => {}
+        if outbox.target() == Some(node) {
+            return;
         }
         outbox.set_target(node);
         outbox.push_under(wiring.release - 1, wiring, INLET, 0, "", item::Body::Marker(Marker {}));
@@ -47,7 +45,6 @@ impl Partition {
             let (is_whole_node, Item { origin, body }) = (item.origin.is_empty(), item);
             let origin = origin::behind(&self.operator.name, &batch.node, &origin);
             match body {
-                Some(item::Body::Leave(_)) => sender.has_left = true,
                 Some(item::Body::Marker(_)) => {
                     let first = if is_whole_node { oldest } else { oldest.max(batch.release) };
                     for wiring in (first..=batch.release).filter_map(|it| wiring(&self.wirings, Some(it))) {
@@ -69,6 +66,10 @@ impl Partition {
                 None => {}
             }
         }
+        // A broadcast has one sender at a time, whose own word will do.
+        if link.is_broadcast() {
+            senders.floor = sender.release.max(senders.floor);
+        }
         self.close_inlet();
     }
 
@@ -76,7 +77,8 @@ impl Partition {
     pub(super) fn close_inlet(&mut self) {
         while let Some(release) = self.state.inbox.oldest_release()
             && self.state.senders.switched_to > release
-            && self.holding(release).next().is_none()
+            && (self.state.senders.floor > release
+                || wiring(&self.wirings, Some(release + 1)).is_some_and(|next| next.is_switch_point))
             && let Some(wiring) = wiring(&self.wirings, Some(release))
         {
             let State { inbox, outbox, counts, .. } = &mut self.state;
@@ -84,16 +86,5 @@ impl Partition {
             Output::new(wiring, outbox, counts, name, &[]).marker();
             inbox.mark(name, (name.clone(), 0));
         }
-    }
-
-    /// The nodes that keep an inlet from closing a release that it has been switched from.
-    pub fn holders(&self) -> impl Iterator<Item = &str> {
-        let release = self.oldest_release();
-        self.holding(release).take_while(move |_| self.state.senders.switched_to > release)
-    }
-
-    fn holding(&self, release: u32) -> impl Iterator<Item = &str> {
-        let is_switch_point = wiring(&self.wirings, Some(release + 1)).is_some_and(|next| next.is_switch_point);
-        self.state.senders.holding(release).take_while(move |_| !is_switch_point)
     }
 }

@@ -129,19 +129,9 @@ impl Partition {
         self.state.outbox.give_back_all();
     }
 
-    /// The node at the channel's other end has seen all releases before this one drain, so their routes may
-    /// be gone. So may the inlet of an outlet that has retired.
-    pub fn drained_below(&mut self, channel: Channel, release: u32) {
-        match channel {
-            Channel::Edge { .. } => self.state.outbox.drained_below(release),
-            Channel::Link { .. } if self.has_retired() => self.state.outbox.drop_link(channel, release),
-            Channel::Link { .. } => {}
-        }
-    }
-
-    /// Whether nothing more can come, under any release.
-    pub fn has_retired(&self) -> bool {
-        self.position() > 0 && self.state.inbox.oldest_release().is_none()
+    /// The manager has seen all releases before this one drain, so their routes may be gone.
+    pub fn drained_below(&mut self, release: u32) {
+        self.state.outbox.drained_below(release);
     }
 
     /// The results or dead letters to store next, with their numbers.
@@ -158,13 +148,11 @@ impl Partition {
     }
 
     /// Whether every marker of `release` has come, and everything that it caused here has left.
-    /// A link needs no route, so an outlet that carries on need not wait for the other end.
     pub fn has_drained(&self, release: u32) -> bool {
         let State { horizon, outbox, writer, .. } = &self.state;
         *horizon > release
             && self.oldest_release() > release
             && !outbox.holds_any_up_to(release)
-            && (!self.has_retired() || outbox.bytes() == 0)
             && !writer.holds_any_up_to(release)
     }
 

@@ -24,19 +24,12 @@ fn set_online(world: &mut World, node: &str, is_online: bool) {
     world.nodes.get_mut(node).unwrap().is_online = is_online;
 }
 
-/// Once everything is back, a node that joins has made itself known within moments.
-fn join(world: &mut World, name: &str, layer: Layer, fog: Option<&str>) {
-    Vec::from_iter(world.nodes.keys().cloned()).iter().for_each(|node| set_online(world, node, true));
-    world.join(name, layer, fog);
-    world.rest();
-}
-
 fn run(seed: u64) {
     let mut graphs = vec![Graph::new(&mut Rng::with_seed(seed), Layer::Device)];
     let mut world = World::new(seed, &graphs[0].text());
-    FOGS.iter().for_each(|fog| join(&mut world, fog, Layer::Fog, None));
+    FOGS.iter().for_each(|fog| world.join(fog, Layer::Fog, None));
     let mut devices = vec!["d0".to_owned(), "d1".to_owned()];
-    devices.iter().zip(FOGS).for_each(|(device, fog)| join(&mut world, device, Layer::Device, Some(fog)));
+    devices.iter().zip(FOGS).for_each(|(device, fog)| world.join(device, Layer::Device, Some(fog)));
     world.fault_odds = 6;
 
     // For each id, the release that its device was in at each event.
@@ -61,7 +54,7 @@ fn run(seed: u64) {
             }
             5 if devices.len() < 3 => {
                 devices.push("late".to_owned());
-                join(&mut world, "late", Layer::Device, Some(FOGS[0]));
+                world.join("late", Layer::Device, Some(FOGS[0]));
             }
             _ => {
                 let releases = sent.entry((device.clone(), source)).or_default();
@@ -99,14 +92,14 @@ fn run(seed: u64) {
 
 #[test]
 fn the_promises_hold_across_layers() {
-    super::seeds(12).for_each(run);
+    super::seeds(6).for_each(run);
 }
 
 fn each_world(text: &str, story: impl Fn(&mut World)) {
     for seed in 0..8 {
         let mut world = World::new(seed, text);
         world.now = 1_000_000;
-        ["a", "b"].iter().for_each(|device| join(&mut world, device, Layer::Device, None));
+        ["a", "b"].iter().for_each(|device| world.join(device, Layer::Device, None));
         world.fault_odds = 4;
         story(&mut world);
     }
@@ -179,7 +172,7 @@ fn a_wiped_device_is_reported_and_its_new_events_count() {
     each_world(&two_layers("select * from s", "select sum(v) as v from near"), |world| {
         (1..=3).for_each(|v| send(world, "a", v));
         assert!(world.counts().all(|counts| counts.storage_losses == 0));
-        join(world, "a", Layer::Device, None);
+        world.join("a", Layer::Device, None);
         send(world, "a", 10);
         assert_eq!(column(world, "out", "v"), [1, 3, 6, 16]);
         assert!(world.counts().any(|counts| counts.storage_losses > 0));

@@ -59,7 +59,9 @@ pub fn status(report: &StatusReport) -> String {
         let heading = format!("  {}{heading}", if is_layered { "NODE\t" } else { "" });
         let rows = table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
         let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
-        format!("{}: release {}, {}\n{rows}{problems}", pipeline.name, pipeline.release, pipeline.phase)
+        let holders = pipeline.holders.iter().map(|(node, release)| format!("  {node} holds release {release}\n"));
+        let holders: String = holders.collect();
+        format!("{}: release {}, {}\n{rows}{holders}{problems}", pipeline.name, pipeline.release, pipeline.phase)
     };
     match report.pipelines.as_slice() {
         [] => "No pipelines are deployed\n".into(),

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
 use garoa_proto::record;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{BURST, Host, RETRY};
 
@@ -27,7 +27,7 @@ pub(super) enum Done {
 impl Host {
     pub(super) fn send(&mut self) {
         while let Some(Transmit { channel, node, subject, mut batch, .. }) = self.partition.transmit() {
-            let (pipeline, has_retired) = (self.pipeline.clone(), self.partition.has_retired());
+            let pipeline = self.pipeline.clone();
             let bus = node.as_ref().map_or_else(|| self.bus.clone(), |node| self.bus.at(node));
             if node.is_some() {
                 batch.node = self.bus.node().to_owned();
@@ -36,16 +36,10 @@ impl Host {
                 let rollout = match bus.append(subject, record::Body::Batch(batch)).await {
                     Ok(()) => return Ok(Done::Sent(channel)),
                     Err(Rejected::Full) => None,
-                    // What it was sent to may since have drained and been removed.
+                    // A replay may be sending under a release whose routes have since been removed.
                     Err(error) => {
                         tracing::debug!("sending again: {error}");
-                        match node {
-                            None => bus.rollout(&pipeline).await?,
-                            Some(_) if has_retired => {
-                                timeout(10 * RETRY_LINK, bus.rollout(&pipeline)).await.ok().and_then(Result::ok).flatten()
-                            }
-                            Some(_) => None,
-                        }
+                        if node.is_none() { bus.rollout(&pipeline).await? } else { None }
                     }
                 };
                 let oldest_live = rollout.map_or(0, |rollout| rollout.live().start);
@@ -103,7 +97,7 @@ impl Host {
             Done::Sent(channel) => self.partition.acknowledged(channel),
             Done::NotSent { channel, oldest_live } => {
                 self.partition.give_back(channel);
-                self.partition.drained_below(channel, oldest_live);
+                self.partition.drained_below(oldest_live);
             }
             Done::Written(end) => {
                 self.partition.stored_up_to(end);

@@ -248,7 +248,6 @@ impl Host {
         Tally {
             counts: partition.counts(),
             positions: vec![partition.position()],
-            holders: partition.holders().map(str::to_owned).collect(),
             problems: Vec::new(),
         }
     }

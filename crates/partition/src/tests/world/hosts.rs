@@ -81,7 +81,7 @@ impl World {
     fn next_broadcast(&self, host: &Host) -> Option<(String, Batch)> {
         let (link, node) = (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
         let sender = if link.from == Layer::Cloud { CLOUD } else { node.fog.as_ref()? };
-        let outlet = node.releases[&host.operator.since].operator(host.operator.from.first()?)?;
+        let outlet = node.releases[&host.operator.since].outlet_of(&host.operator)?;
         let log = self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
         let (&cursor, entry) = log.entries.range(host.cursors.get(sender).map_or(0, |last| last + 1)..).next()?;
         let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
@@ -112,7 +112,7 @@ impl World {
             host.partition.acknowledged(channel);
         } else {
             host.partition.give_back(channel);
-            host.partition.drained_below(channel, if is_linked { self.nodes[&to].oldest_live } else { 0 });
+            host.partition.drained_below(self.nodes[&host.node].oldest_live);
         }
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }

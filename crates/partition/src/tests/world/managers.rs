@@ -1,7 +1,7 @@
 //! What each node's manager does.
 
 use garoa_plan::{CLOUD, Layer, Operator, Release, subject};
-use garoa_proto::{Switch, Target, record};
+use garoa_proto::{Delivered, Floor, Switch, Target, record};
 
 use super::hosts::{Host, broadcast_of};
 use super::{Log, Node, World, log_of};
@@ -30,7 +30,8 @@ impl World {
 
     pub(super) fn deploy(&mut self, name: &str, layer: Layer, fog: Option<&str>, release: Release) {
         let (fog, releases, oldest_live) = (fog.map(str::to_owned), Default::default(), release.number);
-        self.nodes.insert(name.to_owned(), Node { layer, is_online: true, fog, releases, oldest_live });
+        let reported = Delivered { oldest: oldest_live, ..Delivered::default() };
+        self.nodes.insert(name.to_owned(), Node { layer, is_online: true, fog, releases, oldest_live, reported });
         self.start_release(name, release);
     }
 
@@ -78,8 +79,34 @@ impl World {
         }
     }
 
+    /// Tells a node's inlets what the nodes below have delivered, as far as the cloud has heard.
+    pub(super) fn raise_floors(&mut self, name: &str) {
+        let node = self.nodes[name].is_online.then(|| &self.nodes[name]);
+        let mut floors = Vec::new();
+        for release in node.into_iter().flat_map(|node| node.releases.range(node.oldest_live..).map(|it| it.1)) {
+            for inlet in release.on(self.nodes[name].layer) {
+                let Some(link) = inlet.inlet().filter(|link| !link.is_broadcast()) else { continue };
+                let below = self.nodes.values().filter(|node| node.layer == link.from);
+                let outlet = release.outlet_of(inlet).unwrap().id();
+                let floor = below.map(|node| node.reported.floor(&outlet)).fold(self.nodes[CLOUD].release().number, u32::min);
+                floors.extend((floor > release.number).then(|| (log_of(name, inlet, 0), floor)));
+            }
+        }
+        for (log, release) in floors {
+            if self.logs.get_mut(&log).is_some_and(|log| std::mem::replace(&mut log.floor, release) != release) {
+                self.append(&log, Content::Record(record::Body::Floor(Floor { release })));
+            }
+        }
+    }
+
     /// Believes any one host of a version's partition.
     pub(super) fn retire(&mut self, name: &str) {
+        let node = &self.nodes[name];
+        let outlets = self.hosts.iter().filter(|it| it.node == name && it.partition.has_drained(node.oldest_live));
+        let outlets = outlets.map(|host| (host.operator.id(), node.oldest_live + 1)).collect();
+        if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
+            node.reported = Delivered { oldest: node.oldest_live, outlets };
+        }
         let node = &self.nodes[name];
         let live = Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release));
         let [old, later @ ..] = &live[..] else { return };

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use garoa_plan::{CLOUD, Layer, Operator, Release, subject};
-use garoa_proto::{Counts, Tick, record};
+use garoa_proto::{Counts, Delivered, Tick, record};
 
 use self::hosts::Host;
 use crate::{Checkpoint, Content, Entry, Message, Time, Written};
@@ -33,6 +33,8 @@ pub struct Node {
     /// By number.
     releases: BTreeMap<u32, Release>,
     oldest_live: u32,
+    /// What the cloud last heard from it.
+    reported: Delivered,
 }
 
 impl Node {
@@ -46,6 +48,7 @@ struct Log {
     id: i64,
     entries: BTreeMap<u64, Entry>,
     last: u64,
+    floor: u32,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -135,6 +138,7 @@ impl World {
             let node = self.rng.choice(self.nodes.keys()).unwrap().clone();
             self.follow(&node);
             self.retire(&node);
+            self.raise_floors(&node);
         }
     }
 

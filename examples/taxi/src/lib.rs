@@ -1,0 +1,9 @@
+//! Taxis, a fog and a cloud as real nodes, with a ledger that knows every match without Garoa's code.
+
+pub mod city;
+pub mod ledger;
+pub mod quota;
+pub mod story;
+pub mod taxi;
+pub mod traces;
+pub mod usage;

@@ -1,0 +1,113 @@
+//! One taxi: its node, its positions, and the offers that it hears.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use garoa_harness::{Node, until};
+use serde_json::Value;
+
+use crate::city::{City, ON_ONE_MACHINE, Promotions, publish};
+use crate::traces::Trace;
+
+pub struct Taxi {
+    pub name: String,
+    pub node: Node,
+    /// How many positions have been stored.
+    pub driven: Arc<AtomicU64>,
+    /// Positions a second.
+    rate: Arc<AtomicU64>,
+    heard: Arc<Mutex<Vec<Heard>>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Heard {
+    pub at: Instant,
+    /// Since its promotion was due to be sent.
+    pub response: Duration,
+}
+
+impl Taxi {
+    /// It stands still until it has a rate. Positions that are due within one `beat` share a message.
+    pub fn start(city: &City, name: &str, keys: &str, policies: &str, beat: Duration) -> Result<Taxi> {
+        let (cloud, fog) = (city.cloud.endpoint("node"), city.fog.endpoint("node"));
+        let keys = format!(
+            "name = '{name}'\nlayer = 'device'\ncloud = '{cloud}'\nfogs = ['{fog}']\n\
+             policies = 'policies.xml'\n{ON_ONE_MACHINE}{keys}"
+        );
+        let node = Node::from_file(&city.program, &keys, &[("policies.xml", policies)])?;
+        let taxi = Taxi { name: name.into(), node, driven: Arc::default(), rate: Arc::default(), heard: Arc::default() };
+        until("the pipeline to reach the taxi", || {
+            Ok(taxi.node.stream("garoa.taxi.in.Taxi.*").is_ok() && !taxi.host()?.is_empty())
+        })?;
+
+        let client = taxi.node.client().clone();
+        let offers = taxi.node.block_on(client.subscribe("garoa.taxi.out.offers.*"))?;
+        taxi.node.spawn(listen(offers, city.promotions.clone(), taxi.heard.clone()));
+        let subject = format!("garoa.taxi.in.Taxi.{name}");
+        taxi.node.spawn(drive(client, subject, city.trace.clone(), beat, taxi.rate.clone(), taxi.driven.clone()));
+        Ok(taxi)
+    }
+
+    pub fn rate(&self) -> u64 {
+        self.rate.load(Ordering::Relaxed)
+    }
+
+    pub fn set_rate(&self, rate: u64) {
+        self.rate.store(rate, Ordering::Relaxed);
+    }
+
+    pub fn driven(&self) -> u64 {
+        self.driven.load(Ordering::Relaxed)
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        self.node.describe(&self.name)
+    }
+
+    /// The node that runs its rule.
+    pub fn host(&self) -> Result<String> {
+        Ok(self.status()?["placements"][0]["host"].as_str().context("it has no rule")?.to_owned())
+    }
+
+    pub fn heard_since(&self, since: Instant) -> Vec<Heard> {
+        let heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner);
+        heard[heard.partition_point(|it| it.at < since)..].to_vec()
+    }
+}
+
+pub fn mean_response(heard: &[Heard]) -> Option<Duration> {
+    heard.iter().map(|it| it.response).sum::<Duration>().checked_div(heard.len() as u32)
+}
+
+async fn listen(mut offers: async_nats::Subscriber, promotions: Promotions, heard: Arc<Mutex<Vec<Heard>>>) {
+    while let Some(message) = offers.next().await {
+        let (at, offer) = (Instant::now(), serde_json::from_slice::<Value>(&message.payload).unwrap_or_default());
+        if let Some(due) = promotions.with(|all| Some(all.get(offer["p"]["id"].as_u64()? as usize)?.due)) {
+            heard.lock().unwrap_or_else(PoisonError::into_inner).push(Heard { at, response: at - due });
+        }
+    }
+}
+
+async fn drive(
+    client: async_nats::Client,
+    subject: String,
+    trace: Trace,
+    beat: Duration,
+    rate: Arc<AtomicU64>,
+    driven: Arc<AtomicU64>,
+) {
+    let (mut beats, mut due, mut sent) = (tokio::time::interval(beat), 0.0, 0);
+    loop {
+        beats.tick().await;
+        due += rate.load(Ordering::Relaxed) as f64 * beat.as_secs_f64();
+        let events: String = (sent..due as u64).map(|n| format!("{{\"n\":{n},{}}}\n", trace.at(n).fields())).collect();
+        if !events.is_empty() {
+            publish(&client, &subject, sent, events).await;
+            sent = due as u64;
+            driven.store(sent, Ordering::Relaxed);
+        }
+    }
+}

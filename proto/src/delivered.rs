@@ -1,0 +1,29 @@
+use crate::{Delivered, Deployed, Holder};
+
+impl Delivered {
+    /// The oldest release of which this outlet may have something left.
+    pub fn floor(&self, outlet: &str) -> u32 {
+        self.outlets.get(outlet).map_or(self.oldest, |own| self.oldest.max(*own))
+    }
+
+    /// What holds for both.
+    pub fn meet(&self, other: &Delivered) -> Delivered {
+        let outlets = self.outlets.keys().chain(other.outlets.keys());
+        let oldest = self.oldest.min(other.oldest);
+        let outlets = outlets.map(|outlet| (outlet.clone(), self.floor(outlet).min(other.floor(outlet))));
+        Delivered { oldest, outlets: outlets.filter(|(_, floor)| *floor > oldest).collect() }
+    }
+}
+
+impl Deployed {
+    /// The oldest release that has not drained from the node that says this.
+    pub fn oldest(&self) -> u32 {
+        self.delivered.values().map(|delivered| delivered.oldest).min().unwrap_or(0)
+    }
+}
+
+impl Holder {
+    pub fn oldest(&self) -> u32 {
+        self.delivered.as_ref().map_or(0, |delivered| delivered.oldest)
+    }
+}
