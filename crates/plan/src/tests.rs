@@ -152,7 +152,7 @@ fn a_reset_happens_once_and_only_on_request() {
     );
     assert_eq!(versions(&through(&[WARD, &with_reset(WARD)]).unwrap()), "vitals@1 valid@1 fever@2 alerts@1");
 
-    let back = plan_rollback(&through(&[WARD]).unwrap().release, &through(&[WARD, &reset]).unwrap().release)
+    let back = plan_rollback(&through(&[WARD]).unwrap().release, [&through(&[WARD, &reset]).unwrap().release])
         .unwrap();
     assert_eq!((back.release.number, back.changes[2].note.as_str()), (3, "its rule changed; state is reset"));
 }
@@ -209,13 +209,13 @@ fn the_sender_or_else_the_first_branch_decides_whose_clock_an_event_is_on() {
 
 #[test]
 fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
-    let abandoning = Rollout::start(3).next().failed();
+    let abandoning = Rollout::deploy(0, 3).upgrade().failed();
     assert_eq!(
         (abandoning.live(), abandoning.succeeded()),
-        (3..4, Some(Rollout { release: 3, phase: Phase::Running, first: 3 }))
+        (3..4, Some(Rollout { phase: Phase::Running, ..Rollout::deploy(0, 3) }))
     );
-    assert_eq!(Rollout::start(1).failed().succeeded(), None);
-    let switching = Rollout::start(3).next().succeeded().unwrap();
+    assert_eq!(Rollout::deploy(0, 1).failed().succeeded(), None);
+    let switching = Rollout::deploy(0, 3).upgrade().succeeded().unwrap();
     assert_eq!((switching.live(), switching.failed()), (3..5, switching));
 }
 
