@@ -13,9 +13,9 @@ impl Placer {
             true => format!("{work} is a source, and only operators move"),
             false => format!("{name} is not home to an operator {work}"),
         })?;
-        let is_meant = |name: &str, layer: Layer| to == name || to == layer.as_str();
+        let is_meant = |name: &str, layer: Layer| to == name || to == layer.name();
 
-        let layer = Layer::parse(to).or(hosts.iter().find(|host| host.name == to).map(|host| host.layer));
+        let layer = to.parse::<Layer>().ok().or(hosts.iter().find(|host| host.name == to).map(|host| host.layer));
         if layer.is_some_and(|layer| layer > job.highest().max(own_layer)) {
             return Err(format!("{work} may not go above the {} layer", job.highest()));
         }

@@ -2,8 +2,8 @@
 
 use garoa_proto::{Context, Offer, Span, Workload};
 
-use crate::Layer;
 use crate::node::Node;
+use crate::terms;
 
 /// What a process takes before it has any state.
 const PROCESS_BYTES: u64 = 8_000_000;
@@ -53,7 +53,7 @@ pub fn decide(
 }
 
 fn may_host(node: &Node, offer: &Offer, workload: &Workload) -> Result<(), String> {
-    let (settings, highest) = (&node.settings, Layer::highest(&workload.versions));
+    let (settings, highest) = (&node.settings, terms::highest(&workload.versions));
     Err(match &settings.engine {
         _ if offer.host != settings.name => format!("the node there is {}", settings.name),
         _ if offer.home == settings.name => "it has the same name as the home".into(),

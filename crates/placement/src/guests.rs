@@ -8,7 +8,8 @@ use garoa_proto::{Offer, Span, Workload};
 use crate::decision::{Need, decide};
 use crate::demands::Strain;
 use crate::node::Node;
-use crate::{Effect, GuestId, Layer, Time, Work};
+use crate::terms;
+use crate::{Effect, GuestId, Time, Work};
 
 const MOST_GUESTS: usize = 1024;
 /// How long a guest that was handed back runs on, while its next host catches up.
@@ -77,7 +78,7 @@ impl Guests {
 
     pub fn update(&mut self, node: &mut Node, id: GuestId, workload: Workload) {
         let Some(guest) = self.0.get_mut(&id) else { return };
-        if Layer::highest(&workload.versions) < node.settings.layer {
+        if terms::highest(&workload.versions) < node.settings.layer {
             return self.evict(node, id);
         }
         if workload.versions != guest.workload.versions {

@@ -10,6 +10,7 @@ use crate::homecoming::Departure;
 use crate::meter::{Meters, Rates, Spans};
 use crate::moves::{Cause, Move};
 use crate::node::Node;
+use crate::terms;
 use crate::{Effect, Host, Layer, SessionId, Time, Work};
 
 /// How many pings the link's quality is taken over.
@@ -140,7 +141,7 @@ impl Job {
     }
 
     pub fn highest(&self) -> Layer {
-        Layer::highest(&self.versions)
+        terms::highest(&self.versions)
     }
 
     /// The present copy, then the one that is catching up.

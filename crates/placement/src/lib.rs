@@ -24,7 +24,8 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
+pub use garoa_plan::Layer;
 pub use link::is_region;
 pub use messages::{Effect, Input, Load, Question};
 pub use placer::Placer;
-pub use terms::{GuestId, Host, Layer, SessionId, Settings, Time, Times, Work};
+pub use terms::{GuestId, Host, SessionId, Settings, Time, Times, Work};

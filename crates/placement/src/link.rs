@@ -42,7 +42,7 @@ impl Upstream {
         let identity = self.identity.as_ref()?;
         Some(Host {
             name: identity.name.clone(),
-            layer: Layer::parse(&identity.layer)?,
+            layer: identity.layer.parse::<Layer>().ok()?,
             url: self.url.clone(),
         })
     }
@@ -113,7 +113,7 @@ impl Node {
         let mut present = Vec::new();
         for (index, (upstream, answer)) in link.upstreams.iter_mut().zip(answers).enumerate() {
             let is_above =
-                |it: &Identity| Layer::parse(&it.layer).is_some_and(|layer| layer > self.settings.layer);
+                |it: &Identity| it.layer.parse::<Layer>().is_ok_and(|layer| layer > self.settings.layer);
             if let Some(identity) = answer.filter(is_above) {
                 upstream.identity = Some(identity);
                 present.push(index);

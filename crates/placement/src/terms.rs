@@ -3,41 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
+use garoa_plan::Layer;
 use garoa_proto::Version;
 
 /// Since the orchestrator started.
 pub type Time = Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Layer {
-    Device,
-    Fog,
-    Cloud,
-}
-
-impl Layer {
-    pub fn parse(text: &str) -> Option<Layer> {
-        [Layer::Device, Layer::Fog, Layer::Cloud].into_iter().find(|layer| layer.as_str() == text)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Layer::Device => "device",
-            Layer::Fog => "fog",
-            Layer::Cloud => "cloud",
-        }
-    }
-
-    /// The highest layer that may host these versions. They move together, so the strictest counts.
-    pub(crate) fn highest(versions: &[Version]) -> Layer {
-        versions.iter().filter_map(|version| Layer::parse(&version.highest)).min().unwrap_or(Layer::Cloud)
-    }
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
+/// The highest layer that may host these versions. They move together, so the strictest counts.
+pub fn highest(versions: &[Version]) -> Layer {
+    versions.iter().filter_map(|version| version.highest.parse().ok()).min().unwrap_or(Layer::Cloud)
 }
 
 /// All live versions of one operator or source.

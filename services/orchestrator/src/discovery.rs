@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Result;
-use garoa_placement::{Host, Input, Layer};
+use garoa_placement::{Host, Input};
 use mdns_sd::{IfKind, ResolvedService, ServiceDaemon, ServiceEvent, ServiceInfo};
 
 use crate::config::Config;
@@ -76,7 +76,7 @@ fn peer(config: &Config, service: &ResolvedService) -> Option<Host> {
         .min_by_key(|address| (address.is_loopback(), address.is_ipv6(), *address))?;
     Some(Host {
         name: property("name").filter(|name| garoa_plan::is_name(name))?.to_owned(),
-        layer: Layer::parse(property("layer")?)?,
+        layer: property("layer")?.parse().ok()?,
         url: format!("http://{}", SocketAddr::new(address, service.get_port())),
     })
 }

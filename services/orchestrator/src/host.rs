@@ -125,7 +125,7 @@ fn check_versions(operator: &str, Workload { versions, .. }: &Workload) -> Resul
 /// A host above the home reaches it across the brokers' link. A peer has to dial the home's broker.
 fn broker_for(orchestrator: &Orchestrator, offer: &Offer, from: Option<SocketAddr>) -> Result<String> {
     let Orchestrator { config, ports, .. } = orchestrator;
-    let layer = Layer::parse(&offer.home_layer).filter(|layer| *layer <= config.layer);
+    let layer = offer.home_layer.parse::<Layer>().ok().filter(|layer| *layer <= config.layer);
     if layer.context("work does not move to a lower layer")? < config.layer {
         return Ok(config.url("nats", ports.nats));
     }

@@ -32,7 +32,7 @@ pub fn policy(Orchestrator { config, ports, .. }: &Orchestrator, node: &str) -> 
         "serve".into(),
         flag("node", node),
         flag("name", &config.name),
-        flag("layer", config.layer.as_str()),
+        flag("layer", config.layer.name()),
         flag("nats", config.url("nats", ports.nats)),
     ];
     args.extend(config.battery.as_ref().map(|path| flag("battery", path)));

@@ -49,7 +49,7 @@ fn applied_policies_outlast_a_refusal_and_a_restart_but_not_an_edit_of_the_nodes
     let mut node = start("taxi", "device", "", WHEN_SLOW)?;
     let apply = |node: &Node, text: &str| {
         std::fs::write(node.folder().join("new.xml"), text)?;
-        node.garoa(&["policy", "apply", "taxi", "new.xml"])
+        node.garoa(&["policy", "apply", "new.xml", "taxi"])
     };
     let applied = format!("<policies>{WHEN_BUSY}</policies>");
     apply(&node, &applied)?;

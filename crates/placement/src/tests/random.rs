@@ -38,7 +38,7 @@ fn check(world: &World, seed: u64) {
     let status = taxi.placer.status();
     for version in &taxi.versions {
         let hosts = world.hosts(&version.operator);
-        let highest = Layer::parse(&version.highest).unwrap_or(Layer::Cloud);
+        let highest = version.highest.parse().unwrap_or(Layer::Cloud);
         assert!(hosts.iter().all(|host| world.nodes[*host].layer() <= highest), "seed {seed}: too high");
         assert!(hosts.len() <= 2, "seed {seed}: copies on {hosts:?}");
         if taxi.settings.engine.is_some() {

@@ -73,7 +73,7 @@ impl File {
             return Err((self.layer.span(), format!("a {layer} needs a `name`")));
         }
         forbid(&self.name, |name| is_cloud && name.0 != "cloud", "the cloud's name is always `cloud`")?;
-        let is_layer = |name: &Name| !is_cloud && Layer::parse(&name.0).is_some();
+        let is_layer = |name: &Name| !is_cloud && name.0.parse::<Layer>().is_ok();
         forbid(&self.name, is_layer, "`device`, `fog` and `cloud` name layers, so choose another name")?;
         forbid(
             &self.listen,

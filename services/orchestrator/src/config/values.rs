@@ -29,7 +29,7 @@ value!(Name(String), "a name, which is a letter and then letters, digits, `_` or
     garoa_plan::is_name(text).then(|| text.to_owned())
 });
 
-value!(LayerName(Layer), r#""device", "fog" or "cloud""#, Layer::parse);
+value!(LayerName(Layer), r#""device", "fog" or "cloud""#, |text| text.parse().ok());
 
 value!(Url(String), r#"a node's URL, such as "http://10.0.0.1:7401""#, |text| {
     let uri: Uri = text.parse().ok()?;
