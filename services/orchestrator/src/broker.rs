@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use async_nats::Client;
 use async_nats::connection::State;
+use async_nats::{Client, Subscriber};
 use garoa_nats::{Bus, retry};
 use garoa_placement::Layer;
 use garoa_proto::Route;
@@ -38,6 +38,8 @@ pub struct Broker {
     process: Child,
     /// In the system account.
     client: Client,
+    /// In Garoa's account, on a node whose work can move.
+    advertiser: Option<Client>,
     file: PathBuf,
     /// Lacks only the mappings.
     template: String,
@@ -48,6 +50,8 @@ pub struct Broker {
 struct Mappings {
     by_pipeline: BTreeMap<String, Vec<Route>>,
     is_in_force: bool,
+    /// By subject. They get nothing, since what is published there is mapped.
+    interest: BTreeMap<String, Subscriber>,
 }
 
 fn find_program() -> Result<PathBuf> {
@@ -111,7 +115,11 @@ impl Broker {
             "{} is {version}; Garoa needs {major}.{minor}.{patch} or later",
             program.display()
         );
-        Ok(Broker { process, client, file, template, mappings: Mutex::default() })
+        let advertiser = match config.layer {
+            Layer::Cloud => None,
+            _ => Some(Bus::options("orchestrator").connect(config.local(ports.nats).to_string()).await?),
+        };
+        Ok(Broker { process, client, advertiser, file, template, mappings: Mutex::default() })
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.
@@ -134,7 +142,23 @@ impl Broker {
         if let Some(error) = reply.get("error") {
             bail!("the broker refused the routes: {}", error["description"]);
         }
+        self.advertise(&mut mappings).await?;
         mappings.is_in_force = true;
+        Ok(())
+    }
+
+    /// A broker does not tell those it is linked to about the mappings that a reload adds, so a copy on
+    /// a host above would find nowhere to send its output. It does tell them about subscriptions.
+    async fn advertise(&self, Mappings { by_pipeline, interest, .. }: &mut Mappings) -> Result<()> {
+        let Some(client) = &self.advertiser else { return Ok(()) };
+        let mut old = std::mem::take(interest);
+        for Route { from, .. } in by_pipeline.values().flatten() {
+            let subscriber = match old.remove(from) {
+                Some(subscriber) => subscriber,
+                None => client.subscribe(from.clone()).await?,
+            };
+            interest.insert(from.clone(), subscriber);
+        }
         Ok(())
     }
 
