@@ -12,6 +12,8 @@ use crate::{Effect, Host, Layer, SessionId, Time};
 
 /// A new copy that gets no closer to the old one for this long is given up.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(15);
+/// It has a second more for each this many bytes of state, which it must fetch before it can answer.
+const SLOWEST_FETCH: u64 = 500_000;
 /// A host whose copy does not answer for this long is lost, even if its session lives.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -227,7 +229,8 @@ impl Job {
     }
 
     pub fn check_deadlines(&mut self, node: &mut Node) {
-        if self.moving.as_ref().is_some_and(|moving| node.now - moving.closest.1 > CATCH_UP_PATIENCE) {
+        let patience = CATCH_UP_PATIENCE + Duration::from_secs(self.cost.state_bytes / SLOWEST_FETCH);
+        if self.moving.as_ref().is_some_and(|moving| node.now - moving.closest.1 > patience) {
             self.pass_over(node, "its copy did not catch up");
         }
         if let Some(session) =
