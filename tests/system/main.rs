@@ -7,6 +7,7 @@ mod load;
 mod offload;
 mod pipelines;
 mod storage;
+mod taxis;
 mod time;
 mod tools;
 mod upgrades;

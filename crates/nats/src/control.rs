@@ -66,7 +66,9 @@ impl Requests {
         let load: Parse = |reply| Some(Request::Load(reply));
         let drain: Parse = |reply| Some(Request::Drain(read(&reply.0.message)?, reply));
         let mut requests = SelectAll::new();
-        for (verb, parse) in [("tally".into(), tally), ("drain".into(), drain), (format!("load-{host}"), load)] {
+        for (verb, parse) in
+            [("tally".into(), tally), ("drain".into(), drain), (format!("load-{host}"), load)]
+        {
             let subject = bus.own(&format!("{}.{verb}", subject::control(pipeline, name, *version)));
             let endpoint =
                 service.endpoint_builder().name(verb).add(subject).await.map_err(|error| anyhow!(error))?;
@@ -85,7 +87,8 @@ impl Requests {
             requests.push(slow.map(|message| read(&message).map(Request::Slow)).boxed());
         }
         if let Some(source) = operator.source().map(|_| name.as_str()).or(operator.rule().map(|_| "*")) {
-            let pace = bus.client.subscribe(bus.own(&format!("{}.pace", subject::origin(pipeline, source)))).await?;
+            let pace =
+                bus.client.subscribe(bus.own(&format!("{}.pace", subject::origin(pipeline, source)))).await?;
             requests.push(pace.map(|message| read(&message).map(Request::Pace)).boxed());
         }
         Ok(Requests { _service: service, requests })

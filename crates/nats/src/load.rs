@@ -36,7 +36,8 @@ impl Bus {
         // Publication is by this node's clock and processing by the host's. This takes out the difference,
         // and adds the way back, which a result also has to travel.
         let offset = (crate::now() - sent) as f64;
-        let correct = |Span { mean, max }| Span { mean: (mean + offset).max(0.0), max: (max + offset).max(0.0) };
+        let correct =
+            |Span { mean, max }| Span { mean: (mean + offset).max(0.0), max: (max + offset).max(0.0) };
         Some(Load { response: load.response.map(correct), round_trip: asked.elapsed(), ..load })
     }
 }

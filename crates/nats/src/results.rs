@@ -57,7 +57,8 @@ impl Results {
     pub async fn append(&self, end: End, chain: Vec<(u64, Written)>) -> Result<End> {
         let mut link = (NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string());
         let mut chain = chain.into_iter().peekable();
-        while let Some((number, Written { subject, path, payload, reason, sender, node, .. })) = chain.next() {
+        while let Some((number, Written { subject, path, payload, reason, sender, node, .. })) = chain.next()
+        {
             let id = format!("{}{number}", self.id_prefix);
             let mut headers = HeaderMap::new();
             headers.insert(header::ID, id.as_str());

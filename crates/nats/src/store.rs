@@ -55,7 +55,11 @@ impl Bus {
     /// In the cloud: every node that has ever joined, as it last did.
     pub async fn node_statuses(&self) -> Result<Vec<NodeStatus>> {
         let names = self.names("node").await?;
-        Ok(try_join_all(names.iter().map(|name| self.node_status(name))).await?.into_iter().flatten().collect())
+        Ok(try_join_all(names.iter().map(|name| self.node_status(name)))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     pub async fn node_status(&self, name: &str) -> Result<Option<NodeStatus>> {
@@ -69,7 +73,8 @@ impl Bus {
     /// In the cloud: the nodes that have a pipeline.
     pub async fn holders(&self, pipeline: &str) -> Result<BTreeMap<String, Holder>> {
         let names = self.names(&format!("holder.{pipeline}")).await?;
-        let holders = try_join_all(names.iter().map(|name| self.get(format!("holder.{pipeline}.{name}")))).await?;
+        let holders =
+            try_join_all(names.iter().map(|name| self.get(format!("holder.{pipeline}.{name}")))).await?;
         Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?))).collect())
     }
 

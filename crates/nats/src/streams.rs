@@ -121,8 +121,9 @@ impl Bus {
             });
         }
         for operator in release.on(layer).filter(|operator| operator.lineage_since == release.number) {
-            configs
-                .extend((0..operator.partitions).map(|partition| log_config(self, pipeline, operator, partition)));
+            configs.extend(
+                (0..operator.partitions).map(|partition| log_config(self, pipeline, operator, partition)),
+            );
             configs.extend(results_config(pipeline, operator).or(broadcast_config(self, pipeline, operator)));
             if operator.source().is_some() {
                 self.check_input_is_free(pipeline, operator).await?;
@@ -133,7 +134,12 @@ impl Bus {
 
     /// Puts a committed release's settings in force: its sources take events, those that it removes
     /// take no more, and everything retains what it says.
-    pub async fn open_streams(&self, release: &Release, previous: Option<&Release>, layer: Layer) -> Result<()> {
+    pub async fn open_streams(
+        &self,
+        release: &Release,
+        previous: Option<&Release>,
+        layer: Layer,
+    ) -> Result<()> {
         let pipeline = &release.pipeline;
         let mut configs = Vec::new();
         for operator in release.on(layer) {
@@ -150,8 +156,10 @@ impl Bus {
                 configs.push(config);
             }
         }
-        let removed =
-            previous.into_iter().flat_map(Release::sources).filter(|old| old.layer == layer && release.heir(old).is_none());
+        let removed = previous
+            .into_iter()
+            .flat_map(Release::sources)
+            .filter(|old| old.layer == layer && release.heir(old).is_none());
         configs.extend(removed.map(|old| log_config(self, pipeline, old, 0)));
         try_join_all(configs.into_iter().map(|config| self.update_stream(config))).await.map(drop)
     }

@@ -96,7 +96,9 @@ impl Inbox {
     /// Queues an item at its gate. False if that has closed.
     pub fn queue(&mut self, release: u32, producer: &Producer, item: Item) -> bool {
         if self.gates(&item.origin).is_none() {
-            let Some(nearest) = origin::ancestors(&item.origin).find_map(|it| self.gates(it)) else { return false };
+            let Some(nearest) = origin::ancestors(&item.origin).find_map(|it| self.gates(it)) else {
+                return false;
+            };
             let gates = nearest.iter().map(|gate| Gate::new(gate.release, gate.channels)).collect();
             *self.register(&item.origin) = gates;
         }
@@ -129,7 +131,8 @@ impl Inbox {
         }
         let release = gate.release;
         let under = self.remote.range(format!("{origin}/")..format!("{origin}0")).rev();
-        let under: Vec<_> = under.filter(|(_, gates)| gates[0].release == release).map(|it| it.0.clone()).collect();
+        let under: Vec<_> =
+            under.filter(|(_, gates)| gates[0].release == release).map(|it| it.0.clone()).collect();
         under.iter().map(String::as_str).chain([origin]).for_each(|closed| self.close(closed));
 
         let oldest = self.oldest_release();
@@ -142,7 +145,8 @@ impl Inbox {
         if side.get_mut(origin).is_some_and(|gates| gates.pop_front().is_some() && gates.is_empty()) {
             side.remove(origin);
             let clock = origin::clock(origin);
-            if self.clocks.get_mut(&clock).is_some_and(|sources| sources.remove(origin) && sources.is_empty()) {
+            if self.clocks.get_mut(&clock).is_some_and(|sources| sources.remove(origin) && sources.is_empty())
+            {
                 self.clocks.remove(&clock);
             }
         }
@@ -187,7 +191,8 @@ impl Inbox {
     /// If too much is held back: each origin that has tuples waiting, with their release.
     pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
         let all = (self.held_bytes > HELD_BYTES).then(|| self.local.iter().chain(&self.remote));
-        let waiting = all.into_iter().flatten().filter(|(_, gates)| gates.iter().any(|it| !it.held.is_empty()));
+        let waiting =
+            all.into_iter().flatten().filter(|(_, gates)| gates.iter().any(|it| !it.held.is_empty()));
         waiting.filter_map(|(origin, gates)| Some((origin.as_str(), gates.get(1)?.release)))
     }
 

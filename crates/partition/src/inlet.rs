@@ -46,6 +46,10 @@ impl Senders {
         if sender.expected.take(batch, counts) {
             let is_overrun = link.is_broadcast() && is_same_generation;
             *(if is_overrun { &mut counts.overruns } else { &mut counts.storage_losses }) += 1;
+            if is_overrun {
+                // Its markers may have expired too.
+                sender.release = sender.release.max(batch.release);
+            }
         }
         sender
     }

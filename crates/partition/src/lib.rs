@@ -25,8 +25,8 @@ use garoa_proto::record;
 
 pub use checkpoint::Checkpoint;
 pub use local::Local;
-pub use outbox::{Channel, Transmit};
 pub use origin::is_local;
+pub use outbox::{Channel, Transmit};
 pub use partition::{Partition, SourceAt, UnknownRelease};
 pub use retention::log_capacity;
 pub use writer::{End, Written};

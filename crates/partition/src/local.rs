@@ -86,7 +86,9 @@ impl Local {
             let last = written.fold(0, |_, (number, _)| number);
             partition.stored_up_to(End { sequence: last, number: last });
 
-            while let Some(Transmit { channel, reader, partition, batch, .. }) = self.hosts[index].partition.transmit() {
+            while let Some(Transmit { channel, reader, partition, batch, .. }) =
+                self.hosts[index].partition.transmit()
+            {
                 let receiver = self.hosts_of(&reader).start + partition as usize;
                 self.hosts[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
                 self.hosts[index].partition.acknowledged(channel);

@@ -21,7 +21,8 @@ impl Expected {
             *self = Expected { generation: batch.generation, number: batch.first };
         }
         let copies = self.number - batch.first;
-        self.number = self.number.max(batch.first.saturating_add(batch.items.iter().map(Item::numbers).sum()));
+        self.number =
+            self.number.max(batch.first.saturating_add(batch.items.iter().map(Item::numbers).sum()));
         drop_copies(batch, copies, counts);
         is_loss
     }

@@ -126,9 +126,9 @@ impl Outbox {
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let unsent = queue.items.len() > queue.in_flight;
         match queue.items.back_mut().filter(|last| unsent && last.release == wiring.release) {
-            Some(Queued { item: Item { origin: last, body: Some(item::Body::Tuples(run)) }, size, .. })
-                if *size < BATCH_BYTES / 4 && last == origin && run.path == path =>
-            {
+            Some(Queued {
+                item: Item { origin: last, body: Some(item::Body::Tuples(run)) }, size, ..
+            }) if *size < BATCH_BYTES / 4 && last == origin && run.path == path => {
                 let added = tuple.encoded_len();
                 run.tuples.push(tuple);
                 *size += added;

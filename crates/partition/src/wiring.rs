@@ -128,13 +128,14 @@ impl Input {
         let schema = &producer.output;
         let compiled = reader.rule().map_or(&[][..], |rule| &rule.inputs);
         let position = compiled.iter().position(|(name, _)| name == producer.stream()).unwrap_or(0);
-        let projection = compiled.get(position).filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
-            compiled
-                .fields()
-                .iter()
-                .map(|field| schema.fields().iter().position(|own| own == field))
-                .collect()
-        });
+        let projection =
+            compiled.get(position).filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
+                compiled
+                    .fields()
+                    .iter()
+                    .map(|field| schema.fields().iter().position(|own| own == field))
+                    .collect()
+            });
         Input {
             name: producer.name.clone(),
             schema: schema.clone(),

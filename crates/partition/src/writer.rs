@@ -82,7 +82,11 @@ impl Writer {
 
     pub fn letter(&mut self, wiring: &Wiring, origin: &str, letter: Letter) {
         self.push(Written {
-            subject: format!("{}.{}", subject::dead_letters(&wiring.pipeline), subject::token(Some(&letter.operator))),
+            subject: format!(
+                "{}.{}",
+                subject::dead_letters(&wiring.pipeline),
+                subject::token(Some(&letter.operator))
+            ),
             path: path_text(&letter.path),
             payload: letter.payload,
             reason: Some(letter.reason),

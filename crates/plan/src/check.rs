@@ -88,7 +88,8 @@ fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusa
     let mut reads: BTreeMap<&str, BTreeSet<&str>> =
         producers.iter().map(|name| (*name, BTreeSet::new())).collect();
     let operators = file.operator.iter().map(|(name, table)| (name, &table.from, table.inputs().collect()));
-    let sinks = file.sink.iter().map(|(name, table)| (name, &table.from, Vec::from_iter(table.from.get_ref())));
+    let sinks =
+        file.sink.iter().map(|(name, table)| (name, &table.from, Vec::from_iter(table.from.get_ref())));
     for (name, from, inputs) in operators.chain(sinks) {
         if inputs.is_empty() {
             report.error(from.span(), format!("`{name}` reads from nothing"), None);

@@ -68,7 +68,8 @@ pub(crate) fn link(mut operators: Vec<Operator>) -> Vec<Operator> {
         for reader in operators.iter_mut().filter(|reader| reader.layer != producer.layer) {
             if reader.from.remove(&producer.name) {
                 let from = BTreeSet::from([producer.name.clone()]);
-                let [_, inlet] = links.entry(reader.layer).or_insert_with(|| ends(&producer, from, reader.layer));
+                let [_, inlet] =
+                    links.entry(reader.layer).or_insert_with(|| ends(&producer, from, reader.layer));
                 reader.from.insert(inlet.name.clone());
             }
         }
@@ -93,7 +94,9 @@ pub(crate) fn link(mut operators: Vec<Operator>) -> Vec<Operator> {
         let Operator { name, from, .. } = &linked[index];
         linked[index].origins = match linked[index].is_origin() {
             true => BTreeSet::from([name.clone()]),
-            false => linked.iter().filter(|it| from.contains(&it.name)).flat_map(|it| it.origins.clone()).collect(),
+            false => {
+                linked.iter().filter(|it| from.contains(&it.name)).flat_map(|it| it.origins.clone()).collect()
+            }
         };
     }
     linked
@@ -126,7 +129,9 @@ pub(crate) fn switch_points(running: &Release, next: &Release) -> BTreeSet<Strin
     let is_switch_point = |inlet: &&Operator| {
         [(running, next), (next, running)].into_iter().all(|(one, other)| {
             let is_kept = |it: &Operator| {
-                other.operator(&it.name).is_some_and(|twin| (twin.version, &twin.from) == (it.version, &it.from))
+                other
+                    .operator(&it.name)
+                    .is_some_and(|twin| (twin.version, &twin.from) == (it.version, &it.from))
             };
             let Some(inlet) = one.heir(inlet) else { return false };
             let mut around = graph::upstream(&one.operators, &inlet.from);

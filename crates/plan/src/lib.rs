@@ -22,7 +22,9 @@ pub use layers::Layer;
 pub use overlap::Overlap;
 pub use planner::{Change, Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
-pub use release::{CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Route, Rule, Source, Work};
+pub use release::{
+    CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Route, Rule, Source, Work,
+};
 pub use report::Refusal;
 pub use rollout::{Phase, Rollout, Step};
 pub use settings::is_name;

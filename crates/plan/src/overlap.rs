@@ -20,7 +20,11 @@ impl Release {
     pub fn overlap(&self, live: &[&Release]) -> Option<Overlap> {
         if live.len() >= MAX_LIVE {
             let message = format!("{MAX_LIVE} releases are live, which is the limit");
-            return Some(Overlap { operator: None, message, help: "`garoa status` shows who holds the oldest" });
+            return Some(Overlap {
+                operator: None,
+                message,
+                help: "`garoa status` shows who holds the oldest",
+            });
         }
         self.cycle(live).or_else(|| self.early_return(live))
     }
@@ -49,9 +53,14 @@ impl Release {
     fn early_return(&self, live: &[&Release]) -> Option<Overlap> {
         let earlier = || live.iter().flat_map(|release| &release.operators);
         let returning = self.operators.iter().find(|new| {
-            earlier().filter(|old| old.name == new.name && old.layer == new.layer && old.lineage != new.lineage).any(
-                |old| matches!((&old.work, &new.work), (Work::Source(_), Work::Source(_)) | (Work::Sink(_), Work::Sink(_))),
-            )
+            earlier()
+                .filter(|old| old.name == new.name && old.layer == new.layer && old.lineage != new.lineage)
+                .any(|old| {
+                    matches!(
+                        (&old.work, &new.work),
+                        (Work::Source(_), Work::Source(_)) | (Work::Sink(_), Work::Sink(_))
+                    )
+                })
         })?;
         Some(Overlap {
             operator: Some(returning.name.clone()),

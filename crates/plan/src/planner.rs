@@ -39,7 +39,10 @@ pub fn plan_in_one_process(text: &PipelineText) -> Result<Plan, Refusal> {
 
 /// Plans a new release from the file of an `earlier` one. That file cannot be edited to ask for a
 /// reset, so the rollback itself is the request.
-pub fn plan_rollback<'a>(earlier: &Release, live: impl IntoIterator<Item = &'a Release>) -> Result<Plan, Refusal> {
+pub fn plan_rollback<'a>(
+    earlier: &Release,
+    live: impl IntoIterator<Item = &'a Release>,
+) -> Result<Plan, Refusal> {
     plan_release(&earlier.text, &Vec::from_iter(live), Purpose::Rollback)
 }
 
@@ -73,7 +76,9 @@ fn plan_release(text: &PipelineText, live: &[&Release], purpose: Purpose) -> Res
     for mut new in operators {
         let old = running.and_then(|running| running.operator(&new.name));
         // Both layers would store what is published while the releases overlap.
-        if let Some(old) = old.filter(|old| old.source().and(new.source()).is_some() && old.layer != new.layer) {
+        if let Some(old) =
+            old.filter(|old| old.source().and(new.source()).is_some() && old.layer != new.layer)
+        {
             let message = format!("the source `{}` would go from {} to {}", new.name, old.layer, new.layer);
             let help = format!(r#"add `on = "{}"` to it, or give the new source another name"#, old.layer);
             report.error(check::span_of(&file, &new.name), message, Some(help));
@@ -142,7 +147,11 @@ fn reconcile(old: &Operator, new: &mut Operator, rollback: bool) -> Option<&'sta
             None
         }
         (Work::Sink(_), Work::Sink(_)) | (Work::DeadLetters(_), Work::DeadLetters(_)) => None,
-        (Work::Outlet(was), Work::Outlet(is)) | (Work::Inlet(was), Work::Inlet(is)) if was.from == is.from => None,
+        (Work::Outlet(was), Work::Outlet(is)) | (Work::Inlet(was), Work::Inlet(is))
+            if was.from == is.from =>
+        {
+            None
+        }
         _ => Some("it is of another kind"),
     }
 }
@@ -186,10 +195,12 @@ fn change(old: Option<&Operator>, new: &Operator, difference: Option<&str>, rele
         (None, _) => String::new(),
         (Some(old), Some(difference)) if old.is_stateful() => format!("{difference}; state is reset"),
         (Some(_), Some(difference)) => difference.to_owned(),
-        (Some(old), None) if old.is_stateful() => match list(new.depends_on.iter().filter(is_new).map(String::as_str)) {
-            changed if changed.is_empty() => "state is kept".to_owned(),
-            changed => format!("state is kept, and now fed by a new {changed}"),
-        },
+        (Some(old), None) if old.is_stateful() => {
+            match list(new.depends_on.iter().filter(is_new).map(String::as_str)) {
+                changed if changed.is_empty() => "state is kept".to_owned(),
+                changed => format!("state is kept, and now fed by a new {changed}"),
+            }
+        }
         (Some(old), None) if old.from != new.from => {
             let streams = new.from.iter().filter_map(|name| release.operator(name)).map(Operator::stream);
             format!("now reads from {}", list(streams))

@@ -167,7 +167,9 @@ impl Release {
                     retain.bytes = retain.bytes.min(buffer - operator.room);
                 }
                 Work::Outlet(link) if !link.is_broadcast() => operator.room = buffer,
-                Work::Outlet(Link { retain, .. }) | Work::Sink(retain) => retain.bytes = retain.bytes.min(buffer),
+                Work::Outlet(Link { retain, .. }) | Work::Sink(retain) => {
+                    retain.bytes = retain.bytes.min(buffer)
+                }
                 _ => {}
             }
         }
@@ -190,7 +192,8 @@ impl Release {
 
     /// Whether some of it must stay until the nodes below have delivered their tuples, once `next` is in force.
     pub fn awaits_nodes(&self, next: &Release) -> bool {
-        let mut inlets = self.operators.iter().filter(|it| it.inlet().is_some_and(|link| !link.is_broadcast()));
+        let mut inlets =
+            self.operators.iter().filter(|it| it.inlet().is_some_and(|link| !link.is_broadcast()));
         inlets.any(|inlet| !next.switch_points.contains(&inlet.name))
     }
 

@@ -68,7 +68,11 @@ pub(crate) fn partitions(report: &mut Report, table: &OperatorTable) -> u32 {
         1 => {}
         2.. if table.on == Layer::Device => {
             let help = "leave `partitions` out".to_owned();
-            report.error(count.span(), "on devices, an operator has one partition for each device", Some(help));
+            report.error(
+                count.span(),
+                "on devices, an operator has one partition for each device",
+                Some(help),
+            );
         }
         2..=MAX_PARTITIONS if table.key.is_some() => return *count.get_ref() as u32,
         2..=MAX_PARTITIONS => {
@@ -84,7 +88,11 @@ pub(crate) fn highest(report: &mut Report, table: &OperatorTable) -> Layer {
     let Some(highest) = &table.highest else { return Layer::Cloud };
     if *highest.get_ref() < table.on {
         let help = format!(r#"add `on = "{}"`"#, highest.get_ref());
-        report.error(highest.span(), format!("it is on the {}, which is higher than this", table.on), Some(help));
+        report.error(
+            highest.span(),
+            format!("it is on the {}, which is higher than this", table.on),
+            Some(help),
+        );
     }
     *highest.get_ref()
 }

@@ -152,8 +152,9 @@ fn a_reset_happens_once_and_only_on_request() {
     );
     assert_eq!(versions(&through(&[WARD, &with_reset(WARD)]).unwrap()), "vitals@1 valid@1 fever@2 alerts@1");
 
-    let back = plan_rollback(&through(&[WARD]).unwrap().release, [&through(&[WARD, &reset]).unwrap().release])
-        .unwrap();
+    let back =
+        plan_rollback(&through(&[WARD]).unwrap().release, [&through(&[WARD, &reset]).unwrap().release])
+            .unwrap();
     assert_eq!((back.release.number, back.changes[2].note.as_str()), (3, "its rule changed; state is reset"));
 }
 

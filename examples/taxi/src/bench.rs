@@ -48,7 +48,10 @@ fn idle(program: &Path) -> Result<()> {
     sleep(Duration::from_secs(5));
     let (whole, (policy, ())) = cores(&all, || cores(&[policy], || sleep(Duration::from_secs(30))));
     let (whole, policy) = (whole * 100.0, policy * 100.0);
-    println!("idle: {:.0} MB and {whole:.2}% of a core, of which the policy service {policy:.3}%", megabytes(&all));
+    println!(
+        "idle: {:.0} MB and {whole:.2}% of a core, of which the policy service {policy:.3}%",
+        megabytes(&all)
+    );
     Ok(())
 }
 
@@ -65,7 +68,8 @@ fn worst(city: &City) -> Result<()> {
         }
     });
     let heard = taxi.heard_since(began);
-    let (mean, worst) = (mean_response(&heard).context("no offers")?, heard.iter().map(|it| it.response).max());
+    let (mean, worst) =
+        (mean_response(&heard).context("no offers")?, heard.iter().map(|it| it.response).max());
     println!(
         "worst case: {:.0} positions a second, {} matches in a mean of {mean:.1?} and at most {:.1?}; \
          {:.0}% of a core; {:.0} MB at the end and {peak:.0} MB at the peak",
@@ -91,12 +95,20 @@ fn moves(city: &City) -> Result<()> {
         work()?;
         let took = began.elapsed();
         sleep(Duration::from_secs(1));
-        println!("{what}: {took:.1?}, and the longest gap in offers was {:.0?}", longest_gap(&taxi.heard_since(began)));
+        println!(
+            "{what}: {took:.1?}, and the longest gap in offers was {:.0?}",
+            longest_gap(&taxi.heard_since(began))
+        );
         anyhow::Ok(())
     };
-    measure("no move", &|| Ok(sleep(Duration::from_secs(30))))?;
+    measure("no move", &|| {
+        sleep(Duration::from_secs(30));
+        Ok(())
+    })?;
     for to in ["fog-1", "cloud", "taxi-1"].repeat(3) {
-        measure(&format!("to {to}"), &|| city.cloud.garoa(&["move", "taxi-1", "taxi", "near", "--to", to]).map(drop))?;
+        measure(&format!("to {to}"), &|| {
+            city.cloud.garoa(&["move", "taxi-1", "taxi", "near", "--to", to]).map(drop)
+        })?;
     }
     promoting.abort();
     let ledger = close_books(city, &taxi)?;

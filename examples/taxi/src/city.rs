@@ -61,7 +61,8 @@ impl City {
     pub fn start(program: &Path, trace: Trace) -> Result<City> {
         let pipeline = [("taxi.toml", include_str!("../taxi.toml"))];
         let cloud = Node::from_file(program, &format!("layer = 'cloud'\n{ON_ONE_MACHINE}"), &pipeline)?;
-        let keys = format!("name = 'fog-1'\nlayer = 'fog'\ncloud = '{}'\n{ON_ONE_MACHINE}", cloud.endpoint("node"));
+        let keys =
+            format!("name = 'fog-1'\nlayer = 'fog'\ncloud = '{}'\n{ON_ONE_MACHINE}", cloud.endpoint("node"));
         let fog = Node::from_file(program, &keys, &[])?;
         until("the fog to link", || Ok(fog.describe("fog-1")?["upstream"] == "cloud"))?;
         cloud.garoa(&["deploy", "taxi.toml"])?;
@@ -70,7 +71,8 @@ impl City {
 
     /// Each is at a point among the trace's first `driven`, until the result is aborted.
     pub fn promote_every(&self, interval: Duration, driven: Arc<AtomicU64>) -> JoinHandle<()> {
-        let (client, trace, promotions) = (self.cloud.client().clone(), self.trace.clone(), self.promotions.clone());
+        let (client, trace, promotions) =
+            (self.cloud.client().clone(), self.trace.clone(), self.promotions.clone());
         self.cloud.spawn(async move {
             let (mut beat, mut rng) = (tokio::time::interval(interval), fastrand::Rng::with_seed(2));
             beat.set_missed_tick_behavior(MissedTickBehavior::Burst);

@@ -38,7 +38,8 @@ impl Ledger {
         for (id, (at, mut own)) in promotions.iter().zip(found).enumerate() {
             place = own.keys().next_back().map_or(place, |last| place.max(last + 1));
             let before = 0..if id + 1 == promotions.len() { driven } else { place };
-            let is_near = |point: Point| (point.latitude - at.latitude).abs() < 0.01 && point.metres_to(*at) < RADIUS;
+            let is_near =
+                |point: Point| (point.latitude - at.latitude).abs() < 0.01 && point.metres_to(*at) < RADIUS;
             for n in before.filter(|n| is_near(trace.at(*n))) {
                 match own.remove(&n) {
                     Some(times) => ledger.repeated += times - 1,
@@ -58,13 +59,18 @@ impl Ledger {
 impl fmt::Display for Ledger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Ledger { matches, lost, repeated, wrong, out_of_order } = self;
-        write!(f, "{matches} matches: {lost} lost, {repeated} repeated, {wrong} wrong, {out_of_order} out of order")
+        write!(
+            f,
+            "{matches} matches: {lost} lost, {repeated} repeated, {wrong} wrong, {out_of_order} out of order"
+        )
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    type Offers = Vec<(usize, u64)>;
 
     #[test]
     fn each_fault_shows() {
@@ -73,7 +79,7 @@ mod tests {
         let near = |id: usize, place| (0..place).map(move |n| (id, n));
         let mut good: Vec<_> = near(0, 100).chain(near(1, 200)).chain(near(2, 300)).collect();
         good.retain(|(id, n)| trace.at(*n).metres_to(promotions[*id]) < RADIUS);
-        let after = |fault: &dyn Fn(&mut Vec<(usize, u64)>)| {
+        let after = |fault: &dyn Fn(&mut Offers)| {
             let mut offers = good.clone();
             fault(&mut offers);
             Ledger::new(&trace, 300, &promotions, &offers)

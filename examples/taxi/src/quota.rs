@@ -12,7 +12,10 @@ const TURN: Duration = Duration::from_millis(2);
 
 /// The processes that run the rule, the node's own or its guests'.
 pub fn rules(node: &Node) -> Vec<Process> {
-    node.processes().into_iter().filter(|process| process.command.starts_with("operator taxi near ")).collect()
+    node.processes()
+        .into_iter()
+        .filter(|process| process.command.starts_with("operator taxi near "))
+        .collect()
 }
 
 /// Dropping it lifts the quota.
@@ -30,7 +33,8 @@ impl Quota {
                 let (began, before) = (Instant::now(), used());
                 thread::sleep(TURN);
                 signal(Signal::STOP);
-                let has_held = holds(used().saturating_sub(before).div_f64(cores).saturating_sub(began.elapsed()));
+                let has_held =
+                    holds(used().saturating_sub(before).div_f64(cores).saturating_sub(began.elapsed()));
                 signal(Signal::CONT);
                 if !has_held || !rules.iter().any(Process::is_alive) {
                     break;

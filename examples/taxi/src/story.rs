@@ -31,7 +31,10 @@ pub fn tell(city: &City) -> Result<()> {
 
     let pids = Vec::from_iter(rules(&city.fog).iter().map(|rule| rule.pid));
     let cores = 1.5 * usage::cores(&pids, || std::thread::sleep(LOOK)).0;
-    println!("\n    {OTHERS} taxis with no engine join the fog, whose rules get {:.1}% of a core.", cores * 100.0);
+    println!(
+        "\n    {OTHERS} taxis with no engine join the fog, whose rules get {:.1}% of a core.",
+        cores * 100.0
+    );
     let start = |n| Taxi::start(city, &format!("other-{n}"), "switches.engine = false", "<policies/>", BEAT);
     let others = (1..=OTHERS).map(start).collect::<Result<Vec<_>>>()?;
     others.iter().for_each(|other| other.set_rate(first.rate()));
@@ -45,7 +48,10 @@ pub fn tell(city: &City) -> Result<()> {
     overload(&second)?;
     watch_move(&second, "cloud")?;
     let has_refused = |entry: &serde_json::Value| entry["what"] == "refused" && entry["to"] == "fog-1";
-    ensure!(second.status()?["journal"].as_array().is_some_and(|all| all.iter().any(has_refused)), "no refusal");
+    ensure!(
+        second.status()?["journal"].as_array().is_some_and(|all| all.iter().any(has_refused)),
+        "no refusal"
+    );
 
     promoting.abort();
     drop(others);
@@ -88,8 +94,10 @@ fn watch_move(taxi: &Taxi, to: &str) -> Result<()> {
     ensure!(taxi.host()? == to, "the rule went to {}, not {to}", taxi.host()?);
 
     let (moved, pids) = (Instant::now(), usage::pids(&taxi.node));
-    let fresh = || Vec::from_iter(taxi.heard_since(moved).into_iter().filter(|it| it.at - it.response > moved));
-    let (cpu_after, heard) = usage::cores(&pids, || until("offers", || Ok(moved.elapsed() > 2 * LOOK && !fresh().is_empty())));
+    let fresh =
+        || Vec::from_iter(taxi.heard_since(moved).into_iter().filter(|it| it.at - it.response > moved));
+    let (cpu_after, heard) =
+        usage::cores(&pids, || until("offers", || Ok(moved.elapsed() > 2 * LOOK && !fresh().is_empty())));
     heard?;
     let worst = taxi.heard_since(began).iter().map(|it| it.response).max().unwrap_or_default();
     let after = mean_response(&fresh()).unwrap_or_default();
@@ -98,7 +106,9 @@ fn watch_move(taxi: &Taxi, to: &str) -> Result<()> {
     if from == taxi.name {
         let memory_after = usage::megabytes(&pids);
         let (cpu, cpu_after) = (cpu * 100.0, cpu_after * 100.0);
-        println!("    The device took {cpu:.1}% of a core and {memory:.0} MB, and now {cpu_after:.1}% and {memory_after:.0} MB.");
+        println!(
+            "    The device took {cpu:.1}% of a core and {memory:.0} MB, and now {cpu_after:.1}% and {memory_after:.0} MB."
+        );
     }
     Ok(())
 }
@@ -112,12 +122,16 @@ pub fn close_books(city: &City, taxi: &Taxi) -> Result<Ledger> {
     let promotions = city.promotions.with(|all| Vec::from_iter(all.iter().map(|promotion| promotion.at)));
     until("the last promotion", || {
         let status = taxi.node.status("taxi")?;
-        let inlet = status["operators"].as_array().and_then(|all| all.iter().find(|it| it["kind"] == "inlet").cloned());
+        let inlet = status["operators"]
+            .as_array()
+            .and_then(|all| all.iter().find(|it| it["kind"] == "inlet").cloned());
         Ok(inlet.is_some_and(|inlet| inlet["counts"]["processed"] == promotions.len()))
     })?;
     settle()?;
     let number = |value: &serde_json::Value| value.as_u64().unwrap_or(u64::MAX);
     let offers = taxi.node.results("taxi", "offers")?;
-    let offers = Vec::from_iter(offers.iter().map(|it| (number(&it.event["p"]["id"]) as usize, number(&it.event["t"]["n"]))));
+    let offers = Vec::from_iter(
+        offers.iter().map(|it| (number(&it.event["p"]["id"]) as usize, number(&it.event["t"]["n"]))),
+    );
     Ok(Ledger::new(&city.trace, taxi.driven(), &promotions, &offers))
 }

@@ -38,7 +38,13 @@ impl Taxi {
              policies = 'policies.xml'\n{ON_ONE_MACHINE}{keys}"
         );
         let node = Node::from_file(&city.program, &keys, &[("policies.xml", policies)])?;
-        let taxi = Taxi { name: name.into(), node, driven: Arc::default(), rate: Arc::default(), heard: Arc::default() };
+        let taxi = Taxi {
+            name: name.into(),
+            node,
+            driven: Arc::default(),
+            rate: Arc::default(),
+            heard: Arc::default(),
+        };
         until("the pipeline to reach the taxi", || {
             Ok(taxi.node.stream("garoa.taxi.in.Taxi.*").is_ok() && !taxi.host()?.is_empty())
         })?;
@@ -47,7 +53,14 @@ impl Taxi {
         let offers = taxi.node.block_on(client.subscribe("garoa.taxi.out.offers.*"))?;
         taxi.node.spawn(listen(offers, city.promotions.clone(), taxi.heard.clone()));
         let subject = format!("garoa.taxi.in.Taxi.{name}");
-        taxi.node.spawn(drive(client, subject, city.trace.clone(), beat, taxi.rate.clone(), taxi.driven.clone()));
+        taxi.node.spawn(drive(
+            client,
+            subject,
+            city.trace.clone(),
+            beat,
+            taxi.rate.clone(),
+            taxi.driven.clone(),
+        ));
         Ok(taxi)
     }
 
@@ -84,7 +97,8 @@ pub fn mean_response(heard: &[Heard]) -> Option<Duration> {
 
 async fn listen(mut offers: async_nats::Subscriber, promotions: Promotions, heard: Arc<Mutex<Vec<Heard>>>) {
     while let Some(message) = offers.next().await {
-        let (at, offer) = (Instant::now(), serde_json::from_slice::<Value>(&message.payload).unwrap_or_default());
+        let (at, offer) =
+            (Instant::now(), serde_json::from_slice::<Value>(&message.payload).unwrap_or_default());
         if let Some(due) = promotions.with(|all| Some(all.get(offer["p"]["id"].as_u64()? as usize)?.due)) {
             heard.lock().unwrap_or_else(PoisonError::into_inner).push(Heard { at, response: at - due });
         }
@@ -103,7 +117,8 @@ async fn drive(
     loop {
         beats.tick().await;
         due += rate.load(Ordering::Relaxed) as f64 * beat.as_secs_f64();
-        let events: String = (sent..due as u64).map(|n| format!("{{\"n\":{n},{}}}\n", trace.at(n).fields())).collect();
+        let events: String =
+            (sent..due as u64).map(|n| format!("{{\"n\":{n},{}}}\n", trace.at(n).fields())).collect();
         if !events.is_empty() {
             publish(&client, &subject, sent, events).await;
             sent = due as u64;

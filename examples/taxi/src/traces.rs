@@ -18,7 +18,8 @@ impl Point {
     pub fn metres_to(self, other: Point) -> f64 {
         let half = |degrees: f64| (degrees.to_radians() / 2.0).sin().powi(2);
         let across = self.latitude.to_radians().cos() * other.latitude.to_radians().cos();
-        let haversine = half(self.latitude - other.latitude) + across * half(self.longitude - other.longitude);
+        let haversine =
+            half(self.latitude - other.latitude) + across * half(self.longitude - other.longitude);
         2.0 * EARTH_METRES * haversine.sqrt().asin()
     }
 
@@ -39,7 +40,10 @@ impl Trace {
         let step = |_| {
             offset = offset.map(|it: f64| (it + (rng.f64() - 0.5) * 0.012).rem_euclid(degrees));
             let round = |degrees: f64| (degrees * 1e5).round() / 1e5;
-            Point { longitude: round(BEIJING.longitude + offset[0]), latitude: round(BEIJING.latitude + offset[1]) }
+            Point {
+                longitude: round(BEIJING.longitude + offset[0]),
+                latitude: round(BEIJING.latitude + offset[1]),
+            }
         };
         Trace((0..1_000_000).map(step).collect())
     }
@@ -50,10 +54,14 @@ impl Trace {
         let read = || {
             let mut reader = csv::Reader::from_path(&file)?;
             let header = reader.headers()?.clone();
-            let column = |name| header.iter().position(|it| it == name).with_context(|| format!("no column `{name}`"));
+            let column =
+                |name| header.iter().position(|it| it == name).with_context(|| format!("no column `{name}`"));
             let (longitude, latitude) = (column("longitude")?, column("latitude")?);
             let point = |row: csv::StringRecord| {
-                anyhow::Ok(Point { longitude: row[longitude].trim().parse()?, latitude: row[latitude].trim().parse()? })
+                anyhow::Ok(Point {
+                    longitude: row[longitude].trim().parse()?,
+                    latitude: row[latitude].trim().parse()?,
+                })
             };
             let points = reader.records().map(|row| point(row?)).collect::<Result<Arc<[Point]>>>()?;
             ensure!(!points.is_empty(), "it has no points");

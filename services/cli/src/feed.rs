@@ -41,7 +41,12 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         operators.filter(|it| it.kind == "source" && it.name == args.source).max_by_key(|it| it.version);
     let missing = || format!("`{}` has no source `{}` on {}", args.pipeline, args.source, report.node);
     let source = source.with_context(missing)?;
-    ensure!(source.node == report.node, "{}; give --server the node that has it, such as {}", missing(), source.node);
+    ensure!(
+        source.node == report.node,
+        "{}; give --server the node that has it, such as {}",
+        missing(),
+        source.node
+    );
     let schema = garoa_epl::parse_schema(&source.schema).map_err(|error| anyhow!(error.message))?;
 
     // Reading blocks, and on standard input it may do so for hours.

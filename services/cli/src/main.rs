@@ -108,7 +108,9 @@ fn dispatch(Cli { server, command }: Cli) -> Result<()> {
         Command::Policy(PolicyCommand::Local(garoa_policy_service::Command::Serve(args))) => {
             service("policy", garoa_policy_service::run(args, announce_ready))
         }
-        Command::Policy(PolicyCommand::Local(garoa_policy_service::Command::Tool(tool))) => tool.run(&mut std::io::stdout()),
+        Command::Policy(PolicyCommand::Local(garoa_policy_service::Command::Tool(tool))) => {
+            tool.run(&mut std::io::stdout())
+        }
         Command::Policy(PolicyCommand::Admin(command)) => block_on(command.run(&server)),
         Command::Nodes(command) => block_on(command.run(&server)),
         Command::Decode => decode::run(),

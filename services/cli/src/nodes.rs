@@ -70,9 +70,9 @@ impl Command {
                     None => print::nodes(&list.nodes),
                 }
             }
-            Command::Move { node, pipeline, operator, to } => {
-                print::moves(&answer(admin.r#move(MoveRequest { node, pipeline, operator, to }).await)?.entries)
-            }
+            Command::Move { node, pipeline, operator, to } => print::moves(
+                &answer(admin.r#move(MoveRequest { node, pipeline, operator, to }).await)?.entries,
+            ),
             Command::Drain { node, undo } => {
                 let moves = answer(admin.drain(DrainRequest { node: node.clone(), undo }).await)?;
                 let now = if undo { "takes work again" } else { "is drained" };

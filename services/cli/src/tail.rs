@@ -34,7 +34,10 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let pipeline = &args.pipeline;
     let report = admin::status(server, pipeline.clone()).await?;
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
-    let sinks: Vec<&str> = operators.filter(|it| it.kind == "sink" && it.node == report.node).map(|it| it.name.as_str()).collect();
+    let sinks: Vec<&str> = operators
+        .filter(|it| it.kind == "sink" && it.node == report.node)
+        .map(|it| it.name.as_str())
+        .collect();
     let sink = match (&args.sink, sinks.as_slice()) {
         _ if args.dead => None,
         (Some(sink), _) if garoa_plan::is_name(sink) => Some(sink.as_str()),

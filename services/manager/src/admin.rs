@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use garoa_plan::{Layer, PipelineText, Plan, Refusal, Release, Rollout, is_name, plan, plan_rollback};
 use garoa_proto::admin_server::Admin;
-use garoa_proto::{Change, DrainRequest, MoveRequest, Moves, NodeList, NodeName, Outcome, PipelineFile, PipelineName, PolicyFile, PolicyOutcome, Removed, RouteList, StatusReport, call};
+use garoa_proto::{
+    Change, DrainRequest, MoveRequest, Moves, NodeList, NodeName, Outcome, PipelineFile, PipelineName,
+    PolicyFile, PolicyOutcome, Removed, RouteList, StatusReport, call,
+};
 use tonic::{Request, Response, Status};
 
 use crate::Manager;
@@ -52,7 +55,8 @@ impl Admin for Manager {
         let earlier = self.bus.release(&name, rollout.release - 1).await.map_err(unavailable)?;
         let earlier =
             earlier.ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
-        self.change(plan_rollback(&earlier, &live).map_err(refused)?, rollout.upgrade(), live, turn, called).await
+        self.change(plan_rollback(&earlier, &live).map_err(refused)?, rollout.upgrade(), live, turn, called)
+            .await
     }
 
     async fn remove(&self, request: Request<PipelineName>) -> Answer<Removed> {
@@ -81,7 +85,11 @@ impl Admin for Manager {
                 pipelines.push(self.describe(name, rollout).await.map_err(unavailable)?);
             }
         }
-        Ok(Response::new(StatusReport { pipelines, nats: self.nats.clone(), node: self.bus.node().to_owned() }))
+        Ok(Response::new(StatusReport {
+            pipelines,
+            nats: self.nats.clone(),
+            node: self.bus.node().to_owned(),
+        }))
     }
 
     async fn routes(&self, request: Request<PipelineName>) -> Answer<RouteList> {
@@ -160,7 +168,8 @@ impl Manager {
     ) -> Answer<Outcome> {
         let mut outcome = outcome(&plan);
         if !plan.unchanged {
-            let (ended, warnings) = self.roll_out(rollout, plan.release, live, turn).await.map_err(aborted)?;
+            let (ended, warnings) =
+                self.roll_out(rollout, plan.release, live, turn).await.map_err(aborted)?;
             outcome.update_ms = (ended - called).as_secs_f64() * 1000.0;
             outcome.warnings.extend(warnings);
         }

@@ -26,7 +26,8 @@ impl Manager {
         let name = release.pipeline.clone();
         let all = Vec::from_iter(live.iter().chain([&release]));
         let is_layered = all.iter().flat_map(|it| &it.operators).any(|it| it.layer != Layer::Cloud);
-        let awaited = all.windows(2).rev().find(|pair| pair[0].awaits_nodes(pair[1])).map(|pair| pair[0].number);
+        let awaited =
+            all.windows(2).rev().find(|pair| pair[0].awaits_nodes(pair[1])).map(|pair| pair[0].number);
         // In a task of its own, which goes on when the caller hangs up.
         let (manager, pipeline) = (self.clone(), name.clone());
         let driving = tokio::spawn(async move {
@@ -57,7 +58,9 @@ impl Manager {
         loop {
             sleep(LOOK_AGAIN).await;
             let mut holders = self.holders.with(name, |all| {
-                Vec::from_iter(all.iter().filter(|(_, it)| it.oldest() <= release).map(|(node, _)| node.clone()))
+                Vec::from_iter(
+                    all.iter().filter(|(_, it)| it.oldest() <= release).map(|(node, _)| node.clone()),
+                )
             });
             holders.retain(|node| self.followers.get(node).is_none());
             let committed = self.committed.borrow().by_name.get(name).map(|it| it.release);
@@ -68,7 +71,12 @@ impl Manager {
     }
 
     /// Waits for the nodes that are present to get there too, and warns of those that are slow to.
-    async fn followed(&self, name: &str, rollout: Rollout, is_there: impl Fn(&Deployed) -> bool) -> Vec<String> {
+    async fn followed(
+        &self,
+        name: &str,
+        rollout: Rollout,
+        is_there: impl Fn(&Deployed) -> bool,
+    ) -> Vec<String> {
         let is_there = |running: &Pipelines| {
             running.by_name.get(name).is_some_and(|own| own.deployment == rollout.deployment && is_there(own))
         };

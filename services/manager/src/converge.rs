@@ -21,7 +21,8 @@ impl Manager {
     /// Ends the attempts at what the cloud said before.
     pub async fn want(&self, pipelines: Pipelines, fleet: &FleetClient<Channel>) -> Result<()> {
         self.wanted.send_replace(pipelines.clone());
-        let names: BTreeSet<_> = self.bus.pipelines().await?.into_iter().chain(pipelines.by_name.keys().cloned()).collect();
+        let names: BTreeSet<_> =
+            self.bus.pipelines().await?.into_iter().chain(pipelines.by_name.keys().cloned()).collect();
         for name in names.into_iter().filter(|name| garoa_plan::is_name(name)) {
             let (manager, mut fleet, wanted) = (self.clone(), fleet.clone(), self.wanted.subscribe());
             let goal = pipelines.by_name.get(&name).cloned();
@@ -66,15 +67,21 @@ impl Manager {
         };
 
         let joining_node = if rollout.is_first() { self.bus.node().to_owned() } else { String::new() };
-        let stored = fleet.fetch(ReleaseName { pipeline: name.to_owned(), release: rollout.release, joining_node }).await?;
+        let stored = fleet
+            .fetch(ReleaseName { pipeline: name.to_owned(), release: rollout.release, joining_node })
+            .await?;
         let release: Release = garoa_nats::decode(&stored.into_inner().json)?;
-        ensure!((release.pipeline.as_str(), release.number) == (name, rollout.release), "it sent another release");
+        ensure!(
+            (release.pipeline.as_str(), release.number) == (name, rollout.release),
+            "it sent another release"
+        );
         if let Some(overlap) = release.overlap(&Vec::from_iter(&live)) {
             bail!("release {} has to wait: {}", release.number, overlap.message);
         }
         let driver = self.begin(rollout, release.for_node(rollout.first, self.buffer), live).await?;
         let mut committed = self.committed.subscribe();
-        let has_switched = committed.wait_for(|all| all.by_name.get(name).is_some_and(|it| it.release >= rollout.release));
+        let has_switched =
+            committed.wait_for(|all| all.by_name.get(name).is_some_and(|it| it.release >= rollout.release));
         tokio::select! {
             driven = tokio::spawn(driver.drive(rollout, turn)) => drop(driven??),
             _ = has_switched => {}

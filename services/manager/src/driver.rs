@@ -61,7 +61,8 @@ impl Manager {
     pub async fn erase(&self, pipeline: &str) -> Result<()> {
         let turn = self.turns.seize(pipeline).await;
         let Some(rollout) = self.bus.rollout(pipeline).await? else { return Ok(()) };
-        let (driver, rollout) = (Driver::new(self, pipeline, []), Rollout { phase: Phase::Removing, ..rollout });
+        let (driver, rollout) =
+            (Driver::new(self, pipeline, []), Rollout { phase: Phase::Removing, ..rollout });
         driver.store(Some(rollout)).await;
         driver.drive(rollout, turn).await?;
         tracing::info!("removed {pipeline}");
@@ -102,12 +103,14 @@ impl Driver {
                 }
                 return Err(failure);
             }
-            let Some(waiting) = stepped.filter(|it| it.phase == Phase::Draining && it.oldest < own.release) else {
+            let Some(waiting) = stepped.filter(|it| it.phase == Phase::Draining && it.oldest < own.release)
+            else {
                 return Ok(drained_at.unwrap_or_else(Instant::now));
             };
 
             drop(turn);
-            let has_drained = timeout(LOOK_UP, self.drain(waiting.oldest).instrument(span.clone())).await.is_ok();
+            let has_drained =
+                timeout(LOOK_UP, self.drain(waiting.oldest).instrument(span.clone())).await.is_ok();
             drained_at = Some(Instant::now());
             turn = self.manager.turns.take(&self.pipeline).await;
             rollout = loop {
@@ -178,7 +181,9 @@ impl Driver {
                         continue;
                     }
                     let release = rollout.release;
-                    *failure = Some(error.context(format!("release {release} did not start, and nothing has changed")));
+                    *failure = Some(
+                        error.context(format!("release {release} did not start, and nothing has changed")),
+                    );
                     Some(rollout.failed())
                 }
             };

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_plan::{CLOUD, is_name};
 use garoa_proto::{
-    Answer, Call, Delivered, FromFollower, Hello, Holder, NodeStatus, Pipelines, ReleaseName, StoredRelease, ToFollower, call,
-    fleet_server, from_follower, to_follower,
+    Answer, Call, Delivered, FromFollower, Hello, Holder, NodeStatus, Pipelines, ReleaseName, StoredRelease,
+    ToFollower, call, fleet_server, from_follower, to_follower,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -52,7 +52,9 @@ impl Follower {
         let (sender, answer) = oneshot::channel();
         self.calls.send((body, sender)).await.map_err(|_| gone())?;
         match answer.await.map_err(|_| gone())? {
-            Answer { code: 0, result, .. } => T::decode(result).map_err(|error| Status::internal(error.to_string())),
+            Answer { code: 0, result, .. } => {
+                T::decode(result).map_err(|error| Status::internal(error.to_string()))
+            }
             Answer { code, message, .. } => Err(Status::new(code.into(), message)),
         }
     }
@@ -89,7 +91,8 @@ impl fleet_server::Fleet for Manager {
             if self.rollout(&pipeline).await?.committed() != Some(release) {
                 return Err(Status::aborted("that is no longer the newest release"));
             }
-            let holder = Holder { layer, delivered: Some(Delivered { oldest: release, ..Delivered::default() }) };
+            let holder =
+                Holder { layer, delivered: Some(Delivered { oldest: release, ..Delivered::default() }) };
             self.put_holder(&pipeline, &joining_node, holder).await.map_err(unavailable)?;
         }
         let release = self.bus.release(&pipeline, release).await.map_err(unavailable)?;
@@ -131,9 +134,15 @@ impl Manager {
 
     async fn hear(&self, node: &str, running: &Pipelines) -> anyhow::Result<()> {
         for (name, own) in &running.by_name {
-            let is_current = self.committed.borrow().by_name.get(name).is_some_and(|it| it.deployment == own.deployment);
+            let is_current =
+                self.committed.borrow().by_name.get(name).is_some_and(|it| it.deployment == own.deployment);
             for (layer, delivered) in own.delivered.iter().filter(|_| is_current) {
-                self.put_holder(name, node, Holder { layer: layer.clone(), delivered: Some(delivered.clone()) }).await?;
+                self.put_holder(
+                    name,
+                    node,
+                    Holder { layer: layer.clone(), delivered: Some(delivered.clone()) },
+                )
+                .await?;
             }
         }
         Ok(())

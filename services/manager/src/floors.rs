@@ -68,10 +68,12 @@ impl Manager {
         let mut cloud = if self.layer == Layer::Cloud { own.clone() } else { self.wanted.subscribe() };
         let mut told = BTreeMap::new();
         loop {
-            let (pipelines, running) = (cloud.borrow_and_update().by_name.clone(), own.borrow_and_update().clone());
+            let (pipelines, running) =
+                (cloud.borrow_and_update().by_name.clone(), own.borrow_and_update().clone());
             let mut has_failed = false;
             for (name, wanted) in pipelines {
-                let Some(own) = running.by_name.get(&name).filter(|own| own.deployment == wanted.deployment) else {
+                let Some(own) = running.by_name.get(&name).filter(|own| own.deployment == wanted.deployment)
+                else {
                     continue;
                 };
                 let news = (wanted, own.release);
@@ -99,7 +101,9 @@ impl Manager {
             for inlet in release.on(self.layer) {
                 let link = inlet.inlet().filter(|link| !link.is_broadcast());
                 let delivered = link.and_then(|link| wanted.delivered.get(link.from.name()));
-                let floor = delivered.zip(release.outlet_of(inlet)).map_or(0, |(all, outlet)| all.floor(&outlet.id()));
+                let floor = delivered
+                    .zip(release.outlet_of(inlet))
+                    .map_or(0, |(all, outlet)| all.floor(&outlet.id()));
                 if floor > release.number {
                     let log = Log::new(&self.bus, pipeline, inlet, 0);
                     match log.floor(floor).await {

@@ -28,7 +28,9 @@ impl Manager {
     pub async fn follow_cloud(self, cloud: Uri) {
         loop {
             let Err(error) = self.session(&cloud).await;
-            let cause = error.downcast_ref::<Status>().map_or(error.root_cause().to_string(), |it| it.message().into());
+            let cause = error
+                .downcast_ref::<Status>()
+                .map_or(error.root_cause().to_string(), |it| it.message().into());
             let problem = format!("it is not following the cloud at {cloud}: {cause}");
             if self.link_problem.send_replace(Some(problem.clone())).is_none() {
                 tracing::warn!("{problem}");
@@ -40,9 +42,15 @@ impl Manager {
 
     async fn session(&self, cloud: &Uri) -> Result<std::convert::Infallible> {
         let identity = HostClient::new(dial(cloud.clone()).await?).identify(Who {}).await?.into_inner();
-        anyhow::ensure!(identity.layer == Layer::Cloud.name(), "that is the {} {}", identity.layer, identity.name);
+        anyhow::ensure!(
+            identity.layer == Layer::Cloud.name(),
+            "that is the {} {}",
+            identity.layer,
+            identity.name
+        );
         let admin = format!("http://{}:{}", cloud.host().context("its URL has no host")?, identity.grpc_port);
-        let fleet = FleetClient::new(dial(admin.parse()?).await?).max_decoding_message_size(MAX_RELEASE_BYTES);
+        let fleet =
+            FleetClient::new(dial(admin.parse()?).await?).max_decoding_message_size(MAX_RELEASE_BYTES);
 
         let has_pipelines = !self.bus.pipelines().await?.is_empty();
         let cloud = self.bus.above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
@@ -87,12 +95,19 @@ impl Manager {
             Some(call::Body::Nodes(request)) => self.nodes(Request::new(request)).await.map(encode),
             Some(call::Body::Move(request)) => self.r#move(Request::new(request)).await.map(encode),
             Some(call::Body::Drain(request)) => self.drain(Request::new(request)).await.map(encode),
-            Some(call::Body::ApplyPolicies(request)) => self.apply_policies(Request::new(request)).await.map(encode),
+            Some(call::Body::ApplyPolicies(request)) => {
+                self.apply_policies(Request::new(request)).await.map(encode)
+            }
             None => Err(Status::unimplemented("the node does not know this call")),
         };
         match result {
             Ok(result) => Answer { id, result: result.into(), ..Answer::default() },
-            Err(status) => Answer { id, code: status.code().into(), message: status.message().into(), ..Answer::default() },
+            Err(status) => Answer {
+                id,
+                code: status.code().into(),
+                message: status.message().into(),
+                ..Answer::default()
+            },
         }
     }
 }

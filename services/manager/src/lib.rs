@@ -19,8 +19,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use garoa_nats::Bus;
-use garoa_proto::admin_server::AdminServer;
 use garoa_plan::{Layer, Rollout};
+use garoa_proto::admin_server::AdminServer;
 use garoa_proto::fleet_server::FleetServer;
 use garoa_proto::node_client::NodeClient;
 use garoa_proto::{NodeName, Pipelines};
@@ -80,7 +80,9 @@ struct Manager {
 
 impl Manager {
     fn note(&self, pipeline: &str, rollout: Option<Rollout>) {
-        let Some((Rollout { deployment, oldest, .. }, release)) = rollout.and_then(|it| Some((it, it.committed()?))) else {
+        let Some((Rollout { deployment, oldest, .. }, release)) =
+            rollout.and_then(|it| Some((it, it.committed()?)))
+        else {
             self.committed.send_if_modified(|all| all.by_name.remove(pipeline).is_some());
             return;
         };

@@ -60,7 +60,9 @@ impl Manager {
     pub async fn known(&self, name: &str) -> Result<NodeStatus, Status> {
         let known = if is_name(name) { self.bus.node_status(name).await.map_err(unavailable)? } else { None };
         known.ok_or_else(|| match self.layer {
-            Layer::Cloud => Status::not_found(format!("no node `{name:.100}` has joined; `garoa nodes` lists those that have")),
+            Layer::Cloud => Status::not_found(format!(
+                "no node `{name:.100}` has joined; `garoa nodes` lists those that have"
+            )),
             _ => Status::not_found(format!("this is `{}`; for other nodes, ask the cloud", self.bus.node())),
         })
     }

@@ -24,11 +24,13 @@ impl Manager {
         let (operators, problems): (Vec<_>, Vec<_>) = try_join_all(describing).await?.into_iter().unzip();
         let problems = self.turns.trouble(&name).into_iter().chain(problems.into_iter().flatten()).collect();
 
-        let mut holders: BTreeMap<_, _> =
-            self.holders.with(&name, |all| all.iter().map(|(node, it)| (node.clone(), it.oldest())).collect());
+        let mut holders: BTreeMap<_, _> = self
+            .holders
+            .with(&name, |all| all.iter().map(|(node, it)| (node.clone(), it.oldest())).collect());
         holders.retain(|_, oldest| Some(*oldest) < rollout.committed());
         let phase = rollout.phase.name().into();
-        let mut status = PipelineStatus { name, release: rollout.release, phase, operators, problems, holders };
+        let mut status =
+            PipelineStatus { name, release: rollout.release, phase, operators, problems, holders };
         if self.layer == Layer::Cloud {
             self.add_followers(&mut status, &releases).await?;
         }
@@ -45,13 +47,19 @@ impl Manager {
         nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
         let mut asking = Vec::new();
         for node in &nodes {
-            let (follower, call) = (self.followers.get(&node.name), call::Body::Status(PipelineName { name: status.name.clone() }));
-            asking.push(async move { timeout(ANSWER_WITHIN, follower?.call::<StatusReport>(call)).await.ok() });
+            let (follower, call) = (
+                self.followers.get(&node.name),
+                call::Body::Status(PipelineName { name: status.name.clone() }),
+            );
+            asking
+                .push(async move { timeout(ANSWER_WITHIN, follower?.call::<StatusReport>(call)).await.ok() });
         }
 
         let mut operators = Vec::new();
         for (node, answer) in nodes.iter().zip(join_all(asking).await) {
-            let problems = match answer.map(|answer| answer.map(|mut report| report.pipelines.pop().unwrap_or_default())) {
+            let problems = match answer
+                .map(|answer| answer.map(|mut report| report.pipelines.pop().unwrap_or_default()))
+            {
                 None => vec!["it is absent".to_owned()],
                 Some(Err(refusal)) => vec![refusal.message().to_owned()],
                 Some(Ok(mut own)) => {

@@ -69,7 +69,8 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host).await?;
     let throttle = Rc::new(Throttle::default());
     let open = |index| Host::open(&bus, &release, operator, index, throttle.clone());
-    let (hosts, handles): (Vec<_>, Vec<_>) = try_join_all((0..operator.partitions).map(open)).await?.into_iter().unzip();
+    let (hosts, handles): (Vec<_>, Vec<_>) =
+        try_join_all((0..operator.partitions).map(open)).await?.into_iter().unzip();
     ready();
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);
@@ -95,7 +96,8 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
 }
 
 fn pollers<'a>(args: &'a Args, operator: &'a Operator) -> Vec<Poller<'a>> {
-    let is_text = |name: &String| operator.output.fields().iter().any(|it| it.name == *name && it.ty == Type::String);
+    let is_text =
+        |name: &String| operator.output.fields().iter().any(|it| it.name == *name && it.ty == Type::String);
     let polls = operator.source().into_iter().flat_map(|source| &source.polls);
     polls
         .map(|poll| Poller {

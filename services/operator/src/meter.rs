@@ -44,7 +44,8 @@ impl Meter {
             for tuple in &run.tuples {
                 let published = tuple.time.saturating_add(tuple.lag.unwrap_or(0));
                 let response = now.saturating_sub(if counts_from_source { published } else { entry.time });
-                self.responses = self.responses.join(Responses { count: 1, total: response, longest: Some(response) });
+                self.responses =
+                    self.responses.join(Responses { count: 1, total: response, longest: Some(response) });
             }
             events += run.tuples.len() as u64;
         }

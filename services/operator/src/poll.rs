@@ -35,7 +35,8 @@ impl Poller<'_> {
         loop {
             let now = Instant::now();
             let interval = throttle.factor().map(|factor| self.poll.every.saturating_mul(factor));
-            let due = interval.and_then(|interval| last.map_or(Some(now), |last: Instant| last.checked_add(interval)));
+            let due = interval
+                .and_then(|interval| last.map_or(Some(now), |last: Instant| last.checked_add(interval)));
             let Some(due) = due.filter(|due| *due <= now) else {
                 sleep_until(due.map_or(now + LOOK_AGAIN, |due| due.min(now + LOOK_AGAIN))).await;
                 continue;
@@ -44,10 +45,12 @@ impl Poller<'_> {
             last = Some(if now - due > self.poll.every.max(Duration::from_millis(5)) { now } else { due });
 
             let polled = async {
-                let reading = timeout(ANSWER_WITHIN, self.read(&mut client)).await.context("no answer in 10 s")??;
+                let reading =
+                    timeout(ANSWER_WITHIN, self.read(&mut client)).await.context("no answer in 10 s")??;
                 anyhow::Ok(log.publish(self.sender, self.event(reading)?).await?)
             };
-            let problem = polled.await.err().map(|error| format!("cannot poll {}: {error:#}", self.poll.sensor));
+            let problem =
+                polled.await.err().map(|error| format!("cannot poll {}: {error:#}", self.poll.sensor));
             if let (None, Some(problem)) = (self.problem.replace(problem.clone()), problem) {
                 tracing::warn!("{problem}");
             }

@@ -104,7 +104,9 @@ impl Bus {
                     headers.insert(header::PATH, path_text(&run.path));
                 }
             }
-            record::Body::Switch(Switch { release }) | record::Body::Floor(Floor { release }) => headers.insert(header::RELEASE, release.to_string()),
+            record::Body::Switch(Switch { release }) | record::Body::Floor(Floor { release }) => {
+                headers.insert(header::RELEASE, release.to_string())
+            }
             record::Body::Tick(_) | record::Body::Target(_) => {}
         }
         self.publish(self.own(&subject), headers, record.to_bytes()).await.map(drop)

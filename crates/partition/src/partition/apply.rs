@@ -25,7 +25,9 @@ impl Partition {
         match (&entry.content, &self.operator.work) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
             (content, Work::Source(_)) => self.originate(entry.time, content),
-            (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => self.take_in(batch.clone(), entry.time),
+            (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
+                self.take_in(batch.clone(), entry.time)
+            }
             (Content::Record(record::Body::Switch(switch)), Work::Inlet(_)) => {
                 self.state.senders.switched_to = self.state.senders.switched_to.max(switch.release);
                 self.close_inlet();
@@ -154,7 +156,11 @@ impl Partition {
                 }
             }
         } else if let Some(program) = &wiring.program {
-            let cause = Rc::new(Cause { clock: origin::clock(&origin), origin: origin.clone(), path: run.path.clone() });
+            let cause = Rc::new(Cause {
+                clock: origin::clock(&origin),
+                origin: origin.clone(),
+                path: run.path.clone(),
+            });
             self.keys.take(program, input, &run.tuples, cause, &mut output);
         } else {
             writer.results(input, &run, &mut output);

@@ -55,7 +55,9 @@ impl Partition {
                     }
                 }
                 Some(mut body) => {
-                    let Some(wiring) = wiring(&self.wirings, Some(batch.release.max(oldest))) else { continue };
+                    let Some(wiring) = wiring(&self.wirings, Some(batch.release.max(oldest))) else {
+                        continue;
+                    };
                     if let (item::Body::Tuples(run), true) = (&mut body, link.is_broadcast()) {
                         // The clock above may be ahead, and must not hurry this node's.
                         run.tuples.iter_mut().for_each(|tuple| tuple.time = tuple.time.min(arrival));

@@ -73,7 +73,9 @@ impl Partition {
     /// The sources on other nodes whose keys have a timer due, if their clocks read `now`.
     pub fn overdue_sources(&self, now: Time) -> impl Iterator<Item = SourceAt<'_>> {
         let clocks = self.keys.clocks_due(now).filter(|clock| !clock.is_empty());
-        clocks.flat_map(|clock| self.state.inbox.sources(clock)).filter_map(|(origin, _)| SourceAt::of(origin))
+        clocks
+            .flat_map(|clock| self.state.inbox.sources(clock))
+            .filter_map(|(origin, _)| SourceAt::of(origin))
     }
 
     /// Sources to slow down, each with the release whose tuples are piling up behind its marker.

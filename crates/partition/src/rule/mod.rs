@@ -158,9 +158,8 @@ impl Keys {
         change: impl FnOnce(&Key, &mut Instance, &mut Trace) -> T,
     ) -> T {
         let mut entry = match self.states.entry(key.clone()) {
-            Entry::Vacant(entry) => {
-                entry.insert_entry((broadcast::start(program, self.template.as_ref(), time), Trace::default()))
-            }
+            Entry::Vacant(entry) => entry
+                .insert_entry((broadcast::start(program, self.template.as_ref(), time), Trace::default())),
             Entry::Occupied(entry) => {
                 let (instance, trace) = entry.get();
                 self.bytes -= instance.state_size();
@@ -221,14 +220,17 @@ impl Keys {
     pub fn save(&self, program: &Program) -> SavedKeys {
         let keys = self.states.iter();
         SavedKeys {
-            keys: keys.map(|(key, (instance, trace))| (key.clone(), save(instance, program), trace.clone())).collect(),
+            keys: keys
+                .map(|(key, (instance, trace))| (key.clone(), save(instance, program), trace.clone()))
+                .collect(),
             template: self.template.as_ref().map(|template| save(template, program)),
         }
     }
 
     pub fn restore(program: &Program, saved: SavedKeys) -> Result<Keys, Fault> {
-        let restore =
-            |bytes: Bytes| Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()));
+        let restore = |bytes: Bytes| {
+            Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()))
+        };
         let mut keys = Keys { template: saved.template.map(restore).transpose()?, ..Keys::default() };
         for (key, bytes, trace) in saved.keys {
             let instance = restore(bytes)?;
@@ -240,7 +242,12 @@ impl Keys {
     }
 }
 
-fn schedule(clocks: &mut BTreeMap<String, BTreeSet<(Time, Key)>>, key: Key, instance: &Instance, trace: &Trace) {
+fn schedule(
+    clocks: &mut BTreeMap<String, BTreeSet<(Time, Key)>>,
+    key: Key,
+    instance: &Instance,
+    trace: &Trace,
+) {
     if let Some((clock, time)) = due(instance, trace) {
         clocks.entry(clock.clone()).or_default().insert((time, key));
     }

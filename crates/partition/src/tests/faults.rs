@@ -36,9 +36,7 @@ fn run(seed: u64) {
                 *n += 1;
                 world.publish(source, format!(r#"{{"id":"{id}","n":{n}}}"#));
                 releases.insert((id.clone(), *n), world.nodes[CLOUD].release().number);
-                due.extend(
-                    graph.trails(source).into_iter().map(|trail| (id.clone(), *n, trail)),
-                );
+                due.extend(graph.trails(source).into_iter().map(|trail| (id.clone(), *n, trail)));
             }
         }
         (0..world.rng.u8(..60)).for_each(|_| world.step());

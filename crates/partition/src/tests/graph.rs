@@ -49,7 +49,12 @@ impl Graph {
             let layer = [Layer::Device, Layer::Fog, Layer::Cloud][rng.usize(..3)];
             self.stages.insert(
                 name.clone(),
-                Stage { from, signature: format!("{name}:{} ", rng.u16(..)), partitions: rng.u32(1..3), layer },
+                Stage {
+                    from,
+                    signature: format!("{name}:{} ", rng.u16(..)),
+                    partitions: rng.u32(1..3),
+                    layer,
+                },
             );
         } else {
             self.stages.remove(&name);
@@ -65,7 +70,8 @@ impl Graph {
             text += &format!("source.{source}.schema = '{spare}id string, n long'\n");
             let epl = format!("select id, n, count(*) as seen, '' as trail from {source}");
             text += &format!(
-                "operator.count_{source} = {{ from = ['{source}'], key = 'id', {}, epl = \"{epl}\" }}\n", place(self.lowest, 2)
+                "operator.count_{source} = {{ from = ['{source}'], key = 'id', {}, epl = \"{epl}\" }}\n",
+                place(self.lowest, 2)
             );
         }
         for (name, Stage { from, signature, partitions, .. }) in &self.stages {
@@ -74,14 +80,16 @@ impl Graph {
             let epl = format!("{merge}select id, n, seen, trail || '{signature}' as trail from merged");
             let from = Vec::from_iter(from);
             text += &format!(
-                "operator.{name} = {{ from = {from:?}, key = 'id', {}, epl = \"{epl}\" }}\n", place(self.layer(name), *partitions)
+                "operator.{name} = {{ from = {from:?}, key = 'id', {}, epl = \"{epl}\" }}\n",
+                place(self.layer(name), *partitions)
             );
         }
         text
     }
 
     fn layer(&self, name: &str) -> Layer {
-        let above = |stage: &Stage| stage.from.iter().map(|input| self.layer(input)).fold(stage.layer, Layer::max);
+        let above =
+            |stage: &Stage| stage.from.iter().map(|input| self.layer(input)).fold(stage.layer, Layer::max);
         self.stages.get(name).map_or(self.lowest, above)
     }
 
@@ -94,9 +102,11 @@ impl Graph {
 
     fn trails_to(&self, source: &str, from: &BTreeSet<String>) -> Vec<String> {
         let through = |name: &String| match self.stages.get(name) {
-            Some(stage) => {
-                self.trails_to(source, &stage.from).into_iter().map(|trail| trail + &stage.signature).collect()
-            }
+            Some(stage) => self
+                .trails_to(source, &stage.from)
+                .into_iter()
+                .map(|trail| trail + &stage.signature)
+                .collect(),
             None => Vec::from_iter(name.ends_with(source).then(String::new)),
         };
         from.iter().flat_map(through).collect()

@@ -59,7 +59,11 @@ fn run(seed: u64) {
             _ => {
                 let releases = sent.entry((device.clone(), source)).or_default();
                 releases.push(world.nodes[&device].release().number);
-                world.publish_at(&device, source, format!(r#"{{"id":"{device}/{source}","n":{}}}"#, releases.len()));
+                world.publish_at(
+                    &device,
+                    source,
+                    format!(r#"{{"id":"{device}/{source}","n":{}}}"#, releases.len()),
+                );
             }
         }
         (0..world.rng.u16(..400)).for_each(|_| world.step());
@@ -75,7 +79,8 @@ fn run(seed: u64) {
     for ((device, source), releases) in sent {
         let own = Vec::from_iter(results.iter().filter(|event| event["id"] == format!("{device}/{source}")));
         for (n, release) in (1..).zip(releases) {
-            let mut trails = Vec::from_iter(own.iter().filter(|it| it["n"] == n).map(|it| it["trail"].as_str().unwrap()));
+            let mut trails =
+                Vec::from_iter(own.iter().filter(|it| it["n"] == n).map(|it| it["trail"].as_str().unwrap()));
             trails.sort();
             let is_whole = graphs[release as usize - 1..].iter().any(|graph| graph.trails(source) == trails);
             assert!(is_whole, "seed {seed}: {n} of {device}/{source} was lost, repeated or mixed");
@@ -184,7 +189,8 @@ fn what_a_device_sets_aside_reaches_the_clouds_dead_letters() {
     each_world(&two_layers("select * from s", "select * from near"), |world| {
         world.publish_at("b", "s", "{".into());
         world.settle();
-        let letters = Vec::from_iter(world.stored["_dead"].iter().map(|it| (it.subject.as_str(), it.node.as_deref())));
+        let letters =
+            Vec::from_iter(world.stored["_dead"].iter().map(|it| (it.subject.as_str(), it.node.as_deref())));
         assert_eq!(letters, [("garoa.p.dead.s", Some("b"))]);
     });
 }

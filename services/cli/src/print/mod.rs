@@ -41,7 +41,8 @@ pub fn outcome(outcome: &Outcome, summary: &str) -> String {
 
 pub fn status(report: &StatusReport) -> String {
     let row = |operator: &OperatorStatus, is_layered| {
-        let OperatorStatus { node, host, name, kind, version, backlog, expired, pid, restarts, .. } = operator;
+        let OperatorStatus { node, host, name, kind, version, backlog, expired, pid, restarts, .. } =
+            operator;
         let counts = operator.counts.map_or("?\t?\t?\t?\t?".into(), |counts| {
             let Counts { received, processed, set_aside, waiting, emitted, .. } = counts;
             format!("{received}\t{processed}\t{set_aside}\t{waiting}\t{emitted}")
@@ -57,11 +58,16 @@ pub fn status(report: &StatusReport) -> String {
     let describe = |pipeline: &garoa_proto::PipelineStatus| {
         let is_layered = pipeline.operators.iter().any(|it| it.node != garoa_plan::CLOUD);
         let heading = format!("  {}{heading}", if is_layered { "NODE\t" } else { "" });
-        let rows = table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
+        let rows =
+            table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
         let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
-        let holders = pipeline.holders.iter().map(|(node, release)| format!("  {node} holds release {release}\n"));
+        let holders =
+            pipeline.holders.iter().map(|(node, release)| format!("  {node} holds release {release}\n"));
         let holders: String = holders.collect();
-        format!("{}: release {}, {}\n{rows}{holders}{problems}", pipeline.name, pipeline.release, pipeline.phase)
+        format!(
+            "{}: release {}, {}\n{rows}{holders}{problems}",
+            pipeline.name, pipeline.release, pipeline.phase
+        )
     };
     match report.pipelines.as_slice() {
         [] => "No pipelines are deployed\n".into(),

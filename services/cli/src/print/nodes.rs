@@ -11,8 +11,9 @@ pub fn nodes(nodes: &[NodeStatus]) -> String {
     let heading = "NODE\tLAYER\tSTATE\tLINKED TO\tCPU\tMEMORY\tRESPONSE\tRULES\tAWAY\tGUESTS";
     let rows = table([heading.to_owned()].into_iter().chain(nodes.iter().map(row)));
     let problems = nodes.iter().flat_map(|node| {
-        let wiped = (node.wiped_at > 0)
-            .then(|| format!("it came back wiped at {}; what it had not delivered is lost", time(node.wiped_at)));
+        let wiped = (node.wiped_at > 0).then(|| {
+            format!("it came back wiped at {}; what it had not delivered is lost", time(node.wiped_at))
+        });
         node.problems.iter().cloned().chain(wiped).map(|problem| format!("! {}: {problem}\n", node.name))
     });
     rows + &problems.collect::<String>()
@@ -43,7 +44,8 @@ pub fn node(node: &NodeStatus) -> String {
     };
     let mut parts = vec![nodes(std::slice::from_ref(node))];
     if !node.placements.is_empty() {
-        parts.push(table(["RULE\tHOME\tHOST".to_owned()].into_iter().chain(node.placements.iter().map(work))));
+        parts
+            .push(table(["RULE\tHOME\tHOST".to_owned()].into_iter().chain(node.placements.iter().map(work))));
     }
     parts.extend((!node.journal.is_empty()).then(|| moves(&node.journal)));
     parts.join("\n")
@@ -52,7 +54,8 @@ pub fn node(node: &NodeStatus) -> String {
 pub fn moves(entries: &[JournalEntry]) -> String {
     table(entries.iter().map(|JournalEntry { time: at, what, pipeline, operator, from, to, reason }| {
         let rule = if operator.is_empty() { String::new() } else { format!("{pipeline}/{operator}") };
-        let way = if from.is_empty() || to.is_empty() { format!("{from}{to}") } else { format!("{from} → {to}") };
+        let way =
+            if from.is_empty() || to.is_empty() { format!("{from}{to}") } else { format!("{from} → {to}") };
         format!("{}\t{what}\t{rule}\t{way}\t{reason}", time(*at))
     }))
 }

@@ -200,7 +200,9 @@ impl Host {
         while let Err(UnknownRelease(number)) = self.partition.apply(&entry) {
             match (self.bus.release(&self.pipeline, number).await?, &entry.content) {
                 // A device may hear of a release before its fog does.
-                (None, _) if self.operator.inlet().is_some() && self.operator.layer == Layer::Fog => sleep(RETRY).await,
+                (None, _) if self.operator.inlet().is_some() && self.operator.layer == Layer::Fog => {
+                    sleep(RETRY).await
+                }
                 (None, Content::Record(record)) => {
                     let reason = format!("it names release {number}, which does not exist");
                     entry.content = Content::Foreign { payload: record.clone().to_bytes(), reason };
@@ -245,11 +247,7 @@ impl Host {
 
     fn tally(&self) -> Tally {
         let Host { partition, .. } = self;
-        Tally {
-            counts: partition.counts(),
-            positions: vec![partition.position()],
-            problems: Vec::new(),
-        }
+        Tally { counts: partition.counts(), positions: vec![partition.position()], problems: Vec::new() }
     }
 
     fn load(&self) -> Load {

@@ -33,8 +33,16 @@ impl World {
         let mut partition =
             Partition::new(operator, index, log.checkpoint.as_ref().map(|it| &it.bytes[..])).unwrap();
         partition.attach(log.id, log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last);
-        let (in_flight, cursors) = (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
-        self.hosts.push(Host { node: node.into(), operator: operator.clone(), index, partition, in_flight, cursors });
+        let (in_flight, cursors) =
+            (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
+        self.hosts.push(Host {
+            node: node.into(),
+            operator: operator.clone(),
+            index,
+            partition,
+            in_flight,
+            cursors,
+        });
     }
 
     /// A crash or, now and then, a move: a second host beside the first.
@@ -49,7 +57,8 @@ impl World {
 
     pub(super) fn is_quiet(&self) -> bool {
         self.hosts.iter().all(|host| {
-            let is_cut_off = |sent: &Transmit| sent.node.as_ref().is_some_and(|to| !self.are_linked(&host.node, to));
+            let is_cut_off =
+                |sent: &Transmit| sent.node.as_ref().is_some_and(|to| !self.are_linked(&host.node, to));
             host.partition.position() == self.logs[&host.log()].last
                 && host.partition.unstored().next().is_none()
                 && host.in_flight.iter().all(is_cut_off)
@@ -79,11 +88,14 @@ impl World {
 
     /// For the inlet of a broadcast: who has the next batch to fetch, and that batch.
     fn next_broadcast(&self, host: &Host) -> Option<(String, Batch)> {
-        let (link, node) = (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
+        let (link, node) =
+            (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
         let sender = if link.from == Layer::Cloud { CLOUD } else { node.fog.as_ref()? };
         let outlet = node.releases[&host.operator.since].outlet_of(&host.operator)?;
-        let log = self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
-        let (&cursor, entry) = log.entries.range(host.cursors.get(sender).map_or(0, |last| last + 1)..).next()?;
+        let log =
+            self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
+        let (&cursor, entry) =
+            log.entries.range(host.cursors.get(sender).map_or(0, |last| last + 1)..).next()?;
         let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
         let needs = batch.release + u32::from(batch.items.iter().any(Item::is_marker));
         (needs <= node.release().number).then(|| (sender.to_owned(), Batch { cursor, ..batch.clone() }))

@@ -24,20 +24,24 @@ impl World {
     pub fn hand_over(&mut self, name: &str, fog: &str) {
         let node = self.nodes.get_mut(name).unwrap();
         node.fog = Some(fog.to_owned());
-        let live = Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release.clone()));
+        let live =
+            Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release.clone()));
         live.iter().for_each(|release| self.point_outlets(name, release));
     }
 
     pub(super) fn deploy(&mut self, name: &str, layer: Layer, fog: Option<&str>, release: Release) {
         let (fog, releases, oldest_live) = (fog.map(str::to_owned), Default::default(), release.number);
         let reported = Delivered { oldest: oldest_live, ..Delivered::default() };
-        self.nodes.insert(name.to_owned(), Node { layer, is_online: true, fog, releases, oldest_live, reported });
+        self.nodes
+            .insert(name.to_owned(), Node { layer, is_online: true, fog, releases, oldest_live, reported });
         self.start_release(name, release);
     }
 
     pub(super) fn follow(&mut self, name: &str) {
         let node = &self.nodes[name];
-        if let Some(next) = self.nodes[CLOUD].releases.get(&(node.release().number + 1)).filter(|_| node.is_online) {
+        if let Some(next) =
+            self.nodes[CLOUD].releases.get(&(node.release().number + 1)).filter(|_| node.is_online)
+        {
             let first = *node.releases.keys().next().unwrap();
             self.switch(name, next.clone().for_node(first, 0));
         }
@@ -83,17 +87,25 @@ impl World {
     pub(super) fn raise_floors(&mut self, name: &str) {
         let node = self.nodes[name].is_online.then(|| &self.nodes[name]);
         let mut floors = Vec::new();
-        for release in node.into_iter().flat_map(|node| node.releases.range(node.oldest_live..).map(|it| it.1)) {
+        for release in
+            node.into_iter().flat_map(|node| node.releases.range(node.oldest_live..).map(|it| it.1))
+        {
             for inlet in release.on(self.nodes[name].layer) {
                 let Some(link) = inlet.inlet().filter(|link| !link.is_broadcast()) else { continue };
                 let below = self.nodes.values().filter(|node| node.layer == link.from);
                 let outlet = release.outlet_of(inlet).unwrap().id();
-                let floor = below.map(|node| node.reported.floor(&outlet)).fold(self.nodes[CLOUD].release().number, u32::min);
+                let floor = below
+                    .map(|node| node.reported.floor(&outlet))
+                    .fold(self.nodes[CLOUD].release().number, u32::min);
                 floors.extend((floor > release.number).then(|| (log_of(name, inlet, 0), floor)));
             }
         }
         for (log, release) in floors {
-            if self.logs.get_mut(&log).is_some_and(|log| std::mem::replace(&mut log.floor, release) != release) {
+            if self
+                .logs
+                .get_mut(&log)
+                .is_some_and(|log| std::mem::replace(&mut log.floor, release) != release)
+            {
                 self.append(&log, Content::Record(record::Body::Floor(Floor { release })));
             }
         }
@@ -102,7 +114,8 @@ impl World {
     /// Believes any one host of a version's partition.
     pub(super) fn retire(&mut self, name: &str) {
         let node = &self.nodes[name];
-        let outlets = self.hosts.iter().filter(|it| it.node == name && it.partition.has_drained(node.oldest_live));
+        let outlets =
+            self.hosts.iter().filter(|it| it.node == name && it.partition.has_drained(node.oldest_live));
         let outlets = outlets.map(|host| (host.operator.id(), node.oldest_live + 1)).collect();
         if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
             node.reported = Delivered { oldest: node.oldest_live, outlets };
@@ -122,7 +135,9 @@ impl World {
             return;
         }
         let is_live = |it: &Operator| {
-            later.iter().any(|release| release.operator(&it.name).is_some_and(|own| own.version == it.version))
+            later
+                .iter()
+                .any(|release| release.operator(&it.name).is_some_and(|own| own.version == it.version))
         };
         self.hosts.retain(|host| host.node != name || is_live(&host.operator));
         for route in old.routes(node.layer) {

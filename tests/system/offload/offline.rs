@@ -1,0 +1,94 @@
+//! Devices with no network, and devices that lose their storage.
+
+use anyhow::Result;
+use garoa_harness::{Link, Signal, rises_to, until};
+use serde_json::json;
+
+use super::traffic::{Traffic, flows};
+use super::{cloud, deploy, taxi};
+use crate::{publish, send};
+
+const SILENCE: &str = r#"
+[operator.silence]
+from = ["tally"]
+key = "id"
+epl = "select t.id as id from pattern [every t=tally -> (timer:interval(20 sec) and not tally)]"
+[sink.alarms]
+from = ["silence"]
+"#;
+
+#[test]
+fn a_device_alerts_with_no_network_and_later_delivers_its_backlog_with_no_false_alarm() -> Result<()> {
+    let cloud = cloud()?;
+    let link = Link::to(&cloud)?;
+    let mut taxi = taxi(link.url(), &[], "", "")?;
+    deploy(&cloud, &taxi, SILENCE)?;
+    let traffic = Traffic::start(&taxi);
+    rises_to("results in the cloud", 10, || cloud.stored_count("p", "far"))?;
+
+    link.black_hole();
+    for signal in [Signal::TERM, Signal::KILL] {
+        taxi.restart(signal)?;
+        flows(&taxi)?;
+    }
+    // Longer than the rule's silence: at most 40 events come a second.
+    let at_the_cut = cloud.stored_count("p", "far")?;
+    rises_to("a long time offline", at_the_cut + 25 * 40, || taxi.stored_count("p", "out"))?;
+    assert!(cloud.garoa(&["status"])?.contains("taxi: it is absent"));
+    assert_eq!(cloud.stored_count("p", "far")?, at_the_cut);
+
+    link.open();
+    let delivered = taxi.stored_count("p", "out")?;
+    rises_to("the backlog", delivered, || cloud.stored_count("p", "far"))?;
+    traffic.settle(&taxi, &cloud)?;
+    assert_eq!(cloud.stored_count("p", "alarms")?, 0);
+    // A sensor that does go silent is still noticed.
+    rises_to("alarms", 2, || cloud.stored_count("p", "alarms"))
+}
+
+#[test]
+fn a_wiped_device_is_reported_and_its_new_events_count() -> Result<()> {
+    let cloud = cloud()?;
+    let mut results = Vec::new();
+    for life in 1..=2 {
+        let taxi = taxi(cloud.url(), &[], "", "")?;
+        if life == 1 {
+            deploy(&cloud, &taxi, "")?;
+        }
+        until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+        assert_eq!(cloud.garoa(&["nodes"])?.contains("wiped"), life == 2);
+        send(&taxi, "a", format!(r#"{{"n":{life}}}"#))?;
+        send(&taxi, "a", "not JSON")?;
+        rises_to("its result", life, || cloud.stored_count("p", "far"))?;
+        until("its dead letter", || Ok(cloud.dead_letters("p")?.len() as u64 == life))?;
+        results.push(json!({ "id": "a", "n": life, "seen": 1, "total": life }));
+    }
+    assert_eq!(Vec::from_iter(cloud.results("p", "far")?.into_iter().map(|it| it.event)), results);
+    assert!(cloud.garoa(&["status"])?.contains("storage was lost"));
+    assert!(cloud.garoa(&["tail", "p", "--dead", "--stored"])?.contains(r#""node":"taxi""#));
+    Ok(())
+}
+
+#[test]
+fn senders_are_told_when_the_offline_buffer_is_full() -> Result<()> {
+    let cloud = cloud()?;
+    let link = Link::to(&cloud)?;
+    let taxi = taxi(link.url(), &[], r#"buffer = "4MB""#, "")?;
+    let pipeline = "name = 'p'\nsource.events = { schema = 'n long, pad string', on = 'device' }\nsink.out.from = ['events']";
+    crate::with_file(&cloud, "deploy", pipeline)?;
+    until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+    link.close();
+
+    let (pad, mut stored, mut refusals) = ("x".repeat(100_000), 0, 0);
+    until("refusals that last", || {
+        let ack = publish(&taxi, "garoa.p.in.events.a", &[], json!({ "n": stored, "pad": pad }).to_string())?;
+        (stored, refusals) = if ack["error"].is_null() { (stored + 1, 0) } else { (stored, refusals + 1) };
+        assert!(stored < 400, "the device has taken ten times its buffer");
+        Ok(refusals > 100)
+    })?;
+
+    link.open();
+    let numbers = crate::results(&cloud, stored)?.iter().map(|event| event["n"].as_u64()).collect::<Vec<_>>();
+    assert_eq!(numbers, Vec::from_iter((0..stored).map(Some)));
+    Ok(())
+}
