@@ -8,12 +8,15 @@ WITH_BROKER := NATS_SERVER="$(BROKER)"
 build: broker
 	cargo build --release --locked
 
-# DATA names a folder of PhysioNet 2019 challenge files. Without it, the patients are generated.
+# DATA names a folder of PhysioNet 2019 challenge files. GPS names one of the UCI GPS trajectories.
+# Without them, the patients and the trace are generated.
 demo: build
 	$(WITH_BROKER) "$(TARGET)/release/hospital" demo $${DATA:+"$$DATA"}
+	$(WITH_BROKER) "$(TARGET)/release/taxi" demo $${GPS:+"$$GPS"}
 
 bench: build
 	$(WITH_BROKER) "$(TARGET)/release/hospital" bench
+	for which in idle move worst; do $(WITH_BROKER) "$(TARGET)/release/taxi" bench $$which || exit; done
 
 test: broker
 	$(WITH_BROKER) cargo test --workspace --locked

@@ -74,7 +74,7 @@ fn an_event_is_stored_only_by_the_node_that_it_is_for() -> Result<()> {
     let devices = [start("one", "device", &keys, "")?, start("two", "device", &keys, "")?];
     let pipeline = "name = 'p'
         source.events = { schema = 'n int', on = 'device' }
-        source.notices.schema = 'n int'
+        source.notices = { schema = 'n int', on = 'cloud' }
         sink.out = { from = ['events', 'notices'], on = 'device' }";
     with_file(&cloud, "deploy", pipeline)?;
     for device in &devices {
