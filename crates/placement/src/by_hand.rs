@@ -15,7 +15,8 @@ impl Placer {
         })?;
         let is_meant = |name: &str, layer: Layer| to == name || to == layer.name();
 
-        let layer = to.parse::<Layer>().ok().or(hosts.iter().find(|host| host.name == to).map(|host| host.layer));
+        let layer =
+            to.parse::<Layer>().ok().or(hosts.iter().find(|host| host.name == to).map(|host| host.layer));
         if layer.is_some_and(|layer| layer > job.highest().max(own_layer)) {
             return Err(format!("{work} may not go above the {} layer", job.highest()));
         }

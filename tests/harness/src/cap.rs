@@ -13,7 +13,8 @@ impl Cap {
     /// Lets the process run for this share of each period. A long period also delays all that it does.
     pub fn on(process: Process, share: f64, period: Duration) -> Cap {
         let (lift, lifted) = mpsc::channel();
-        let holds = move |share: f64| lifted.recv_timeout(period.mul_f64(share)) == Err(RecvTimeoutError::Timeout);
+        let holds =
+            move |share: f64| lifted.recv_timeout(period.mul_f64(share)) == Err(RecvTimeoutError::Timeout);
         let thread = thread::spawn(move || {
             while process.is_alive() {
                 process.signal(Signal::STOP);

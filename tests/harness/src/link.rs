@@ -30,12 +30,14 @@ pub struct Link {
 impl Link {
     pub fn to(node: &Node) -> Result<Link> {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        let address = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + 1 + MADE.fetch_add(1, Ordering::Relaxed));
+        let address =
+            Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + 1 + MADE.fetch_add(1, Ordering::Relaxed));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let state = watch::Sender::new(State::Open);
         let port = |name| node.endpoint(name).rsplit(':').next()?.parse::<u16>().ok();
         for port in ["nats", "grpc", "node", "leaf"].into_iter().filter_map(port) {
-            let (listener, state) = (runtime.block_on(TcpListener::bind((address, port)))?, state.subscribe());
+            let (listener, state) =
+                (runtime.block_on(TcpListener::bind((address, port)))?, state.subscribe());
             runtime.spawn(async move {
                 while let Ok((near, _)) = listener.accept().await {
                     tokio::spawn(carry(near, port, state.clone()));
@@ -81,7 +83,11 @@ async fn carry(mut near: TcpStream, port: u16, mut state: watch::Receiver<State>
     }
 }
 
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, mut state: watch::Receiver<State>) -> Result<()> {
+async fn pump(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    mut state: watch::Receiver<State>,
+) -> Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let read = from.read(&mut buffer).await;

@@ -41,7 +41,9 @@ fn a_drained_fog_gives_up_its_guest_and_takes_none_even_after_a_restart() -> Res
     assert_ne!(taxi.host("tally")?, "east");
     east.restart(Signal::TERM)?;
     east.assert_recorded("handed back", "taxi", "it is drained");
-    until("a refusal", || Ok(taxi.move_to("east").is_err_and(|error| error.to_string().contains("east: it is drained"))))?;
+    until("a refusal", || {
+        Ok(taxi.move_to("east").is_err_and(|error| error.to_string().contains("east: it is drained")))
+    })?;
     east.garoa(&["drain", "east", "--undo"])?;
     taxi.move_to("east")?;
     traffic.settle(&taxi, &cloud).map(drop)
@@ -53,7 +55,9 @@ fn a_host_runs_on_through_an_upgrade_of_its_guests_pipeline() -> Result<()> {
     let taxi = taxi(cloud.url(), &[], "", "")?;
     let echo = |n: u32| {
         let rule = format!("select * from tally where n + {n} > 0");
-        format!("[operator.echo]\nfrom = [\"tally\"]\non = \"device\"\nepl = {rule:?}\n[sink.other]\nfrom = [\"echo\"]")
+        format!(
+            "[operator.echo]\nfrom = [\"tally\"]\non = \"device\"\nepl = {rule:?}\n[sink.other]\nfrom = [\"echo\"]"
+        )
     };
     taxi.links_to("cloud")?;
     deploy(&cloud, &taxi, &echo(1))?;

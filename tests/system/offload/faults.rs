@@ -34,7 +34,8 @@ fn survives(strike: Change, mend: Change) -> Result<()> {
     // With the fog's broker held up, the new copy starts and cannot catch up.
     let broker = east.process("--config")?;
     broker.signal(Signal::STOP);
-    let mut moving = taxi.command(&["move", "taxi", "p", "tally", "--to", "east"]).stderr(Stdio::null()).spawn()?;
+    let mut moving =
+        taxi.command(&["move", "taxi", "p", "tally", "--to", "east"]).stderr(Stdio::null()).spawn()?;
     until("the new copy", || Ok(east.runs("tally") || moving.try_wait()?.is_some()))?;
     strike(&mut east, &link)?;
     broker.signal(Signal::CONT);

@@ -28,7 +28,8 @@ times.retry = "200ms"
 "#;
 
 const WHEN_SLOW: &str = r#"<policy type="simple" name="max_cep_response_time" value="1500ms" action="offloading" repetitions="2"/>"#;
-const WHEN_BUSY: &str = r#"<policy type="simple" name="max_event_rate" value="200" action="offloading" repetitions="3"/>"#;
+const WHEN_BUSY: &str =
+    r#"<policy type="simple" name="max_event_rate" value="200" action="offloading" repetitions="3"/>"#;
 
 /// A node, and its name.
 struct Named(Node, &'static str);
@@ -48,14 +49,18 @@ impl DerefMut for Named {
 }
 
 fn start(name: &'static str, layer: &str, keys: &str, policies: &str) -> Result<Named> {
-    let mut text = format!("name = {name:?}\nlayer = {layer:?}\npolicies = \"policies.xml\"\n{QUICK}{keys}\n");
+    let mut text =
+        format!("name = {name:?}\nlayer = {layer:?}\npolicies = \"policies.xml\"\n{QUICK}{keys}\n");
     for (key, value) in [("times.stay", r#""1h""#), ("switches.discovery", "false")] {
         if !keys.contains(key) {
             text += &format!("{key} = {value}\n");
         }
     }
     let policies = format!("<policies>{policies}</policies>");
-    Ok(Named(Node::from_file(GAROA, &text, &[("policies.xml", &policies), ("location", "39.92,116.39")])?, name))
+    Ok(Named(
+        Node::from_file(GAROA, &text, &[("policies.xml", &policies), ("location", "39.92,116.39")])?,
+        name,
+    ))
 }
 
 fn cloud() -> Result<Named> {
@@ -132,7 +137,9 @@ impl Named {
     }
 
     fn runs(&self, operator: &str) -> bool {
-        self.processes().iter().any(|process| process.command.starts_with(&format!("operator p {operator} v")))
+        self.processes()
+            .iter()
+            .any(|process| process.command.starts_with(&format!("operator p {operator} v")))
     }
 
     fn move_to(&self, to: &str) -> Result<String> {
@@ -150,7 +157,10 @@ impl Named {
     #[track_caller]
     fn assert_recorded(&self, what: &str, to: &str, words: &str) {
         let entries = self.journal(what).unwrap();
-        assert!(entries.iter().any(|it| it.0 == to && it.1.contains(words)), "no {words:?} for {to:?} in {entries:#?}");
+        assert!(
+            entries.iter().any(|it| it.0 == to && it.1.contains(words)),
+            "no {words:?} for {to:?} in {entries:#?}"
+        );
     }
 
     /// Leaves an operator's copy on this node so little CPU that its responses take seconds.

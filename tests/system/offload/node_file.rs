@@ -27,7 +27,10 @@ fn a_mistake_in_a_node_file_is_refused_with_its_line() -> Result<()> {
         (r#"policies = "bad.xml""#, "bad.xml:2"),
     ] {
         let file = folder.path().join("node.toml");
-        std::fs::write(&file, format!("\u{feff}name = \"taxi\"\r\nlayer = \"device\"\r\ndir = \"node\"\r\n{line}\r\n"))?;
+        std::fs::write(
+            &file,
+            format!("\u{feff}name = \"taxi\"\r\nlayer = \"device\"\r\ndir = \"node\"\r\n{line}\r\n"),
+        )?;
         let output = Command::new(GAROA).arg("node").arg(file).output()?;
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && said.contains(words), "{line}: {said}");

@@ -73,7 +73,11 @@ impl Sent {
         for result in node.results("p", sink)? {
             let id = result.event["id"].as_str().context("no id")?;
             let n = *seen.entry(id.to_owned()).and_modify(|n| *n += 1).or_insert(1);
-            assert_eq!(result.event, json!({ "id": id, "n": n, "seen": n, "total": n * (n + 1) / 2 }), "in {sink}");
+            assert_eq!(
+                result.event,
+                json!({ "id": id, "n": n, "seen": n, "total": n * (n + 1) / 2 }),
+                "in {sink}"
+            );
         }
         assert_eq!(seen, self.0, "in {sink}");
         Ok(())
@@ -88,7 +92,11 @@ async fn send(client: Client, id: &'static str, per_message: Arc<AtomicU64>) -> 
         headers.insert("Garoa-Seq", sent.to_string());
         loop {
             tokio::time::sleep(PACE).await;
-            let reply = client.request_with_headers(format!("garoa.p.in.events.{id}"), headers.clone(), lines.clone().into());
+            let reply = client.request_with_headers(
+                format!("garoa.p.in.events.{id}"),
+                headers.clone(),
+                lines.clone().into(),
+            );
             if reply.await.is_ok_and(|reply| reply.payload.starts_with(br#"{"stream""#)) {
                 break;
             }
