@@ -23,7 +23,7 @@ pub fn stall_upgrade(node: &Node, text: &str, old: &str, merge: &str) -> Result<
     old.signal(Signal::STOP);
     let upgrade = start_upgrade(node, text)?;
     until("tuples to be held back", || {
-        Ok(node.status("p")?["phase"] == "switching"
+        Ok(node.status("p")?["phase"] == "draining"
             && operator_status(node, merge)?["counts"]["waiting"].as_u64() > Some(50))
     })?;
     Ok((old, upgrade))
