@@ -23,6 +23,7 @@ mod restraint;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 pub use garoa_plan::Layer;
 pub use link::is_region;

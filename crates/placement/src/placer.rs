@@ -158,7 +158,10 @@ impl Placer {
     }
 
     fn tick(&mut self) {
-        self.jobs.values_mut().for_each(|job| job.check_deadlines(&mut self.node));
+        for job in self.jobs.values_mut() {
+            job.check_patience(&mut self.node);
+            job.check_silence(&mut self.node);
+        }
         self.guests.check(&mut self.node);
         self.node.ease();
         // One at a time, since each prediction assumes that the others stay where they are.

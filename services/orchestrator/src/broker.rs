@@ -11,6 +11,7 @@ use garoa_nats::{Bus, retry};
 use garoa_placement::Layer;
 use garoa_proto::Route;
 use rustix::process::Signal;
+use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use crate::child::Child;
@@ -20,9 +21,14 @@ use crate::directory::{Ports, replace};
 const NODE: &str = include_str!("../../../broker/node.conf");
 const HUB: &str = include_str!("../../../broker/hub.conf");
 const LEAF: &str = include_str!("../../../broker/leaf.conf");
+const PINGS: &str = include_str!("../../../broker/pings.conf");
 /// Makes Go collect its garbage early, which costs a device some CPU and saves it much memory.
 const SMALL: [(&str, &str); 2] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB")];
-const OLDEST: (i64, i64, i64) = (2, 10, 27);
+const OLDEST: Version = [2, 10, 27];
+/// From this version, links have a ping interval of their own.
+const LINK_PINGS: Version = [2, 15, 3];
+
+type Version = [u32; 3];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,10 +72,34 @@ fn find_program() -> Result<PathBuf> {
     })
 }
 
+async fn version(program: &Path) -> Result<Version> {
+    let (name, [major, minor, patch]) = (program.display(), OLDEST);
+    let output = Command::new(program)
+        .arg("--version")
+        .output()
+        .await
+        .with_context(|| format!("cannot run {name}"))?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    let text =
+        said.trim().strip_prefix("nats-server: v").with_context(|| format!("{name} is not nats-server"))?;
+    let mut numbers = text.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
+    let version = [(); 3].map(|()| numbers.next().unwrap_or(0));
+    ensure!(version >= OLDEST, "{name} is {text}; Garoa needs {major}.{minor}.{patch} or later");
+    Ok(version)
+}
+
 /// Only numbers, addresses and a checked name go in, so a node file cannot add to the configuration.
-fn template(config: &Config, ports: Ports, relay_port: Option<u16>, password: &str) -> String {
+fn template(
+    config: &Config,
+    ports: Ports,
+    relay_port: Option<u16>,
+    password: &str,
+    version: Version,
+) -> String {
     let is_device = config.layer == Layer::Device;
     let parts = [
+        ("pings", if version < LINK_PINGS { PINGS } else { "" }),
+        ("link_pings", if version < LINK_PINGS { "" } else { PINGS }),
         ("hub", if is_device { "" } else { HUB }),
         ("leaf", if relay_port.is_some() { LEAF } else { "" }),
         ("name", &config.name),
@@ -87,7 +117,7 @@ impl Broker {
     pub async fn start(config: &Config, dir: &Path, ports: Ports, relay_port: Option<u16>) -> Result<Broker> {
         let program = find_program()?;
         let password = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let template = template(config, ports, relay_port, &password);
+        let template = template(config, ports, relay_port, &password, version(&program).await?);
         let file = dir.join("broker.conf");
         write(&file, &template, &BTreeMap::new())?;
 
@@ -108,13 +138,6 @@ impl Broker {
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
             }
         };
-        let (major, minor, patch) = OLDEST;
-        let version = client.server_info().version;
-        ensure!(
-            client.is_server_compatible(major, minor, patch),
-            "{} is {version}; Garoa needs {major}.{minor}.{patch} or later",
-            program.display()
-        );
         let advertiser = match config.layer {
             Layer::Cloud => None,
             _ => Some(Bus::options("orchestrator").connect(config.local(ports.nats).to_string()).await?),
