@@ -4,9 +4,12 @@
 mod by_hand;
 mod faults;
 mod handover;
+mod layers;
 mod node_file;
+mod offline;
 mod peers;
 mod policies;
+mod polling;
 mod traffic;
 
 use std::ops::{Deref, DerefMut};

@@ -64,10 +64,14 @@ pub fn flows(device: &Node) -> Result<()> {
 }
 
 impl Sent {
+    pub fn total(&self) -> u64 {
+        self.0.values().sum()
+    }
+
     /// Each event must have one result, in order, that has seen exactly the events before it.
     pub fn check(&self, node: &Node, sink: &str) -> Result<()> {
         let count = || node.stored_count("p", sink);
-        rises_to(&format!("the results in {sink}"), self.0.values().sum(), count)
+        rises_to(&format!("the results in {sink}"), self.total(), count)
             .with_context(|| node.garoa(&["status"]).unwrap_or_default())?;
         let mut seen = BTreeMap::<String, u64>::new();
         for result in node.results("p", sink)? {
