@@ -23,7 +23,7 @@ pub enum RestoreError {
 }
 
 /// Rises with any change to the types of the state, or to how the compiler lays them out.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 impl Instance {
     /// Starts the program's statements at `now_ms`.
@@ -98,12 +98,24 @@ impl Instance {
         row: Row,
         out: &mut impl FnMut(Emitted),
     ) -> Result<(), LimitReached> {
+        self.send_ref(program, input, &row, out)
+    }
+
+    /// [`send`](Instance::send), for a caller that keeps the row.
+    #[inline]
+    pub fn send_ref(
+        &mut self,
+        program: &Program,
+        input: usize,
+        row: &Row,
+        out: &mut impl FnMut(Emitted),
+    ) -> Result<(), LimitReached> {
         if self.0.meter.held() >= program.state_limit {
             return Err(LimitReached::State { limit: program.state_limit });
         }
         self.0.meter.begin(program.state_limit);
         let effects = &mut Effects::new(program.output_statement, out);
-        self.0.send(&program.plan, program.input_streams[input], &row, effects);
+        self.0.send(&program.plan, program.input_streams[input], row, effects);
         self.0.meter.outcome()
     }
 

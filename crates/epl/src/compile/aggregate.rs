@@ -127,7 +127,9 @@ impl Compiler<'_> {
                     .transpose()?;
                 let ty = event.as_ref().map_or(ty, Typed::column_type);
                 payload = event.map(|event| event.expr);
-                (Method::Extreme(better), Reading::Extreme { better, payload: payload.is_some() }, ty)
+                let is_peak = ty == Type::Double && departures == Departures::InOrder;
+                let method = if is_peak { Method::Peak(better) } else { Method::Extreme(better) };
+                (method, Reading::Extreme { better, payload: payload.is_some() }, ty)
             }
             "first" | "last" if departures == Departures::Never && steps.is_none() => {
                 (Method::Ever { last: function == "last" }, Reading::Value, ty)
@@ -146,7 +148,7 @@ impl Compiler<'_> {
         if distinct && (payload.is_some() || matches!(method, Method::Ever { .. } | Method::Sequence)) {
             return Err(error(&name.span, format!("`{}` takes no `distinct`", name.text)));
         }
-        let distinct = distinct && !matches!(method, Method::Extreme(_));
+        let distinct = distinct && !matches!(method, Method::Extreme(_) | Method::Peak(_));
         let aggregate = Aggregate { method, departures, value: value.expr, payload, filter, distinct };
         Ok(Typed::new(Expr::Aggregate(aggregates.wanted.position(aggregate), reading), ty))
     }

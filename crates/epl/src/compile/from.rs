@@ -7,12 +7,14 @@ use super::expression::{Conjunct, conjunction};
 use super::names::{Names, Relation, Wanted};
 use super::pattern::PatternDraft;
 use super::select::Input;
+use super::summary::{is_summary, summary};
 use super::types::Typed;
 use super::{Checked, Compiler, error};
 use crate::diagnostic::Span;
 use crate::engine::aggregate::Departures;
 use crate::engine::join::Join;
 use crate::engine::router::{Owner, Port};
+use crate::engine::rule::Rule;
 use crate::engine::source::{Lookback, Source};
 use crate::engine::statement::{Action, Statement};
 use crate::engine::table::Follower;
@@ -49,6 +51,10 @@ impl Opened {
             (_, Some(_)) => Departures::AnyOrder,
         }
     }
+}
+
+fn port(statement: usize, source: usize) -> Port {
+    Port { owner: Owner::Statement(statement as u32), source: source as u32, rank: 0, node: 0 }
 }
 
 impl Compiler<'_> {
@@ -114,8 +120,7 @@ impl Compiler<'_> {
         let statement = draft.scope.next_statement();
         let (mut sources, mut follows) = (Vec::new(), false);
         for (number, Opened { mut source, relation, feed }) in opened.into_iter().enumerate() {
-            let port =
-                Port { owner: Owner::Statement(statement as u32), source: number as u32, rank: 0, node: 0 };
+            let port = port(statement, number);
             source.lookbacks = relation.lookbacks.map_or_else(Vec::new, |lookbacks| lookbacks.to_vec());
             match feed {
                 Feed::Events(stream, filter) => {
@@ -136,7 +141,8 @@ impl Compiler<'_> {
             }
             sources.push(source);
         }
-        draft.scope.add(Statement { sources, join, action, scratch: Scratch::default() }, follows);
+        let statement = Statement { sources, join, action, scratch: Scratch::default() };
+        draft.scope.add(Rule::General(Box::new(statement)), follows);
     }
 
     pub(super) fn select_statement(&mut self, select: &ast::Select) -> Checked<()> {
@@ -170,11 +176,6 @@ impl Compiler<'_> {
             return Err(error(&source.span, "`prev` needs a window").help("add one, or use `prior(1, …)`"));
         }
         let is_steady = lookbacks.is_empty() && condition.iter().all(|conjunct| conjunct.expr.is_pure());
-        let aggregation = &mut compiled.results.aggregation;
-        aggregation.queues = is_steady
-            && opened.departures() == Departures::InOrder
-            && !aggregation.keys.is_empty()
-            && aggregation.keys.iter().all(Expr::is_pure);
         let is_bare = !opened.source.is_stateful();
         match &mut opened.feed {
             // With nothing in between, `where` is a filter, and can share an index with others.
@@ -187,7 +188,24 @@ impl Compiler<'_> {
                 opened.source.window = Some(Window::default());
             }
         }
-        self.add(vec![opened], None, Action::Select(Box::new(compiled)));
+        let is_plain = lookbacks.is_empty() && opened.source.recognizer.is_none();
+        match opened {
+            Opened {
+                source: Source { window: Some(window), .. },
+                feed: Feed::Events(stream, filter),
+                ..
+            } if is_plain && is_summary(&compiled, &window) => {
+                self.note(match window.batch {
+                    Some(_) => "keeps the aggregates, and no events",
+                    None => "keeps only what the aggregates read of each event",
+                });
+                let draft = &mut self.drafts[self.scope];
+                let port = port(draft.scope.next_statement(), 0);
+                draft.subscriptions.push((stream.number, port, conjunction(filter)));
+                draft.scope.add(summary(compiled, window), false);
+            }
+            opened => self.add(vec![opened], None, Action::Select(Box::new(compiled))),
+        }
         Ok(())
     }
 

@@ -15,6 +15,9 @@ use crate::expr::{Comparison, Expr, Function, Slots};
 use crate::limit;
 use crate::syntax::ast::{self, Origin};
 
+/// More checked fields than fit in a cache line would save nothing.
+const MAX_CHECKED: usize = 4;
+
 struct Side {
     opened: Opened,
     /// The named window, if it is read in place.
@@ -192,9 +195,34 @@ impl Compiler<'_> {
             Some((scope, index)) => &mut self.drafts[scope].scope.tables[index].window,
             None => &mut opened.source.window,
         };
-        lookup.filing = position(&mut window.get_or_insert_default().filings, filing);
-        Step { source, table: table.map(address), lookup, optional }
+        let window = window.get_or_insert_default();
+        lookup.filing = position(&mut window.filings, filing);
+        let residual =
+            lookup.residual.as_ref().and_then(|residual| on_checked(residual, source, &mut window.checked));
+        let reads_checked = residual.is_some();
+        lookup.residual = residual.or(lookup.residual);
+        Step { source, table: table.map(address), lookup, reads_checked, optional }
     }
+}
+
+/// `residual` as it reads the `checked` fields of `source`, which it adds to, unless it needs the row itself.
+fn on_checked(residual: &Expr, source: usize, checked: &mut Vec<usize>) -> Option<Expr> {
+    let (mut fields, mut needs_row) = (checked.clone(), false);
+    residual.walk(&mut |part| match *part {
+        Expr::Field { slot, index } if slot == source => _ = position(&mut fields, index),
+        Expr::Row { .. } | Expr::Subquery(_) => needs_row = true,
+        _ => {}
+    });
+    if needs_row || fields.len() > MAX_CHECKED {
+        return None;
+    }
+    *checked = fields;
+    Some(residual.rewritten(&|part| match *part {
+        Expr::Field { slot, index } if slot == source => {
+            Some(Expr::Field { slot, index: checked.iter().position(|&field| field == index)? })
+        }
+        _ => None,
+    }))
 }
 
 /// An inner join goes next to a source that an index reaches, and checks each condition as early as it can.

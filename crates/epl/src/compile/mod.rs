@@ -14,6 +14,7 @@ mod pattern;
 mod recognize;
 mod select;
 mod subquery;
+mod summary;
 mod types;
 mod window;
 

@@ -80,6 +80,7 @@ impl PatternDraft {
             children: Vec::new(),
             timer: None,
             kept: Vec::new(),
+            keeps_prefix: false,
             bound: Vec::new(),
             is_initial,
         });
@@ -117,6 +118,7 @@ impl PatternDraft {
                 Kind::Interval | Kind::Every { .. } => {}
             }
             node.kept = columns(known);
+            node.keeps_prefix = node.kept.iter().copied().eq(0..node.kept.len());
         }
         // Where one event fits several steps, the more particular ones hear it first.
         self.subscriptions.sort_by_key(|subscription| !subscription.3);

@@ -1,5 +1,6 @@
 //! Compiles `match_recognize`, by Glushkov's construction.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use garoa_event::{Field, Schema, Type};
@@ -13,6 +14,7 @@ use super::{Checked, Compiler, error};
 use crate::diagnostic::Span;
 use crate::engine::aggregate::Departures;
 use crate::engine::recognize::{Place, Recognizer, Variable};
+use crate::expr::Expr;
 use crate::syntax::ast::{self, Name, RowPattern};
 
 const MAX_VARIABLES: usize = 26;
@@ -149,6 +151,44 @@ impl Automaton {
     }
 }
 
+/// Has the threads keep the fields that are read of single rows, if nothing else is read of earlier rows.
+fn use_frames(recognizer: &mut Recognizer) {
+    let Recognizer { variables, measures, aggregates, lookbacks, keeps_rows, .. } = recognizer;
+    let count = variables.len();
+    // Each expression, with the variable whose row is at hand.
+    let conditions = variables.iter_mut().enumerate().filter(|(_, variable)| variable.reads != 0);
+    let mut exprs: Vec<(&mut Expr, Option<usize>)> =
+        conditions.filter_map(|(own, variable)| Some((variable.condition.as_mut()?, Some(own)))).collect();
+    exprs.extend(measures.iter_mut().map(|measure| (measure, None)));
+
+    let mut fields = BTreeSet::new();
+    *keeps_rows = !aggregates.is_empty() || !lookbacks.is_empty();
+    for (expr, own) in &exprs {
+        expr.walk(&mut |part| match *part {
+            Expr::Field { slot, .. } if Some(slot) == *own => {}
+            Expr::Field { slot, index } if slot < count => _ = fields.insert((slot, index)),
+            Expr::Field { .. } | Expr::Row { .. } | Expr::Subquery(_) => *keeps_rows = true,
+            _ => {}
+        });
+    }
+    if *keeps_rows {
+        return;
+    }
+    for (expr, own) in exprs {
+        *expr = expr.rewritten(&|part| match *part {
+            Expr::Field { slot, index } if Some(slot) == own => Some(Expr::Field { slot: 0, index }),
+            Expr::Field { slot, index } => {
+                Some(Expr::Field { slot: 1, index: fields.range(..(slot, index)).count() })
+            }
+            _ => None,
+        });
+    }
+    variables.iter_mut().for_each(|variable| variable.reads = 0);
+    for (column, (variable, field)) in fields.into_iter().enumerate() {
+        variables[variable].captures.push((field, column));
+    }
+}
+
 impl Compiler<'_> {
     /// Puts a recognizer behind the source, whose rows become the measures.
     pub(super) fn recognize(&mut self, clause: &ast::Recognize, opened: &mut Opened) -> Checked<()> {
@@ -164,8 +204,7 @@ impl Compiler<'_> {
         let count = automaton.variables.len();
 
         let previous = Previous { first_slot: count + 1, wanted: Wanted::default() };
-        let mut variables: Vec<Variable> =
-            (0..count).map(|_| Variable { condition: None, reads: 0 }).collect();
+        let mut variables: Vec<Variable> = (0..count).map(|_| Variable::default()).collect();
         for (name, condition) in &clause.definitions {
             let known = automaton.variables.iter().map(|variable| variable.0.as_str());
             let own = known.clone().position(|variable| variable == name.text).ok_or_else(|| {
@@ -182,9 +221,9 @@ impl Compiler<'_> {
             let condition = self.bind_as(condition, &Type::Bool, &names)?;
             let variable = match condition.slots() {
                 reads if reads & !(1 << own) == 0 => {
-                    Variable { condition: Some(condition.in_first_slot()), reads: 0 }
+                    Variable { condition: Some(condition.in_first_slot()), ..Variable::default() }
                 }
-                reads => Variable { condition: Some(condition), reads },
+                reads => Variable { condition: Some(condition), reads, captures: Vec::new() },
             };
             if std::mem::replace(&mut variables[own], variable).condition.is_some() {
                 return Err(error(&name.span, format!("`{}` is defined twice", name.text)));
@@ -210,7 +249,8 @@ impl Compiler<'_> {
             ..event.clone()
         };
         self.note(format!("recognizes rows with an automaton of {} states", automaton.places.len()));
-        opened.source.recognizer = Some(Recognizer {
+        let mut recognizer = Recognizer {
+            keeps_rows: true,
             keys: self.pure(&clause.partition_by, &Names::of(vec![event]))?,
             aggregates: aggregates.collect::<Checked<_>>()?,
             places: automaton.places,
@@ -220,7 +260,9 @@ impl Compiler<'_> {
             all_matches: clause.all_matches,
             skip: clause.skip,
             interval: clause.interval.as_ref().map(|interval| self.millis(interval)).transpose()?,
-        });
+        };
+        use_frames(&mut recognizer);
+        opened.source.recognizer = Some(recognizer);
         Ok(())
     }
 

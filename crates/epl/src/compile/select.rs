@@ -71,7 +71,7 @@ impl Compiler<'_> {
             *expr = expr.rewritten(&as_key);
         }
 
-        let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec(), queues: false };
+        let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec() };
         let shape = self.shape(select, &aggregation, &columns, having.iter().chain(&order), input.departures);
         let (target, mut columns) = match &select.insert {
             Some(insert) => self.insert(insert, columns)?,

@@ -33,9 +33,15 @@ struct Pending {
     rows: Vec<Row>,
     /// Under `unique`, the keys of those rows. They are what a batch's length counts.
     keys: Option<Box<Keyed<()>>>,
+    beat: Beat,
+}
+
+/// Where a batch window is among its periods.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
     reference: Option<i64>,
     /// When the current period ends, if one has begun.
-    end: i64,
+    pub end: i64,
 }
 
 const GROUP_WEIGHT: usize = 128;
@@ -79,17 +85,34 @@ impl Batch {
         }
         batches.groups.find_or_insert(key, || {
             world.meter.hold(GROUP_WEIGHT);
-            Pending { rows: Vec::new(), keys: None, reference: self.reference, end: NEVER }
+            Pending { rows: Vec::new(), keys: None, beat: self.beat() }
         })
     }
 
+    /// Before the first row.
+    pub fn beat(&self) -> Beat {
+        Beat { reference: self.reference, end: NEVER }
+    }
+
+    #[inline]
+    pub fn begin(&self, beat: &mut Beat, now: i64) {
+        if let Some(period) = self.period {
+            // `time_length_batch` counts from its last batch, and the others keep to a fixed beat.
+            let reference = if self.length.is_some() { now } else { *beat.reference.get_or_insert(now) };
+            beat.end = next_boundary(reference, period, now);
+        }
+    }
+
+    /// Whether another period follows at once on one in which rows `entered` or `left`.
+    pub fn goes_on(&self, entered: bool, left: bool) -> bool {
+        self.forced || entered || (left && self.length.is_some())
+    }
+
     fn begin_period(&self, batches: &mut Batches, group: Handle, now: i64) {
-        let (Some(period), pending) = (self.period, &mut batches.groups[group]) else { return };
-        // `time_length_batch` counts from its last batch, and the others keep to a fixed beat.
-        let reference = if self.length.is_some() { now } else { *pending.reference.get_or_insert(now) };
-        pending.end = next_boundary(reference, period, now);
+        let beat = &mut batches.groups[group].beat;
+        self.begin(beat, now);
         if self.is_timed() {
-            batches.agenda.set(group as usize, pending.end);
+            batches.agenda.set(group as usize, beat.end);
         }
     }
 
@@ -107,7 +130,7 @@ impl Batch {
         let group = env.key(&window.group, |key| self.group(state.batches(), key, world));
         let time = self.stamp.as_ref().map_or(Some(world.now), |stamp| stamp.with(&env, Value::as_i64));
         if let Some(time) = time.filter(|_| self.period.is_some()) {
-            let end = state.batches().groups[group].end;
+            let end = state.batches().groups[group].beat.end;
             if self.stamp.is_some() && time >= end {
                 self.release(window, state, group, world, delta);
                 self.begin_period(state.batches(), group, time);
@@ -135,13 +158,13 @@ impl Batch {
         self.release(window, state, group, world, delta);
         delta.forced |= self.forced;
         let batches = state.batches();
-        if self.forced || delta.new.len() > new || (delta.old.len() > old && self.length.is_some()) {
+        if self.goes_on(delta.new.len() > new, delta.old.len() > old) {
             return self.begin_period(batches, group, world.now);
         }
         batches.agenda.set(group as usize, NEVER);
-        batches.groups[group].end = NEVER;
+        batches.groups[group].beat.end = NEVER;
         // A group that set its own beat has to remember it.
-        if batches.groups[group].reference == self.reference {
+        if batches.groups[group].beat == self.beat() {
             batches.groups.remove(group);
             world.meter.release(GROUP_WEIGHT);
         }

@@ -30,6 +30,8 @@ pub struct Step {
     /// A named window that is read in place, if the source has no window of its own.
     pub table: Option<Address>,
     pub lookup: Lookup,
+    /// Whether the lookup's residual reads the window's checked fields in place of its row.
+    pub reads_checked: bool,
     /// For the optional side of an outer join: how many steps, from this one on, are null if it finds nothing.
     pub optional: Option<usize>,
 }
@@ -140,11 +142,13 @@ impl Search<'_> {
         };
         let mut found = false;
         for handle in window.find(&step.lookup, &Env::new(&self.rows, self.world)) {
-            self.rows[step.source] = window.row(handle);
+            self.rows[step.source] =
+                if step.reads_checked { window.checked(handle) } else { window.row(handle) };
             if Env::new(&self.rows, self.world).passes(&step.lookup.residual) {
                 if !self.world.meter.step() {
                     return true;
                 }
+                self.rows[step.source] = window.row(handle);
                 found |= self
                     .extend(&steps[1..], repeated || self.done.binary_search(&(step.source, handle)).is_ok());
             } else if !self.world.meter.pass_over() {

@@ -3,6 +3,7 @@
 //!
 //! An event goes from the [`machine`] to a [`scope`], whose [`router`] finds the statements that want it. In a
 //! [`statement`] it passes through a [`source`] and its [`window`], perhaps a [`join`], and then [`results`].
+//! A [`summary`] is a shorter way for aggregates over a plain window.
 
 pub mod aggregate;
 pub mod batch;
@@ -16,11 +17,13 @@ pub mod pattern;
 pub mod recognize;
 pub mod results;
 pub mod router;
+pub mod rule;
 pub mod scope;
 pub mod select;
 pub mod source;
 pub mod statement;
 pub mod subquery;
+pub mod summary;
 pub mod table;
 pub mod window;
 mod world;

@@ -89,23 +89,33 @@ impl Results {
     ) -> Option<&'v [Value]> {
         let rows = [row];
         let env = Env { rows: &rows, accumulators, world };
-        if !env.passes(&self.having) {
-            return None;
-        }
+        env.passes(&self.having).then(|| self.fill(&env, values))
+    }
+
+    #[inline(always)]
+    fn fill<'v>(&self, env: &Env, values: &'v mut Vec<Value>) -> &'v [Value] {
         if values.len() != self.columns.len() {
             values.resize(self.columns.len(), Value::Null);
         }
         for (value, column) in values.iter_mut().zip(&self.columns) {
-            column.eval_into(value, &env);
+            column.eval_into(value, env);
         }
-        Some(values)
+        values
     }
 
-    /// The whole of a plain select, for one row that enters.
-    #[inline]
-    pub fn pass(&self, row: &[Value], world: &World, produce: impl FnOnce(&[Value])) {
-        if self.passes(row, world) {
-            self.scratch.with(|space| self.project(row, &[], world, &mut space.values).map(produce));
+    /// Calls `produce` on the result for `row`, if it passes `having`.
+    #[inline(always)]
+    pub fn give(
+        &self,
+        row: &[Value],
+        accumulators: &[Accumulator],
+        world: &World,
+        produce: impl FnOnce(&[Value]),
+    ) {
+        let rows = [row];
+        let env = Env { rows: &rows, accumulators, world };
+        if env.passes(&self.having) {
+            self.scratch.with(|space| produce(self.fill(&env, &mut space.values)));
         }
     }
 
@@ -187,7 +197,7 @@ impl Results {
             for row in rows {
                 let rows = [&row[..]];
                 let env = Env::new(&rows, world);
-                let group = aggregation.group_for(groups, sign, &env);
+                let group = aggregation.group(groups, &env);
                 match groups.mark(group, touched.len()) {
                     Some(seen) => touched[seen].1 = position,
                     None => {

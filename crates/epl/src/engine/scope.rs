@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::World;
 use super::effects::Effects;
 use super::router::{Owner, Port, Router};
-use super::statement::{Run, Statement, StatementState};
+use super::rule::{Rule, RuleState};
 use super::table::{Edit, Shared, Table, TableState};
 use super::window::Delta;
 use crate::expr::{Env, identical_rows};
@@ -20,7 +20,7 @@ pub struct Scope {
     /// The initial values.
     pub variables: Vec<Value>,
     pub tables: Vec<Table>,
-    statements: Vec<(Statement, Option<usize>)>,
+    statements: Vec<(Rule, Option<usize>)>,
     /// The statements that have a state, and whether each has timers. The others cost an instance nothing.
     stateful: Vec<(usize, bool)>,
 }
@@ -28,7 +28,7 @@ pub struct Scope {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ScopeState {
     pub shared: Option<Box<Shared>>,
-    states: Box<[StatementState]>,
+    states: Box<[RuleState]>,
     agenda: Agenda,
     /// What it added to the meter when it started, and so whenever it is fresh.
     pub weight: usize,
@@ -36,7 +36,7 @@ pub struct ScopeState {
 
 /// A scope's state, without what has been lent to its [`World`].
 pub struct States<'a> {
-    states: &'a mut [StatementState],
+    states: &'a mut [RuleState],
     agenda: &'a mut Agenda,
 }
 
@@ -59,8 +59,9 @@ impl Scope {
     }
 
     /// `follows` says that it reads a named window, and so sees rows leave.
-    pub fn add(&mut self, statement: Statement, follows: bool) {
-        let slot = (follows || !statement.is_direct()).then_some(self.stateful.len());
+    pub fn add(&mut self, statement: Rule, follows: bool) {
+        let is_direct = matches!(&statement, Rule::General(statement) if statement.is_direct());
+        let slot = (follows || !is_direct).then_some(self.stateful.len());
         self.stateful.extend(slot.map(|_| (self.statements.len(), statement.is_timed())));
         self.statements.push((statement, slot));
     }
@@ -106,12 +107,15 @@ impl Scope {
 
     #[inline]
     pub fn is_fresh(&self, state: &ScopeState) -> bool {
-        let mut statements = self.stateful.iter().zip(&state.states);
-        statements.all(|(&(number, _), state)| self.statements[number].0.is_fresh(state))
-            && state.shared.as_ref().is_none_or(|shared| {
-                identical_rows(&shared.variables, &self.variables)
-                    && shared.tables.iter().all(TableState::is_empty)
-            })
+        for (&(number, _), state) in self.stateful.iter().zip(&state.states) {
+            if !self.statements[number].0.is_fresh(state) {
+                return false;
+            }
+        }
+        state.shared.as_ref().is_none_or(|shared| {
+            identical_rows(&shared.variables, &self.variables)
+                && shared.tables.iter().all(TableState::is_empty)
+        })
     }
 
     /// Every filter is tried before any statement runs, so none sees what this same event has changed.
@@ -167,8 +171,11 @@ impl Scope {
                 world.edit(world.here(table as usize), edit, effects);
             }
             Owner::Statement(number) => match &self.statements[number as usize] {
-                (statement, None) => statement.pass(row, world, effects),
-                (_, Some(slot)) => self.run(states, *slot, world, effects, |run| run.event(ports, row)),
+                (_, Some(slot)) => {
+                    self.run(states, *slot, |rule, state| rule.take(state, ports, row, world, effects))
+                }
+                (Rule::General(statement), None) => statement.pass(row, world, effects),
+                (_, None) => {}
             },
         }
     }
@@ -184,7 +191,7 @@ impl Scope {
     ) {
         for followers in self.tables[table].followers.chunk_by(|a, b| a.statement == b.statement) {
             if let Some(slot) = self.statements[followers[0].statement].1 {
-                self.run(states, slot, world, effects, |run| run.follow(followers, change));
+                self.run(states, slot, |rule, state| rule.follow(state, followers, change, world, effects));
             }
         }
     }
@@ -194,22 +201,15 @@ impl Scope {
             world.edit(table, Edit::Expire, effects);
         }
         while let Some(slot) = states.agenda.first_due(world.now) {
-            self.run(states, slot, world, effects, |run| run.expire());
+            self.run(states, slot, |rule, state| rule.expire(state, world, effects));
         }
     }
 
     #[inline(always)]
-    fn run(
-        &self,
-        states: &mut States,
-        slot: usize,
-        world: &mut World,
-        effects: &mut Effects,
-        work: impl FnOnce(&mut Run),
-    ) {
+    fn run(&self, states: &mut States, slot: usize, work: impl FnOnce(&Rule, &mut RuleState)) {
         let (number, timed) = self.stateful[slot];
         let (statement, state) = (&self.statements[number].0, &mut states.states[slot]);
-        statement.run(state, world, effects, work);
+        work(statement, state);
         if timed {
             states.agenda.set(slot, statement.due(state));
         }

@@ -2,7 +2,7 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::World;
-use super::aggregate::Groups;
+use super::aggregate::{Accumulator, Groups};
 use super::effects::{Effects, Target};
 use super::output::{Outgoing, Rate, RateState, Subject};
 use super::results::{Results, Shape};
@@ -50,7 +50,15 @@ impl Select {
     /// The whole of a direct select on a bare stream.
     #[inline]
     pub fn pass(&self, row: &[Value], world: &World, effects: &mut Effects) {
-        self.results.pass(row, world, |values| self.send(false, values, world, effects));
+        if self.results.passes(row, world) {
+            self.give(row, &[], world, effects);
+        }
+    }
+
+    /// Sends the result for a row that enters, if it passes `having`.
+    #[inline]
+    pub fn give(&self, row: &[Value], accumulators: &[Accumulator], world: &World, effects: &mut Effects) {
+        self.results.give(row, accumulators, world, |values| self.send(false, values, world, effects));
     }
 
     #[inline]

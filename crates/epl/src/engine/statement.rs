@@ -98,6 +98,19 @@ pub struct Run<'a, 'world, 'out> {
 }
 
 impl Statement {
+    /// Takes an event that passed the filters of these ports.
+    #[inline(never)]
+    pub fn take(
+        &self,
+        state: &mut StatementState,
+        ports: &[Port],
+        row: &Row,
+        world: &mut World,
+        effects: &mut Effects,
+    ) {
+        self.run(state, world, effects, |run| run.event(ports, row));
+    }
+
     #[inline(always)]
     pub fn run(
         &self,
@@ -118,9 +131,8 @@ impl Statement {
 }
 
 impl Run<'_, '_, '_> {
-    /// Takes an event that passed the filters of these ports.
     #[inline(always)]
-    pub fn event(&mut self, ports: &[Port], row: &Row) {
+    fn event(&mut self, ports: &[Port], row: &Row) {
         match &self.statement.sources[..] {
             [Source { pattern: None, window: None, recognizer: Some(recognizer), .. }] => {
                 let state = unboxed(&mut self.state.sources[0].recognizer);

@@ -27,6 +27,9 @@ pub struct Window {
     pub capacity: Option<usize>,
     pub batch: Option<Batch>,
     pub filings: Vec<Filing>,
+    /// The fields that joins check once an index has found a row. They are copied side by side, so that a row
+    /// which fails is never visited.
+    pub checked: Vec<usize>,
     /// Whether others know its rows by their handles. If so, each delta must be settled.
     pub shared: bool,
 }
@@ -78,6 +81,9 @@ struct Extras {
     groups: Index,
     unique: Index,
     files: Vec<Files>,
+    /// For each handle, the window's `checked` fields, of which there are `width`.
+    checked: Vec<Value>,
+    width: usize,
     batches: Batches,
     /// For a copy of a named window: the handle here of each handle there.
     copies: Vec<Handle>,
@@ -100,6 +106,14 @@ impl WindowState {
 
     pub fn row(&self, handle: Handle) -> &Row {
         &self.rows[handle].0
+    }
+
+    /// The checked fields of a row that an index has found.
+    #[inline]
+    pub fn checked(&self, handle: Handle) -> &[Value] {
+        self.extras
+            .as_ref()
+            .map_or(&[], |extras| &extras.checked[handle as usize * extras.width..][..extras.width])
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (Handle, &Row)> {
@@ -143,7 +157,7 @@ impl Window {
 
     #[inline]
     pub(super) fn weight(&self, row: &Row) -> usize {
-        row.heap_size() + 48 + 32 * self.filings.len()
+        row.heap_size() + 48 + 32 * self.filings.len() + 16 * self.checked.len()
     }
 
     #[inline]
@@ -356,8 +370,25 @@ impl Window {
             }
             delta.left.iter().for_each(|&handle| files.remove(handle));
         }
+        if !self.checked.is_empty() {
+            self.copy_checked(state.extras(), delta);
+        }
         for &handle in &delta.left {
             state.rows.release(handle);
+        }
+    }
+
+    fn copy_checked(&self, extras: &mut Extras, delta: &Delta) {
+        let (copies, width) = (&mut extras.checked, self.checked.len());
+        extras.width = width;
+        for (row, &handle) in delta.new.iter().zip(&delta.entered) {
+            copies.resize(copies.len().max((handle as usize + 1) * width), Value::Null);
+            for (copy, &field) in copies[handle as usize * width..].iter_mut().zip(&self.checked) {
+                copy.clone_from(row.get(field).unwrap_or(&Value::Null));
+            }
+        }
+        for &handle in &delta.left {
+            copies[handle as usize * width..][..width].iter_mut().for_each(Value::discard);
         }
     }
 }

@@ -62,7 +62,7 @@ impl<'a> Env<'a> {
         Env { rows, accumulators: &[], world }
     }
 
-    /// Calls `with` on the values of `keys`, without copying a lone field.
+    /// Calls `with` on the values of `keys`, without copying a lone field or two neighbours.
     #[inline(always)]
     pub fn key<T>(&self, keys: &[Expr], with: impl FnOnce(&[Value]) -> T) -> T {
         let (one, mut two, many): (Value, [Value; 2], Vec<Value>);
@@ -75,6 +75,12 @@ impl<'a> Env<'a> {
                     &one
                 }
             }),
+            [Expr::Field { slot, index }, Expr::Field { slot: same, index: next }]
+                if (*slot, index + 1) == (*same, *next)
+                    && self.rows.get(*slot).is_some_and(|row| *next < row.len()) =>
+            {
+                &self.rows[*slot][*index..=*next]
+            }
             [first, second] => {
                 two = [Value::Null, Value::Null];
                 first.eval_into(&mut two[0], self);
@@ -136,7 +142,33 @@ impl Expr {
     pub fn eval_into(&self, place: &mut Value, env: &Env) {
         match self.peek(env) {
             Some(value) => place.clone_from(value),
+            None => self.compute_into(place, env),
+        }
+    }
+
+    #[inline(never)]
+    fn compute_into(&self, place: &mut Value, env: &Env) {
+        match self.computed_double(env) {
+            Some(number) => place.clone_from(&Value::Double(number)),
             None => *place = self.compute(env),
+        }
+    }
+
+    /// The value, if it is a double that can be had without building any [`Value`]. Otherwise it may be anything.
+    #[inline(always)]
+    fn double(&self, env: &Env) -> Option<f64> {
+        match self.peek(env) {
+            Some(Value::Double(number)) => Some(*number),
+            Some(_) => None,
+            None => self.computed_double(env),
+        }
+    }
+
+    fn computed_double(&self, env: &Env) -> Option<f64> {
+        match self {
+            Expr::Aggregate(index, reading) => reading.double(env.accumulators.get(*index)?),
+            Expr::Arithmetic(op, pair) => Some(op.of_doubles(pair[0].double(env)?, pair[1].double(env)?)),
+            _ => None,
         }
     }
 
@@ -145,34 +177,22 @@ impl Expr {
         self.with(env, Value::as_f64)
     }
 
-    /// Whether it is true. A reading against a threshold is so common that it has a loop of its own.
-    #[inline]
-    pub fn holds(&self, env: &Env) -> bool {
-        let mut conjuncts = if let Expr::And(all) = self { all } else { std::slice::from_ref(self) };
-        while let [Expr::Compare(op, pair), rest @ ..] = conjuncts
-            && let Some(Value::Double(left)) = pair[0].peek(env)
-            && let Some(Value::Double(right)) = pair[1].peek(env)
-            && !op.is_equality()
-        {
-            if !op.orders(*left, *right) {
-                return false;
-            }
-            conjuncts = rest;
-        }
-        conjuncts.is_empty() || Expr::all_hold(conjuncts, env)
-    }
-
+    /// Whether it is true. Thresholds and equal strings are so common that they are decided in this loop.
     #[inline(never)]
-    fn all_hold(conjuncts: &[Expr], env: &Env) -> bool {
-        for conjunct in conjuncts {
-            let truth = match conjunct {
-                Expr::Compare(op, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
-                    (Some(left), Some(right)) => op.apply(left, right),
-                    _ => conjunct.truth(env),
+    pub fn holds(&self, env: &Env) -> bool {
+        for conjunct in if let Expr::And(all) = self { all } else { std::slice::from_ref(self) } {
+            let quick = match conjunct {
+                Expr::Compare(Comparison::Equal, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
+                    (Some(Value::String(left)), Some(Value::String(right))) => Some(left == right),
+                    _ => None,
                 },
-                _ => conjunct.truth(env),
+                Expr::Compare(op, pair) if !op.is_equality() => match pair[0].double(env) {
+                    Some(left) => pair[1].double(env).map(|right| op.orders(left, right)),
+                    None => None,
+                },
+                _ => None,
             };
-            if truth != Some(true) {
+            if !quick.unwrap_or_else(|| conjunct.truth(env) == Some(true)) {
                 return false;
             }
         }

@@ -146,19 +146,24 @@ impl Arithmetic {
     #[inline]
     fn apply(self, a: &Value, b: &Value) -> Value {
         match (a, b) {
-            (&Value::Double(a), &Value::Double(b)) => Value::Double(match self {
-                Self::Add => a + b,
-                Self::Subtract => a - b,
-                Self::Multiply => a * b,
-                Self::Divide => a / b,
-                _ => libm::fmod(a, b),
-            }),
+            (&Value::Double(a), &Value::Double(b)) => Value::Double(self.of_doubles(a, b)),
             (&Value::Int(a), &Value::Int(b)) => {
                 self.whole(a.into(), b.into()).map_or(Value::Null, |n| Value::Int(n as i32))
             }
             (&Value::Long(a), &Value::Long(b)) => self.whole(a, b).map_or(Value::Null, Value::Long),
             (&Value::Bool(a), &Value::Bool(b)) => Value::Bool(self.whole(a.into(), b.into()) == Some(1)),
             _ => Value::Null,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_doubles(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Subtract => a - b,
+            Self::Multiply => a * b,
+            Self::Divide => a / b,
+            _ => libm::fmod(a, b),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::{Handle, Slab};
-use crate::expr::{identical, identical_rows};
+use crate::expr::identical_rows;
 
 pub type Key = SmallVec<[Value; 2]>;
 
@@ -87,19 +87,19 @@ impl<T> Keyed<T> {
     }
 
     #[inline(always)]
-    #[expect(clippy::manual_find, reason = "the closure would not be inlined")]
     fn find_hashed(&self, hash: u64, key: &[Value]) -> Option<Handle> {
-        for &handle in self.table.iter_hash(hash) {
-            if match key {
-                [only] => identical(&self.entries.keys[handle as usize], only),
-                _ => identical_rows(self.key(handle), key),
-            } {
-                return Some(handle);
-            }
+        let keys = &self.entries.keys;
+        match key {
+            [Value::String(text)] => self.table.find(
+                hash,
+                |&handle| matches!(&keys[handle as usize], Value::String(other) if other == text),
+            ),
+            _ => self.table.find(hash, |&handle| identical_rows(self.key(handle), key)),
         }
-        None
+        .copied()
     }
 
+    #[inline]
     pub fn find(&self, key: &[Value]) -> Option<Handle> {
         self.find_hashed(self.hash(key), key)
     }

@@ -6,11 +6,13 @@
 mod agenda;
 mod index;
 mod keyed;
+mod ring;
 mod scratch;
 mod slab;
 
 pub use agenda::{Agenda, NEVER};
 pub use index::Index;
 pub use keyed::{Key, Keyed};
+pub use ring::Ring;
 pub use scratch::{Scratch, recycle, unboxed};
 pub use slab::{Handle, Link, List, Members, NONE, Slab, beside};

@@ -1,7 +1,8 @@
-use std::collections::VecDeque;
+use std::num::NonZeroU32;
 
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Accumulator, Aggregate, Departures};
 use crate::expr::{Env, Expr};
@@ -13,17 +14,15 @@ use crate::store::{Handle, Keyed, unboxed};
 pub struct Aggregation {
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Aggregate>,
-    /// Whether rows leave just as they entered, so that a queue can say which group the next one is in.
-    pub queues: bool,
 }
 
 /// The groups that have rows, each with one accumulator for each aggregate.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Groups {
     keys: Option<Box<Keyed<()>>>,
-    queue: VecDeque<Handle>,
-    groups: Vec<Group>,
-    accumulators: Vec<Accumulator>,
+    // A partition most often has one of each, which then cost no further cache miss.
+    groups: SmallVec<[Group; 1]>,
+    accumulators: SmallVec<[Accumulator; 1]>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -31,8 +30,10 @@ struct Group {
     rows: i64,
     /// What it has added to the meter. Zero for a vacant group.
     weight: usize,
+    /// Its weight without any rows.
+    bare_weight: u32,
     #[serde(skip)]
-    mark: Option<u32>,
+    mark: Option<NonZeroU32>,
 }
 
 impl Groups {
@@ -41,13 +42,23 @@ impl Groups {
         &self.accumulators
     }
 
+    #[inline]
+    pub fn key(&self, group: Handle) -> &[Value] {
+        self.keys.as_ref().map_or(&[], |keys| keys.key(group))
+    }
+
+    #[inline]
+    pub fn has_rows(&self, group: Handle) -> bool {
+        self.groups[group as usize].rows > 0
+    }
+
     /// Gives the group's mark, or else marks it, so that a step can tell which groups it has met.
     #[inline]
     pub fn mark(&mut self, group: Handle, mark: usize) -> Option<usize> {
         let group = &mut self.groups[group as usize];
         let earlier = group.mark;
-        group.mark = earlier.or(Some(mark as u32));
-        earlier.map(|mark| mark as usize)
+        group.mark = earlier.or(NonZeroU32::new(mark as u32 + 1));
+        earlier.map(|mark| mark.get() as usize - 1)
     }
 
     #[inline]
@@ -64,22 +75,6 @@ impl Groups {
 }
 
 impl Aggregation {
-    /// The group of a row that enters, or with a `sign` of -1 of one that leaves.
-    #[inline(always)]
-    pub fn group_for(&self, groups: &mut Groups, sign: i64, env: &Env) -> Handle {
-        if self.queues
-            && sign < 0
-            && let Some(group) = groups.queue.pop_front()
-        {
-            return group;
-        }
-        let group = self.group(groups, env);
-        if self.queues {
-            groups.queue.push_back(group);
-        }
-        group
-    }
-
     /// The group of the row in `env`, which is created if need be.
     #[inline(always)]
     pub fn group(&self, groups: &mut Groups, env: &Env) -> Handle {
@@ -98,6 +93,7 @@ impl Aggregation {
         let group = &mut groups.groups[handle as usize];
         if group.weight == 0 {
             group.weight = 16 + key_weight + 48 * self.aggregates.len();
+            group.bare_weight = group.weight.try_into().unwrap_or(u32::MAX);
             env.world.meter.hold(group.weight);
         }
         handle
@@ -106,7 +102,6 @@ impl Aggregation {
     #[cold]
     fn grow(&self, groups: &mut Groups) {
         if groups.groups.is_empty() {
-            groups.groups.reserve_exact(1);
             groups.accumulators.reserve_exact(self.aggregates.len());
         }
         groups.groups.push(Group::default());
@@ -156,17 +151,31 @@ impl Aggregation {
 
     #[inline]
     pub fn free(&self, groups: &mut Groups, handle: Handle, meter: &Meter) {
-        let group = std::mem::take(&mut groups.groups[handle as usize]);
-        if group.weight > 0 {
-            meter.release(group.weight);
-            let accumulators = &mut groups.accumulators[handle as usize * self.aggregates.len()..];
-            self.aggregates
-                .iter()
-                .zip(accumulators)
-                .for_each(|(aggregate, accumulator)| aggregate.reset(accumulator));
-            if let Some(keys) = &mut groups.keys {
-                keys.remove(handle);
-            }
+        if groups.groups[handle as usize].weight > 0 {
+            self.restart(groups, handle, meter);
+            self.forget(groups, handle, meter);
+        }
+    }
+
+    /// Takes away all of the group's rows, and keeps its key.
+    #[inline(always)]
+    pub fn restart(&self, groups: &mut Groups, handle: Handle, meter: &Meter) {
+        let group = &mut groups.groups[handle as usize];
+        meter.hold(group.bare_weight as usize);
+        meter.release(std::mem::replace(&mut group.weight, group.bare_weight as usize));
+        group.rows = 0;
+        let accumulators = &mut groups.accumulators[handle as usize * self.aggregates.len()..];
+        for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
+            aggregate.reset(accumulator);
+        }
+    }
+
+    /// Frees a group that has had no row since its restart.
+    #[inline(always)]
+    pub fn forget(&self, groups: &mut Groups, handle: Handle, meter: &Meter) {
+        meter.release(std::mem::take(&mut groups.groups[handle as usize]).weight);
+        if let Some(keys) = &mut groups.keys {
+            keys.remove(handle);
         }
     }
 

@@ -3,6 +3,7 @@
 //! tree under `unique`.
 
 mod groups;
+mod peaks;
 mod rank;
 mod sequence;
 mod sum;
@@ -11,6 +12,7 @@ use std::cmp::Ordering;
 
 use garoa_event::Value;
 pub use groups::{Aggregation, Groups};
+use peaks::Peaks;
 use rank::{Contenders, Median, Ranking, weight};
 use sequence::Sequence;
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,8 @@ pub enum Method {
     Median,
     /// With how a better value compares with a worse one.
     Extreme(Ordering),
+    /// The same, of doubles that leave in order and have no payload.
+    Peak(Ordering),
     /// The first value ever, or the last.
     Ever {
         last: bool,
@@ -69,6 +73,7 @@ pub enum Accumulator {
     Median(Box<Median>),
     /// One value and its payload.
     Kept(Option<(Value, Value)>),
+    Peaks(Peaks),
     Contenders(Contenders),
     Ranking(Ranking),
     Sequence(Box<Sequence>),
@@ -92,12 +97,20 @@ impl Aggregate {
             (Method::Ever { .. }, _) | (Method::Extreme(_), Departures::Never) => Accumulator::Kept(None),
             (Method::Extreme(_), Departures::InOrder) => Accumulator::Contenders(Contenders::default()),
             (Method::Extreme(_), Departures::AnyOrder) => Accumulator::Ranking(Ranking::default()),
+            (Method::Peak(_), _) => Accumulator::Peaks(Peaks::default()),
             (Method::Sequence, _) => Accumulator::Sequence(Box::default()),
         };
         if self.distinct { Accumulator::Distinct(Box::new((Keyed::default(), plain))) } else { plain }
     }
 
-    #[inline]
+    /// Lets it keep less, as it will be started again rather than have rows taken away.
+    pub fn never_lose_rows(&mut self) {
+        if let Method::Extreme(better) | Method::Peak(better) = self.method {
+            (self.method, self.departures) = (Method::Extreme(better), Departures::Never);
+        }
+    }
+
+    #[inline(always)]
     fn reset(&self, accumulator: &mut Accumulator) {
         match accumulator {
             Accumulator::Sum(sum) => *sum = Sum::default(),
@@ -116,6 +129,7 @@ impl Aggregate {
                 sum.add(*value, sign);
                 0
             }
+            (Accumulator::Peaks(peaks), Some(Value::Double(value))) => peaks.add(*value, sign, self.better()),
             (accumulator, _) => self.apply_to_any(accumulator, sign, env),
         }
     }
@@ -127,13 +141,22 @@ impl Aggregate {
         })
     }
 
+    #[inline]
+    fn better(&self) -> Ordering {
+        if let Method::Extreme(better) | Method::Peak(better) = self.method {
+            better
+        } else {
+            Ordering::Equal
+        }
+    }
+
     fn takes_null(&self) -> bool {
         matches!(self.method, Method::Ever { .. } | Method::Sequence) || self.payload.is_some()
     }
 
     fn add(&self, accumulator: &mut Accumulator, value: &Value, sign: i64, env: &Env) -> isize {
         let payload = || self.payload.as_ref().map_or(Value::Null, |payload| payload.eval(env));
-        let better = if let Method::Extreme(better) = self.method { better } else { Ordering::Equal };
+        let better = self.better();
         let row = || env.rows.last().copied().filter(|_| self.departures == Departures::AnyOrder);
         match accumulator {
             Accumulator::Count(count) => *count += sign,
@@ -158,6 +181,7 @@ impl Aggregate {
                     return size(kept) - before;
                 }
             }
+            Accumulator::Peaks(peaks) => return peaks.add(value.as_f64().unwrap_or(0.0), sign, better),
             Accumulator::Contenders(queue) if sign > 0 => {
                 return queue.enter(value.clone(), payload(), better);
             }
@@ -204,11 +228,18 @@ pub enum Reading {
 }
 
 impl Reading {
+    /// The reading, if it is the sum or the mean of some doubles.
+    #[inline(always)]
+    pub fn double(self, accumulator: &Accumulator) -> Option<f64> {
+        let Accumulator::Sum(sum @ Sum { count: 1.., .. }) = accumulator else { return None };
+        Some(sum.divided_by(if matches!(self, Reading::Mean) { sum.count as f64 } else { 1.0 }))
+    }
+
     /// Without an accumulator, the reading for no rows.
     #[inline]
     pub fn of(self, accumulator: Option<&Accumulator>) -> Value {
-        if let (Reading::Mean, Some(Accumulator::Sum(sum))) = (self, accumulator) {
-            return if sum.count > 0 { Value::Double(sum.divided_by(sum.count as f64)) } else { Value::Null };
+        if let Some(Accumulator::Sum(Sum { count: ..=0, .. })) = accumulator {
+            return Value::Null;
         }
         match accumulator.and_then(|accumulator| self.read(accumulator)) {
             Some(value) => value,
@@ -229,8 +260,7 @@ impl Reading {
             }
             (Accumulator::WholeSum { sum, .. }, Reading::IntSum) => Some(Value::Int(sum.1 as i32)),
             (Accumulator::WholeSum { sum, .. }, _) => Some(Value::Long(sum.1 as i64)),
-            (Accumulator::Sum(sum), Reading::Mean) => Some(Value::Double(sum.divided_by(sum.count as f64))),
-            (Accumulator::Sum(sum), _) => Some(Value::Double(sum.divided_by(1.0))),
+            (Accumulator::Sum(_), _) => self.double(accumulator).map(Value::Double),
             (Accumulator::Spread(spread), _) => spread.deviation().map(Value::Double),
             (Accumulator::Median(median), _) => median.value().map(Value::Double),
             (Accumulator::Kept(kept), _) => {
@@ -242,7 +272,10 @@ impl Reading {
             (Accumulator::Ranking(ranking), Reading::Extreme { better, .. }) => {
                 ranking.best(better).and_then(|(a, b)| if wants_payload { b } else { Some(a) }).cloned()
             }
-            (Accumulator::Ranking(_), _) => None,
+            (Accumulator::Peaks(peaks), Reading::Extreme { better, .. }) => {
+                peaks.best(better).map(Value::Double)
+            }
+            (Accumulator::Ranking(_) | Accumulator::Peaks(_), _) => None,
             (Accumulator::Sequence(sequence), Reading::Nth { steps, from_last }) => {
                 sequence.nth(steps, from_last)
             }

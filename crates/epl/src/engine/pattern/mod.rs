@@ -72,6 +72,8 @@ pub struct Node {
     pub timer: Option<Expr>,
     /// The values of the frame that a try has to keep.
     pub kept: Vec<usize>,
+    /// Whether those are the first values of the frame, so that they can be read as one where they are kept.
+    pub keeps_prefix: bool,
     /// The values of the frame that are set in or below this node.
     pub bound: Vec<usize>,
     /// Whether it has a try when the pattern has just started.

@@ -91,7 +91,7 @@ impl Pool {
     }
 
     #[inline]
-    fn values(&self, node: &Node, handle: Handle) -> &[Value] {
+    pub fn values(&self, node: &Node, handle: Handle) -> &[Value] {
         &self.values[handle as usize * node.kept.len()..][..node.kept.len()]
     }
 

@@ -75,22 +75,29 @@ impl<'a> Run<'a> {
     fn find(&mut self, number: usize, row: &[Value]) {
         let node = &self.pattern.nodes[number];
         let Kind::Event(event) = &node.kind else { return };
-        if event.lookup.residual.is_some() {
+        if event.lookup.residual.is_some() && !node.keeps_prefix {
             self.top = 0;
             self.blank();
         }
         let (pool, Workspace { frames, found, .. }) = (&self.state.pools[number], &mut *self.space);
-        let mut indexed =
-            pool.files.as_ref().map(|files| files.find(&event.lookup, &Env::new(&[row], self.world)));
-        let mut all = pool.tries.handles();
-        while let Some(handle) = indexed.as_mut().map_or_else(|| all.next(), Iterator::next) {
+        let consider = |handle| {
             let passes = event.lookup.residual.as_ref().is_none_or(|residual| {
-                pool.recall(node, handle, frames);
-                residual.holds(&Env::new(&[row, frames], self.world))
+                let frame = match node.keeps_prefix {
+                    true => pool.values(node, handle),
+                    false => {
+                        pool.recall(node, handle, frames);
+                        &frames[..]
+                    }
+                };
+                residual.holds(&Env::new(&[row, frame], self.world))
             });
             if passes {
                 found.push(At { node: number, handle });
             }
+        };
+        match &pool.files {
+            Some(files) => files.find(&event.lookup, &Env::new(&[row], self.world)).for_each(consider),
+            None => pool.tries.handles().for_each(consider),
         }
     }
 

@@ -22,6 +22,9 @@ use crate::syntax::ast::Skip;
 
 /// Its expressions read each variable's row in that variable's slot. The slot after those has an array for each
 /// variable, and the ones after that have the rows for `prev`.
+///
+/// Most read only some fields of single rows. Then no rows are kept: each thread has a *frame* of those fields,
+/// and the expressions read the new row in slot 0 and the frame in slot 1.
 #[derive(Debug)]
 pub struct Recognizer {
     /// These read the row in slot 0.
@@ -31,6 +34,7 @@ pub struct Recognizer {
     pub variables: Vec<Variable>,
     /// How many rows back each of the slots for `prev` looks.
     pub lookbacks: Vec<usize>,
+    pub keeps_rows: bool,
     pub measures: Vec<Expr>,
     /// Each with the variable whose rows it takes.
     pub aggregates: Vec<(Aggregate, usize)>,
@@ -48,11 +52,13 @@ pub struct Place {
     pub is_greedy: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Variable {
     pub condition: Option<Expr>,
-    /// The slots that the condition reads. If it reads only the new row there are none, and that is in slot 0.
+    /// The slots that the condition reads. There are none if the new row and the frame are enough.
     pub reads: u64,
+    /// The fields of its row that go into the frame, each with its place there.
+    pub captures: Vec<(usize, usize)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -154,11 +160,11 @@ impl Recognizer {
             let Some(first) = self.next_move(thread, &mut tried, rows, row, world) else { return false };
             while let Some(place) = self.next_move(thread, &mut tried, rows, row, world) {
                 finished |= self.places[place].is_final;
-                forks.push((kept, thread.fork(place)));
+                forks.push((kept, self.fork(thread, place, row)));
             }
             kept += 1;
             finished |= self.places[first].is_final;
-            thread.go(first);
+            self.go(thread, first, row);
             true
         });
         if !forks.is_empty() {
@@ -172,9 +178,9 @@ impl Recognizer {
         let mut tried = 0;
         while let Some(place) = self.next_move(&fresh, &mut tried, rows, row, world) {
             finished |= self.places[place].is_final;
-            threads.push(fresh.fork(place));
+            threads.push(self.fork(&fresh, place, row));
         }
-        if !threads.is_empty() || !self.lookbacks.is_empty() {
+        if self.keeps_rows && (!threads.is_empty() || !self.lookbacks.is_empty()) {
             world.meter.hold(row_weight(row));
             rows.push_back(row.clone());
         }
@@ -310,7 +316,7 @@ impl Recognizer {
                 .agenda
                 .set(handle as usize, partition.waiting.first_key_value().map_or(NEVER, |(due, _)| *due));
         }
-        if partition.rows.is_empty() && partition.waiting.is_empty() {
+        if partition.threads.is_empty() && partition.rows.is_empty() && partition.waiting.is_empty() {
             meter.release(PARTITION_WEIGHT);
             state.partitions.remove(handle);
         }

@@ -19,32 +19,19 @@ pub struct Thread {
     pub len: u32,
     /// Each place that it has been at, and for how many rows.
     path: SmallVec<[(u32, u32); 3]>,
+    frame: SmallVec<[Value; 2]>,
+    /// What the frame is counted as.
+    frame_weight: usize,
 }
 
 impl Thread {
     #[inline]
     pub fn new(first: u64, began: i64) -> Thread {
-        Thread { first, began, len: 0, path: SmallVec::new() }
+        Thread { first, began, len: 0, path: SmallVec::new(), frame: SmallVec::new(), frame_weight: 0 }
     }
 
     pub fn place(&self) -> usize {
         self.path.last().map_or(0, |&(place, _)| place as usize)
-    }
-
-    #[inline]
-    pub fn go(&mut self, place: usize) {
-        self.len += 1;
-        match self.path.last_mut() {
-            Some((last, rows)) if *last as usize == place => *rows += 1,
-            _ => self.path.push((place as u32, 1)),
-        }
-    }
-
-    #[inline]
-    pub fn fork(&self, place: usize) -> Thread {
-        let mut fork = Thread { path: SmallVec::from_slice(&self.path), ..*self };
-        fork.go(place);
-        fork
     }
 
     pub fn rows_at(&self, place: usize) -> u32 {
@@ -52,11 +39,37 @@ impl Thread {
     }
 
     pub fn weight(&self) -> usize {
-        48 + 8 * self.path.len()
+        48 + 8 * self.path.len() + self.frame_weight
     }
 }
 
 impl Recognizer {
+    /// Moves the thread to `place`, where it consumes `row`.
+    #[inline(always)]
+    pub(super) fn go(&self, thread: &mut Thread, place: usize, row: &[Value]) {
+        thread.len += 1;
+        match thread.path.last_mut() {
+            Some((last, rows)) if *last as usize == place => *rows += 1,
+            _ => thread.path.push((place as u32, 1)),
+        }
+        for &(field, column) in &self.variables[self.places[place].variable].captures {
+            while thread.frame.len() <= column {
+                thread.frame.push(Value::Null);
+            }
+            if let Some(value) = row.get(field) {
+                thread.frame[column].clone_from(value);
+                thread.frame_weight += 16 + value.heap_size();
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn fork(&self, thread: &Thread, place: usize, row: &[Value]) -> Thread {
+        let mut fork = if thread.len == 0 { Thread::new(thread.first, thread.began) } else { thread.clone() };
+        self.go(&mut fork, place, row);
+        fork
+    }
+
     /// Each stretch of the thread's path: the variable, and where its rows are among the partition's.
     fn stretches(
         &self,
@@ -115,9 +128,11 @@ impl Recognizer {
         row: &Row,
         world: &World,
     ) -> bool {
-        let Variable { condition: Some(condition), reads } = &self.variables[variable] else { return true };
+        let Variable { condition: Some(condition), reads, .. } = &self.variables[variable] else {
+            return true;
+        };
         if *reads == 0 {
-            return condition.holds(&Env::new(&[row], world));
+            return condition.holds(&Env::new(&[row, &thread.frame], world));
         }
         self.with_slots(*reads, thread, rows, |slots| {
             let mut slots = SmallVec::<[&[Value]; 8]>::from_slice(slots);
@@ -127,6 +142,10 @@ impl Recognizer {
     }
 
     pub(super) fn measure(&self, thread: &Thread, rows: &VecDeque<Row>, world: &World) -> Row {
+        if !self.keeps_rows {
+            let slots = [&[], &thread.frame[..]];
+            return self.measures.iter().map(|measure| measure.eval(&Env::new(&slots, world))).collect();
+        }
         let reads = self.measures.iter().fold(0, |reads, measure| reads | measure.slots());
         self.with_slots(reads, thread, rows, |slots| {
             let accumulate = |(aggregate, variable): &(Aggregate, usize)| {
