@@ -1,9 +1,12 @@
+use std::io::{self, Write};
+
 use garoa_event::Row;
 
 use crate::engine::effects::{Effects, Emitted};
 use crate::engine::machine::Machine;
 use crate::limit::{self, LimitReached};
 use crate::program::Program;
+use crate::saving;
 use crate::store::NEVER;
 
 /// The whole state of one copy of a program, with its own clock.
@@ -40,7 +43,8 @@ impl Instance {
         Some(self.0.due()).filter(|&due| due != NEVER)
     }
 
-    /// The estimate, in bytes, that is held against the program's state limit.
+    /// Roughly how many bytes of state it holds, which costs nothing to ask. This estimate is what is held
+    /// against the program's state limit.
     pub fn state_size(&self) -> usize {
         self.0.meter.held()
     }
@@ -122,11 +126,13 @@ impl Instance {
     /// Appends the format's number, the program's fingerprint, the state and a checksum. Equal histories give
     /// equal bytes, on any platform.
     pub fn save(&self, program: &Program, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.push(FORMAT);
-        out.extend(program.fingerprint.to_le_bytes());
-        postcard::to_io(&self.0, &mut *out).expect("writing to a vector cannot fail");
-        out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
+        self.save_to(program, out).expect("writing to a vector cannot fail");
+    }
+
+    /// Writes the bytes of [`save`](Instance::save) in pieces of about 64 KiB, and never holds more of them.
+    pub fn save_to(&self, program: &Program, out: &mut dyn Write) -> io::Result<()> {
+        let [a, b, c, d] = program.fingerprint.to_le_bytes();
+        saving::write(&[FORMAT, a, b, c, d], &self.0, out)
     }
 
     /// The checksum catches accidents. The bytes must not come from someone who would forge it.

@@ -14,6 +14,7 @@ mod expr;
 mod instance;
 mod limit;
 mod program;
+mod saving;
 mod store;
 mod syntax;
 

@@ -33,6 +33,21 @@ impl Searched {
         [(a, b), (b, a)].into_iter().find(|(stored, known)| self.is_stored(stored) && self.is_known(known))
     }
 
+    /// The stored field that `condition` holds within known bounds.
+    pub fn bounded(self, condition: &Expr) -> Option<&Expr> {
+        let is_field = |expr: &Expr| matches!(expr, Expr::Field { slot, .. } if *slot == self.0);
+        match (condition, condition.operands()) {
+            (Expr::Compare(op, _), [a, b]) if !op.is_equality() => [(a, b), (b, a)]
+                .into_iter()
+                .find(|(field, bound)| is_field(field) && self.is_known(bound))
+                .map(|it| it.0),
+            (Expr::Call(Function::Between { .. }, _), [field, low, high]) => {
+                (is_field(field) && self.is_known(low) && self.is_known(high)).then_some(field)
+            }
+            _ => None,
+        }
+    }
+
     /// The stored place and the known place of `distance(…) < radius`.
     pub fn nearness(self, condition: &Expr) -> Option<(Place, Place)> {
         let (distance, radius) = match (condition, condition.operands()) {

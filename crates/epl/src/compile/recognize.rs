@@ -14,7 +14,7 @@ use super::{Checked, Compiler, error};
 use crate::diagnostic::Span;
 use crate::engine::aggregate::Departures;
 use crate::engine::recognize::{Place, Recognizer, Variable};
-use crate::expr::Expr;
+use crate::expr::{Expr, Filter};
 use crate::syntax::ast::{self, Name, RowPattern};
 
 const MAX_VARIABLES: usize = 26;
@@ -156,9 +156,10 @@ fn use_frames(recognizer: &mut Recognizer) {
     let Recognizer { variables, measures, aggregates, lookbacks, keeps_rows, .. } = recognizer;
     let count = variables.len();
     // Each expression, with the variable whose row is at hand.
-    let conditions = variables.iter_mut().enumerate().filter(|(_, variable)| variable.reads != 0);
-    let mut exprs: Vec<(&mut Expr, Option<usize>)> =
-        conditions.filter_map(|(own, variable)| Some((variable.condition.as_mut()?, Some(own)))).collect();
+    let conditions = variables.iter_mut().enumerate();
+    let mut exprs: Vec<(&mut Expr, Option<usize>)> = conditions
+        .filter_map(|(own, variable)| Some((&mut variable.condition.as_mut()?.0, Some(own))))
+        .collect();
     exprs.extend(measures.iter_mut().map(|measure| (measure, None)));
 
     let mut fields = BTreeSet::new();
@@ -183,7 +184,11 @@ fn use_frames(recognizer: &mut Recognizer) {
             _ => None,
         });
     }
-    variables.iter_mut().for_each(|variable| variable.reads = 0);
+    for variable in variables.iter_mut() {
+        if let Some((condition, _)) = variable.condition.take() {
+            variable.filter = Filter::new(Some(&condition));
+        }
+    }
     for (column, (variable, field)) in fields.into_iter().enumerate() {
         variables[variable].captures.push((field, column));
     }
@@ -205,6 +210,7 @@ impl Compiler<'_> {
 
         let previous = Previous { first_slot: count + 1, wanted: Wanted::default() };
         let mut variables: Vec<Variable> = (0..count).map(|_| Variable::default()).collect();
+        let mut defined = BTreeSet::new();
         for (name, condition) in &clause.definitions {
             let known = automaton.variables.iter().map(|variable| variable.0.as_str());
             let own = known.clone().position(|variable| variable == name.text).ok_or_else(|| {
@@ -219,13 +225,13 @@ impl Compiler<'_> {
                 .for_each(|relation| relation.qualified = false);
             names.previous = Some((previous.clone(), own));
             let condition = self.bind_as(condition, &Type::Bool, &names)?;
-            let variable = match condition.slots() {
+            match condition.slots() {
                 reads if reads & !(1 << own) == 0 => {
-                    Variable { condition: Some(condition.in_first_slot()), ..Variable::default() }
+                    variables[own].filter = Filter::new(Some(&condition.in_first_slot()))
                 }
-                reads => Variable { condition: Some(condition), reads, captures: Vec::new() },
-            };
-            if std::mem::replace(&mut variables[own], variable).condition.is_some() {
+                reads => variables[own].condition = Some((condition, reads)),
+            }
+            if !defined.insert(own) {
                 return Err(error(&name.span, format!("`{}` is defined twice", name.text)));
             }
         }

@@ -1,12 +1,14 @@
 //! `on … merge`, and so `on … delete` and `on … update`.
 
 use garoa_event::{Row, Value};
+use smallvec::SmallVec;
 
 use super::effects::{Effects, Target};
 use super::lookup::Lookup;
 use super::table::Edit;
 use super::{Address, World};
-use crate::expr::{Env, Expr};
+use crate::expr::{Env, Expr, order};
+use crate::store::Handle;
 
 /// Its expressions read the trigger in slot 0, the window's row in slot 1, and in slot 2 that row as it was
 /// before any update.
@@ -14,6 +16,8 @@ use crate::expr::{Env, Expr};
 pub struct Merge {
     pub table: Address,
     pub lookup: Lookup,
+    /// What the rows that are found are put in order of. Rows that are updated enter the window again in that order.
+    pub order: Option<Expr>,
     pub clauses: Vec<Clause>,
 }
 
@@ -34,18 +38,22 @@ pub enum Action {
 
 impl Merge {
     pub fn apply(&self, trigger: &Row, world: &mut World, effects: &mut Effects) {
-        let (mut remove, mut insert, mut matched) = (Vec::new(), Vec::new(), false);
+        let (mut remove, mut insert) = (Vec::new(), Vec::new());
         let window = &world.table(self.table).window;
-        for handle in window.find(&self.lookup, &Env::new(&[trigger], world)) {
-            let row = window.row(handle);
-            if Env::new(&[trigger, row], world).passes(&self.lookup.residual) {
-                matched = true;
-                if self.act(trigger, Some(row), &mut insert, world, effects) {
-                    remove.push(handle);
-                }
+        let mut found: SmallVec<[Handle; 4]> = window
+            .find(&self.lookup, &Env::new(&[trigger], world))
+            .filter(|&handle| Env::new(&[trigger, window.row(handle)], world).passes(&self.lookup.residual))
+            .collect();
+        if let Some(key) = &self.order {
+            let key = |handle| key.eval(&Env::new(&[trigger, window.row(handle)], world));
+            found.sort_by(|&a, &b| order(&key(a), &key(b)));
+        }
+        for &handle in &found {
+            if self.act(trigger, Some(window.row(handle)), &mut insert, world, effects) {
+                remove.push(handle);
             }
         }
-        if !matched {
+        if found.is_empty() {
             self.act(trigger, None, &mut insert, world, effects);
         }
         if !remove.is_empty() || !insert.is_empty() {

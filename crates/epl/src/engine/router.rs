@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use garoa_event::{Schema, Value};
 use smallvec::SmallVec;
 
-use crate::expr::{Comparison, Env, Expr, Function, order};
+use crate::expr::{Comparison, Env, Expr, Filter, Function, order};
 use crate::store::{Keyed, Scratch};
 
 /// Where a stream's events go. Ports sort in the order that they are served.
@@ -29,7 +29,7 @@ pub enum Owner {
 #[derive(Debug, Default)]
 pub struct Router {
     /// Each with what its index, if it has one, does not vouch for.
-    subscriptions: Vec<(Port, Option<Expr>)>,
+    subscriptions: Vec<(Port, Filter)>,
     indexes: Vec<SharedIndex>,
     unindexed: Vec<usize>,
     pub scratch: Scratch<Vec<Port>>,
@@ -61,7 +61,7 @@ struct Test<'a> {
 }
 
 fn conjuncts(filter: &Option<Expr>) -> &[Expr] {
-    if let Some(Expr::And(all)) = filter { all } else { filter.as_slice() }
+    filter.as_ref().map_or(&[], Expr::conjuncts)
 }
 
 impl Test<'_> {
@@ -138,11 +138,13 @@ impl Router {
                 index.thresholds.reverse();
             }
         }
+        let subscriptions =
+            subscriptions.iter().map(|(port, filter)| (*port, Filter::new(filter.as_ref()))).collect();
         Router { subscriptions, indexes, unindexed, scratch: Scratch::default() }
     }
 
     #[inline]
-    pub fn subscriptions(&self) -> &[(Port, Option<Expr>)] {
+    pub fn subscriptions(&self) -> &[(Port, Filter)] {
         &self.subscriptions
     }
 
@@ -159,30 +161,50 @@ impl Router {
         self.indexes.iter().map(line).collect()
     }
 
-    /// Sets `ports` to those whose filters the row in `env` passes, in order.
-    #[inline]
-    pub fn route(&self, env: &Env, ports: &mut Vec<Port>) {
+    /// Sets `ports` to those whose filters `row` passes, in order. `env` has it in slot 0.
+    #[inline(always)]
+    pub fn route(&self, row: &[Value], env: &Env, ports: &mut Vec<Port>) {
         ports.clear();
-        let mut consider = |number: usize| {
-            let (port, filter) = &self.subscriptions[number];
-            if env.passes(filter) {
-                ports.push(*port);
-            }
-        };
-        self.unindexed.iter().for_each(|&number| consider(number));
+        for &number in &self.unindexed {
+            self.consider(number, row, env, ports);
+        }
         for index in &self.indexes {
-            index.subject.with(env, |value| match index.equal.find(std::slice::from_ref(value)) {
-                Some(key) => index.equal[key].iter().for_each(|&number| consider(number)),
-                None => {
-                    let passed =
-                        |(limit, _): &&(Value, usize)| index.comparison.apply(value, limit) == Some(true);
-                    index.thresholds.iter().take_while(passed).for_each(|&(_, number)| consider(number));
+            index.subject.with(env, |value| {
+                if let Some(key) = index.equal.find(std::slice::from_ref(value)) {
+                    index.equal[key].iter().for_each(|&number| self.consider(number, row, env, ports));
+                } else if !index.thresholds.is_empty() {
+                    self.consider_thresholds(index, value, row, env, ports);
                 }
             });
         }
-        if !self.indexes.is_empty() && ports.len() > 1 {
+        if ports.len() > 1 && !self.indexes.is_empty() {
             ports.sort_unstable();
         }
+    }
+
+    #[inline(always)]
+    fn consider(&self, number: usize, row: &[Value], env: &Env, ports: &mut Vec<Port>) {
+        let (port, filter) = &self.subscriptions[number];
+        if filter.passes(row, env) {
+            ports.push(*port);
+        }
+    }
+
+    #[inline(never)]
+    fn consider_thresholds(
+        &self,
+        index: &SharedIndex,
+        value: &Value,
+        row: &[Value],
+        env: &Env,
+        ports: &mut Vec<Port>,
+    ) {
+        let passed = |(limit, _): &&(Value, usize)| index.comparison.apply(value, limit) == Some(true);
+        index
+            .thresholds
+            .iter()
+            .take_while(passed)
+            .for_each(|&(_, number)| self.consider(number, row, env, ports));
     }
 }
 

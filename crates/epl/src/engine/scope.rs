@@ -130,7 +130,7 @@ impl Scope {
     ) {
         match self.routers[stream].subscriptions() {
             [] => {}
-            [(port, filter)] if Env::new(&[row], world).passes(filter) => {
+            [(port, filter)] if filter.passes(row, &Env::new(&[row], world)) => {
                 self.serve(states, std::slice::from_ref(port), row, world, effects);
             }
             [_] => {}
@@ -148,7 +148,7 @@ impl Scope {
         effects: &mut Effects,
     ) {
         router.scratch.with(|ports| {
-            router.route(&Env::new(&[row], world), ports);
+            router.route(row, &Env::new(&[row], world), ports);
             ports
                 .chunk_by(|a, b| a.owner == b.owner)
                 .for_each(|ports| self.serve(states, ports, row, world, effects));

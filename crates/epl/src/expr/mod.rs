@@ -1,6 +1,7 @@
 //! Compiled expressions. Names have become positions and the types are known to fit, so evaluation cannot
 //! fail: where Esper would throw, the result is null.
 
+mod filter;
 mod function;
 pub mod geo;
 pub mod math;
@@ -9,6 +10,7 @@ pub mod text;
 
 use std::rc::Rc;
 
+pub use filter::Filter;
 use function::quantify;
 pub use function::{Function, Tally};
 use garoa_event::Value;
@@ -177,10 +179,23 @@ impl Expr {
         self.with(env, Value::as_f64)
     }
 
-    /// Whether it is true. Thresholds and equal strings are so common that they are decided in this loop.
-    #[inline(never)]
+    /// Whether it is true.
+    #[inline(always)]
     pub fn holds(&self, env: &Env) -> bool {
-        for conjunct in if let Expr::And(all) = self { all } else { std::slice::from_ref(self) } {
+        if let Expr::Compare(op, pair) = self
+            && !op.is_equality()
+            && let Some(left) = pair[0].double(env)
+            && let Some(right) = pair[1].double(env)
+        {
+            return op.orders(left, right);
+        }
+        self.all_hold(env)
+    }
+
+    /// Thresholds and equal strings are so common that they are decided in this loop.
+    #[inline(never)]
+    fn all_hold(&self, env: &Env) -> bool {
+        for conjunct in self.conjuncts() {
             let quick = match conjunct {
                 Expr::Compare(Comparison::Equal, pair) => match (pair[0].peek(env), pair[1].peek(env)) {
                     (Some(Value::String(left)), Some(Value::String(right))) => Some(left == right),
@@ -250,6 +265,11 @@ impl Expr {
     pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
         let mut conditions: Vec<Expr> = conditions.into_iter().collect();
         if conditions.len() > 1 { Some(Expr::And(conditions)) } else { conditions.pop() }
+    }
+
+    #[inline]
+    pub fn conjuncts(&self) -> &[Expr] {
+        if let Expr::And(all) = self { all } else { std::slice::from_ref(self) }
     }
 
     pub fn constant(&self) -> Option<&Value> {

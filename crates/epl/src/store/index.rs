@@ -1,13 +1,14 @@
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Keyed, Link, List, Members, NONE, beside};
+use super::{Handle, Keyed, Link, List, Members, NONE, beside, packed};
 
 /// Sorts the handles of some slab into buckets by key. A bucket keeps its order, and goes once it is empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
     buckets: Keyed<List>,
     /// For each handle, its neighbours and its bucket.
+    #[serde(with = "packed")]
     members: Vec<(Link, Handle)>,
 }
 

@@ -6,6 +6,7 @@
 mod agenda;
 mod index;
 mod keyed;
+pub mod packed;
 mod ring;
 mod scratch;
 mod slab;

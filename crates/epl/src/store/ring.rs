@@ -75,7 +75,10 @@ impl Ring {
 
     #[cold]
     fn grow(&mut self, most: usize) {
-        let wanted = self.capacity.saturating_add(self.capacity / 2 + 1);
+        let wanted = match self.capacity {
+            0..16 => (4 * self.capacity).max(1),
+            capacity => capacity.saturating_add(capacity / 2),
+        };
         self.resize(wanted.min(most.try_into().unwrap_or(u32::MAX)));
     }
 

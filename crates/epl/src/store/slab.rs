@@ -1,17 +1,60 @@
 use std::iter::successors;
 use std::ops::{Index, IndexMut};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::packed::{self, Packed};
 
 /// A place in a [`Slab`]. It is used again once its value has been released.
 pub type Handle = u32;
 pub const NONE: Handle = Handle::MAX;
 
 /// An item's neighbours in a [`List`].
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Link {
     before: Handle,
     after: Handle,
+}
+
+/// A handle as a number to pack, with `NONE` next to the small ones.
+fn number(handle: Handle) -> i64 {
+    handle.cast_signed().into()
+}
+
+impl Packed for Link {
+    type Numbers = [i64; 2];
+
+    fn numbers(&self) -> [i64; 2] {
+        [self.before, self.after].map(number)
+    }
+
+    fn from_numbers([before, after]: [i64; 2]) -> Link {
+        Link { before: before as Handle, after: after as Handle }
+    }
+}
+
+impl Packed for (Link, ()) {
+    type Numbers = [i64; 2];
+
+    fn numbers(&self) -> [i64; 2] {
+        self.0.numbers()
+    }
+
+    fn from_numbers(numbers: [i64; 2]) -> (Link, ()) {
+        (Link::from_numbers(numbers), ())
+    }
+}
+
+impl Packed for (Link, Handle) {
+    type Numbers = [i64; 3];
+
+    fn numbers(&self) -> [i64; 3] {
+        [self.0.before, self.0.after, self.1].map(number)
+    }
+
+    fn from_numbers([before, after, handle]: [i64; 3]) -> (Link, Handle) {
+        (Link::from_numbers([before, after]), handle as Handle)
+    }
 }
 
 /// A doubly linked list, threaded through a slice whose items each have a [`Link`].
@@ -122,7 +165,7 @@ pub fn beside<T: Default>(entries: &mut Vec<T>, handle: Handle) -> &mut T {
 }
 
 /// Values with stable handles, in the order that they were inserted.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Slab<T> {
     slots: Vec<(Link, Option<T>)>,
     order: List,
@@ -224,5 +267,37 @@ impl<T> IndexMut<Handle> for Slab<T> {
     #[inline]
     fn index_mut(&mut self, handle: Handle) -> &mut T {
         self.slots[handle as usize].1.as_mut().expect("a live handle")
+    }
+}
+
+/// The links are saved apart from the values, so that they can be packed.
+impl<T: Serialize> Serialize for Slab<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let links = packed::Each(self.slots.iter().map(|slot| &slot.0));
+        (links, Values(&self.slots), self.order, self.vacant).serialize(serializer)
+    }
+}
+
+struct Values<'a, T>(&'a [(Link, T)]);
+
+impl<T: Serialize> Serialize for Values<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|slot| &slot.1))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Slab<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Slab<T>, D::Error> {
+        #[derive(Deserialize)]
+        struct Saved<T>(#[serde(with = "packed")] Vec<Link>, Vec<Unlinked<T>>, List, Handle);
+
+        /// Has room for its link, so that the slots can take over the vector.
+        #[derive(Deserialize)]
+        struct Unlinked<T>(#[serde(skip)] Link, Option<T>);
+
+        let Saved(links, values, order, vacant) = Saved::deserialize(deserializer)?;
+        let mut slots: Vec<_> = values.into_iter().map(|Unlinked(link, value)| (link, value)).collect();
+        slots.iter_mut().zip(links).for_each(|(slot, link)| slot.0 = link);
+        Ok(Slab { slots, order, vacant })
     }
 }

@@ -8,6 +8,7 @@ use crate::engine::World;
 use crate::engine::lookup::Files;
 use crate::expr::Env;
 use crate::limit::Meter;
+use crate::store::packed::{self, Packed};
 use crate::store::{Handle, Keyed, Link, List, NEVER, Slab, beside, unboxed};
 
 /// The tries of one node. Each part of a try has a vector of its own, which stays empty if the node has no use
@@ -17,11 +18,13 @@ pub struct Pool {
     /// In the order that they started.
     pub tries: Slab<Try>,
     /// Chains the tries that have one parent.
+    #[serde(with = "packed")]
     pub siblings: Vec<(Link, ())>,
     /// For each try, a list for each of the node's children.
     children: Vec<List>,
     /// For each try, the node's `kept` values.
     values: Vec<Value>,
+    #[serde(with = "packed")]
     timers: Vec<Timer>,
     memories: Vec<Memory>,
     /// The timers in order, unless they all run equally long and so are in the order of `tries`.
@@ -53,6 +56,18 @@ pub struct Timer {
 impl Default for Timer {
     fn default() -> Timer {
         Timer { due: NEVER, number: 0 }
+    }
+}
+
+impl Packed for Timer {
+    type Numbers = [i64; 2];
+
+    fn numbers(&self) -> [i64; 2] {
+        [self.due, self.number.cast_signed()]
+    }
+
+    fn from_numbers([due, number]: [i64; 2]) -> Timer {
+        Timer { due, number: number.cast_unsigned() }
     }
 }
 

@@ -15,7 +15,7 @@ use thread::Thread;
 use super::World;
 use super::aggregate::Aggregate;
 use super::window::Delta;
-use crate::expr::{Env, Expr};
+use crate::expr::{Env, Expr, Filter, Slots};
 use crate::limit::Meter;
 use crate::store::{Agenda, Handle, Keyed, NEVER};
 use crate::syntax::ast::Skip;
@@ -54,9 +54,10 @@ pub struct Place {
 
 #[derive(Debug, Default)]
 pub struct Variable {
-    pub condition: Option<Expr>,
-    /// The slots that the condition reads. There are none if the new row and the frame are enough.
-    pub reads: u64,
+    /// Its condition, if the new row and the frame are enough for that.
+    pub filter: Filter,
+    /// Otherwise its condition, and the slots that this reads.
+    pub condition: Option<(Expr, Slots)>,
     /// The fields of its row that go into the frame, each with its place there.
     pub captures: Vec<(usize, usize)>,
 }
@@ -110,6 +111,16 @@ impl RecognizerState {
     }
 }
 
+/// Puts each fork behind the thread that it was copied from, whose position it has.
+#[inline(never)]
+fn insert_forks(threads: &mut SmallVec<[Thread; 1]>, forks: Vec<(usize, Thread)>) {
+    let mut forks = forks.into_iter().peekable();
+    for (at, thread) in std::mem::take(threads).into_iter().enumerate() {
+        threads.push(thread);
+        threads.extend(std::iter::from_fn(|| Some(forks.next_if(|(from, _)| *from == at)?.1)));
+    }
+}
+
 impl Recognizer {
     /// Gives the measures of the matches that `delta` completes.
     pub fn apply(&self, state: &mut RecognizerState, delta: &Delta, world: &World, out: &mut Vec<Row>) {
@@ -139,14 +150,9 @@ impl Recognizer {
         world: &World,
         out: &mut Vec<Row>,
     ) {
-        let fresh = Thread::new(state.arrived, world.now);
         let handle = match state.partitions.find(key) {
             Some(handle) => handle,
-            None if self.lookbacks.is_empty()
-                && self.next_move(&fresh, &mut 0, &VecDeque::new(), row, world).is_none() =>
-            {
-                return;
-            }
+            None if self.lookbacks.is_empty() && !self.may_start(row, world) => return,
             None => {
                 world.meter.hold(PARTITION_WEIGHT);
                 state.partitions.find_or_insert(key, Partition::default)
@@ -155,30 +161,36 @@ impl Recognizer {
         let Partition { rows, threads, .. } = &mut state.partitions[handle];
         // Each thread moves in place. Only one that can go two ways is copied.
         let (mut kept, mut finished, mut forks) = (0, false, Vec::new());
-        threads.retain(|thread| {
-            let mut tried = 0;
-            let Some(first) = self.next_move(thread, &mut tried, rows, row, world) else { return false };
-            while let Some(place) = self.next_move(thread, &mut tried, rows, row, world) {
-                finished |= self.places[place].is_final;
-                forks.push((kept, self.fork(thread, place, row)));
+        let live = &mut threads[..];
+        for at in 0..live.len() {
+            let (thread, mut first) = (&mut live[at], None);
+            for &place in &self.places[thread.place()].next {
+                if self.accepts(place, thread, rows, row, world) && world.meter.step() {
+                    finished |= self.places[place].is_final;
+                    match first {
+                        None => first = Some(place),
+                        Some(_) => forks.push((kept, self.fork(thread, place, row))),
+                    }
+                }
             }
-            kept += 1;
-            finished |= self.places[first].is_final;
-            self.go(thread, first, row);
-            true
-        });
-        if !forks.is_empty() {
-            // Each goes behind the thread that it was copied from.
-            let mut forks = forks.into_iter().peekable();
-            for (at, thread) in std::mem::take(threads).into_iter().enumerate() {
-                threads.push(thread);
-                threads.extend(std::iter::from_fn(|| Some(forks.next_if(|(from, _)| *from == at)?.1)));
+            if let Some(place) = first {
+                self.go(thread, place, row);
+                if kept < at {
+                    live.swap(kept, at);
+                }
+                kept += 1;
             }
         }
-        let mut tried = 0;
-        while let Some(place) = self.next_move(&fresh, &mut tried, rows, row, world) {
-            finished |= self.places[place].is_final;
-            threads.push(self.fork(&fresh, place, row));
+        threads.truncate(kept);
+        if !forks.is_empty() {
+            insert_forks(threads, forks);
+        }
+        for &place in &self.places[0].next {
+            if self.accepts_first(place, rows, row, world) && world.meter.step() {
+                finished |= self.places[place].is_final;
+                threads.push(Thread::new(state.arrived, world.now));
+                threads.last_mut().into_iter().for_each(|thread| self.go(thread, place, row));
+            }
         }
         if self.keeps_rows && (!threads.is_empty() || !self.lookbacks.is_empty()) {
             world.meter.hold(row_weight(row));
@@ -190,23 +202,11 @@ impl Recognizer {
         self.tidy(state, handle, world.meter);
     }
 
-    /// The next place that `row` can take the thread to, after those that have been `tried`.
+    /// Whether `row` could begin a match in a partition that has had no rows.
     #[inline(always)]
-    fn next_move(
-        &self,
-        thread: &Thread,
-        tried: &mut usize,
-        rows: &VecDeque<Row>,
-        row: &Row,
-        world: &World,
-    ) -> Option<usize> {
-        loop {
-            let place = *self.places[thread.place()].next.get(*tried)?;
-            *tried += 1;
-            if self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step() {
-                return Some(place);
-            }
-        }
+    fn may_start(&self, row: &Row, world: &World) -> bool {
+        const NO_ROWS: &VecDeque<Row> = &VecDeque::new();
+        self.places[0].next.iter().any(|&place| self.accepts_first(place, NO_ROWS, row, world))
     }
 
     fn is_final(&self, thread: &Thread) -> bool {

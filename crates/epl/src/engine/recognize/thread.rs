@@ -63,9 +63,9 @@ impl Recognizer {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn fork(&self, thread: &Thread, place: usize, row: &[Value]) -> Thread {
-        let mut fork = if thread.len == 0 { Thread::new(thread.first, thread.began) } else { thread.clone() };
+        let mut fork = thread.clone();
         self.go(&mut fork, place, row);
         fork
     }
@@ -119,26 +119,38 @@ impl Recognizer {
         with(&slots)
     }
 
+    /// Whether `row` can take the thread to `place`.
     #[inline(always)]
     pub(super) fn accepts(
         &self,
-        variable: usize,
+        place: usize,
         thread: &Thread,
         rows: &VecDeque<Row>,
         row: &Row,
         world: &World,
     ) -> bool {
-        let Variable { condition: Some(condition), reads, .. } = &self.variables[variable] else {
-            return true;
-        };
-        if *reads == 0 {
-            return condition.holds(&Env::new(&[row, &thread.frame], world));
+        let variable = self.places[place].variable;
+        match &self.variables[variable] {
+            Variable { condition: None, filter, .. } => {
+                filter.passes(row, &Env::new(&[row, &thread.frame], world))
+            }
+            Variable { condition: Some((condition, reads)), .. } => {
+                self.with_slots(*reads, thread, rows, |slots| {
+                    let mut slots = SmallVec::<[&[Value]; 8]>::from_slice(slots);
+                    slots[variable] = row;
+                    condition.holds(&Env::new(&slots, world))
+                })
+            }
         }
-        self.with_slots(*reads, thread, rows, |slots| {
-            let mut slots = SmallVec::<[&[Value]; 8]>::from_slice(slots);
-            slots[variable] = row;
-            condition.holds(&Env::new(&slots, world))
-        })
+    }
+
+    /// Whether `row` can start a thread at `place`.
+    #[inline(always)]
+    pub(super) fn accepts_first(&self, place: usize, rows: &VecDeque<Row>, row: &Row, world: &World) -> bool {
+        match &self.variables[self.places[place].variable] {
+            Variable { condition: None, filter, .. } => filter.passes(row, &Env::new(&[row], world)),
+            _ => self.accepts(place, &Thread::new(0, world.now), rows, row, world),
+        }
     }
 
     pub(super) fn measure(&self, thread: &Thread, rows: &VecDeque<Row>, world: &World) -> Row {
