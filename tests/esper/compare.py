@@ -49,9 +49,9 @@ def disagreement(garoa: Path, rules: Path) -> str | None:
     if ran.returncode:
         return ran.stderr[:400]
     any_order = rules.read_text().startswith("// any order")
-    for theirs, ours in zip_longest(
-        arranged(rules.with_suffix(".out").read_text(), any_order), arranged(ran.stdout, any_order)
-    ):
+    # In a snapshot, Esper gives a null for each row that fails `having`.
+    answer = [row for row in arranged(rules.with_suffix(".out").read_text(), any_order) if row["event"] is not None]
+    for theirs, ours in zip_longest(answer, arranged(ran.stdout, any_order)):
         if not same(theirs, ours):
             return f"  Esper {json.dumps(theirs)}\n  Garoa {json.dumps(ours)}"
     return None

@@ -188,10 +188,11 @@ class Rules:
         if shape == "plain" and not self.any_order:
             order = self.maybe(0.25, f" order by c0 {self.one('asc', 'desc')}, ts" + self.maybe(0.5, " limit 2"))
         head = self.one("", "", "irstream ", "irstream ", "rstream ") + self.maybe(0.08, "distinct ")
-        return (
-            f"select {head}{self.columns(values)} from {source}{self.maybe(0.25, ' where ' + self.test())}"
-            f"{keys and ' group by ' + keys}{self.maybe(0.2, ' having ' + having)}{rate}{order}"
-        )
+        where, having = self.maybe(0.25, " where " + self.test()), self.maybe(0.2, " having " + having)
+        # Under `output last`, Esper judges the rest of a step by the group of the first row that fails `having`.
+        if shape == "grouped event" and "last" in rate and ("batch" in source or ("time" in source and "rstream" in head)):
+            having = ""
+        return f"select {head}{self.columns(values)} from {source}{where}{keys and ' group by ' + keys}{having}{rate}{order}"
 
     def expressions(self) -> str:
         values = [self.number(2), self.number(1), self.text(2), self.truth(1), self.truth(2)]

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use garoa_event::{Type, Value};
+use garoa_event::{Schema, Type, Value};
 
 use super::call::arity;
 use super::expression::ordered;
@@ -80,14 +80,15 @@ impl Compiler<'_> {
         };
         let names = &aggregates.names.as_deref().unwrap_or(names).without_aggregates();
         let (arguments, last) = arguments.split_at(arguments.len() - usize::from(filtered));
-        if function.ends_with("by") && arguments.len() > 1 {
-            return Err(error(&name.span, format!("`{}` with several keys is not supported", name.text))
-                .help("for a filter, write `filter:` before it"));
-        }
-        let takes_steps = matches!(&*name.text, "first" | "last");
-        arity(name, arguments.len(), 1..=if filtered && !takes_steps { 1 } else { 2 })?;
+        let (takes_steps, takes_keys) = (matches!(&*name.text, "first" | "last"), function.ends_with("by"));
+        let star =
+            [ast::Expr { kind: ExprKind::Star, operands: Vec::new(), span: name.span.clone(), height: 0 }];
+        let means_event = arguments.is_empty() && matches!(function, "first" | "last" | "window");
+        let arguments = if means_event { &star } else { arguments };
+        let most = if takes_keys { usize::MAX } else { 1 + usize::from(takes_steps || !filtered) };
+        arity(name, arguments.len(), 1..=most)?;
         let steps = arguments.get(1).filter(|_| takes_steps).map(|steps| self.count(steps, 0)).transpose()?;
-        let filter = last.first().or(arguments.get(1).filter(|_| !takes_steps));
+        let filter = last.first().or(arguments.get(1).filter(|_| !takes_steps && !takes_keys));
         let filter = filter.map(|filter| self.bind_as(filter, &Type::Bool, names)).transpose()?;
 
         let span = &arguments[0].span;
@@ -95,6 +96,7 @@ impl Compiler<'_> {
             (ExprKind::Star, "count") => Typed::literal(Value::Bool(true)),
             (ExprKind::Star, _) => self.whole_event(name, &arguments[0], names)?,
             (_, "sum" | "avg" | "median" | "stddev") => self.bind(&arguments[0], names)?.numeric(span)?,
+            _ if takes_keys && arguments.len() > 1 => self.ranks(arguments, names)?,
             _ => self.bind(&arguments[0], names)?,
         };
         // In `measures`, Esper's `first` and `last` pass over nulls.
@@ -119,12 +121,11 @@ impl Compiler<'_> {
             "median" => (Method::Median, Reading::Value, Type::Double),
             "stddev" => (Method::Spread, Reading::Value, Type::Double),
             "min" | "max" | "minby" | "maxby" => {
-                ordered(&value.ty.clone().filter(|ty| *ty != Type::Bool), span)?;
+                if !takes_keys || arguments.len() == 1 {
+                    ordered(&value.ty.clone().filter(|ty| *ty != Type::Bool), span)?;
+                }
                 let better = if function.starts_with("min") { Ordering::Less } else { Ordering::Greater };
-                let event = function
-                    .ends_with("by")
-                    .then(|| self.whole_event(name, &arguments[0], names))
-                    .transpose()?;
+                let event = takes_keys.then(|| self.whole_event(name, &arguments[0], names)).transpose()?;
                 let ty = event.as_ref().map_or(ty, Typed::column_type);
                 payload = event.map(|event| event.expr);
                 let is_peak = ty == Type::Double && departures == Departures::InOrder;
@@ -151,6 +152,17 @@ impl Compiler<'_> {
         let distinct = distinct && !matches!(method, Method::Extreme(_) | Method::Peak(_));
         let aggregate = Aggregate { method, departures, value: value.expr, payload, filter, distinct };
         Ok(Typed::new(Expr::Aggregate(aggregates.wanted.position(aggregate), reading), ty))
+    }
+
+    /// Several keys as one value, which sorts by the first of them and then by the next.
+    fn ranks(&mut self, keys: &[ast::Expr], names: &Names) -> Checked<Typed> {
+        let mut values = Vec::new();
+        for key in keys {
+            let value = self.bind(key, names)?;
+            ordered(&value.ty.filter(|ty| *ty != Type::Bool), &key.span)?;
+            values.push(value.expr);
+        }
+        Ok(Typed::call(Function::Record, values, Type::Record(Schema::default())))
     }
 
     /// The event of the only stream, or of the one that `argument` reads.

@@ -6,7 +6,7 @@ use garoa_event::{Type, Value};
 
 use super::aggregate::{AGGREGATES, is_aggregate};
 use super::expression::{element, ordered};
-use super::names::Names;
+use super::names::{Names, Place};
 use super::types::{Typed, unify};
 use super::{Checked, Compiler, error};
 use crate::diagnostic::closest;
@@ -51,7 +51,15 @@ impl Compiler<'_> {
             let mut inner =
                 Names { slots: names.slots, aggregates: names.aggregates.clone(), ..Names::default() };
             for (parameter, argument) in declared.parameters.iter().zip(arguments) {
-                inner.bound.push((parameter.text.clone(), self.place(argument, false, names)?));
+                let place = match (&argument.kind, &names.relations[..]) {
+                    (ExprKind::Star, [only]) => Place::Relation(only.clone()),
+                    (ExprKind::Star, _) => {
+                        return Err(error(&argument.span, "`*` for several streams is not supported")
+                            .help("pass one stream's alias"));
+                    }
+                    _ => self.place(argument, false, names)?,
+                };
+                inner.bound.push((parameter.text.clone(), place));
             }
             return self
                 .bind(&declared.body, &if arguments.is_empty() { inner.within(names) } else { inner });

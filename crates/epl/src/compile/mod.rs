@@ -189,9 +189,7 @@ impl<'t> Compiler<'t> {
             StatementKind::Context { name, partitions } => self.create_context(name, partitions),
             StatementKind::Expression(declaration) => self.create_expression(declaration),
             StatementKind::Select(select) => self.select_statement(select),
-            StatementKind::OnSelect(select) => {
-                self.target(&select.sources[1]).and_then(|_| self.join_statement(select, true))
-            }
+            StatementKind::OnSelect(select) => self.on_select_statement(select),
             StatementKind::OnSet { trigger, assignments } => self.set_statement(trigger, assignments),
             StatementKind::OnMerge(merge) => self.merge_statement(merge),
         };

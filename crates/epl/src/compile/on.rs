@@ -26,6 +26,27 @@ impl Compiler<'_> {
         })
     }
 
+    /// `select and delete` is the `select`, and then an `on … delete` of the same rows.
+    pub(super) fn on_select_statement(&mut self, select: &ast::Select) -> Checked<()> {
+        let (trigger, window) = (select.sources[0].clone(), select.sources[1].clone());
+        self.target(&window)?;
+        self.join_statement(select, true)?;
+        let Some(span) = &select.deletes else { return Ok(()) };
+        // Several matches of one event would all select before any of them deleted.
+        if let Origin::Pattern(_) = trigger.origin {
+            return Err(error(span, "`and delete` on a pattern is not supported")
+                .help("`insert into` a stream first"));
+        }
+        let delete =
+            ast::MergeClause { matched: true, condition: None, actions: vec![(ast::Action::Delete, None)] };
+        self.merge_statement(&ast::Merge {
+            trigger,
+            window,
+            condition: select.condition.clone(),
+            clauses: vec![delete],
+        })
+    }
+
     pub(super) fn set_statement(
         &mut self,
         trigger: &ast::Source,

@@ -212,6 +212,8 @@ pub struct Insert {
 pub struct Select {
     pub insert: Option<Insert>,
     pub streams: Streams,
+    /// Where `and delete` stands, if it does.
+    pub deletes: Option<Span>,
     pub distinct: bool,
     pub columns: Vec<Column>,
     pub sources: Vec<Source>,

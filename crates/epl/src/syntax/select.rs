@@ -9,6 +9,11 @@ use crate::diagnostic::Diagnostic;
 impl Parser<'_> {
     pub(super) fn select(&mut self) -> Parsed<Box<Select>> {
         let mut select = self.select_head()?;
+        if let Some(span) = select.deletes {
+            return Err(
+                Diagnostic::error(span, "`and delete` needs a trigger").help("begin with `on Stream`")
+            );
+        }
         if self.at_end() || self.sees(0, ";") {
             return Err(self.expected("`from`").help("every `select` reads a stream"));
         }
@@ -30,7 +35,8 @@ impl Parser<'_> {
             select.insert = Some(self.insert(streams, target)?);
         }
         self.expect("select")?;
-        self.refuse(&[("and delete", "follow `on … select` with an `on … delete`")])?;
+        let start = self.start();
+        select.deletes = self.eat("and delete").then(|| self.since(start));
         select.streams = self.streams();
         select.distinct = self.eat("distinct");
         select.columns = self.separated(",", Self::column)?;

@@ -210,6 +210,11 @@ impl Parser<'_> {
                 Diagnostic::error(self.span(), "scripts are not supported").help("write `name { x => … }`")
             );
         }
+        let arrays = if self.sees(1, "[") { 2 } else { 0 };
+        if self.sees_name(1 + arrays) && !self.sees(1, "alias") {
+            return Err(Diagnostic::error(self.span(), "a type for a declared expression is not supported")
+                .help("leave it out, and `cast` the result if need be"));
+        }
         let name = self.caseless_name("the expression's name")?;
         let alias = self.eat("alias for");
         self.expect("{")?;

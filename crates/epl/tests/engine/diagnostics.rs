@@ -56,6 +56,14 @@ fn mistakes_are_named_at_their_place() {
         month | `month` is not supported | its length varies; use days
         select * from pattern [every timer:at(5, *, *, *, *)]
         timer:at | `timer:at` is not supported here | use `timer:interval(…)` as a step, or `where timer:within(…)` after one
+        create expression double twice { x => 2 * x }
+        double | a type for a declared expression is not supported | leave it out, and `cast` the result if need be
+        select and delete * from R
+        and delete | `and delete` needs a trigger | begin with `on Stream`
+        select (select prev(dev) from R#length(2)) from R
+        prev | `prev` is not supported here | it reads the fields of one stream in a `select`; `insert into` a stream first
+        select prior(1, a.dev) from pattern [every a=R]
+        prior | `prior` is not supported here | it reads the fields of one stream in a `select`; `insert into` a stream first
         create context C initiated by R
         initiated | `initiated` is not supported | the one kind of context is `partition by … from …`";
     let inputs = [("R".into(), parse_schema("dev string, celsius double").unwrap())];

@@ -1,5 +1,7 @@
 //! What an instance holds, and what can be told about it from outside.
 
+use std::io;
+
 use garoa_epl::{Instance, RestoreError};
 use serde_json::json;
 
@@ -42,6 +44,56 @@ fn state_grows_linearly_with_the_window() {
         let (small, large) = (filled(rules, 200).saved().len(), filled(rules, 2_000).saved().len());
         assert!((8 * small..12 * small).contains(&large), "{rules}: {small} and {large} bytes");
     }
+}
+
+#[test]
+fn a_batch_of_aggregates_holds_no_events() {
+    let mut engine = Engine::new("select dev, avg(v), max(v) from R#time_batch(1 hour) group by dev");
+    engine.send("a", 0);
+    let size = engine.instance.state_size();
+    (1..1_000).for_each(|v| _ = engine.send("a", v));
+    assert_eq!(engine.instance.state_size(), size);
+    assert_eq!(engine.advance(3_600_000), [json!({"dev": "a", "avg(v)": 499.5, "max(v)": 999.0})]);
+}
+
+/// Esper judges the rest of a step by the group of the first row that fails, and so gives nothing here.
+#[test]
+fn a_row_that_fails_having_does_not_silence_other_groups() {
+    let mut engine = Engine::new(
+        "select dev, v from R#length_batch(3) group by dev having count(*) > 1 output last every 1 sec",
+    );
+    for (dev, v) in [("a", 1), ("b", 2), ("b", 3)] {
+        engine.send(dev, v);
+    }
+    assert_eq!(engine.advance(1_000), [json!({"dev": "b", "v": 3.0})]);
+}
+
+#[test]
+fn state_is_saved_compactly_and_in_pieces() {
+    /// Keeps each write apart, and is full after so many.
+    struct Disk(Vec<Vec<u8>>, usize);
+
+    impl io::Write for Disk {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.push(bytes.into());
+            if self.0.len() > self.1 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(bytes.len()) }
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let engine = filled("select a.v from pattern [every a=R -> R(v < 0) where timer:within(1 hour)]", 20_000);
+    let mut disk = Disk(Vec::new(), usize::MAX);
+    engine.instance.save_to(&engine.program, &mut disk).unwrap();
+    assert!(disk.0.iter().all(|piece| piece.len() < 70_000) && disk.0.concat() == engine.saved());
+    assert!(engine.saved().len() < 20_000 * 13);
+    let restored = Instance::restore(&engine.program, &engine.saved()).unwrap();
+    assert_eq!(restored.next_due(), Some(3_600_000));
+
+    let error = engine.instance.save_to(&engine.program, &mut Disk(Vec::new(), 1)).unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::StorageFull);
 }
 
 #[test]

@@ -92,7 +92,9 @@ fn every_case_gives_espers_rows() {
     for case in cases() {
         let (name, expected) = answers.next().and_then(|answer| answer.split_once('\n')).unwrap_or_default();
         assert_eq!(name, case.name, "the answers are out of date; run tests/esper/record.py");
-        let expected = arranged(lines(expected), case.any_order);
+        // In a snapshot, Esper gives a null for each row that fails `having`.
+        let expected = lines(expected).into_iter().filter(|row| !row["event"].is_null()).collect();
+        let expected = arranged(expected, case.any_order);
         let actual = arranged(run(compiled(&case), &events, |_| {}).0, case.any_order);
         for (esper, garoa) in expected.iter().zip(&actual) {
             assert!(same(esper, garoa), "{name}\n  Esper {esper}\n  Garoa {garoa}");
