@@ -81,9 +81,10 @@ impl Compiler<'_> {
 
         let filter = if let Origin::Stream(_, filter) = &merge.window.origin { &filter[..] } else { &[] };
         let conjuncts = self.conjuncts(filter.iter().chain(&merge.condition), &searching)?;
-        // Esper finds rows by a sorted index where it can, and the order shows in what a window drops later.
+        // Esper finds rows by a sorted index if there is no equality, and the order shows in what a window drops later.
         let order = conjuncts.iter().find_map(|conjunct| Searched(1).bounded(&conjunct.expr)).cloned();
         let (filing, mut lookup) = self.lookup(conjuncts, Searched(1), &format!("finds {}", stream.name));
+        let order = order.filter(|_| lookup.keys.is_empty());
         lookup.filing = position(
             &mut self.drafts[table.0].scope.tables[table.1].window.get_or_insert_default().filings,
             filing,

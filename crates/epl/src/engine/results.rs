@@ -119,6 +119,22 @@ impl Results {
         }
     }
 
+    #[inline(always)]
+    pub fn give_each<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a [Value], &'a [Accumulator])>,
+        world: &World,
+        mut produce: impl FnMut(&[Value]),
+    ) {
+        self.scratch.with(|space| {
+            for (row, accumulators) in rows {
+                if let Some(values) = self.project(row, accumulators, world, &mut space.values) {
+                    produce(values);
+                }
+            }
+        });
+    }
+
     /// The result for `row` as its group stands now.
     pub fn current(&self, groups: &Groups, row: &[Value], world: &World) -> Option<Row> {
         let accumulators = self.aggregation.find(groups, &Env::new(&[row], world));

@@ -61,6 +61,17 @@ impl Select {
         self.results.give(row, accumulators, world, |values| self.send(false, values, world, effects));
     }
 
+    /// The same for many rows, each with its group's accumulators.
+    #[inline(always)]
+    pub fn give_each<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a [Value], &'a [Accumulator])>,
+        world: &World,
+        effects: &mut Effects,
+    ) {
+        self.results.give_each(rows, world, |values| self.send(false, values, world, effects));
+    }
+
     #[inline]
     pub fn apply(
         &self,
@@ -74,7 +85,8 @@ impl Select {
         if results.condition.is_some() {
             delta.new.retain(|row| results.passes(row, world));
             delta.old.retain(|row| results.passes(row, world));
-            if delta.is_empty() {
+            // As in Esper, `where` also stops a step that was forced.
+            if delta.new.is_empty() && delta.old.is_empty() {
                 return;
             }
         }

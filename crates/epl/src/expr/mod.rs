@@ -166,10 +166,15 @@ impl Expr {
         }
     }
 
+    #[inline(always)]
     fn computed_double(&self, env: &Env) -> Option<f64> {
+        #[inline(never)]
+        fn arithmetic(op: Arithmetic, [left, right]: &[Expr; 2], env: &Env) -> Option<f64> {
+            Some(op.of_doubles(left.double(env)?, right.double(env)?))
+        }
         match self {
             Expr::Aggregate(index, reading) => reading.double(env.accumulators.get(*index)?),
-            Expr::Arithmetic(op, pair) => Some(op.of_doubles(pair[0].double(env)?, pair[1].double(env)?)),
+            Expr::Arithmetic(op, pair) => arithmetic(*op, pair, env),
             _ => None,
         }
     }

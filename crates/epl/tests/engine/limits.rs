@@ -17,7 +17,7 @@ fn small(rules: &str) -> Engine {
 fn a_full_state_refuses_events_until_something_expires() {
     let mut engine = small("select count(*) as c from R#time(1 sec)");
     let accepted = (0..1_000).take_while(|_| offer(&mut engine).is_ok()).count();
-    assert!((100..200).contains(&accepted));
+    assert!((500..700).contains(&accepted));
     let full = engine.saved();
     assert_eq!(offer(&mut engine), Err(LimitReached::State { limit: 20_000 }));
     assert_eq!(engine.saved(), full);

@@ -104,11 +104,20 @@ impl Sum {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn divided_by(&self, divisor: f64) -> f64 {
-        let Some(rest) = &self.rest else { return (self.high + self.low) / divisor };
-        match rest.infinite {
-            [0, 0] => rest.ordinary.value() / divisor + rest.huge.value() / divisor / SHRINK,
+        match &self.rest {
+            None => (self.high + self.low) / divisor,
+            Some(rest) => rest.divided_by(divisor),
+        }
+    }
+}
+
+impl Rest {
+    #[cold]
+    fn divided_by(&self, divisor: f64) -> f64 {
+        match self.infinite {
+            [0, 0] => self.ordinary.value() / divisor + self.huge.value() / divisor / SHRINK,
             [_, 0] => f64::INFINITY,
             [0, _] => f64::NEG_INFINITY,
             _ => f64::NAN,

@@ -1,7 +1,6 @@
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::give;
 use crate::engine::World;
 use crate::engine::aggregate::Groups;
 use crate::engine::effects::Effects;
@@ -62,7 +61,7 @@ impl Sliding {
             Some(group) if results.shape == Shape::PerEvent => {
                 self.select.give(row, results.aggregation.accumulators(&state.groups, group), world, effects)
             }
-            Some(group) => give(&self.select, &state.groups, group, world, effects),
+            Some(group) => self.give(&state.groups, group, world, effects),
             None => {}
         }
         if let Some(group) = left.filter(|_| left != entered) {
@@ -133,10 +132,20 @@ impl Sliding {
         group
     }
 
+    #[inline(always)]
+    fn give(&self, groups: &Groups, group: Handle, world: &World, effects: &mut Effects) {
+        self.select.give(
+            groups.key(group),
+            self.select.results.aggregation.accumulators(groups, group),
+            world,
+            effects,
+        );
+    }
+
     #[inline]
     fn after_leaving(&self, groups: &mut Groups, group: Handle, world: &World, effects: &mut Effects) {
         if self.select.results.shape == Shape::PerGroup {
-            give(&self.select, groups, group, world, effects);
+            self.give(groups, group, world, effects);
         }
         self.select.results.aggregation.free_if_empty(groups, group, world.meter);
     }

@@ -1,7 +1,6 @@
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::give;
 use crate::engine::World;
 use crate::engine::aggregate::Groups;
 use crate::engine::batch::{Batch, Beat};
@@ -84,7 +83,10 @@ impl Tumbling {
 
     pub fn expire(&self, state: &mut TumblingState, world: &World, effects: &mut Effects) {
         let (entered, left) = (state.filling.events > 0, state.full.events > 0);
-        if self.batch.forced && self.select.results.aggregation.keys.is_empty() && state.groups.is_empty() {
+        let results = &self.select.results;
+        let always_gives =
+            self.batch.forced && results.aggregation.keys.is_empty() && results.condition.is_none();
+        if always_gives && state.groups.is_empty() {
             self.select.give(&[], &[], world, effects);
         }
         self.release(state, world, effects);
@@ -98,14 +100,12 @@ impl Tumbling {
     fn release(&self, state: &mut TumblingState, world: &World, effects: &mut Effects) {
         let (aggregation, TumblingState { groups, filling, full, .. }) =
             (&self.select.results.aggregation, state);
-        for &group in &filling.groups {
-            give(&self.select, groups, group, world, effects);
-        }
+        full.groups.retain(|&group| !groups.has_rows(group));
+        let changed = filling.groups.iter().chain(&full.groups);
+        let rows = changed.map(|&group| (groups.key(group), aggregation.accumulators(groups, group)));
+        self.select.give_each(rows, world, effects);
         for &group in &full.groups {
-            if !groups.has_rows(group) {
-                give(&self.select, groups, group, world, effects);
-                aggregation.forget(groups, group, world.meter);
-            }
+            aggregation.forget(groups, group, world.meter);
         }
         for &group in &filling.groups {
             aggregation.restart(groups, group, world.meter);
