@@ -190,7 +190,11 @@ class Rules:
         head = self.one("", "", "irstream ", "irstream ", "rstream ") + self.maybe(0.08, "distinct ")
         where, having = self.maybe(0.25, " where " + self.test()), self.maybe(0.2, " having " + having)
         # Under `output last`, Esper judges the rest of a step by the group of the first row that fails `having`.
-        if shape == "grouped event" and "last" in rate and ("batch" in source or ("time" in source and "rstream" in head)):
+        if (
+            shape == "grouped event"
+            and "last" in rate
+            and ("batch" in source or ("time" in source and "rstream" in head))
+        ):
             having = ""
         return f"select {head}{self.columns(values)} from {source}{where}{keys and ' group by ' + keys}{having}{rate}{order}"
 
