@@ -26,6 +26,27 @@ impl Compiler<'_> {
         })
     }
 
+    /// `select and delete` is the `select`, and then an `on … delete` of the same rows.
+    pub(super) fn on_select_statement(&mut self, select: &ast::Select) -> Checked<()> {
+        let (trigger, window) = (select.sources[0].clone(), select.sources[1].clone());
+        self.target(&window)?;
+        self.join_statement(select, true)?;
+        let Some(span) = &select.deletes else { return Ok(()) };
+        // Several matches of one event would all select before any of them deleted.
+        if let Origin::Pattern(_) = trigger.origin {
+            return Err(error(span, "`and delete` on a pattern is not supported")
+                .help("`insert into` a stream first"));
+        }
+        let delete =
+            ast::MergeClause { matched: true, condition: None, actions: vec![(ast::Action::Delete, None)] };
+        self.merge_statement(&ast::Merge {
+            trigger,
+            window,
+            condition: select.condition.clone(),
+            clauses: vec![delete],
+        })
+    }
+
     pub(super) fn set_statement(
         &mut self,
         trigger: &ast::Source,
@@ -60,7 +81,10 @@ impl Compiler<'_> {
 
         let filter = if let Origin::Stream(_, filter) = &merge.window.origin { &filter[..] } else { &[] };
         let conjuncts = self.conjuncts(filter.iter().chain(&merge.condition), &searching)?;
+        // Esper finds rows by a sorted index if there is no equality, and the order shows in what a window drops later.
+        let order = conjuncts.iter().find_map(|conjunct| Searched(1).bounded(&conjunct.expr)).cloned();
         let (filing, mut lookup) = self.lookup(conjuncts, Searched(1), &format!("finds {}", stream.name));
+        let order = order.filter(|_| lookup.keys.is_empty());
         lookup.filing = position(
             &mut self.drafts[table.0].scope.tables[table.1].window.get_or_insert_default().filings,
             filing,
@@ -82,7 +106,7 @@ impl Compiler<'_> {
         self.add(
             vec![opened],
             None,
-            statement::Action::Merge(Box::new(Merge { table: address(table), lookup, clauses })),
+            statement::Action::Merge(Box::new(Merge { table: address(table), lookup, order, clauses })),
         );
         Ok(())
     }

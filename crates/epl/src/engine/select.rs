@@ -2,7 +2,7 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::World;
-use super::aggregate::Groups;
+use super::aggregate::{Accumulator, Groups};
 use super::effects::{Effects, Target};
 use super::output::{Outgoing, Rate, RateState, Subject};
 use super::results::{Results, Shape};
@@ -50,7 +50,26 @@ impl Select {
     /// The whole of a direct select on a bare stream.
     #[inline]
     pub fn pass(&self, row: &[Value], world: &World, effects: &mut Effects) {
-        self.results.pass(row, world, |values| self.send(false, values, world, effects));
+        if self.results.passes(row, world) {
+            self.give(row, &[], world, effects);
+        }
+    }
+
+    /// Sends the result for a row that enters, if it passes `having`.
+    #[inline]
+    pub fn give(&self, row: &[Value], accumulators: &[Accumulator], world: &World, effects: &mut Effects) {
+        self.results.give(row, accumulators, world, |values| self.send(false, values, world, effects));
+    }
+
+    /// The same for many rows, each with its group's accumulators.
+    #[inline(always)]
+    pub fn give_each<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a [Value], &'a [Accumulator])>,
+        world: &World,
+        effects: &mut Effects,
+    ) {
+        self.results.give_each(rows, world, |values| self.send(false, values, world, effects));
     }
 
     #[inline]
@@ -66,7 +85,8 @@ impl Select {
         if results.condition.is_some() {
             delta.new.retain(|row| results.passes(row, world));
             delta.old.retain(|row| results.passes(row, world));
-            if delta.is_empty() {
+            // As in Esper, `where` also stops a step that was forced.
+            if delta.new.is_empty() && delta.old.is_empty() {
                 return;
             }
         }

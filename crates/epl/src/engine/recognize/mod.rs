@@ -15,13 +15,16 @@ use thread::Thread;
 use super::World;
 use super::aggregate::Aggregate;
 use super::window::Delta;
-use crate::expr::{Env, Expr};
+use crate::expr::{Env, Expr, Filter, Slots};
 use crate::limit::Meter;
 use crate::store::{Agenda, Handle, Keyed, NEVER};
 use crate::syntax::ast::Skip;
 
 /// Its expressions read each variable's row in that variable's slot. The slot after those has an array for each
 /// variable, and the ones after that have the rows for `prev`.
+///
+/// Most read only some fields of single rows. Then no rows are kept: each thread has a *frame* of those fields,
+/// and the expressions read the new row in slot 0 and the frame in slot 1.
 #[derive(Debug)]
 pub struct Recognizer {
     /// These read the row in slot 0.
@@ -31,6 +34,7 @@ pub struct Recognizer {
     pub variables: Vec<Variable>,
     /// How many rows back each of the slots for `prev` looks.
     pub lookbacks: Vec<usize>,
+    pub keeps_rows: bool,
     pub measures: Vec<Expr>,
     /// Each with the variable whose rows it takes.
     pub aggregates: Vec<(Aggregate, usize)>,
@@ -48,11 +52,14 @@ pub struct Place {
     pub is_greedy: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Variable {
-    pub condition: Option<Expr>,
-    /// The slots that the condition reads. If it reads only the new row there are none, and that is in slot 0.
-    pub reads: u64,
+    /// Its condition, if the new row and the frame are enough for that.
+    pub filter: Filter,
+    /// Otherwise its condition, and the slots that this reads.
+    pub condition: Option<(Expr, Slots)>,
+    /// The fields of its row that go into the frame, each with its place there.
+    pub captures: Vec<(usize, usize)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -104,6 +111,16 @@ impl RecognizerState {
     }
 }
 
+/// Puts each fork behind the thread that it was copied from, whose position it has.
+#[inline(never)]
+fn insert_forks(threads: &mut SmallVec<[Thread; 1]>, forks: Vec<(usize, Thread)>) {
+    let mut forks = forks.into_iter().peekable();
+    for (at, thread) in std::mem::take(threads).into_iter().enumerate() {
+        threads.push(thread);
+        threads.extend(std::iter::from_fn(|| Some(forks.next_if(|(from, _)| *from == at)?.1)));
+    }
+}
+
 impl Recognizer {
     /// Gives the measures of the matches that `delta` completes.
     pub fn apply(&self, state: &mut RecognizerState, delta: &Delta, world: &World, out: &mut Vec<Row>) {
@@ -133,14 +150,9 @@ impl Recognizer {
         world: &World,
         out: &mut Vec<Row>,
     ) {
-        let fresh = Thread::new(state.arrived, world.now);
         let handle = match state.partitions.find(key) {
             Some(handle) => handle,
-            None if self.lookbacks.is_empty()
-                && self.next_move(&fresh, &mut 0, &VecDeque::new(), row, world).is_none() =>
-            {
-                return;
-            }
+            None if self.lookbacks.is_empty() && !self.may_start(row, world) => return,
             None => {
                 world.meter.hold(PARTITION_WEIGHT);
                 state.partitions.find_or_insert(key, Partition::default)
@@ -149,32 +161,38 @@ impl Recognizer {
         let Partition { rows, threads, .. } = &mut state.partitions[handle];
         // Each thread moves in place. Only one that can go two ways is copied.
         let (mut kept, mut finished, mut forks) = (0, false, Vec::new());
-        threads.retain(|thread| {
-            let mut tried = 0;
-            let Some(first) = self.next_move(thread, &mut tried, rows, row, world) else { return false };
-            while let Some(place) = self.next_move(thread, &mut tried, rows, row, world) {
-                finished |= self.places[place].is_final;
-                forks.push((kept, thread.fork(place)));
+        let live = &mut threads[..];
+        for at in 0..live.len() {
+            let (thread, mut first) = (&mut live[at], None);
+            for &place in &self.places[thread.place()].next {
+                if self.accepts(place, thread, rows, row, world) && world.meter.step() {
+                    finished |= self.places[place].is_final;
+                    match first {
+                        None => first = Some(place),
+                        Some(_) => forks.push((kept, self.fork(thread, place, row))),
+                    }
+                }
             }
-            kept += 1;
-            finished |= self.places[first].is_final;
-            thread.go(first);
-            true
-        });
+            if let Some(place) = first {
+                self.go(thread, place, row);
+                if kept < at {
+                    live.swap(kept, at);
+                }
+                kept += 1;
+            }
+        }
+        threads.truncate(kept);
         if !forks.is_empty() {
-            // Each goes behind the thread that it was copied from.
-            let mut forks = forks.into_iter().peekable();
-            for (at, thread) in std::mem::take(threads).into_iter().enumerate() {
-                threads.push(thread);
-                threads.extend(std::iter::from_fn(|| Some(forks.next_if(|(from, _)| *from == at)?.1)));
+            insert_forks(threads, forks);
+        }
+        for &place in &self.places[0].next {
+            if self.accepts_first(place, rows, row, world) && world.meter.step() {
+                finished |= self.places[place].is_final;
+                threads.push(Thread::new(state.arrived, world.now));
+                threads.last_mut().into_iter().for_each(|thread| self.go(thread, place, row));
             }
         }
-        let mut tried = 0;
-        while let Some(place) = self.next_move(&fresh, &mut tried, rows, row, world) {
-            finished |= self.places[place].is_final;
-            threads.push(fresh.fork(place));
-        }
-        if !threads.is_empty() || !self.lookbacks.is_empty() {
+        if self.keeps_rows && (!threads.is_empty() || !self.lookbacks.is_empty()) {
             world.meter.hold(row_weight(row));
             rows.push_back(row.clone());
         }
@@ -184,23 +202,11 @@ impl Recognizer {
         self.tidy(state, handle, world.meter);
     }
 
-    /// The next place that `row` can take the thread to, after those that have been `tried`.
+    /// Whether `row` could begin a match in a partition that has had no rows.
     #[inline(always)]
-    fn next_move(
-        &self,
-        thread: &Thread,
-        tried: &mut usize,
-        rows: &VecDeque<Row>,
-        row: &Row,
-        world: &World,
-    ) -> Option<usize> {
-        loop {
-            let place = *self.places[thread.place()].next.get(*tried)?;
-            *tried += 1;
-            if self.accepts(self.places[place].variable, thread, rows, row, world) && world.meter.step() {
-                return Some(place);
-            }
-        }
+    fn may_start(&self, row: &Row, world: &World) -> bool {
+        const NO_ROWS: &VecDeque<Row> = &VecDeque::new();
+        self.places[0].next.iter().any(|&place| self.accepts_first(place, NO_ROWS, row, world))
     }
 
     fn is_final(&self, thread: &Thread) -> bool {
@@ -310,7 +316,7 @@ impl Recognizer {
                 .agenda
                 .set(handle as usize, partition.waiting.first_key_value().map_or(NEVER, |(due, _)| *due));
         }
-        if partition.rows.is_empty() && partition.waiting.is_empty() {
+        if partition.threads.is_empty() && partition.rows.is_empty() && partition.waiting.is_empty() {
             meter.release(PARTITION_WEIGHT);
             state.partitions.remove(handle);
         }
