@@ -22,11 +22,14 @@ const NODE: &str = include_str!("../../../broker/node.conf");
 const HUB: &str = include_str!("../../../broker/hub.conf");
 const LEAF: &str = include_str!("../../../broker/leaf.conf");
 const PINGS: &str = include_str!("../../../broker/pings.conf");
+/// An older broker ignores `no_advertise`, and those below would then go around their relays. They
+/// skip an address that is not a URL.
+const ADVERTISE_NOTHING: &str = r#"  advertise: "%none:1""#;
 /// Makes Go collect its garbage early, which costs a device some CPU and saves it much memory.
 const SMALL: [(&str, &str); 2] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB")];
 const OLDEST: Version = [2, 10, 27];
-/// From this version, links have a ping interval of their own.
-const LINK_PINGS: Version = [2, 15, 3];
+/// From this version, links have a ping interval of their own, and `no_advertise` works.
+const MODERN: Version = [2, 15, 3];
 
 type Version = [u32; 3];
 
@@ -98,9 +101,10 @@ fn template(
 ) -> String {
     let is_device = config.layer == Layer::Device;
     let parts = [
-        ("pings", if version < LINK_PINGS { PINGS } else { "" }),
-        ("link_pings", if version < LINK_PINGS { "" } else { PINGS }),
+        ("pings", if version < MODERN { PINGS } else { "" }),
+        ("link_pings", if version < MODERN { "" } else { PINGS }),
         ("hub", if is_device { "" } else { HUB }),
+        ("advertise", if version < MODERN { ADVERTISE_NOTHING } else { "" }),
         ("leaf", if relay_port.is_some() { LEAF } else { "" }),
         ("name", &config.name),
         ("listen", &config.bound(ports.nats).to_string()),
