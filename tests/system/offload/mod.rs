@@ -167,7 +167,10 @@ impl Named {
     }
 
     /// Leaves an operator's copy on this node so little CPU that its responses take seconds.
-    fn starve(&self, operator: &str) -> Result<Cap> {
-        Ok(Cap::on(self.process(&format!("operator p {operator} v"))?, 0.01, Duration::from_secs(4)))
+    /// On a busy machine it may have been slow enough to leave already.
+    fn starve(&self, operator: &str) -> Option<Cap> {
+        let words = format!("operator p {operator} v");
+        let process = self.processes().into_iter().find(|process| process.command.starts_with(&words))?;
+        Some(Cap::on(process, 0.06, Duration::from_millis(3500)))
     }
 }

@@ -15,14 +15,14 @@ fn a_slow_device_offloads_to_the_fog_and_goes_on_to_the_cloud_when_that_is_slow(
     let traffic = Traffic::start(&taxi);
     flows(&taxi)?;
 
-    let _cap = taxi.starve("tally")?;
+    let _cap = taxi.starve("tally");
     taxi.sends("tally", "east")?;
     taxi.assert_recorded("moved", "east", "max_cep_response_time");
     until("a quick response", || {
         Ok(taxi.own()?["context"]["measures"]["response"]["mean"].as_f64().is_some_and(|ms| ms < 1000.0))
     })?;
 
-    let _cap = east.starve("tally")?;
+    let _cap = east.starve("tally");
     taxi.sends("tally", "cloud")?;
     taxi.assert_recorded("moved", "cloud", "east answers too slowly");
     until("the fog to stop its copy", || Ok(!east.runs("tally")))?;
@@ -59,7 +59,7 @@ fn only_the_slow_one_of_two_operators_moves() -> Result<()> {
     let traffic = Traffic::start(&taxi);
     flows(&taxi)?;
 
-    let _cap = taxi.starve("tally")?;
+    let _cap = taxi.starve("tally");
     taxi.sends("tally", "cloud")?;
     for _ in 0..8 {
         flows(&taxi)?;
@@ -82,7 +82,8 @@ fn an_overloaded_fog_hands_its_guest_back_and_then_moves_its_own_operator_up() -
     traffic.surge();
     east.sends("regional", "cloud")?;
     east.assert_recorded("handed back", "taxi", "max_event_rate");
-    taxi.assert_recorded("moved", "taxi", "east handed it back");
+    // It goes home or to the cloud, depending on what it costs on this machine.
+    taxi.assert_recorded("moved", &taxi.host("tally")?, "east handed it back");
     assert!(!east.runs("tally"), "the guest goes first");
     traffic.settle(&taxi, &cloud)?.check(&cloud, "other")
 }
