@@ -7,13 +7,14 @@
 use anyhow::{Context, Result, bail};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use garoa_partition::Checkpoint;
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
-use crate::{Bus, header, streams};
+use crate::{Bus, Rejected, header, streams};
 
 const PART_BYTES: usize = 512 << 10;
 
@@ -61,13 +62,13 @@ impl Checkpoints {
         Ok(None)
     }
 
-    /// On success, the stored checkpoint is this one or a later one.
-    pub async fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
+    /// True if the stored checkpoint is now this one or a later one, and false if another host got in between.
+    pub async fn save(&self, checkpoint: &Checkpoint) -> Result<bool> {
         let previous = self.part("head").await?;
         if let Some(previous) = &previous
             && pair(previous, header::RANK)? > checkpoint.rank
         {
-            return Ok(());
+            return Ok(true);
         }
 
         let id = fastrand::u64(..);
@@ -85,15 +86,23 @@ impl Checkpoints {
         for (index, chunk) in parts.enumerate() {
             begins = begins.min(self.write(&format!("chunk.{id}.{index}"), HeaderMap::new(), chunk).await?);
         }
-        begins = begins.min(self.write("head", headers, first).await?);
-        self.bus.purge(&self.stream, Some(&format!("{}.chunk.>", self.prefix)), Some(begins)).await
+        begins = match self.write("head", headers, first).await {
+            Err(Rejected::ByStream(error)) if error.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE => {
+                return Ok(false);
+            }
+            head => begins.min(head?),
+        };
+        self.bus
+            .purge(&self.stream, Some(&format!("{}.chunk.>", self.prefix)), Some(begins))
+            .await
+            .map(|()| true)
     }
 
     async fn part(&self, name: &str) -> Result<Option<StreamMessage>> {
         self.bus.message(&self.stream, json!({ "last_by_subj": format!("{}.{name}", self.prefix) })).await
     }
 
-    async fn write(&self, name: &str, headers: HeaderMap, bytes: Bytes) -> Result<u64> {
+    async fn write(&self, name: &str, headers: HeaderMap, bytes: Bytes) -> Result<u64, Rejected> {
         Ok(self.bus.publish(format!("{}.{name}", self.prefix), headers, bytes).await?.sequence)
     }
 }

@@ -105,10 +105,20 @@ fn moves(city: &City) -> Result<()> {
         sleep(Duration::from_secs(30));
         Ok(())
     })?;
-    for to in ["fog-1", "cloud", "taxi-1"].repeat(3) {
+    let cost = |host: &str| {
+        let pids = pids(&taxi.node);
+        let cpu = cores(&pids, || sleep(Duration::from_secs(5))).0 * 100.0;
+        println!(
+            "  with the rule on {host}, the device takes {cpu:.0}% of a core and {:.0} MB",
+            megabytes(&pids)
+        );
+    };
+    cost("taxi-1");
+    for to in ["fog-1", "cloud", "taxi-1"].repeat(2) {
         measure(&format!("to {to}"), &|| {
             city.cloud.garoa(&["move", "taxi-1", "taxi", "near", "--to", to]).map(drop)
         })?;
+        cost(to);
     }
     promoting.abort();
     let ledger = close_books(city, &taxi)?;

@@ -1,5 +1,6 @@
 //! Makes a node as weak as a small board, without root: its rules are stopped while they are over a quota.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -8,13 +9,15 @@ use garoa_harness::{Node, Process, Signal};
 
 use crate::usage::cpu_time;
 
-const TURN: Duration = Duration::from_millis(2);
+const TURN: Duration = Duration::from_millis(1);
+/// Any longer, and a rule would be taken for dead rather than slow. What it still owes is carried over.
+const LONGEST_STOP: Duration = Duration::from_millis(700);
 
-/// The processes that run the rule, the node's own or its guests'.
-pub fn rules(node: &Node) -> Vec<Process> {
-    node.processes()
+/// The processes that run the rule under an orchestrator, its own or its guests'.
+pub fn rules(orchestrator: u32) -> Vec<Process> {
+    Process::children_of(orchestrator)
         .into_iter()
-        .filter(|process| process.command.starts_with("operator taxi near "))
+        .filter(|it| it.command.starts_with("operator taxi near "))
         .collect()
 }
 
@@ -22,23 +25,30 @@ pub fn rules(node: &Node) -> Vec<Process> {
 pub struct Quota(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Quota {
-    /// The rules that the node now runs share this many cores.
+    /// The node's rules share this many cores.
     pub fn on(node: &Node, cores: f64) -> Quota {
-        let ((lift, lifted), rules) = (mpsc::channel(), rules(node));
+        let ((lift, lifted), orchestrator) = (mpsc::channel(), node.pid());
         let thread = thread::spawn(move || {
-            let used = || rules.iter().map(|rule| cpu_time(rule.pid)).sum::<Duration>();
-            let signal = |signal| rules.iter().for_each(|rule| rule.signal(signal));
-            let holds = |time| lifted.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            let (mut used, mut paid_until) = (BTreeMap::new(), Instant::now());
+            let (mut rules, mut listed) = (rules(orchestrator), Instant::now());
             loop {
-                let (began, before) = (Instant::now(), used());
-                thread::sleep(TURN);
-                signal(Signal::STOP);
-                let has_held =
-                    holds(used().saturating_sub(before).div_f64(cores).saturating_sub(began.elapsed()));
-                signal(Signal::CONT);
-                if !has_held || !rules.iter().any(Process::is_alive) {
+                rules.iter().for_each(|rule| rule.signal(Signal::STOP));
+                for (pid, total) in rules.iter().map(|rule| (rule.pid, cpu_time(rule.pid))) {
+                    paid_until +=
+                        total.saturating_sub(used.insert(pid, total).unwrap_or(total)).div_f64(cores);
+                }
+                paid_until = paid_until.max(Instant::now());
+                let newer = (listed.elapsed() > LONGEST_STOP).then(|| self::rules(orchestrator));
+                let stop = paid_until.duration_since(Instant::now()).clamp(TURN, LONGEST_STOP);
+                let is_lifted = lifted.recv_timeout(stop) != Err(RecvTimeoutError::Timeout);
+                rules.iter().for_each(|rule| rule.signal(Signal::CONT));
+                if is_lifted {
                     break;
                 }
+                if let Some(newer) = newer {
+                    (rules, listed) = (newer, Instant::now());
+                }
+                thread::sleep(TURN);
             }
         });
         Quota(Some((lift, thread)))

@@ -16,8 +16,8 @@ const POLICIES: &str = r#"<policies>
   <policy type="simple" name="max_cep_response_time" value="5s" action="offloading" repetitions="3"/>
 </policies>"#;
 const QUICK: &str = "sample = '500ms'\ntimes.settle = '1s'\n";
-const DEVICE_CORES: f64 = 0.01;
-const OTHERS: usize = 4;
+const DEVICE_CORES: f64 = 0.005;
+const OTHERS: usize = 2;
 const BEAT: Duration = Duration::from_millis(50);
 const LOOK: Duration = Duration::from_secs(2);
 
@@ -29,8 +29,8 @@ pub fn tell(city: &City) -> Result<()> {
     overload(&first)?;
     watch_move(&first, "fog-1")?;
 
-    let pids = Vec::from_iter(rules(&city.fog).iter().map(|rule| rule.pid));
-    let cores = 1.5 * usage::cores(&pids, || std::thread::sleep(LOOK)).0;
+    let pids = Vec::from_iter(rules(city.fog.pid()).iter().map(|rule| rule.pid));
+    let cores = 1.1 * usage::cores(&pids, || std::thread::sleep(LOOK)).0;
     println!(
         "\n    {OTHERS} taxis with no engine join the fog, whose rules get {:.1}% of a core.",
         cores * 100.0
@@ -64,13 +64,14 @@ pub fn tell(city: &City) -> Result<()> {
     Ok(())
 }
 
-/// Doubles a taxi's positions until its rule falls behind.
+/// Raises a taxi's positions until its rule falls behind.
 fn overload(taxi: &Taxi) -> Result<()> {
     let mut raised = Instant::now();
-    taxi.set_rate(taxi.rate().max(250));
+    taxi.set_rate(taxi.rate().max(1000));
     until("the rule to fall behind", || {
-        if raised.elapsed() > LOOK {
-            taxi.set_rate(taxi.rate() * 2);
+        std::thread::sleep(BEAT);
+        if raised.elapsed() > LOOK / 2 {
+            taxi.set_rate(taxi.rate() * 3 / 2);
             raised = Instant::now();
         }
         Ok(taxi.status()?["context"]["measures"]["response"]["mean"].as_f64() > Some(1200.0))
@@ -81,35 +82,20 @@ fn overload(taxi: &Taxi) -> Result<()> {
 
 /// Waits for the rule to leave its host, and compares before and after as the taxi's passenger would.
 fn watch_move(taxi: &Taxi, to: &str) -> Result<()> {
-    let (from, began, pids) = (taxi.host()?, Instant::now(), usage::pids(&taxi.node));
-    let mut memory = 0.0;
-    let (cpu, moved) = usage::cores(&pids[..], || {
-        until("the policy to move the rule", || {
-            std::thread::sleep(Duration::from_millis(200));
-            memory = usage::megabytes(&pids).max(memory);
-            Ok(taxi.host()? != from && rules(&taxi.node).is_empty())
-        })
-    });
-    moved?;
-    ensure!(taxi.host()? == to, "the rule went to {}, not {to}", taxi.host()?);
+    let (from, began) = (taxi.host()?, Instant::now());
+    until("the policy to move the rule", || {
+        std::thread::sleep(4 * BEAT);
+        Ok(taxi.host()? == to)
+    })?;
 
-    let (moved, pids) = (Instant::now(), usage::pids(&taxi.node));
+    let moved = Instant::now();
     let fresh =
         || Vec::from_iter(taxi.heard_since(moved).into_iter().filter(|it| it.at - it.response > moved));
-    let (cpu_after, heard) =
-        usage::cores(&pids, || until("offers", || Ok(moved.elapsed() > 2 * LOOK && !fresh().is_empty())));
-    heard?;
+    until("offers", || Ok(moved.elapsed() > LOOK && !fresh().is_empty()))?;
     let worst = taxi.heard_since(began).iter().map(|it| it.response).max().unwrap_or_default();
     let after = mean_response(&fresh()).unwrap_or_default();
     println!("    {from} → {to}: offers took up to {worst:.1?}, and now take {after:.1?}.");
     ensure!(after < LIMIT.min(worst), "the move did not help");
-    if from == taxi.name {
-        let memory_after = usage::megabytes(&pids);
-        let (cpu, cpu_after) = (cpu * 100.0, cpu_after * 100.0);
-        println!(
-            "    The device took {cpu:.1}% of a core and {memory:.0} MB, and now {cpu_after:.1}% and {memory_after:.0} MB."
-        );
-    }
     Ok(())
 }
 

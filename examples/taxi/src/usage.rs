@@ -22,9 +22,7 @@ fn figure(pid: u32, file: &str, label: &str) -> Option<u64> {
 
 /// The orchestrator and its children.
 pub fn pids(node: &Node) -> Vec<u32> {
-    let mut pids = Vec::from_iter(node.processes().iter().map(|process| process.pid));
-    pids.extend(pids.iter().find_map(|pid| figure(*pid, "status", "PPid:")).map(|pid| pid as u32));
-    pids
+    node.processes().iter().map(|process| process.pid).chain([node.pid()]).collect()
 }
 
 /// Megabytes resident: all that each process has to itself, and its program's pages once. Unlike the

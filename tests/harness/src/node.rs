@@ -150,6 +150,11 @@ impl Node {
         Ok(first.is_some() && first == look()?)
     }
 
+    /// The orchestrator's.
+    pub fn pid(&self) -> u32 {
+        self.orchestrator.0.id()
+    }
+
     pub fn processes(&self) -> Vec<Process> {
         Process::children_of(self.orchestrator.0.id())
     }

@@ -16,7 +16,7 @@ fn table(which: ProcessesToUpdate) -> System {
 }
 
 impl Process {
-    pub(crate) fn children_of(parent: u32) -> Vec<Process> {
+    pub fn children_of(parent: u32) -> Vec<Process> {
         let system = table(ProcessesToUpdate::All);
         let children =
             system.processes().values().filter(|process| process.parent() == Some(Pid::from_u32(parent)));

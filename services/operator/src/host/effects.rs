@@ -81,8 +81,12 @@ impl Host {
         let (checkpoint, checkpoints, log) =
             (self.partition.checkpoint(time)?, self.checkpoints.clone(), self.log.clone());
         self.spawn(async move {
-            garoa_nats::retry(|| checkpoints.save(&checkpoint)).await.context("cannot store a checkpoint")?;
-            log.trim(checkpoint.trim).await?;
+            if garoa_nats::retry(|| checkpoints.save(&checkpoint))
+                .await
+                .context("cannot store a checkpoint")?
+            {
+                log.trim(checkpoint.trim).await?;
+            }
             Ok(Done::Saved)
         });
         Ok(())
