@@ -1,8 +1,10 @@
-//! The stored form of a partition: a format number, then MessagePack with named fields.
+//! The stored form of a partition: a format number, then MessagePack with named fields, then the rule's keys.
 
 use std::collections::BTreeMap;
 
+use anyhow::{anyhow, bail};
 use bytes::Bytes;
+use garoa_epl::Program;
 use garoa_proto::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +12,7 @@ use crate::inbox::Inbox;
 use crate::inlet::Senders;
 use crate::outbox::Outbox;
 use crate::retention::Trail;
-use crate::rule::SavedKeys;
+use crate::rule::Keys;
 use crate::source::Intake;
 use crate::writer::Writer;
 use crate::{Fault, Time};
@@ -47,18 +49,24 @@ pub(crate) struct State {
     pub writer: Writer,
 }
 
-pub(crate) fn encode(state: &State, keys: &SavedKeys) -> Result<Bytes, Fault> {
-    let mut bytes = vec![FORMAT];
-    rmp_serde::encode::write_named(&mut bytes, &(state, keys))
-        .map_err(|error| Fault::Checkpoint(error.to_string()))?;
-    Ok(bytes.into())
+pub(crate) fn encode(state: &State, keys: &Keys, program: Option<&Program>) -> Result<Bytes, Fault> {
+    let write = || {
+        let mut bytes = vec![FORMAT];
+        rmp_serde::encode::write_named(&mut bytes, state)?;
+        program.map(|program| keys.save(program, &mut bytes)).transpose()?;
+        anyhow::Ok(bytes.into())
+    };
+    write().map_err(|error| Fault::Checkpoint(error.to_string()))
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<(State, SavedKeys), Fault> {
-    match bytes {
-        [FORMAT, rest @ ..] => rmp_serde::from_slice(rest).map_err(|error| error.to_string()),
-        [format, ..] => Err(format!("it is in format {format}, and this program reads format {FORMAT}")),
-        [] => Err("it is empty".into()),
-    }
-    .map_err(Fault::Checkpoint)
+pub(crate) fn decode(bytes: &[u8], program: Option<&Program>) -> Result<(State, Keys), Fault> {
+    let read = || {
+        let (&format, mut rest) = bytes.split_first().ok_or_else(|| anyhow!("it is empty"))?;
+        if format != FORMAT {
+            bail!("it is in format {format}, and this program reads format {FORMAT}");
+        }
+        let state = rmp_serde::from_read(&mut rest)?;
+        Ok((state, program.map(|program| Keys::restore(program, rest)).transpose()?.unwrap_or_default()))
+    };
+    read().map_err(|error| Fault::Checkpoint(error.to_string()))
 }

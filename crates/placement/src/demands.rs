@@ -35,9 +35,14 @@ impl Strain {
     }
 }
 
+/// An alert asks for no relief, so it must not keep a throttle on or work away.
+pub fn is_strained(advice: &Advice) -> bool {
+    advice.is_strained || advice.demands.iter().any(|demand| demand.action != "alert")
+}
+
 impl Placer {
     pub(crate) fn advise(&mut self, advice: Advice) {
-        if advice.is_strained || !advice.demands.is_empty() {
+        if is_strained(&advice) {
             self.node.strained_at = self.node.now;
         }
         let demands = advice.demands.clone();
@@ -66,7 +71,7 @@ impl Placer {
     fn alert(&mut self, demands: &[Demand]) {
         let node = &mut self.node;
         // A move restarts the repetitions, so a demand can lapse while its episode goes on.
-        self.alerts.retain(|_, seen| node.advice.is_strained && node.now - *seen < node.settings.times.calm);
+        self.alerts.retain(|_, seen| node.now - *seen < node.settings.times.calm);
         for demand in demands.iter().filter(|demand| demand.action == "alert") {
             if self.alerts.insert(demand.rule.clone(), node.now).is_none() {
                 node.record("alert", demand.reason.clone());

@@ -60,7 +60,7 @@ impl Node {
     }
 
     pub fn is_calm_for(&self, time: Duration) -> bool {
-        !self.advice.is_strained && self.advice.demands.is_empty() && self.now - self.strained_at >= time
+        !crate::demands::is_strained(&self.advice) && self.now - self.strained_at >= time
     }
 
     /// The nodes that could host this one's work, nearest first.

@@ -83,7 +83,7 @@ fn worst(city: &City) -> Result<()> {
 }
 
 fn moves(city: &City) -> Result<()> {
-    let taxi = Taxi::start(city, "taxi-1", "", NEVER, Duration::from_millis(10))?;
+    let taxi = Taxi::start(city, "taxi-1", "buffer = '256MB'", NEVER, Duration::from_millis(10))?;
     taxi.set_rate(50 * RATE);
     rises_to("the window to fill", WINDOW, || Ok(taxi.driven()))?;
     taxi.set_rate(RATE);

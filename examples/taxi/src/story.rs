@@ -116,6 +116,10 @@ pub fn close_books(city: &City, taxi: &Taxi) -> Result<Ledger> {
     settle()?;
     let number = |value: &serde_json::Value| value.as_u64().unwrap_or(u64::MAX);
     let offers = taxi.node.results("taxi", "offers")?;
+    ensure!(
+        offers.len() as u64 == taxi.node.stored_count("taxi", "offers")?,
+        "offers have expired unchecked"
+    );
     let offers = Vec::from_iter(
         offers.iter().map(|it| (number(&it.event["p"]["id"]) as usize, number(&it.event["t"]["n"]))),
     );

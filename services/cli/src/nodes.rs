@@ -75,8 +75,12 @@ impl Command {
             ),
             Command::Drain { node, undo } => {
                 let moves = answer(admin.drain(DrainRequest { node: node.clone(), undo }).await)?;
-                let now = if undo { "takes work again" } else { "is drained" };
-                format!("{}{node} {now}\n", print::moves(&moves.entries))
+                io::stdout().write_all(print::moves(&moves.entries).as_bytes())?;
+                let mut left = describe(server, &node).await?.placements;
+                left.retain(|placement| placement.host == node && !undo);
+                let left = Vec::from_iter(left.iter().map(|it| format!("{}/{}", it.pipeline, it.operator)));
+                ensure!(left.is_empty(), "nobody has taken {} yet, which {node} still runs", left.join(", "));
+                format!("{node} {}\n", if undo { "takes work again" } else { "is drained" })
             }
         };
         Ok(io::stdout().write_all(text.as_bytes())?)
@@ -98,7 +102,8 @@ impl PolicyCommand {
                 let (mut last, mut left) = (None, count.unwrap_or(usize::MAX));
                 while left > 0 {
                     let context = describe(server, &node).await?.context;
-                    let context = context.with_context(|| format!("{node} has no policy service"))?;
+                    let context =
+                        context.with_context(|| format!("{node} has no sample yet, or no policy service"))?;
                     if last.replace(context.time) != Some(context.time) {
                         writeln!(io::stdout(), "{}", serde_json::to_string(&context)?)?;
                         left -= 1;
@@ -120,7 +125,7 @@ async fn apply(server: &str, file: PathBuf, nodes: Vec<String>) -> Result<()> {
         let file = PolicyFile { node: node.clone(), text: text.clone(), file_name: file_name.clone() };
         match answer(admin.apply_policies(file).await) {
             Ok(_) => writeln!(io::stdout(), "{node} obeys {file_name}")?,
-            Err(error) => failed.push(format!("{node} keeps its policies: {error:#}")),
+            Err(error) => failed.push(format!("{node}: {error:#}")),
         }
     }
     ensure!(failed.is_empty(), "{}", failed.join("\n"));

@@ -43,12 +43,10 @@ impl Partition {
     pub fn new(operator: &Operator, index: u32, checkpoint: Option<&[u8]>) -> Result<Partition, Fault> {
         let stateful = operator.rule().filter(|rule| rule.stateful);
         let program = stateful.map(|rule| compile(operator.since, operator, rule)).transpose()?;
-        let (state, saved) = match checkpoint {
-            Some(bytes) => checkpoint::decode(bytes)?,
+        let (state, keys) = match checkpoint {
+            Some(bytes) => checkpoint::decode(bytes, program.as_deref())?,
             None => (State { horizon: operator.lineage_since - 1, ..State::default() }, Default::default()),
         };
-        let keys =
-            program.as_ref().map(|program| Keys::restore(program, saved)).transpose()?.unwrap_or_default();
         Ok(Partition { operator: operator.clone(), index, program, wirings: BTreeMap::new(), state, keys })
     }
 
@@ -187,8 +185,7 @@ impl Partition {
 
     pub fn checkpoint(&mut self, now: Time) -> Result<Checkpoint, Fault> {
         let trim = self.state.trail.expire(now);
-        let keys = self.program.as_ref().map(|program| self.keys.save(program)).unwrap_or_default();
-        let bytes = checkpoint::encode(&self.state, &keys)?;
+        let bytes = checkpoint::encode(&self.state, &self.keys, self.program.as_deref())?;
         self.state.trail.saved(now, bytes.len());
         Ok(Checkpoint { bytes, rank: self.rank(), trim })
     }

@@ -6,7 +6,7 @@ use garoa_epl::{Instance, Program};
 use garoa_event::Row;
 use garoa_proto::Tuple;
 
-use super::{Cause, Keys, forward, is_empty, save, step};
+use super::{Cause, Keys, forward, is_empty, step};
 use crate::Time;
 use crate::output::Output;
 
@@ -33,7 +33,9 @@ impl Keys {
                 // A key whose events come from elsewhere, or bring their own time, may be behind.
                 let may_be_behind =
                     trace.lag.is_some() || trace.cause.as_ref().is_some_and(|own| !own.clock.is_empty());
-                let time = if may_be_behind { instance.now() } else { tuple.time };
+                // Any key's own events may be held up, so only progress may fire its timers.
+                let latest = instance.next_due().map_or(tuple.time, |due| tuple.time.min(due - 1));
+                let time = if may_be_behind { instance.now() } else { latest };
                 if trace.cause.is_none() && program.has_timers() {
                     trace.cause = Some(cause.clone());
                 }
@@ -48,7 +50,9 @@ impl Keys {
 /// A new key's state. What the template would have put out before the key existed is not the key's.
 pub(super) fn start(program: &Program, template: Option<&Instance>, time: Time) -> Instance {
     let copy = template.and_then(|template| {
-        let mut copy = Instance::restore(program, &save(template, program)).ok()?;
+        let mut bytes = Vec::new();
+        template.save(program, &mut bytes);
+        let mut copy = Instance::restore(program, &bytes).ok()?;
         copy.advance(program, time, &mut |_| {}).ok()?;
         Some(copy)
     });

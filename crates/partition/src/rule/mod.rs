@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
-use crate::{Fault, MAX_KEYS, Time};
+use crate::{MAX_KEYS, Time};
 
 mod broadcast;
+mod saving;
 
 /// How much longer a timer waits on a quiet key whose events bring their own time, since the next
 /// one may be a little slower to arrive than the last.
@@ -51,12 +52,6 @@ pub(crate) struct Cause {
     pub origin: String,
     pub clock: String,
     pub path: Vec<Hop>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SavedKeys {
-    keys: Vec<(Key, Bytes, Trace)>,
-    template: Option<Bytes>,
 }
 
 /// The clock that a key's next timer goes by, and when it is due.
@@ -139,8 +134,9 @@ impl Keys {
                     fired - tuple.time
                 ));
             }
-            // Only a timer needs the cause, and a path for each of a million keys adds up.
-            trace.cause = program.has_timers().then(|| cause.clone());
+            // Only timers and broadcasts need the cause, and a path for each of a million keys adds up.
+            let has_broadcast = output.wiring.inputs.iter().any(|input| input.is_broadcast);
+            trace.cause = (program.has_timers() || has_broadcast).then(|| cause.clone());
             trace.is_stuck = false;
             if tuple.time >= instance.now() {
                 trace.lag = tuple.lag;
@@ -216,30 +212,6 @@ impl Keys {
             }
         });
     }
-
-    pub fn save(&self, program: &Program) -> SavedKeys {
-        let keys = self.states.iter();
-        SavedKeys {
-            keys: keys
-                .map(|(key, (instance, trace))| (key.clone(), save(instance, program), trace.clone()))
-                .collect(),
-            template: self.template.as_ref().map(|template| save(template, program)),
-        }
-    }
-
-    pub fn restore(program: &Program, saved: SavedKeys) -> Result<Keys, Fault> {
-        let restore = |bytes: Bytes| {
-            Instance::restore(program, &bytes).map_err(|error| Fault::Checkpoint(error.to_string()))
-        };
-        let mut keys = Keys { template: saved.template.map(restore).transpose()?, ..Keys::default() };
-        for (key, bytes, trace) in saved.keys {
-            let instance = restore(bytes)?;
-            schedule(&mut keys.due, key.clone(), &instance, &trace);
-            keys.bytes += instance.state_size();
-            keys.states.insert(key, (instance, trace));
-        }
-        Ok(keys)
-    }
 }
 
 fn schedule(
@@ -255,12 +227,6 @@ fn schedule(
 
 fn is_empty(instance: &Instance, program: &Program) -> bool {
     instance.next_due().is_none() && instance.is_fresh(program)
-}
-
-fn save(instance: &Instance, program: &Program) -> Bytes {
-    let mut bytes = Vec::new();
-    instance.save(program, &mut bytes);
-    bytes.into()
 }
 
 /// An event from before the key's clock is processed at that clock.

@@ -252,3 +252,26 @@ fn an_absent_device_blocks_no_broadcast_and_catches_up_or_reports_an_overrun() {
         assert!(world.counts().any(|counts| counts.overruns == 1));
     });
 }
+
+#[test]
+fn a_broadcast_fires_no_timer() {
+    let text = "name = 'p'
+        source.s.schema = 'id string'
+        source.news.schema = 'v int'
+        sink.out.from = ['quiet']
+        [operator.quiet]
+        from = ['s']
+        broadcast = ['news']
+        key = 'id'
+        epl = 'select e.id as id from pattern [every e=s -> (timer:interval(5 sec) and not s)]'";
+    each_world(text, |world| {
+        world.publish("s", r#"{"id":"a"}"#.into());
+        world.rest();
+        world.now += 60_000;
+        world.publish("news", "{}".into());
+        world.rest();
+        assert!(events(world, "out").is_empty());
+        wait(world, 1);
+        assert_eq!(column(world, "out", "id"), ["a"]);
+    });
+}

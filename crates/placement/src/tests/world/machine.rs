@@ -125,7 +125,7 @@ impl Machine {
             } else {
                 *count + 1
             };
-            advice.is_strained |= *count > 0;
+            advice.is_strained |= *count > 0 && *action != "alert";
             if *count >= REPETITIONS {
                 let reason = format!("{rule} is {value:.2}, above {limit}");
                 advice.demands.push(Demand { action: action.to_string(), rule: rule.to_string(), reason });
