@@ -63,3 +63,12 @@ fn expressions_that_esper_cannot_answer() {
         );
     }
 }
+
+/// Esper keeps such a row for `not in`, though not for `in`.
+#[test]
+fn a_subquery_leaves_out_a_row_whose_where_is_null() {
+    let mut engine =
+        Engine::new("select dev not in (select s.dev from R#lastevent s where s.v > 30) as absent from R");
+    assert_eq!(engine.send("a", Value::Null), [json!({"absent": true})]);
+    assert_eq!(engine.send("a", 31), [json!({"absent": false})]);
+}
