@@ -8,9 +8,18 @@ impl Delivered {
 
     /// What holds for both.
     pub fn meet(&self, other: &Delivered) -> Delivered {
+        self.combine(other, u32::min)
+    }
+
+    /// What either says. A node that restarts forgets what its outlets have delivered, but that stays delivered.
+    pub fn join(&self, other: &Delivered) -> Delivered {
+        self.combine(other, u32::max)
+    }
+
+    fn combine(&self, other: &Delivered, pick: fn(u32, u32) -> u32) -> Delivered {
         let outlets = self.outlets.keys().chain(other.outlets.keys());
-        let oldest = self.oldest.min(other.oldest);
-        let outlets = outlets.map(|outlet| (outlet.clone(), self.floor(outlet).min(other.floor(outlet))));
+        let oldest = pick(self.oldest, other.oldest);
+        let outlets = outlets.map(|outlet| (outlet.clone(), pick(self.floor(outlet), other.floor(outlet))));
         Delivered { oldest, outlets: outlets.filter(|(_, floor)| *floor > oldest).collect() }
     }
 }

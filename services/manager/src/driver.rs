@@ -270,7 +270,9 @@ impl Driver {
         for operator in self.manager.versions(self.releases.range(release..).map(|(_, it)| it)) {
             if old.heir(operator).is_some() {
                 waits.push(async move {
-                    while !self.manager.bus.has_drained(&self.pipeline, operator, release).await {
+                    while !self.manager.is_known_delivered(&self.pipeline, operator, release)
+                        && !self.manager.bus.has_drained(&self.pipeline, operator, release).await
+                    {
                         sleep(ASK_AGAIN).await;
                     }
                     // The rest of this node may be waiting for a broadcast that waits for this.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use garoa_nats::{Log, retry};
-use garoa_plan::Layer;
+use garoa_plan::{Layer, Operator};
 use garoa_proto::{Delivered, Deployed, Holder};
 
 use crate::Manager;
@@ -39,14 +39,31 @@ impl Holders {
 }
 
 impl Manager {
-    pub async fn put_holder(&self, pipeline: &str, node: &str, holder: Holder) -> Result<()> {
-        if self.holders.with(pipeline, |all| all.get(node) == Some(&holder)) {
+    pub async fn put_holder(&self, pipeline: &str, node: &str, mut holder: Holder) -> Result<()> {
+        let known = self.holders.with(pipeline, |all| all.get(node).cloned());
+        if let (Some(now), Some(before)) =
+            (&mut holder.delivered, known.as_ref().and_then(|it| it.delivered.as_ref()))
+        {
+            *now = now.join(before);
+        }
+        if known.as_ref() == Some(&holder) {
             return Ok(());
         }
         self.bus.put_holder(pipeline, node, &holder).await?;
         self.holders.with(pipeline, |all| all.insert(node.to_owned(), holder));
         self.update(pipeline, |_| {});
         Ok(())
+    }
+
+    /// Whether the cloud knows that an outlet has delivered a release. Its inlet may then be gone, and an
+    /// outlet that has restarted since would wait for ever for its copies to be acknowledged.
+    pub fn is_known_delivered(&self, pipeline: &str, outlet: &Operator, release: u32) -> bool {
+        let (own, cloud) = (self.committed.borrow(), self.wanted.borrow());
+        let both = own.by_name.get(pipeline).zip(cloud.by_name.get(pipeline));
+        let wanted =
+            both.filter(|(own, wanted)| own.deployment == wanted.deployment).map(|(_, wanted)| wanted);
+        let delivered = wanted.and_then(|wanted| wanted.delivered.get(self.layer.name()));
+        outlet.outlet().is_some() && delivered.is_some_and(|all| all.floor(&outlet.id()) > release)
     }
 
     /// Changes what this node says of a pipeline, to the cloud or, being the cloud, to its followers.

@@ -75,7 +75,10 @@ fn run(seed: u64) {
     world.settle();
 
     assert_eq!(world.stored.get("_dead").and_then(|letters| letters.first()), None, "seed {seed}");
-    let results = events(&world, "out");
+    let mut results = events(&world, "out");
+    for (event, written) in results.iter_mut().zip(world.stored.get("out").into_iter().flatten()) {
+        event["path"] = written.path.as_str().into();
+    }
     for ((device, source), releases) in sent {
         let own = Vec::from_iter(results.iter().filter(|event| event["id"] == format!("{device}/{source}")));
         for (n, release) in (1..).zip(releases) {
@@ -88,7 +91,8 @@ fn run(seed: u64) {
         let mut latest = BTreeMap::new();
         for event in own {
             assert_eq!(event["seen"], event["n"], "seed {seed}: forgotten or counted twice");
-            let before = latest.insert(event["trail"].as_str(), event["n"].as_u64());
+            // Routes that come by different links are not ordered against each other, even across releases.
+            let before = latest.insert(event["path"].as_str(), event["n"].as_u64());
             let is_in_order = before.flatten() < event["n"].as_u64();
             assert!(is_in_order || roaming.contains(&device), "seed {seed}: out of order");
         }
@@ -97,7 +101,7 @@ fn run(seed: u64) {
 
 #[test]
 fn the_promises_hold_across_layers() {
-    super::seeds(6).for_each(run);
+    super::seeds(12).for_each(run);
 }
 
 fn each_world(text: &str, story: impl Fn(&mut World)) {

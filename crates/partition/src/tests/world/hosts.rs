@@ -55,6 +55,21 @@ impl World {
         self.start(&node, &operator, index);
     }
 
+    /// The hosts from which their node's oldest release has not drained, where that is not the newest.
+    pub(super) fn stragglers(&self) -> String {
+        let describe = |host: &Host| {
+            let Host { node, operator, partition, in_flight, .. } = host;
+            let (own, id) = (&self.nodes[node], operator.id());
+            let is_held = own.oldest_live < own.release().number && !partition.has_drained(own.oldest_live);
+            let (open, unsent) =
+                (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release)));
+            is_held.then(|| {
+                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.oldest_live)
+            })
+        };
+        self.hosts.iter().filter_map(describe).collect()
+    }
+
     pub(super) fn is_quiet(&self) -> bool {
         self.hosts.iter().all(|host| {
             let is_cut_off =

@@ -118,7 +118,7 @@ impl World {
             self.hosts.iter().filter(|it| it.node == name && it.partition.has_drained(node.oldest_live));
         let outlets = outlets.map(|host| (host.operator.id(), node.oldest_live + 1)).collect();
         if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
-            node.reported = Delivered { oldest: node.oldest_live, outlets };
+            node.reported = node.reported.join(&Delivered { oldest: node.oldest_live, outlets });
         }
         let node = &self.nodes[name];
         let live = Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release));
@@ -129,7 +129,13 @@ impl World {
                 (&twin.operator.name, twin.operator.version, twin.index)
                     == (&host.operator.name, host.operator.version, host.index)
             });
-            old.heir(&host.operator).is_none() || twins.any(|twin| twin.partition.has_drained(old.number))
+            let mut layer = self.nodes.values().filter(|other| other.layer == node.layer);
+            let is_known_delivered = host.operator.outlet().is_some()
+                && node.is_online
+                && layer.all(|other| other.reported.floor(&host.operator.id()) > old.number);
+            is_known_delivered
+                || old.heir(&host.operator).is_none()
+                || twins.any(|twin| twin.partition.has_drained(old.number))
         };
         if later.is_empty() || !own().all(has_drained) {
             return;

@@ -117,7 +117,7 @@ impl World {
             if is_done(self) {
                 break;
             }
-            assert!(steps < 20_000, "it does not settle");
+            assert!(steps < 20_000, "it does not settle:\n{}", self.stragglers());
             (0..50).for_each(|_| self.step());
         }
         self.fault_odds = odds;
