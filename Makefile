@@ -26,7 +26,7 @@ bench: build
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked
 
-# Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
+# Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
 test-all: test modules
 	GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
 

@@ -26,7 +26,7 @@ pub use control::{Pace, Reply, Request, Requests, Tally};
 pub use deliveries::{Deliveries, Delivery};
 pub use letters::DeadLetter;
 pub use load::Load;
-pub use log::{Discontinuity, Log};
+pub use log::{Discontinuity, Log, Traced};
 pub use publisher::Publisher;
 pub use pull::{Extent, Puller};
 pub use replays::{Destination, Fate, Replays, Round};

@@ -25,7 +25,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use garoa_orchestrator::{announce_failure, announce_ready, end_with_parent};
+use garoa_orchestrator::{announce_failure, end_with_parent};
+
+use crate::telemetry::announce_ready;
 
 /// Stream and complex-event pipelines that are upgraded while they run
 #[derive(Parser)]
@@ -150,12 +152,7 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
 
 fn service(name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
     end_with_parent()?;
-    block_on(async {
-        telemetry::start(name)?;
-        work.await
-    })
-    .inspect_err(announce_failure)
-    .context(name.to_owned())
+    block_on(telemetry::watch(name, work)).inspect_err(announce_failure).context(name.to_owned())
 }
 
 /// One thread each: the services are many, and a partition is sequential anyway.

@@ -1,24 +1,86 @@
 //! A service's log on standard error, and its spans over OTLP if there is a receiver.
 
-use anyhow::Result;
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use garoa_trace::Parent;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
-use tracing_subscriber::filter::Targets;
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{Level, Metadata, Span};
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-pub fn start(service: &str) -> Result<()> {
-    let otlp = std::env::var_os("OTEL_EXPORTER_OTLP_ENDPOINT").map(|_| {
-        let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(SpanExporter::builder().with_tonic().build()?)
-            .with_resource(Resource::builder().with_service_name(format!("garoa {service}")).build());
-        anyhow::Ok(tracing_opentelemetry::layer().with_tracer(provider.build().tracer("garoa")))
-    });
+/// As much as a crash can lose.
+const EXPORT_EVERY: Duration = Duration::from_millis(500);
+/// An upgrade waits for its old versions to end, so a receiver that is down must not keep them long.
+const FLUSH_WITHIN: Duration = Duration::from_secs(1);
+
+thread_local! {
+    /// Open from the start of the service until it is ready.
+    static STARTING: Cell<Option<Span>> = const { Cell::new(None) };
+}
+
+/// Runs a service, and sends the last of its spans when it ends.
+pub async fn watch(service: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let provider = garoa_trace::is_on().then(|| provider(service)).transpose()?;
+    subscribe(provider.as_ref())?;
+    let Some(provider) = provider else { return work.await };
+
+    STARTING.set(Parent::inherited().map(|parent| parent.adopt(tracing::debug_span!("start"))));
+    // The orchestrator has an orderly end of its own.
+    let mut terminate = (service != "orchestrator").then(|| signal(SignalKind::terminate())).transpose()?;
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        Some(()) = async { terminate.as_mut()?.recv().await } => Ok(()),
+    };
+    if let (Some(span), Err(error)) = (STARTING.take(), &outcome) {
+        tracing::error!(parent: &span, "cannot start: {error:#}");
+    }
+    // On another thread, since the export needs this one's runtime.
+    tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_WITHIN)).await.ok();
+    outcome
+}
+
+/// For a service to call once it works.
+pub fn announce_ready() {
+    STARTING.take();
+    garoa_orchestrator::announce_ready();
+}
+
+fn provider(service: &str) -> Result<SdkTracerProvider> {
+    // A mistake is refused as the node starts, rather than by its first source.
+    garoa_trace::sample_every()?;
+    let exporter = SpanExporter::builder().with_tonic().build().context("cannot send traces")?;
+    let batches = match std::env::var_os("OTEL_BSP_SCHEDULE_DELAY") {
+        Some(_) => BatchConfigBuilder::default(),
+        None => BatchConfigBuilder::default().with_scheduled_delay(EXPORT_EVERY),
+    };
+    Ok(SdkTracerProvider::builder()
+        .with_span_processor(BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build())
+        .with_resource(Resource::builder().with_service_name(format!("garoa {service}")).build())
+        .build())
+}
+
+fn subscribe(provider: Option<&SdkTracerProvider>) -> Result<()> {
     let filter: Targets = std::env::var("GAROA_LOG").unwrap_or_else(|_| "garoa=info".into()).parse()?;
     let log = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    Ok(tracing_subscriber::registry().with(filter).with(log).with(otlp.transpose()?).try_init()?)
+    let registry = tracing_subscriber::registry();
+    let Some(provider) = provider else {
+        return Ok(registry.with(log).with(filter).try_init()?);
+    };
+    let is_traced =
+        |it: &Metadata| it.target().starts_with("garoa") && (it.is_span() || *it.level() <= Level::INFO);
+    let otlp = tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer("garoa"))
+        .with_location(false)
+        .with_threads(false)
+        .with_filter(filter_fn(is_traced));
+    Ok(registry.with(log.with_filter(filter)).with(otlp).try_init()?)
 }

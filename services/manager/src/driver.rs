@@ -356,7 +356,7 @@ impl Driver {
         // Only the node's own answer fails a start. A broken connection means that the node is going
         // down, and this manager with it, so the next one must find the upgrade still under way.
         let apply = || async {
-            match self.manager.node.clone().apply(assignment.clone()).await {
+            match self.manager.node.clone().apply(garoa_trace::request(assignment.clone())).await {
                 Ok(_) => Ok(Ok(())),
                 Err(status) if status.code() == tonic::Code::Aborted => {
                     Ok(Err(anyhow!("{}", status.message())))

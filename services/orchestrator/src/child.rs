@@ -72,11 +72,17 @@ pub struct State {
 }
 
 impl Child {
-    /// Another `garoa`. Services keep nothing to flush, so they are simply killed.
+    /// Another `garoa`. Services keep nothing to flush but spans, so without those they are simply killed.
     pub fn service(name: &str, args: impl IntoIterator<Item: AsRef<OsStr>>, guard: &Guard) -> Result<Child> {
         let env = RETURN_MEMORY.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
         let env = env.map(|(name, value)| (name, value.into())).chain(guard.environment());
-        Child::start(name, args, env, Path::new("."), Signal::KILL)
+        Child::start(
+            name,
+            args,
+            env,
+            Path::new("."),
+            if garoa_trace::is_on() { Signal::TERM } else { Signal::KILL },
+        )
     }
 
     pub fn start(
@@ -89,6 +95,7 @@ impl Child {
         let mut command = Command::new(own_program()?);
         command.args(args).envs(env).current_dir(dir).env(PARENT, std::process::id().to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+        garoa_trace::bequeath(&mut command);
 
         let (state, receiver) = watch::channel(State::default());
         let (stop, stopped) = watch::channel(false);
@@ -168,6 +175,8 @@ async fn supervise(
             return;
         }
         tracing::warn!("{name} ended ({ending}); restarting it");
+        // A restart is no part of the trace that first started it.
+        garoa_trace::bequeath(&mut command);
     }
 }
 

@@ -12,6 +12,7 @@ use garoa_plan::is_name;
 use garoa_proto::{FromHome, FromHost, Identity, Offer, Who, Workload, from_home, from_host, host_server};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
+use tracing::Span;
 
 use crate::orchestrator::Orchestrator;
 use crate::session;
@@ -62,10 +63,11 @@ impl host_server::Host for HostService {
         let (orchestrator, from) = (self.orchestrator.clone(), request.remote_addr());
         let caller = request.extensions().get::<Caller>().cloned();
         let (answers, mut outgoing) = mpsc::channel(32);
+        let call = Span::current();
         tokio::spawn(async move {
             let enrolled = caller.clone().unwrap_or_else(Caller::local);
             let served = tokio::select! {
-                served = serve(&orchestrator, id, (from, caller), request.into_inner(), answers) => served,
+                served = serve(&orchestrator, id, (from, caller), request.into_inner(), answers, call) => served,
                 () = orchestrator.config.guard.until_revoked(&enrolled) => Ok(()),
             };
             if let Err(error) = served {
@@ -84,6 +86,7 @@ async fn serve(
     (from, caller): (Option<SocketAddr>, Option<Caller>),
     mut messages: Streaming<FromHome>,
     answers: mpsc::Sender<FromHost>,
+    call: Span,
 ) -> Result<()> {
     let Some(from_home::Body::Offer(offer)) = session::next(&mut messages, || {}).await?.body else {
         bail!("it did not begin with an offer")
@@ -96,7 +99,8 @@ async fn serve(
     };
     let (home, pipeline, operator) = (offer.home.clone(), offer.pipeline.clone(), offer.operator.clone());
     orchestrator.state().guests.insert(id, Guest { home, pipeline, nats, answers });
-    orchestrator.tell(Input::Offered(id, Box::new(offer)));
+    call.in_scope(|| orchestrator.tell(Input::Offered(id, Box::new(offer))));
+    drop(call);
 
     while orchestrator.state().guests.contains_key(&id) {
         match session::next(&mut messages, || {}).await?.body {

@@ -147,9 +147,12 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     let host = HostServer::with_interceptor(HostService::new(orchestrator.clone()), is_node);
     let mut servers = JoinSet::new();
     for (router, incoming) in [
-        (Server::builder().add_service(node), incoming),
+        (Server::builder().trace_fn(garoa_trace::serve).add_service(node), incoming),
         (
-            Server::builder().http2_keepalive_interval(Some(KEEP_ALIVE)).add_service(host),
+            Server::builder()
+                .trace_fn(garoa_trace::serve)
+                .http2_keepalive_interval(Some(KEEP_ALIVE))
+                .add_service(host),
             listen(config.bound(ports.node))?,
         ),
     ] {

@@ -13,6 +13,8 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
+use tracing::field::Empty;
+use tracing::{Instrument, Span, debug_span};
 
 use crate::config::ENGINE;
 use crate::orchestrator::Orchestrator;
@@ -45,11 +47,14 @@ impl Session {
         let work = Work { pipeline: offer.pipeline.clone(), operator: offer.operator.clone() };
         let peer = (host.layer == orchestrator.config.layer).then(|| host.name.clone());
         let (workload, workloads) = watch::channel(Workload::default());
+        let Offer { home, pipeline, operator, .. } = &offer;
+        let handshake = debug_span!(parent: None, "handshake", pipeline, operator, home, host = host.name, refused = Empty);
         let orchestrator = orchestrator.clone();
         let task = tokio::spawn(async move {
             let outgoing = outgoing(orchestrator.clone(), offer, workloads);
-            let why =
-                follow(&orchestrator, id, host, outgoing).await.unwrap_or_else(|error| error.to_string());
+            let why = follow(&orchestrator, id, host, outgoing, handshake)
+                .await
+                .unwrap_or_else(|error| error.to_string());
             orchestrator.tell(Input::Ended(id, why));
         });
         Session { work, peer, workload, task }
@@ -97,19 +102,30 @@ async fn follow(
     id: SessionId,
     Host { name, url, .. }: Host,
     outgoing: impl Stream<Item = FromHome> + Send + 'static,
+    mut handshake: Span,
 ) -> Result<String> {
     let dial = async {
         let channel = orchestrator.config.guard.dial(&url.parse()?, Expected::Node(name)).await;
         let mut client = HostClient::new(channel.with_context(|| format!("it cannot be reached at {url}"))?);
-        client.offload(outgoing).await.map_err(|status| anyhow!("it takes no session: {}", status.message()))
+        client
+            .offload(garoa_trace::request(outgoing))
+            .await
+            .map_err(|status| anyhow!("it takes no session: {}", status.message()))
     };
+    let dial = dial.instrument(handshake.clone());
     let mut answers =
         timeout(SILENCE, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
     loop {
         let answer = next(&mut answers, || drop(orchestrator.tell(Input::Pinged(id, None)))).await?;
         orchestrator.tell(match answer.body {
-            Some(from_host::Body::Refused(why)) => return Ok(why),
-            Some(from_host::Body::Accepted(_)) => Input::Accepted(id),
+            Some(from_host::Body::Refused(why)) => {
+                handshake.record("refused", &why);
+                return Ok(why);
+            }
+            Some(from_host::Body::Accepted(_)) => {
+                drop(std::mem::replace(&mut handshake, Span::none()));
+                Input::Accepted(id)
+            }
             Some(from_host::Body::HandBack(why)) => Input::HandedBack(id, why),
             Some(from_host::Body::Pong(sent)) => {
                 let round_trip = orchestrator.now().saturating_sub(Duration::from_micros(sent));

@@ -15,6 +15,7 @@ mod peers;
 mod policies;
 mod polling;
 mod resources;
+mod traces;
 mod traffic;
 mod upgrades;
 

@@ -13,7 +13,7 @@ use garoa_proto::{
     Batch, Floor, Item, Letter, Replayed, Resent, Switch, Target, Tick, item, path_text, record,
 };
 
-pub use reader::Discontinuity;
+pub use reader::{Discontinuity, Traced};
 
 use crate::{Bus, Rejected, header, streams};
 
@@ -164,6 +164,7 @@ impl Bus {
             }
             _ => {}
         }
+        garoa_trace::add_headers(&mut headers);
         self.publish(self.own(&subject), headers, record.to_bytes()).await.map(drop)
     }
 }

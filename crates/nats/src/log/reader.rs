@@ -7,10 +7,11 @@ use async_nats::header::NATS_LAST_CONSUMER;
 use async_nats::{Subscriber, jetstream};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use garoa_partition::{Content, Entry, Message, Time};
 use garoa_plan::subject;
 use garoa_proto::record;
+use garoa_trace::Parent;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -33,6 +34,9 @@ pub struct Discontinuity {
     /// Where it does go on, if that is known.
     pub resumes_at: u64,
 }
+
+/// An entry, and the span that sent it if that is being traced.
+pub type Traced = (Entry, Option<Parent>);
 
 struct Reader {
     log: Log,
@@ -59,6 +63,14 @@ impl Log {
         id: i64,
         position: u64,
     ) -> Result<BoxStream<'static, Result<Entry, Discontinuity>>> {
+        Ok(self.read_traced(id, position).await?.map_ok(|(entry, _)| entry).boxed())
+    }
+
+    pub async fn read_traced(
+        &self,
+        id: i64,
+        position: u64,
+    ) -> Result<BoxStream<'static, Result<Traced, Discontinuity>>> {
         let mode = Mode::Subscribed(self.subscribe(position).await?);
         let reader = Reader { log: self.clone(), id, position, mode };
         Ok(stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) }).boxed())
@@ -127,13 +139,13 @@ fn millis(nanos: i128) -> Time {
 }
 
 impl Reader {
-    async fn next(&mut self) -> Result<Entry, Discontinuity> {
+    async fn next(&mut self) -> Result<Traced, Discontinuity> {
         match self.any_next().await {
-            Ok(entry) if entry.sequence == self.position + 1 => {
+            Ok((entry, parent)) if entry.sequence == self.position + 1 => {
                 self.position += 1;
-                Ok(entry)
+                Ok((entry, parent))
             }
-            Ok(entry) => Err(Discontinuity { resumes_at: entry.sequence }),
+            Ok((entry, _)) => Err(Discontinuity { resumes_at: entry.sequence }),
             Err(error) => {
                 tracing::warn!("cannot read {}: {error:#}", self.log.stream);
                 Err(Discontinuity { resumes_at: 0 })
@@ -141,7 +153,7 @@ impl Reader {
         }
     }
 
-    async fn any_next(&mut self) -> Result<Entry> {
+    async fn any_next(&mut self) -> Result<Traced> {
         loop {
             self.mode = match &mut self.mode {
                 Mode::Subscribed(subscription) => {
@@ -162,7 +174,7 @@ impl Reader {
                         && let Some(entry) = self.log.fetch(self.position + 1).await?
                     {
                         *left -= 1;
-                        return Ok(entry);
+                        return Ok((entry, None));
                     }
                     Mode::Subscribed(self.log.subscribe(self.position).await?)
                 }
@@ -173,7 +185,7 @@ impl Reader {
 
 impl Subscription {
     /// `None` once a delivery may have been lost.
-    async fn next(&mut self, log: &Log) -> Option<Entry> {
+    async fn next(&mut self, log: &Log) -> Option<Traced> {
         loop {
             let message = tokio::select! {
                 biased;
@@ -183,7 +195,8 @@ impl Subscription {
             let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.to_string());
             if message.status.is_none() {
                 let sender_sequence = header(header::SEQ);
-                return self.entry(log, message, sender_sequence);
+                let parent = Parent::in_headers(message.headers.as_ref());
+                return Some((self.entry(log, message, sender_sequence)?, parent));
             }
             // Flow control, or a heartbeat.
             let reply = message.reply.as_ref().map(ToString::to_string).or(header("Nats-Consumer-Stalled"));

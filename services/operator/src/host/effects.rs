@@ -9,6 +9,7 @@ use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
 use garoa_proto::record;
 use tokio::time::sleep;
+use tracing::Instrument;
 
 use super::{BURST, Host, RETRY};
 use crate::throttle::is_light;
@@ -38,8 +39,9 @@ impl Host {
                 subject = garoa_plan::subject::sent_by(self.bus.node(), &subject);
             }
             let pause = OptionFuture::from(self.batch_gap.filter(|_| is_light(&batch)).map(sleep));
+            let span = self.tracer.sending(channel, &subject, &batch);
             self.spawn(async move {
-                let rollout = match bus.append(subject, record::Body::Batch(batch)).await {
+                let rollout = match bus.append(subject, record::Body::Batch(batch)).instrument(span).await {
                     Ok(()) => return pause.map(|_| Ok(Done::Sent(channel))).await,
                     Err(Rejected::Full) => None,
                     // A replay may be sending under a release whose routes have since been removed.

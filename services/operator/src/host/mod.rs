@@ -1,6 +1,7 @@
 //! The loop between one partition and NATS.
 
 mod effects;
+mod tracer;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -10,8 +11,8 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use garoa_nats::{Bus, Checkpoints, Discontinuity, Load, Log, Results, Tally, now};
-use garoa_partition::{Checkpoint, Content, End, Entry, Partition, Time, UnknownRelease};
+use garoa_nats::{Bus, Checkpoints, Discontinuity, Load, Log, Results, Tally, Traced, now};
+use garoa_partition::{Checkpoint, Content, End, Partition, Time, UnknownRelease};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
 use garoa_proto::{Cursor, record};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -19,6 +20,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::effects::Done;
+use self::tracer::Tracer;
 use crate::meter::Meter;
 use crate::requests::Ask;
 use crate::throttle::{Throttle, Turns, batch_gap};
@@ -45,7 +47,7 @@ pub struct Host {
     /// For whoever fetches an inlet's broadcast.
     pub switched_to: watch::Sender<u32>,
     log: Log,
-    entries: BoxStream<'static, Result<Entry, Discontinuity>>,
+    entries: BoxStream<'static, Result<Traced, Discontinuity>>,
     checkpoints: Checkpoints,
     asks: mpsc::Receiver<Ask>,
     pending: FuturesUnordered<LocalBoxFuture<'static, Done>>,
@@ -67,6 +69,7 @@ pub struct Host {
     throttle: Rc<Throttle>,
     turns: Turns,
     meter: Meter,
+    tracer: Tracer,
 }
 
 impl Host {
@@ -104,6 +107,7 @@ impl Host {
             throttle,
             turns: Turns::new(),
             meter: Meter::new(operator),
+            tracer: Tracer::new(operator, index)?,
         };
         host.take_over(0).await?;
         // Any other release that it needs is fetched when the log first mentions it.
@@ -157,7 +161,7 @@ impl Host {
         if self.partition.attach(id, first..=*entries.end()) {
             tracing::error!(partition = self.index, "the log has lost entries; going on with what it has");
         }
-        self.entries = self.log.read(id, self.partition.position()).await?;
+        self.entries = self.log.read_traced(id, self.partition.position()).await?;
         Ok(())
     }
 
@@ -205,7 +209,7 @@ impl Host {
     }
 
     /// Applies this entry and those that are ready behind it, whose output then leaves as one batch.
-    async fn read(&mut self, mut next: Result<Entry, Discontinuity>) -> Result<()> {
+    async fn read(&mut self, mut next: Result<Traced, Discontinuity>) -> Result<()> {
         let began = Instant::now();
         for taken in 1.. {
             match next {
@@ -225,7 +229,8 @@ impl Host {
         Ok(())
     }
 
-    async fn apply(&mut self, mut entry: Entry) -> Result<()> {
+    async fn apply(&mut self, (mut entry, parent): Traced) -> Result<()> {
+        let _span = self.tracer.applying(&entry, parent);
         self.is_ticking &= !matches!(entry.content, Content::Record(record::Body::Tick(_)));
         while let Err(UnknownRelease(number)) = self.partition.apply(&entry) {
             match (self.release(number).await?, &entry.content) {
