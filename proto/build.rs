@@ -6,8 +6,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=garoa");
-    let files =
-        ["admin", "context", "fleet", "host", "log", "node"].map(|name| format!("garoa/v1/{name}.proto"));
+    let files = ["admin", "context", "fleet", "host", "log", "members", "node"]
+        .map(|name| format!("garoa/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
 

@@ -11,8 +11,13 @@ use crate::load::Load;
 /// The trails that one event must leave under a revision.
 pub type Trails = fn(usize) -> Vec<String>;
 
-/// Stops the load, and checks that it went through every revision up to `last` as promised.
+/// The same as [`judge`], and the upgrades must have left nothing behind.
 pub fn settle(node: &Node, load: Load, trails: Trails, last: usize) -> Result<()> {
+    check_nothing_is_left(node, &judge(node, load, trails, last)?)
+}
+
+/// Stops the load, and checks that it went through every revision up to `last` as promised. Gives the status.
+pub fn judge(node: &Node, load: Load, trails: Trails, last: usize) -> Result<Value> {
     until("the last revision's results", || {
         let stream = node.stream("garoa.p.out.out.*")?;
         let newest = node.block_on(stream.get_raw_message(stream.cached_info().state.last_sequence))?;
@@ -40,8 +45,7 @@ pub fn settle(node: &Node, load: Load, trails: Trails, last: usize) -> Result<()
         "the source counts {}",
         status["operators"][0]
     );
-    check_counts(&status)?;
-    check_nothing_is_left(node, &status)
+    check_counts(&status).map(|()| status)
 }
 
 /// Gives the revisions that judged at least one event.

@@ -9,6 +9,7 @@ mod gateway;
 mod input;
 mod ledger;
 mod load;
+mod members;
 mod modules;
 mod offload;
 mod pipelines;

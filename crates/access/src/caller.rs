@@ -101,3 +101,10 @@ impl fmt::Display for Caller {
         write!(f, "the {} {:?}", self.role, self.name)
     }
 }
+
+/// The SHA-256 of a certificate's public key, in hex.
+pub fn key_hash(certificate: &CertificateDer) -> Option<String> {
+    let key = webpki::EndEntityCert::try_from(certificate).ok()?.subject_public_key_info();
+    let hash = ring::digest::digest(&ring::digest::SHA256, &key);
+    Some(hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -13,7 +13,7 @@ mod screen;
 mod signing;
 
 pub use authority::{Authority, Enrolment, Trust};
-pub use caller::{Caller, Keys, Revoked, Role};
+pub use caller::{Caller, Keys, Revoked, Role, key_hash};
 pub use frame::{MAX_LINE_BYTES, Violation};
 pub use greeting::Greeting;
 pub use rules::{Rules, Side};

@@ -37,6 +37,11 @@ struct Versioned<T> {
 }
 
 impl Credentials {
+    /// By which a broker pins this certificate.
+    pub fn key_hash(&self) -> Option<String> {
+        garoa_access::key_hash(&self.certificate)
+    }
+
     /// `None` if the environment names none.
     pub fn from_env() -> Result<Option<Arc<Credentials>>> {
         let folder = std::env::var_os(crate::FOLDER_VARIABLE).filter(|folder| !folder.is_empty());

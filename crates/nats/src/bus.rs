@@ -14,18 +14,22 @@ use async_nats::{
     Client, ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind,
 };
 use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use garoa_credentials::{Expected, Guard, Refused, Role};
 use garoa_plan::{CLOUD, subject};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 /// A request that was on the wire when the broker died is never answered.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 /// In bytes a second. A batch that is sent again before it can have arrived never gets through.
 const SLOWEST_LINK: u64 = 32_000;
+/// A request to a replicated stream that has no leader is never answered, not even once it has one.
+const ASK_AGAIN: Duration = Duration::from_millis(200);
+const REPLICAS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
@@ -34,6 +38,10 @@ pub struct Bus {
     node: Arc<str>,
     /// The node whose own process this is, unless it works for another.
     local: Option<Arc<str>>,
+    /// The member of a replicated cloud whose broker it first reached.
+    member: Option<Arc<str>>,
+    /// The manager's, in a replicated cloud.
+    pub(crate) term: Option<u64>,
     pub(crate) guard: Guard,
     pub(crate) client: Client,
     pub(crate) jetstream: jetstream::Context,
@@ -107,7 +115,7 @@ fn is_refusal(event: &Event) -> bool {
 }
 
 impl Bus {
-    /// Sees the broker's own node. Once connected, it reconnects for ever.
+    /// Sees the broker's own node. Once connected, it reconnects for ever. `url` may be several, with commas between.
     pub async fn connect(url: &str, name: &str) -> Result<Bus> {
         Bus::connect_as(url, name, Guard::from_env()?, None).await
     }
@@ -128,7 +136,7 @@ impl Bus {
                 }
                 std::future::ready(())
             });
-            anyhow::Ok(options.connect(url))
+            anyhow::Ok(options.connect(Vec::from_iter(url.split(','))))
         };
         let mut client = connect()?.await;
         // A broker that reloads turns away whoever has not logged in yet.
@@ -138,9 +146,12 @@ impl Bus {
         let client = client.with_context(|| format!("cannot reach NATS at {url}"))?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
-        let node: Arc<str> = client.server_info().domain.as_deref().unwrap_or(CLOUD).into();
+        let broker = client.server_info();
+        let node: Arc<str> = broker.domain.as_deref().unwrap_or(CLOUD).into();
+        let member = (broker.cluster.as_deref() == Some(CLOUD)).then(|| broker.server_name.into());
         let local = guest_of.is_none().then(|| node.clone());
-        Ok(Bus { node, local, guard, client, jetstream, bucket: Arc::default(), disconnects, refusals })
+        let (term, bucket) = Default::default();
+        Ok(Bus { node, local, member, term, guard, client, jetstream, bucket, disconnects, refusals })
     }
 
     /// For a command that would otherwise wait for ever to be let back in.
@@ -161,6 +172,15 @@ impl Bus {
 
     pub fn node(&self) -> &str {
         &self.node
+    }
+
+    /// `None` unless it is connected to a replicated cloud, and sees that.
+    pub fn member(&self) -> Option<&str> {
+        self.member.as_deref().filter(|_| self.node() == CLOUD)
+    }
+
+    pub(crate) fn replicas(&self) -> usize {
+        self.member().map_or(1, |_| REPLICAS)
     }
 
     /// One of Garoa's own subjects, as it is on this node.
@@ -232,7 +252,7 @@ impl Bus {
         let answer = retry(|| async {
             let mut disconnects = self.disconnects.subscribe();
             let answer = tokio::select! {
-                answer = self.jetstream.request(verb.to_owned(), body) => answer?,
+                answer = self.insist(verb, || self.jetstream.request(verb.to_owned(), body)) => answer?,
                 _ = disconnects.changed() => return Err(anyhow!("the connection was lost")),
             };
             match answer {
@@ -246,6 +266,21 @@ impl Bus {
                 ErrorCode::STREAM_NOT_FOUND | ErrorCode::NO_MESSAGE_FOUND => Ok(None),
                 _ => Err(anyhow!("the broker refused {verb}: {error}")),
             },
+        }
+    }
+
+    /// The first answer to a call that is repeated meanwhile, if that is harmless and could help.
+    async fn insist<F: Future>(&self, verb: &str, call: impl Fn() -> F) -> F::Output {
+        let is_reading = ["STREAM.INFO.", "STREAM.MSG.GET.", "CONSUMER.CREATE."];
+        if self.member().is_none() || !is_reading.iter().any(|it| verb.starts_with(it)) {
+            return call().await;
+        }
+        let mut calls = FuturesUnordered::new();
+        loop {
+            calls.push(call());
+            if let Ok(Some(answer)) = timeout(ASK_AGAIN, calls.next()).await {
+                return answer;
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use async_nats::service::{self, Service};
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::SourceAt;
 use garoa_plan::{Operator, subject};
@@ -39,7 +40,11 @@ pub struct Pace {
     pub lease: Duration,
 }
 
-pub struct Reply(service::Request);
+pub struct Reply {
+    request: service::Request,
+    /// The only one that is meant. A replicated cloud's partitions are asked one by one, since they are spread.
+    pub partition: Option<u32>,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -47,6 +52,16 @@ pub struct Tally {
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
     pub problems: Vec<String>,
+}
+
+impl Tally {
+    pub fn join(parts: Vec<Tally>) -> Tally {
+        Tally {
+            counts: parts.iter().map(|part| part.counts).sum(),
+            positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
+            problems: parts.into_iter().flat_map(|part| part.problems).collect(),
+        }
+    }
 }
 
 /// The requests to one version, which answers `nats micro` while this is kept.
@@ -57,23 +72,39 @@ pub struct Requests {
 
 impl Requests {
     pub async fn listen(bus: &Bus, pipeline: &str, operator: &Operator, host: &str) -> Result<Requests> {
+        Requests::listen_for(bus, pipeline, operator, host, &Vec::from_iter(0..operator.partitions)).await
+    }
+
+    /// For a process that runs these partitions.
+    pub async fn listen_for(
+        bus: &Bus,
+        pipeline: &str,
+        operator: &Operator,
+        host: &str,
+        partitions: &[u32],
+    ) -> Result<Requests> {
         let Operator { name, version, .. } = operator;
         let service = bus.announce_version(pipeline, operator).await?;
 
         type Parse = fn(Reply) -> Option<Request>;
         let tally: Parse = |reply| Some(Request::Tally(reply));
         let load: Parse = |reply| Some(Request::Load(reply));
-        let drain: Parse = |reply| Some(Request::Drain(read(&reply.0.message)?, reply));
+        let drain: Parse = |reply| Some(Request::Drain(read(&reply.request.message)?, reply));
         let mut requests = SelectAll::new();
-        for (verb, parse) in
-            [("tally".into(), tally), ("drain".into(), drain), (format!("load-{host}"), load)]
-        {
+        let mut endpoints = vec![(bus.load_verb(host), None, load)];
+        for partition in bus.askable(partitions.iter().copied()) {
+            endpoints.push((verb_for("tally", partition), partition, tally));
+            endpoints.push((verb_for("drain", partition), partition, drain));
+        }
+        for (verb, partition, parse) in endpoints {
             let subject = bus.own(&format!("{}.{verb}", subject::control(pipeline, name, *version)));
             let endpoint =
                 service.endpoint_builder().name(verb).add(subject).await.map_err(|error| anyhow!(error))?;
             requests.push(
                 endpoint
-                    .map(move |request| request.message.reply.is_some().then(|| parse(Reply(request)))?)
+                    .map(move |request| {
+                        request.message.reply.is_some().then(|| parse(Reply { request, partition }))?
+                    })
                     .boxed(),
             );
         }
@@ -102,6 +133,10 @@ impl Requests {
     }
 }
 
+fn verb_for(verb: &str, partition: Option<u32>) -> String {
+    partition.map_or(verb.to_owned(), |partition| format!("{verb}-{partition}"))
+}
+
 fn read<T: DeserializeOwned>(message: &async_nats::Message) -> Option<T> {
     serde_json::from_slice(&message.payload).ok()
 }
@@ -122,7 +157,7 @@ impl Reply {
     /// Whoever gets no answer asks again.
     async fn send(self, answer: &impl Serialize) {
         if let Ok(json) = serde_json::to_vec(answer) {
-            self.0.respond(Ok(json.into())).await.ok();
+            self.request.respond(Ok(json.into())).await.ok();
         }
     }
 }
@@ -137,12 +172,29 @@ impl Bus {
 
     /// `None` if the version does not answer.
     pub async fn tally(&self, pipeline: &str, operator: &Operator) -> Option<Tally> {
-        timeout(ANSWER_WITHIN, self.ask(pipeline, &operator.name, operator.version, "tally", 0)).await.ok()?
+        timeout(ANSWER_WITHIN, self.ask_all(pipeline, operator, "tally", 0)).await.ok()?.map(Tally::join)
     }
 
     /// Returns as soon as the release has drained from a version, and after a while if it has not.
     pub async fn has_drained(&self, pipeline: &str, operator: &Operator, release: u32) -> bool {
-        self.ask(pipeline, &operator.name, operator.version, "drain", release).await.unwrap_or(false)
+        self.ask_all(pipeline, operator, "drain", release).await.is_some_and(|all| !all.contains(&false))
+    }
+
+    fn askable(&self, partitions: impl Iterator<Item = u32>) -> Vec<Option<u32>> {
+        self.member().map_or(vec![None], |_| partitions.map(Some).collect())
+    }
+
+    async fn ask_all<T: DeserializeOwned>(
+        &self,
+        pipeline: &str,
+        operator: &Operator,
+        verb: &str,
+        release: u32,
+    ) -> Option<Vec<T>> {
+        let verbs = Vec::from_iter(self.askable(0..operator.partitions).iter().map(|it| verb_for(verb, *it)));
+        let answers =
+            verbs.iter().map(|verb| self.ask(pipeline, &operator.name, operator.version, verb, release));
+        join_all(answers).await.into_iter().collect()
     }
 
     /// Like the next two, this may be lost, and is repeated for as long as it is needed.

@@ -28,9 +28,14 @@ pub struct Load {
 }
 
 impl Bus {
+    /// A member of a replicated cloud asks its own copies.
+    pub(crate) fn load_verb(&self, host: &str) -> String {
+        format!("load-{}", self.member().filter(|_| host == self.node()).unwrap_or(host))
+    }
+
     /// Asks the copy that `host` runs. `None` if it does not answer.
     pub async fn load(&self, pipeline: &str, operator: &str, version: u32, host: &str) -> Option<Load> {
-        let (asked, verb) = (Instant::now(), format!("load-{host}"));
+        let (asked, verb) = (Instant::now(), self.load_verb(host));
         let answer = timeout(ANSWER_WITHIN, self.ask(pipeline, operator, version, &verb, 0));
         let (load, sent): (Load, Time) = answer.await.ok()??;
         // Publication is by this node's clock and processing by the host's. This takes out the difference,

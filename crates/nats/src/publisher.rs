@@ -2,13 +2,15 @@
 //!
 //! A full stream can refuse one message and take the next. So each message of a flight names the id
 //! of the one before, and is refused unless that was the last to be stored. Another publisher's
-//! message breaks the chain too, so flights shrink when that happens, and grow when it does not.
+//! message breaks the chain too, so flights shrink when that happens, and grow when it does not. A replicated
+//! stream takes each flight [together](crate::together) instead.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use async_nats::HeaderMap;
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_MESSAGE_ID};
+use async_nats::jetstream::ErrorCode;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
@@ -65,20 +67,50 @@ impl Publisher {
     /// How many of the first messages are known to be stored, and why no more are.
     async fn fly(&self, messages: &[(String, Bytes)]) -> (usize, Option<Rejected>) {
         let id = |index: usize| format!("{:x}-{}", self.id, self.stored + index as u64);
-        let (mut acks, mut bytes) = (FuturesOrdered::new(), 0);
+        let (mut flight, mut bytes, is_chained) = (Vec::new(), 0, self.bus.member().is_none());
         for (index, (subject, payload)) in messages.iter().enumerate().take(self.flight) {
             let mut headers = HeaderMap::new();
             headers.insert(NATS_MESSAGE_ID, id(index));
-            if index > 0 {
+            if is_chained && index > 0 {
                 headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, id(index - 1));
             }
-            acks.push_back(self.bus.publish(subject.clone(), headers, payload.clone()));
+            flight.push((subject.clone(), headers, payload.clone()));
             bytes += payload.len();
             if bytes >= FLIGHT_BYTES {
                 break;
             }
         }
-        let acks: Vec<_> = acks.collect().await;
+        if !is_chained {
+            return self.fly_together(flight).await;
+        }
+        let publish = |(subject, headers, payload)| self.bus.publish(subject, headers, payload);
+        let acks: Vec<_> = FuturesOrdered::from_iter(flight.into_iter().map(publish)).collect().await;
         (acks.iter().take_while(|ack| ack.is_ok()).count(), acks.into_iter().find_map(Result::err))
+    }
+
+    /// It is repeated as it is while its fate is unknown, so that one id which is stored speaks for all.
+    async fn fly_together(&self, flight: Vec<(String, HeaderMap, Bytes)>) -> (usize, Option<Rejected>) {
+        let began = Instant::now();
+        loop {
+            match self.bus.publish_together(flight.clone()).await {
+                Ok(_) => return (flight.len(), None),
+                Err(Rejected::ByStream(error))
+                    if error.error_code() == ErrorCode::ATOMIC_PUBLISH_CONTAINS_DUPLICATE_MESSAGE =>
+                {
+                    // The broker says the same of ids that are only on their way to the replicas.
+                    let (subject, headers, payload) = flight[0].clone();
+                    match self.bus.publish(subject, headers, payload).await {
+                        Ok(ack) if ack.duplicate => return (flight.len(), None),
+                        Ok(_) => return (1, None),
+                        Err(_) => {}
+                    }
+                }
+                Err(error) if matches!(error, Rejected::Full) || began.elapsed() > PATIENCE => {
+                    return (0, Some(error));
+                }
+                Err(_) => {}
+            }
+            sleep(RETRY).await;
+        }
     }
 }

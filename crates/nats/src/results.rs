@@ -2,7 +2,8 @@
 //!
 //! A write of several messages is a chain. The first names the sequence that the stream must be at,
 //! and each of the others names the id of the one before. So the stream always holds a prefix of a
-//! writer's output, and the last message's acknowledgement speaks for them all.
+//! writer's output, and the last message's acknowledgement speaks for them all. A replicated stream takes them
+//! [together](crate::together) instead.
 
 use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
@@ -55,7 +56,8 @@ impl Results {
 
     /// Appends after `end`. After an error, find the end again.
     pub async fn append(&self, end: End, chain: Vec<(u64, Written)>) -> Result<End> {
-        let mut link = (NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string());
+        let mut link = Some((NATS_EXPECTED_LAST_SEQUENCE, end.sequence.to_string()));
+        let (is_replicated, mut together) = (self.bus.member().is_some(), Vec::new());
         let mut chain = chain.into_iter().peekable();
         while let Some((number, Written { subject, path, payload, reason, sender, node, arrival, home })) =
             chain.next()
@@ -65,8 +67,10 @@ impl Results {
             headers.insert(header::ID, id.as_str());
             headers.insert(header::PATH, path);
             headers.insert(NATS_MESSAGE_ID, id.as_str());
-            let (condition, value) = std::mem::replace(&mut link, (NATS_EXPECTED_LAST_MESSAGE_ID, id));
-            headers.insert(condition, value);
+            let next = (!is_replicated).then_some((NATS_EXPECTED_LAST_MESSAGE_ID, id));
+            if let Some((condition, value)) = std::mem::replace(&mut link, next) {
+                headers.insert(condition, value);
+            }
             if let Some(reason) = reason {
                 let line =
                     reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c });
@@ -81,11 +85,15 @@ impl Results {
             crate::letters::describe(arrival, home, &mut headers);
 
             if chain.peek().is_none() {
-                let ack = self.bus.publish(subject, headers, payload).await?;
+                together.push((subject, headers, payload));
+                let ack = self.bus.publish_together(together).await?;
                 ensure!(!ack.duplicate, "another host has stored these");
                 return Ok(End { sequence: ack.sequence, number });
+            } else if is_replicated {
+                together.push((subject, headers, payload));
+            } else {
+                self.bus.client.publish_with_headers(subject, headers, payload).await?;
             }
-            self.bus.client.publish_with_headers(subject, headers, payload).await?;
         }
         Ok(end)
     }

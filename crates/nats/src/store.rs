@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::kv;
+use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use garoa_credentials::{Guard, Revoked};
 use garoa_plan::{Layer, Release, Rollout};
 use garoa_proto::{Holder, NodeStatus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::{Bus, Sealed, retry};
@@ -39,9 +40,18 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     Ok(serde_json::from_str(value.get())?)
 }
 
+pub(crate) fn subject_of(key: &str) -> String {
+    format!("$KV.{BUCKET}.{key}")
+}
+
 impl Bus {
     pub async fn create_store(&self) -> Result<()> {
-        let config = kv::Config { bucket: BUCKET.into(), history: 1, ..kv::Config::default() };
+        // Making it again would wait for one more election.
+        if self.member().is_some() && self.stream_info(&format!("KV_{BUCKET}")).await?.is_some() {
+            return Ok(());
+        }
+        let num_replicas = self.replicas();
+        let config = kv::Config { bucket: BUCKET.into(), history: 1, num_replicas, ..kv::Config::default() };
         retry(|| self.jetstream.create_or_update_key_value(config.clone())).await.map(drop)
     }
 
@@ -131,18 +141,19 @@ impl Bus {
     }
 
     /// In order. Some may have been erased.
-    async fn keys(&self, pattern: &str) -> Result<BTreeSet<String>> {
-        let stream = retry(|| self.jetstream.get_stream_no_info(format!("KV_{BUCKET}"))).await?;
-        let prefix = format!("$KV.{BUCKET}.");
-        let subjects: Vec<(String, usize)> = retry(|| async {
-            anyhow::Ok(stream.info_with_subjects(format!("{prefix}{pattern}")).await?.try_collect().await?)
-        })
-        .await?;
-        Ok(subjects
-            .iter()
-            .filter_map(|(subject, _)| subject.strip_prefix(&prefix))
-            .map(str::to_owned)
-            .collect())
+    pub(crate) async fn keys(&self, pattern: &str) -> Result<BTreeSet<String>> {
+        let (stream, prefix, mut keys) = (format!("KV_{BUCKET}"), subject_of(""), BTreeSet::new());
+        loop {
+            let request = json!({ "subjects_filter": subject_of(pattern), "offset": keys.len() });
+            let page: serde_json::Value =
+                self.describe(&stream, request).await?.context("there is no store")?;
+            let subjects = page["state"]["subjects"].as_object().into_iter().flat_map(|it| it.keys());
+            let before = keys.len();
+            keys.extend(subjects.filter_map(|subject| subject.strip_prefix(&prefix)).map(str::to_owned));
+            if keys.len() == before || page["total"].as_u64() <= Some(keys.len() as u64) {
+                return Ok(keys);
+            }
+        }
     }
 
     pub async fn rollout(&self, pipeline: &str) -> Result<Option<Rollout>> {
@@ -186,25 +197,29 @@ impl Bus {
         self.bucket.get_or_try_init(|| retry(|| self.jetstream.get_key_value(BUCKET))).await
     }
 
-    async fn get<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>> {
         let Some(bytes) = self.get_bytes(&key).await? else { return Ok(None) };
         decode(&bytes).with_context(|| format!("cannot read the stored {key}"))
     }
 
     pub(crate) async fn get_bytes(&self, key: &str) -> Result<Option<Bytes>> {
-        let which = serde_json::json!({ "last_by_subj": format!("$KV.{BUCKET}.{key}") });
-        let stored = self.message(&format!("KV_{BUCKET}"), which).await?;
-        Ok(stored.map(|message| message.payload).filter(|bytes| !bytes.is_empty()))
+        Ok(self.entry(key).await?.map(|message| message.payload))
+    }
+
+    pub(crate) async fn entry(&self, key: &str) -> Result<Option<StreamMessage>> {
+        let stored =
+            self.message(&format!("KV_{BUCKET}"), json!({ "last_by_subj": subject_of(key) })).await?;
+        Ok(stored.filter(|message| !message.payload.is_empty()))
     }
 
     async fn put(&self, key: String, value: &(impl Serialize + Sync)) -> Result<()> {
-        self.put_bytes(key, encode(value)?).await
+        self.put_bytes(key, encode(value)?).await.map(drop)
     }
 
-    pub(crate) async fn put_bytes(&self, key: String, bytes: Bytes) -> Result<()> {
+    /// Gives its sequence.
+    pub(crate) async fn put_bytes(&self, key: String, bytes: Bytes) -> Result<u64> {
         ensure!(bytes.len() < self.client.max_payload(), "{key} is too large to store");
-        let bucket = self.bucket().await?;
-        retry(|| bucket.put(&key, bytes.clone())).await.map(drop)
+        Ok(retry(|| self.publish(subject_of(&key), self.fence(), bytes.clone())).await?.sequence)
     }
 
     /// A purge leaves no tombstones, but a broker that is killed may forget it. So what comes back must be empty.
@@ -212,6 +227,6 @@ impl Bus {
         for key in self.keys(keys).await? {
             self.put_bytes(key, Bytes::new()).await?;
         }
-        self.purge(&format!("KV_{BUCKET}"), Some(&format!("$KV.{BUCKET}.{keys}")), None).await
+        self.purge(&format!("KV_{BUCKET}"), Some(&subject_of(keys)), None).await
     }
 }

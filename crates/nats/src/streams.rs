@@ -10,6 +10,7 @@ use futures_util::future::try_join_all;
 use garoa_input::MAX_MESSAGE_BYTES;
 use garoa_partition::log_capacity;
 use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, Retain, Work, subject};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{Bus, retry};
@@ -225,7 +226,34 @@ impl Bus {
     }
 
     pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {
-        self.api(&format!("STREAM.INFO.{name}"), &json!({})).await
+        self.describe(name, json!({})).await
+    }
+
+    /// A replica answers for a stream that has no leader, and may be behind. That would look like lost storage.
+    pub(crate) async fn describe<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        request: Value,
+    ) -> Result<Option<T>> {
+        let is_led = |info: &Value| {
+            info["config"]["num_replicas"].as_u64() <= Some(1) || info["cluster"]["leader"].is_string()
+        };
+        let info = retry(|| async {
+            match self.api::<Value>(&format!("STREAM.INFO.{name}"), &request).await {
+                Ok(Some(info)) if !is_led(&info) => Err(format!("the stream {name} has no leader")),
+                answer => Ok(answer),
+            }
+        });
+        Ok(info.await??.map(serde_json::from_value).transpose()?)
+    }
+
+    /// As the broker takes it.
+    fn replicated(&self, config: &Config) -> Result<Value> {
+        let mut config = serde_json::to_value(config)?;
+        if self.member().is_some() {
+            (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), true.into());
+        }
+        Ok(config)
     }
 
     /// Returns some time after this stream has been deleted.
@@ -255,7 +283,7 @@ impl Bus {
 
     pub(crate) async fn create_stream(&self, mut config: Config) -> Result<()> {
         config.metadata.insert(ID.into(), fastrand::i64(..).to_string());
-        match self.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &config).await {
+        match self.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &self.replicated(&config)?).await {
             // An earlier attempt made it, or it holds the results of a sink that has come back.
             Err(_) if self.stream_info(&config.name).await?.is_some() => Ok(()),
             other => other.map(drop),
@@ -271,7 +299,9 @@ impl Bus {
         if config.discard == DiscardPolicy::New {
             config.max_bytes = config.max_bytes.max(old.max_bytes);
         }
-        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &config).await.map(drop)
+        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &self.replicated(&config)?)
+            .await
+            .map(drop)
     }
 
     async fn delete_stream(&self, name: &str) -> Result<()> {

@@ -13,6 +13,7 @@ mod guests;
 mod homecoming;
 mod job;
 mod link;
+mod member;
 mod messages;
 mod meter;
 mod moves;
@@ -26,6 +27,7 @@ mod tests;
 mod upkeep;
 
 pub use garoa_plan::Layer;
+pub use member::Member;
 pub use messages::{Effect, Input, Load, Question};
 pub use placer::Placer;
 pub use terms::{GuestId, Host, SessionId, Settings, Time, Times, Work};

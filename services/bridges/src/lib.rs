@@ -25,6 +25,10 @@ const LOOK_ANYWAY: Duration = Duration::from_secs(10);
 
 /// Never returns. The bridges stop when the future is dropped.
 pub async fn run(bus: Bus) {
+    bus.while_managing(|| run_here(bus.clone())).await
+}
+
+async fn run_here(bus: Bus) {
     let jobs = watch::Sender::new(BTreeMap::<String, Jobs>::new());
     let problems = |pipeline: &str| {
         jobs.borrow().get(pipeline).into_iter().flatten().flat_map(|job| job.problems()).collect()

@@ -1,10 +1,12 @@
 //! The gRPC admin client.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::future::select_ok;
 use garoa_credentials::{Expected, FOLDER_VARIABLE, Guard};
 use garoa_plan::PipelineText;
 use garoa_proto::admin_client::AdminClient;
@@ -138,10 +140,16 @@ impl Command {
 
 pub async fn status(server: &str, name: String) -> Result<StatusReport> {
     let mut report = answer(connect(server).await?.status(PipelineName { name }).await)?;
-    // A node does not know at which of its addresses it was reached.
-    if let Some((_, port)) = report.nats.strip_prefix("tls://").and_then(|it| it.rsplit_once(':')) {
-        report.nats = format!("tls://{}:{port}", endpoint(server)?.uri().host().unwrap_or_default());
+    // A node does not know at which of its addresses it was reached. A cloud's members name one another too.
+    let (known, mut urls) = (Vec::from_iter(report.nats.split(',')), Vec::new());
+    for endpoint in endpoints(server)? {
+        let ports = known.iter().filter_map(|it| Some(it.strip_prefix("tls://")?.rsplit_once(':')?.1));
+        urls.extend(ports.map(|port| format!("tls://{}:{port}", endpoint.uri().host().unwrap_or_default())));
     }
+    if urls.is_empty() || known.len() > 1 {
+        urls.extend(known.into_iter().map(str::to_owned));
+    }
+    report.nats = Vec::from_iter(BTreeSet::from_iter(urls)).join(",");
     Ok(report)
 }
 
@@ -160,22 +168,26 @@ fn author() -> String {
     std::env::var("GAROA_AUTHOR").or_else(|_| whoami::username()).unwrap_or_default()
 }
 
-fn endpoint(server: &str) -> Result<Endpoint> {
-    // The guard sees to TLS.
-    let url = format!("http://{}", server.trim_start_matches("https://").trim_start_matches("http://"));
-    Endpoint::from_shared(url).with_context(|| format!("`{server}` is not a URL"))
+/// Several, with commas between, for a replicated cloud.
+fn endpoints(server: &str) -> Result<Vec<Endpoint>> {
+    let endpoint = |server: &str| {
+        // The guard sees to TLS.
+        let url = format!("http://{}", server.trim_start_matches("https://").trim_start_matches("http://"));
+        Endpoint::from_shared(url).with_context(|| format!("`{server}` is not a URL"))
+    };
+    server.split(',').map(str::trim).map(endpoint).collect()
 }
 
 pub async fn connect(server: &str) -> Result<AdminClient<Channel>> {
-    let (endpoint, guard, began) = (endpoint(server)?, Guard::from_env()?, Instant::now());
+    let (endpoints, guard, began) = (endpoints(server)?, Guard::from_env()?, Instant::now());
     ensure!(
         guard.credentials().is_some() || !server.starts_with("https:"),
         "{server} needs an admin's credentials; {FOLDER_VARIABLE} names their folder"
     );
     let connected = loop {
-        match guard.dial(&endpoint, Expected::AtItsAddress).await {
+        match select_ok(endpoints.iter().map(|it| Box::pin(guard.dial(it, Expected::AtItsAddress)))).await {
             Err(_) if began.elapsed() < RESTART => tokio::time::sleep(RESTART / 50).await,
-            outcome => break outcome.map(AdminClient::new),
+            outcome => break outcome.map(|(channel, _)| AdminClient::new(channel)),
         }
     };
     connected.with_context(|| format!("cannot reach the manager at {server} (is `garoa up` running? --server or GAROA_SERVER names another)"))

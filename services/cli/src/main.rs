@@ -37,7 +37,7 @@ use crate::telemetry::announce_ready;
     after_help = "For a node with credentials, GAROA_CREDENTIALS names an admin's folder."
 )]
 struct Cli {
-    /// The manager's gRPC URL
+    /// The manager's gRPC URL, or those of a cloud's members with commas between
     #[arg(
         long,
         global = true,

@@ -340,6 +340,7 @@ impl Driver {
             rule: operator.rule().map(|rule| rule.code.to_string()).unwrap_or_default(),
             is_stateful: operator.is_stateful(),
             highest: operator.rule().map(|rule| rule.highest.to_string()).unwrap_or_default(),
+            partitions: operator.partitions,
         };
         let own = |subject: String| garoa_plan::subject::on_node(self.manager.bus.node(), &subject);
         let routes = live.iter().flat_map(|release| release.routes(self.manager.layer));

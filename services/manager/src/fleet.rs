@@ -134,6 +134,8 @@ impl Manager {
             format!("the node speaks format {format}, and the cloud format {FORMAT}")
         } else if !is_name(name) || name == CLOUD {
             "that is not a node's name".to_owned()
+        } else if !self.members(name).await?.is_empty() {
+            format!("a member of the cloud is called `{name}`")
         } else if !cloud.is_empty() && cloud != self.id {
             "the node has the pipelines of another cloud, and following this one would delete them; \
              to start afresh, empty its directory"

@@ -25,10 +25,10 @@ const AT_ONCE: usize = 16;
 const MAX_RELEASE_BYTES: usize = 16 << 20;
 
 impl Manager {
-    /// `cloud` is the URL of its orchestrator.
-    pub async fn follow_cloud(self, cloud: Uri) {
-        loop {
-            let Err(error) = self.session(&cloud).await;
+    /// By way of each of these orchestrators in turn, if there are any.
+    pub async fn follow_cloud(self, members: Vec<Uri>) {
+        for cloud in members.iter().cycle() {
+            let Err(error) = self.session(cloud).await;
             let cause = error
                 .downcast_ref::<Status>()
                 .map_or(error.root_cause().to_string(), |it| it.message().into());

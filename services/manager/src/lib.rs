@@ -28,6 +28,7 @@ use garoa_nats::Bus;
 use garoa_plan::{Layer, Release, Rollout};
 use garoa_proto::admin_server::AdminServer;
 use garoa_proto::fleet_server::FleetServer;
+use garoa_proto::members_client::MembersClient;
 use garoa_proto::node_client::NodeClient;
 use garoa_proto::{Canary, Deployed, NodeName, Pipelines};
 use tokio::sync::watch;
@@ -58,9 +59,12 @@ pub struct Args {
     /// The orchestrator's gRPC URL
     #[arg(long)]
     node: String,
-    /// On a device or a fog: the URL of the cloud's orchestrator
+    /// On a device or a fog: the URL of the cloud's orchestrator. May be repeated, for each of its members
     #[arg(long)]
-    cloud: Option<Uri>,
+    cloud: Vec<Uri>,
+    /// In a replicated cloud: the term that its member has begun
+    #[arg(long)]
+    term: Option<u64>,
     /// On a device or a fog: the bytes that each log may hold
     #[arg(long, default_value_t = 64_000_000)]
     buffer: u64,
@@ -75,6 +79,8 @@ struct Manager {
     guard: Guard,
     nats: String,
     node: NodeClient<Channel>,
+    /// In a replicated cloud.
+    members: Option<MembersClient<Channel>>,
     layer: Layer,
     /// Made with the node's store, and lost with it.
     id: String,
@@ -193,12 +199,13 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         args.listen.ip().is_loopback() || name.is_some(),
         "an address other than loopback needs credentials"
     );
-    let bus = Bus::connect(&args.nats, "manager").await?;
+    let bus = Bus::connect(&args.nats, "manager").await?.in_term(args.term);
     bus.create_store().await?;
     bus.brief(&guard).await?;
     let _service = bus.announce("garoa-manager", "plans releases and drives upgrades").await?;
-    let node =
-        NodeClient::new(guard.dial(&args.node.parse()?, Expected::Node(name.unwrap_or_default())).await?);
+    let orchestrator = guard.dial(&args.node.parse()?, Expected::Node(name.unwrap_or_default())).await?;
+    let node = NodeClient::new(orchestrator.clone());
+    let members = bus.member().map(|_| MembersClient::new(orchestrator));
     let layer = node.clone().describe(NodeName::default()).await?.into_inner().layer;
     let id = bus.store_id().await?;
     let manager = Manager {
@@ -212,6 +219,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         guard: guard.clone(),
         nats: args.clients_at.unwrap_or(args.nats),
         node,
+        members,
         id,
         buffer: args.buffer,
         turns: Turns::default(),
@@ -231,9 +239,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         manager.recall(pipeline).await?;
     }
     join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
-    if let Some(cloud) = args.cloud {
-        tokio::spawn(manager.clone().follow_cloud(cloud));
-    }
+    tokio::spawn(manager.clone().follow_cloud(args.cloud));
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
     } else {

@@ -23,13 +23,27 @@ impl Manager {
         Ok(NodeStatus { id: self.id.clone(), is_present: true, ..status })
     }
 
+    /// Those of a replicated cloud that a name means.
+    pub async fn members(&self, name: &str) -> Result<Vec<NodeStatus>, Status> {
+        let Some(mut members) = self.members.clone() else { return Ok(Vec::new()) };
+        Ok(members.list(NodeName { name: name.to_owned() }).await?.into_inner().nodes)
+    }
+
+    /// Why the cloud might not survive the loss of a member.
+    pub async fn member_problems(&self) -> Result<Vec<String>, Status> {
+        let members = self.members("").await?.into_iter().filter(|it| !it.is_present);
+        Ok(members.map(|it| format!("{}: it is absent, so the cloud has a replica less", it.name)).collect())
+    }
+
     pub async fn list_nodes(&self, name: &str) -> Result<NodeList, Status> {
-        if name == self.bus.node() {
-            return Ok(NodeList { nodes: vec![self.own_status(name).await?] });
+        let mut nodes = self.members(name).await?;
+        if nodes.is_empty() && ["", self.bus.node()].contains(&name) {
+            nodes.push(self.own_status(name).await?);
         }
-        let (mut nodes, known) = match name {
-            "" => (vec![self.own_status(name).await?], self.bus.node_statuses().await.map_err(unavailable)?),
-            _ => (Vec::new(), vec![self.known(name).await?]),
+        let known = match name {
+            "" => self.bus.node_statuses().await.map_err(unavailable)?,
+            _ if nodes.is_empty() => vec![self.known(name).await?],
+            _ => Vec::new(),
         };
         nodes.extend(join_all(known.into_iter().map(|known| self.refresh(known, name))).await);
         nodes.sort_by_key(|node| std::cmp::Reverse(node.layer.parse::<Layer>().unwrap_or_default()));
@@ -47,9 +61,9 @@ impl Manager {
         }
     }
 
-    /// `None` for this node.
+    /// `None` for this node, or any of its members.
     pub async fn reach(&self, name: &str) -> Result<Option<Follower>, Status> {
-        if name.is_empty() || name == self.bus.node() {
+        if name.is_empty() || name == self.bus.node() || !self.members(name).await?.is_empty() {
             return Ok(None);
         }
         self.known(name).await?;

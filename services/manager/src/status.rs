@@ -45,6 +45,7 @@ impl Manager {
         let mut status =
             PipelineStatus { name, release: rollout.release, phase, operators, problems, holders, backlogs };
         if self.layer == Layer::Cloud {
+            status.problems.extend(self.member_problems().await?);
             self.add_followers(&mut status, &releases).await?;
         }
         Ok(status)

@@ -10,7 +10,7 @@ mod throttle;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use futures_util::future::{OptionFuture, join, join_all, join3, try_join_all};
+use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
 use garoa_event::Type;
 use garoa_nats::{Bus, Log, Requests};
 use garoa_plan::{CLOUD, Operator, Phase};
@@ -43,6 +43,9 @@ pub struct Args {
     /// Let a source poll commands
     #[arg(long)]
     allow_commands: bool,
+    /// In a replicated cloud: run only these, and print `caught up` once they have read what their logs hold
+    #[arg(long, value_delimiter = ',')]
+    partitions: Option<Vec<u32>>,
 }
 
 fn version(text: &str) -> Result<u32, std::num::ParseIntError> {
@@ -71,10 +74,14 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         .with_context(missing)?;
     anyhow::ensure!(!is_guest || operator.rule().is_some(), "only a rule can be hosted");
 
+    let partitions = args.partitions.clone().unwrap_or_else(|| (0..operator.partitions).collect());
+    let count = operator.partitions;
+    anyhow::ensure!(partitions.iter().all(|index| *index < count), "it has only {count} partition(s)");
+
     let throttle = Rc::new(Throttle::default());
     let open = |index| Host::open(&bus, &release, operator, index, throttle.clone());
     let (mut hosts, handles): (Vec<_>, Vec<_>) =
-        try_join_all((0..operator.partitions).map(open)).await?.into_iter().unzip();
+        try_join_all(partitions.iter().copied().map(open)).await?.into_iter().unzip();
     let rollout =
         if operator.version == operator.lineage { None } else { bus.rollout(&args.pipeline).await? };
     // The plan has checked a rule's conversion. A module's can only be tried.
@@ -83,7 +90,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         try_join_all(hosts.iter_mut().map(Host::rehearse)).await?;
     }
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
-    let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host).await?;
+    let requests = Requests::listen_for(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
     ready();
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);
@@ -102,12 +109,14 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         join_all(pollers.iter().map(|poller| poller.run(&log, &throttle))),
         OptionFuture::from(fetcher.map(Fetcher::run)),
     );
-    let process = Process { hosts: &handles, pollers: &pollers, throttle: &throttle };
+    let process =
+        Process { partitions: &partitions, hosts: &handles, pollers: &pollers, throttle: &throttle };
     let earlier = rollout.map_or(0..0, |rollout| rollout.oldest..operator.since);
     let standing_in = process.stand_in(&bus, &args.pipeline, operator, earlier);
+    let catching_up = args.partitions.is_some().then(|| process.catch_up(&bus, &args.pipeline, operator));
     tokio::select! {
         stopped = try_join_all(hosts.into_iter().map(Host::run)) => stopped.map(drop),
-        _ = join3(process.serve(requests), collecting, standing_in) => Ok(()),
+        _ = join4(process.serve(requests), collecting, standing_in, OptionFuture::from(catching_up)) => Ok(()),
     }
 }
 

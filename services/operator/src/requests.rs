@@ -1,17 +1,18 @@
 //! Passes requests on to the hosts, and joins their answers.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Bus, Load, Request, Requests, Tally};
+use garoa_nats::{Bus, CAUGHT_UP, Load, Log, Request, Requests, Tally};
 use garoa_plan::Operator;
 use garoa_proto::Span;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::meter::Responses;
 use crate::poll::Poller;
@@ -19,6 +20,7 @@ use crate::throttle::Throttle;
 
 /// Shorter than the asker waits.
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+const LEVEL_WITHIN: Duration = Duration::from_millis(200);
 const AT_ONCE: usize = 64;
 
 /// A request, as one host gets it.
@@ -31,6 +33,8 @@ pub enum Ask {
 }
 
 pub struct Process<'a> {
+    pub partitions: &'a [u32],
+    /// One for each of those.
     pub hosts: &'a [mpsc::Sender<Ask>],
     pub pollers: &'a [Poller<'a>],
     pub throttle: &'a Throttle,
@@ -59,26 +63,47 @@ impl Process<'_> {
         }
         let stand_in = async |(last, old): &(u32, Operator)| {
             let service = bus.announce_version(pipeline, old).await?;
-            while self.ask_all(|done| Ask::Drain(*last, done)).await.is_none() {}
+            while self.ask_all(None, |done| Ask::Drain(*last, done)).await.is_none() {}
             service.stop().await.map_err(|error| anyhow!(error))
         };
         try_join_all(earlier.values().map(stand_in)).await.map(drop)
     }
 
+    /// Tells the orchestrator when another copy of these partitions could stop with no pause to speak of.
+    pub async fn catch_up(&self, bus: &Bus, pipeline: &str, operator: &Operator) {
+        let logs = Vec::from_iter(self.partitions.iter().map(|it| Log::new(bus, pipeline, operator, *it)));
+        loop {
+            let extents = try_join_all(logs.iter().map(Log::extent)).await;
+            let began = Instant::now();
+            let is_behind = |tallies: Vec<Tally>| {
+                let positions = Tally::join(tallies).positions;
+                extents.iter().flatten().zip(positions).any(|((_, entries), at)| at < *entries.end())
+            };
+            while self.ask_all(None, Ask::Tally).await.is_none_or(is_behind) {
+                sleep(LEVEL_WITHIN / 10).await;
+            }
+            if extents.is_ok() && began.elapsed() < LEVEL_WITHIN {
+                return drop(writeln!(std::io::stdout(), "{CAUGHT_UP}"));
+            }
+            sleep(LEVEL_WITHIN / 10).await;
+        }
+    }
+
     async fn answer(&self, request: Request) {
         match request {
             Request::Tally(reply) => {
-                if let Some(parts) = self.ask_all(Ask::Tally).await {
+                if let Some(parts) = self.ask_all(reply.partition, Ask::Tally).await {
                     reply.tally(self.join_tallies(parts)).await;
                 }
             }
             Request::Load(reply) => {
-                if let Some(parts) = self.ask_all(Ask::Load).await {
+                if let Some(parts) = self.ask_all(None, Ask::Load).await {
                     reply.load(join_loads(parts)).await;
                 }
             }
             Request::Drain(release, reply) => {
-                reply.drained(self.ask_all(|done| Ask::Drain(release, done)).await.is_some()).await;
+                let drained = self.ask_all(reply.partition, |done| Ask::Drain(release, done)).await;
+                reply.drained(drained.is_some()).await;
             }
             // These come again for as long as they matter, so a busy host can do without one.
             Request::Tick => drop(self.hosts[0].try_send(Ask::Tick)),
@@ -87,8 +112,10 @@ impl Process<'_> {
         }
     }
 
-    async fn ask_all<T>(&self, ask: impl Fn(oneshot::Sender<T>) -> Ask) -> Option<Vec<T>> {
-        let answers = join_all(self.hosts.iter().map(async |host| {
+    async fn ask_all<T>(&self, only: Option<u32>, ask: impl Fn(oneshot::Sender<T>) -> Ask) -> Option<Vec<T>> {
+        let hosts =
+            self.partitions.iter().zip(self.hosts).filter(|(it, _)| only.is_none_or(|only| only == **it));
+        let answers = join_all(hosts.map(async |(_, host)| {
             let (sender, answer) = oneshot::channel();
             host.send(ask(sender)).await.ok()?;
             answer.await.ok()
@@ -97,11 +124,8 @@ impl Process<'_> {
     }
 
     fn join_tallies(&self, parts: Vec<Tally>) -> Tally {
-        Tally {
-            counts: parts.iter().map(|part| part.counts).sum(),
-            positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
-            problems: self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()).collect(),
-        }
+        let problems = self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()).collect();
+        Tally { problems, ..Tally::join(parts) }
     }
 }
 

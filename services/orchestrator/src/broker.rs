@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_nats::{Client, Subscriber};
+use garoa_credentials::Credentials;
 use garoa_nats::{Bus, retry};
 use garoa_placement::Layer;
 use garoa_proto::Route;
@@ -21,6 +22,8 @@ use crate::directory::{Ports, private_addresses, replace};
 const NODE: &str = include_str!("../../../broker/node.conf");
 const HUB: &str = include_str!("../../../broker/hub.conf");
 const LEAF: &str = include_str!("../../../broker/leaf.conf");
+const MEMBER: &str = include_str!("../../../broker/member.conf");
+const MEMBER_TLS: &str = include_str!("../../../broker/member-tls.conf");
 const PINGS: &str = include_str!("../../../broker/pings.conf");
 const USERS: &str = include_str!("../../../broker/users.conf");
 const ANYONE: &str = r#"    users: [{ user: "garoa" }]"#;
@@ -33,7 +36,7 @@ const ADVERTISE_NOTHING: &str = r#"  advertise: "%none:1""#;
 /// limit much lower than this, it does little but collect.
 const SMALL: [(&str, &str); 3] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB"), ("GOMAXPROCS", "1")];
 const OLDEST: Version = [2, 10, 27];
-/// From this version, links have a ping interval of their own, and `no_advertise` works.
+/// From this version, links have a ping interval of their own, and `no_advertise` works. Members need it.
 const MODERN: Version = [2, 15, 3];
 
 type Version = [u32; 3];
@@ -84,8 +87,8 @@ fn find_program() -> Result<PathBuf> {
     })
 }
 
-async fn version(program: &Path) -> Result<Version> {
-    let (name, [major, minor, patch]) = (program.display(), OLDEST);
+async fn version(program: &Path, oldest: Version) -> Result<Version> {
+    let (name, [major, minor, patch]) = (program.display(), oldest);
     let output = Command::new(program)
         .arg("--version")
         .output()
@@ -96,7 +99,7 @@ async fn version(program: &Path) -> Result<Version> {
         said.trim().strip_prefix("nats-server: v").with_context(|| format!("{name} is not nats-server"))?;
     let mut numbers = text.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
     let version = [(); 3].map(|()| numbers.next().unwrap_or(0));
-    ensure!(version >= OLDEST, "{name} is {text}; Garoa needs {major}.{minor}.{patch} or later");
+    ensure!(version >= oldest, "{name} is {text}; Garoa needs {major}.{minor}.{patch} or later");
     Ok(version)
 }
 
@@ -109,7 +112,16 @@ fn template(
     version: Version,
 ) -> String {
     let is_device = config.layer == Layer::Device;
+    let members = config.members.as_ref();
+    let routes = members.into_iter().flat_map(|it| it.all.iter().filter(|(name, _)| **name != it.own));
+    let routes = Vec::from_iter(routes.map(|(_, it)| format!(r#""nats-route://{}:{}""#, it.host, it.port)));
     let parts = [
+        ("member", members.map_or("", |_| MEMBER)),
+        ("member_tls", if config.is_guarded() { MEMBER_TLS } else { "" }),
+        ("pin", &config.guard.credentials().and_then(Credentials::key_hash).unwrap_or_default()),
+        ("member_listen", &config.bound(members.map_or(0, |it| it.own_address().port)).to_string()),
+        ("routes", &routes.join(", ")),
+        ("server_name", members.map_or(&config.name, |it| &it.own)),
         ("pings", if version < MODERN { PINGS } else { "" }),
         ("link_pings", if version < MODERN { "" } else { PINGS }),
         ("hub", if is_device { "" } else { HUB }),
@@ -140,7 +152,15 @@ impl Broker {
             false => [ports.nats, ports.leaf].map(|port| config.bound(port)),
         };
         let url = format!("nats://{}", addresses[0]);
-        let template = template(config, addresses, relay_port, &password, version(&program).await?);
+        let version = version(&program, config.members.as_ref().map_or(OLDEST, |_| MODERN)).await?;
+        let template = template(config, addresses, relay_port, &password, version);
+        // By way of a link, so that the folder's path is not in the configuration.
+        if let Some(credentials) = config.guard.credentials().filter(|_| config.members.is_some()) {
+            let link = dir.join("broker-credentials");
+            std::fs::remove_file(&link).ok();
+            std::os::unix::fs::symlink(&credentials.folder, link)
+                .context("cannot link to the credentials")?;
+        }
         let file = dir.join("broker.conf");
         write(&file, &template, &BTreeMap::new())?;
 
@@ -184,18 +204,25 @@ impl Broker {
         mappings.by_pipeline.retain(|_, routes| !routes.is_empty());
         write(&self.file, &self.template, &mappings.by_pipeline)?;
 
-        let reload = || {
-            self.client
-                .request(format!("$SYS.REQ.SERVER.{}.RELOAD", self.client.server_info().server_id), "".into())
-        };
-        let reply: serde_json::Value =
-            serde_json::from_slice(&retry(reload).await.context("the broker does not answer")?.payload)?;
+        let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
         if let Some(error) = reply.get("error") {
             bail!("the broker refused the routes: {}", error["description"]);
         }
         self.advertise(&mut mappings).await?;
         mappings.is_in_force = true;
         Ok(())
+    }
+
+    async fn ask(&self, what: &str) -> Result<serde_json::Value> {
+        let subject = format!("$SYS.REQ.SERVER.{}.{what}", self.client.server_info().server_id);
+        Ok(serde_json::from_slice(&self.client.request(subject, "".into()).await?.payload)?)
+    }
+
+    /// Why a member's replicas could not stand in for another's yet.
+    pub async fn problem(&self) -> Option<String> {
+        let health = self.ask("HEALTHZ").await.unwrap_or_default();
+        let why = health["data"]["error"].as_str().unwrap_or("it does not answer");
+        (health["data"]["status"] != "ok").then(|| format!("its broker is not up to date: {why}"))
     }
 
     /// A broker does not tell those it is linked to about the mappings that a reload adds, so a copy on

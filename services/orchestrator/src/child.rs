@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use garoa_credentials::Guard;
+use garoa_nats::CAUGHT_UP;
+use garoa_proto::Readiness;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -57,6 +59,7 @@ pub struct Child {
 #[derive(Clone)]
 pub struct Health {
     name: String,
+    started: Instant,
     state: watch::Receiver<State>,
 }
 
@@ -67,6 +70,7 @@ pub struct State {
     pub is_ready: bool,
     pub has_been_ready: bool,
     pub restarts: u32,
+    has_caught_up: bool,
     /// Why it last failed to start, if it said.
     failure: Option<String>,
 }
@@ -100,7 +104,7 @@ impl Child {
         let (state, receiver) = watch::channel(State::default());
         let (stop, stopped) = watch::channel(false);
         tokio::spawn(supervise(name.to_owned(), command, state, stopped, stop_with));
-        Ok(Child { health: Health { name: name.to_owned(), state: receiver }, stop })
+        Ok(Child { health: Health { name: name.to_owned(), started: Instant::now(), state: receiver }, stop })
     }
 
     pub fn health(&self) -> Health {
@@ -128,17 +132,33 @@ impl Health {
         self.state.borrow().clone()
     }
 
+    pub fn readiness(&self) -> Readiness {
+        let State { has_been_ready, has_caught_up, restarts, .. } = self.now();
+        let has_failed =
+            !has_been_ready && (restarts >= START_ATTEMPTS || self.started.elapsed() > START_WITHIN);
+        Readiness {
+            has_been_ready,
+            has_caught_up,
+            failure: if has_failed { self.failure() } else { String::new() },
+        }
+    }
+
+    fn failure(&self) -> String {
+        match self.now() {
+            State { restarts: ..START_ATTEMPTS, .. } => {
+                format!("{} is not ready after {} s", self.name, START_WITHIN.as_secs())
+            }
+            State { failure: Some(cause), .. } => cause,
+            _ => format!("{} keeps exiting; the node's log has the reason", self.name),
+        }
+    }
+
     pub async fn ready(mut self) -> Result<()> {
         let settled = self.state.wait_for(|state| state.has_been_ready || state.restarts >= START_ATTEMPTS);
-        match timeout(START_WITHIN, settled).await {
-            Ok(Ok(state)) if state.has_been_ready => Ok(()),
-            // It was stopped before it got that far, as when its work moves.
-            Ok(Err(_)) => Ok(()),
-            Ok(Ok(state)) => match &state.failure {
-                Some(cause) => bail!("{cause}"),
-                None => bail!("{} keeps exiting; the node's log has the reason", self.name),
-            },
-            Err(_) => bail!("{} is not ready after {} s", self.name, START_WITHIN.as_secs()),
+        match timeout(START_WITHIN, settled).await.map(|settled| settled.map(|it| it.has_been_ready)) {
+            // If not, it was stopped before it got that far, as when its work moves.
+            Ok(Ok(true) | Err(_)) => Ok(()),
+            _ => bail!(self.failure()),
         }
     }
 }
@@ -167,7 +187,8 @@ async fn supervise(
             Err(error) => error.to_string(),
         };
         state.send_modify(|state| {
-            (state.pid, state.is_ready, state.restarts) = (0, false, state.restarts + 1)
+            (state.pid, state.restarts) = (0, state.restarts + 1);
+            (state.is_ready, state.has_caught_up) = (false, false);
         });
 
         pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
@@ -183,13 +204,15 @@ async fn supervise(
 /// Says how the process ended.
 async fn watch_over(process: &mut tokio::process::Child, state: &watch::Sender<State>) -> String {
     state.send_modify(|state| state.pid = process.id().unwrap_or(0));
-    if let Some(stdout) = process.stdout.as_mut()
-        && let Ok(Some(line)) = BufReader::new(stdout).lines().next_line().await
-    {
-        state.send_modify(|state| match line == READY {
-            true => (state.is_ready, state.has_been_ready) = (true, true),
-            false => state.failure = Some(line),
-        });
+    if let Some(stdout) = process.stdout.as_mut() {
+        let mut lines = BufReader::new(stdout).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            state.send_modify(|state| match line.as_str() {
+                READY => (state.is_ready, state.has_been_ready) = (true, true),
+                CAUGHT_UP => state.has_caught_up = true,
+                _ => state.failure = Some(line),
+            });
+        }
     }
     process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
 }

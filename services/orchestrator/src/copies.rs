@@ -7,6 +7,7 @@ use garoa_placement::{GuestId, Work};
 use garoa_proto::Version;
 
 use crate::child::Child;
+use crate::config::Config;
 
 /// Whose processes they are.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,8 @@ pub enum Slot {
     Fixed(String),
     Own(Work),
     Guest(GuestId),
+    /// On a member of a replicated cloud: these partitions of a pipeline's versions.
+    Share(String, Vec<u32>),
 }
 
 /// What a process is told, besides its version.
@@ -41,7 +44,7 @@ impl Copies {
                     == (&version.operator, version.version, version.release)
             };
             let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
-            match kept.unwrap_or_else(|| launch.start(version)) {
+            match kept.unwrap_or_else(|| launch.start(version, &slot)) {
                 Ok(child) => running.push((version.clone(), child)),
                 Err(error) => tracing::error!("cannot start {}: {error:#}", version.operator),
             }
@@ -50,6 +53,14 @@ impl Copies {
             self.0.insert(slot, running);
         }
         old.into_iter().map(|(_, child)| child).collect()
+    }
+
+    pub fn of(&self, slot: &Slot) -> &[(Version, Child)] {
+        self.0.get(slot).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = &Slot> {
+        self.0.keys().filter(|slot| matches!(slot, Slot::Share(..)))
     }
 
     pub fn stop(&mut self, slot: &Slot) {
@@ -63,15 +74,30 @@ impl Copies {
     /// Those of a pipeline that this node is home to.
     pub fn own<'a>(&'a self, pipeline: &'a str) -> impl Iterator<Item = &'a (Version, Child)> {
         let is_own = move |slot: &Slot| match slot {
-            Slot::Fixed(name) | Slot::Own(Work { pipeline: name, .. }) => name == pipeline,
+            Slot::Fixed(name) | Slot::Share(name, _) | Slot::Own(Work { pipeline: name, .. }) => {
+                name == pipeline
+            }
             Slot::Guest(_) => false,
         };
         self.0.iter().filter(move |(slot, _)| is_own(slot)).flat_map(|(_, versions)| versions)
     }
 }
 
-impl Launch<'_> {
-    fn start(&self, Version { operator, version, release, .. }: &Version) -> anyhow::Result<Child> {
+impl<'a> Launch<'a> {
+    /// For the node's own work.
+    pub fn own(
+        Config { name, guard, allows_commands, .. }: &'a Config,
+        nats: &'a str,
+        pipeline: &'a str,
+    ) -> Self {
+        Launch { pipeline, nats, home: name, host: name, allows_commands: *allows_commands, guard }
+    }
+
+    fn start(
+        &self,
+        Version { operator, version, release, .. }: &Version,
+        slot: &Slot,
+    ) -> anyhow::Result<Child> {
         let Launch { pipeline, nats, home, host, allows_commands, guard } = *self;
         let (number, release) = (format!("v{version}"), release.to_string());
         let args = [
@@ -90,6 +116,13 @@ impl Launch<'_> {
         ];
         let whose = if home == host { String::new() } else { format!(" of {home}") };
         let name = format!("{pipeline}/{operator}@{version}{whose}");
-        Child::service(&name, args.into_iter().chain(allows_commands.then_some("--allow-commands")), guard)
+        let share = match slot {
+            Slot::Share(_, partitions) => {
+                Vec::from_iter(partitions.iter().map(|it| format!("--partitions={it}")))
+            }
+            _ => Vec::new(),
+        };
+        let commands = allows_commands.then_some("--allow-commands");
+        Child::service(&name, args.into_iter().chain(commands).chain(share.iter().map(String::as_str)), guard)
     }
 }

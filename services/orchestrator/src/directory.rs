@@ -61,6 +61,7 @@ impl Ports {
         let http = config.switches.gateway.then_some(self.http);
         let leaf = (config.layer != Layer::Device).then_some(self.leaf);
         let needed = [self.nats, self.grpc, self.node].into_iter().chain(http).chain(leaf);
+        let needed = needed.chain(config.members.as_ref().map(|members| members.own_address().port));
         let bound: Vec<_> =
             needed.map(|port| TcpListener::bind(config.bound(port)).map_err(|error| (port, error))).collect();
         bound.into_iter().find_map(Result::err)
@@ -91,7 +92,10 @@ impl Directory {
         let file = self.path.join("node.json");
         let saved: Saved = load(&file)?;
         // Its streams have the name in their subjects, and are those of one layer.
-        let owner = format!("the {} {}", config.layer, config.name);
+        let owner = match &config.members {
+            Some(members) => format!("the cloud's member {}", members.own),
+            None => format!("the {} {}", config.layer, config.name),
+        };
         if let Some(other) = saved.owner.filter(|other| *other != owner) {
             bail!("{} belongs to {other}; give {owner} a `dir` of its own", self.path.display());
         }
@@ -152,6 +156,9 @@ fn choose(config: &Config) -> Result<Ports> {
     match failure {
         Some((port, error)) if error.kind() != ErrorKind::AddrInUse => {
             bail!("cannot listen on {}: {error}", config.bound(port))
+        }
+        Some((port, _)) if config.members.as_ref().is_some_and(|it| it.own_address().port == port) => {
+            bail!("port {port}, which `members` gives this node, is in use")
         }
         Some((port, _)) if config.ports.is_some() => {
             bail!(

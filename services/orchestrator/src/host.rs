@@ -50,7 +50,10 @@ impl HostService {
 #[tonic::async_trait]
 impl host_server::Host for HostService {
     async fn identify(&self, _: Request<Who>) -> Result<Response<Identity>, Status> {
-        Ok(Response::new(self.orchestrator.identity.clone()))
+        match &self.orchestrator.member {
+            Some(member) if !member.borrow().takes_work() => Err(Status::unavailable("ask another member")),
+            _ => Ok(Response::new(self.orchestrator.identity.clone())),
+        }
     }
 
     type OffloadStream = BoxStream<'static, Result<FromHost, Status>>;

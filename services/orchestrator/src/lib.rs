@@ -11,6 +11,7 @@ mod gate;
 mod host;
 mod journal;
 mod measure;
+mod members;
 mod node;
 mod orchestrator;
 mod policies;
@@ -25,14 +26,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
 use garoa_access::{Role, Side};
 use garoa_nats::Bus;
 use garoa_placement::Layer;
 use garoa_proto::host_server::HostServer;
+use garoa_proto::members_server::MembersServer;
 use garoa_proto::node_server::NodeServer;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -42,6 +46,7 @@ use crate::broker::{Broker, Sync};
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::host::HostService;
+use crate::members::MembersService;
 use crate::node::NodeService;
 use crate::orchestrator::Orchestrator;
 
@@ -95,16 +100,25 @@ async fn run_node(config: Config) -> Result<()> {
     let relay_port = relay.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.port());
     let broker = Broker::start(&config, directory.path(), ports, relay_port).await?;
     let bus = Bus::connect_as(&broker.url, "orchestrator", config.guard.clone(), None).await?;
-    bus.brief(&config.guard).await?;
+    // A member's store may be long in coming.
+    if config.members.is_none() {
+        bus.brief(&config.guard).await?;
+    }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus)?;
 
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        OptionFuture::from(orchestrator.member.as_ref().map(members::leave)).await;
+    };
     let outcome = tokio::select! {
         failed = serve(&directory, &orchestrator) => failed,
         () = measure::run(&orchestrator) => Ok(()),
         () = link(&orchestrator, relay) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        () = stop => Ok(()),
     };
     directory.withdraw_endpoints();
     orchestrator.stop().await;
@@ -142,22 +156,42 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     let node_url = format!("http://{}", incoming.local_addr()?);
     let (guard, own) = (&config.guard, config.guard.credentials().map(|it| it.caller.clone()));
     let is_itself = guard.only(move |caller| Some(caller) == own.as_ref());
-    let node = NodeServer::with_interceptor(NodeService(orchestrator.clone()), is_itself);
+    let server = || Server::builder().trace_fn(garoa_trace::serve);
+    let own = Arc::new(NodeService(orchestrator.clone()));
+    let node = InterceptedService::new(NodeServer::from_arc(own.clone()), is_itself.clone());
+    let (private, for_members) = match orchestrator.member.clone() {
+        Some(member) => {
+            let all = MembersService { own, member };
+            let members = MembersServer::with_interceptor(all.clone(), is_itself.clone());
+            let all = NodeServer::with_interceptor(all, is_itself);
+            (server().add_service(all).add_service(members), Some(node))
+        }
+        None => (server().add_service(node), None),
+    };
     let is_node = guard.only(|caller| matches!(caller.role, Role::Node(_)));
     let host = HostServer::with_interceptor(HostService::new(orchestrator.clone()), is_node);
     let mut servers = JoinSet::new();
     for (router, incoming) in [
-        (Server::builder().trace_fn(garoa_trace::serve).add_service(node), incoming),
+        (private, incoming),
         (
-            Server::builder()
-                .trace_fn(garoa_trace::serve)
+            server()
                 .http2_keepalive_interval(Some(KEEP_ALIVE))
-                .add_service(host),
+                .add_service(host)
+                .add_optional_service(for_members),
             listen(config.bound(ports.node))?,
         ),
     ] {
         let guard = guard.clone();
         servers.spawn(async move { guard.serve(router, incoming).await });
+    }
+    if let Some(member) = orchestrator.member.clone() {
+        let (own, node_url) = (orchestrator.clone(), node_url.clone());
+        let joined = members::until_managed(orchestrator, &member);
+        servers.spawn(async move { members::run(&own, &node_url).await });
+        tokio::select! {
+            () = joined => bus.brief(guard).await?,
+            Some(failed) = servers.join_next() => return failed?,
+        }
     }
     let gates = [(Side::Client, ports.nats), (Side::Below, ports.leaf)]
         .into_iter()
@@ -169,9 +203,12 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
         }
     }
 
-    let manager = services::manager(orchestrator, &node_url)?;
+    let manager =
+        orchestrator.member.is_none().then(|| services::manager(orchestrator, &node_url)).transpose()?;
     let _policy = config.switches.policies.then(|| services::policy(orchestrator, &node_url)).transpose()?;
-    manager.health().ready().await?;
+    if let Some(manager) = &manager {
+        manager.health().ready().await?;
+    }
     let gateway = config.switches.gateway.then(|| services::gateway(orchestrator)).transpose()?;
     if let Some(gateway) = &gateway {
         gateway.health().ready().await?;

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_placement::{Input, Placer, Work};
 use garoa_proto::{
     Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus,
-    Observation, PipelineName, PolicyFile, PolicyOutcome, Process, node_server,
+    Observation, PipelineName, PolicyFile, PolicyOutcome, Process, Route, node_server,
 };
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
@@ -18,16 +18,23 @@ use crate::broker::is_plain_subject;
 use crate::child::Child;
 use crate::copies::{Launch, Slot};
 use crate::orchestrator::{AppliedPolicies, Orchestrator};
-use crate::policies;
+use crate::{members, policies};
 
 const MOVE_WITHIN: Duration = Duration::from_secs(120);
 
 pub struct NodeService(pub Arc<Orchestrator>);
 
-type Answer<T> = Result<Response<T>, Status>;
+pub type Answer<T> = Result<Response<T>, Status>;
 
 fn aborted(error: anyhow::Error) -> Status {
     Status::aborted(format!("{error:#}"))
+}
+
+pub fn check_routes(routes: &[Route]) -> Result<(), Status> {
+    match routes.iter().all(|route| is_plain_subject(&route.from) && is_plain_subject(&route.to)) {
+        true => Ok(()),
+        false => Err(Status::invalid_argument("a route is not a pair of Garoa's subjects")),
+    }
 }
 
 impl NodeService {
@@ -49,19 +56,9 @@ impl NodeService {
 impl node_server::Node for NodeService {
     async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
         let Assignment { pipeline, versions, routes } = request.into_inner();
-        if !routes.iter().all(|route| is_plain_subject(&route.from) && is_plain_subject(&route.to)) {
-            return Err(Status::invalid_argument("a route is not a pair of Garoa's subjects"));
-        }
+        check_routes(&routes)?;
         let Orchestrator { config, broker, .. } = &*self.0;
-        let (name, nats) = (&config.name, &broker.url);
-        let launch = Launch {
-            pipeline: &pipeline,
-            nats,
-            home: name,
-            host: name,
-            allows_commands: config.allows_commands,
-            guard: &config.guard,
-        };
+        let launch = Launch::own(config, &broker.url, &pipeline);
         let fixed: Vec<_> = versions.iter().filter(|version| version.kind != "operator").cloned().collect();
         let mut retired = self.0.state().copies.run(Slot::Fixed(pipeline.clone()), &fixed, &launch);
         retired.extend(self.0.tell(Input::Assigned { pipeline: pipeline.clone(), versions }));
@@ -108,10 +105,17 @@ impl node_server::Node for NodeService {
 
     /// The journal and the policies are given only when the node is asked for by name.
     async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
-        let state = self.0.state();
-        let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
-        if !request.into_inner().name.is_empty() {
-            (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
+        let mut status = {
+            let state = self.0.state();
+            let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
+            if !request.into_inner().name.is_empty() {
+                (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
+            }
+            status
+        };
+        if let Some(member) = &self.0.member {
+            member.borrow().describe(&mut status);
+            status.problems.extend(self.0.broker.problem().await);
         }
         Ok(Response::new(status))
     }
@@ -141,6 +145,9 @@ impl node_server::Node for NodeService {
         let is_drained = !request.into_inner().undo;
         self.0.remember(&mut self.0.state(), |memory| memory.is_drained = is_drained).map_err(aborted)?;
         let before = self.0.state().journal.count();
+        if let Some(member) = &self.0.member {
+            members::drain(member, is_drained, MOVE_WITHIN).await;
+        }
         self.0.tell(Input::Drain(is_drained));
         self.wait_for(|placer| (!is_drained || placer.has_emptied()).then_some(())).await?;
         Ok(Response::new(Moves { entries: self.0.state().journal.since(before).cloned().collect() }))

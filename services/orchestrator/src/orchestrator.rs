@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::join_all;
 use garoa_nats::Bus;
-use garoa_placement::{Effect, GuestId, Input, Layer, Placer, SessionId};
+use garoa_placement::{Effect, GuestId, Input, Layer, Member, Placer, SessionId};
 use garoa_proto::from_host::Body;
-use garoa_proto::{Accepted, Identity};
+use garoa_proto::{Accepted, Address, Identity};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
@@ -22,6 +22,7 @@ use crate::copies::{Copies, Launch, Slot};
 use crate::directory::{Ports, load, store};
 use crate::host::Guest;
 use crate::journal::Journal;
+use crate::members;
 use crate::policies::Adviser;
 use crate::relay::{self, Target};
 use crate::session::Session;
@@ -35,6 +36,8 @@ pub struct Orchestrator {
     pub bus: Bus,
     /// Where the relay leads.
     pub target: watch::Sender<Option<Target>>,
+    /// In a replicated cloud.
+    pub member: Option<members::Shared>,
     /// Wakes the measuring loop, which then asks more often.
     pub move_begun: Notify,
     started: Instant,
@@ -51,6 +54,8 @@ pub struct State {
     pub memory: Memory,
     /// The URLs that have been warned of.
     pub wrong_upstreams: BTreeSet<String>,
+    /// Of the cloud's member that last answered.
+    pub cloud_url: Option<String>,
     sessions: BTreeMap<SessionId, Session>,
     is_stopping: bool,
 }
@@ -97,6 +102,7 @@ impl Orchestrator {
             guests: BTreeMap::new(),
             memory,
             wrong_upstreams: BTreeSet::new(),
+            cloud_url: None,
             sessions: BTreeMap::new(),
             is_stopping: false,
         });
@@ -110,7 +116,16 @@ impl Orchestrator {
             nats_port: ports.nats.into(),
         };
         let (target, move_begun, started) = (watch::Sender::new(None), Notify::new(), Instant::now());
+        let member = config.members.as_ref().map(|members| {
+            let (grpc_port, node_port, nats_port) = (ports.grpc.into(), ports.node.into(), ports.nats.into());
+            let address =
+                Address { host: members.own_address().host.clone(), grpc_port, node_port, nats_port };
+            let mut member = Member::new(&members.own, address, members.all.keys().cloned().collect());
+            member.is_drained = is_drained;
+            watch::Sender::new(member)
+        });
         let this = Arc::new(Orchestrator {
+            member,
             config,
             identity,
             ports,
@@ -167,15 +182,11 @@ impl Orchestrator {
     fn perform(self: &Arc<Self>, state: &mut State, effect: Effect, retired: &mut Vec<Child>) {
         let Config { name, guard, .. } = &self.config;
         match effect {
+            // A member runs shares instead.
+            Effect::Run(..) if self.member.is_some() => {}
             Effect::Run(work, versions) => {
-                let launch = Launch {
-                    pipeline: &work.pipeline,
-                    nats: &self.broker.url,
-                    home: name,
-                    host: name,
-                    allows_commands: false,
-                    guard,
-                };
+                let own = Launch::own(&self.config, &self.broker.url, &work.pipeline);
+                let launch = Launch { allows_commands: false, ..own };
                 retired.extend(state.copies.run(Slot::Own(work.clone()), &versions, &launch));
             }
             Effect::Pace { source, factor, lease } => {
@@ -189,7 +200,7 @@ impl Orchestrator {
 
             Effect::Survey => drop(tokio::spawn(relay::survey(self.clone()))),
             Effect::Link { upstream, leaf_port } => {
-                let target = Target::new(&self.config, upstream, leaf_port);
+                let target = Target::new(&self.config, upstream, leaf_port, state.cloud_url.as_deref());
                 self.target.send_if_modified(|old| std::mem::replace(old, target.clone()) != target);
             }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use garoa_access::{Caller, Greeting, Side};
 use garoa_credentials::{Distrusted, Expected, Guard, HANDSHAKE_WITHIN};
 use garoa_placement::{Input, Layer};
@@ -41,26 +42,48 @@ pub struct Target {
 }
 
 impl Target {
-    /// All of a node's ports are at the address in its URL.
-    pub fn new(config: &Config, upstream: usize, leaf_port: u32) -> Option<Target> {
-        let uri: Uri = config.upstreams().get(upstream)?.parse().ok()?;
+    /// All of a node's ports are at the address in its URL. The last upstream is the cloud.
+    pub fn new(config: &Config, upstream: usize, leaf_port: u32, cloud: Option<&str>) -> Option<Target> {
+        let uri: Uri = config.fogs.get(upstream).map(String::as_str).or(cloud)?.parse().ok()?;
         Some(Target { upstream, address: format!("{}:{leaf_port}", uri.host()?) })
     }
 }
 
 pub async fn survey(orchestrator: Arc<Orchestrator>) {
-    let answers = join_all(orchestrator.config.upstreams().into_iter().map(async |url| {
-        let answer = timeout(ANSWER_WITHIN, identify(&url, &orchestrator.config)).await.ok()?;
-        // Being offline is usual, but a wrong URL stays wrong until somebody hears of it.
-        let warn = |why: &anyhow::Error| {
-            if orchestrator.state().wrong_upstreams.insert(url.clone()) {
-                tracing::warn!("cannot link to {}: {why}", url.trim_start_matches("http://"));
-            }
-        };
-        answer.inspect_err(warn).ok()?
-    }))
-    .await;
+    let Config { fogs, cloud, .. } = &orchestrator.config;
+    let (mut answers, found) =
+        join(join_all(fogs.iter().map(|url| ask(&orchestrator, url))), find_cloud(&orchestrator)).await;
+    if let Some((url, _)) = &found {
+        orchestrator.state().cloud_url = Some(url.clone());
+    }
+    answers.extend(cloud.first().map(|_| found.map(|(_, identity)| identity)));
     orchestrator.tell(Input::Surveyed(answers));
+}
+
+/// The first of its members to answer.
+pub async fn find_cloud(orchestrator: &Orchestrator) -> Option<(String, Identity)> {
+    let mut asking = FuturesUnordered::new();
+    let mut urls = Vec::from_iter(&orchestrator.config.cloud);
+    fastrand::shuffle(&mut urls);
+    for url in urls {
+        asking.push(async move { Some((url.clone(), ask(orchestrator, url).await?)) });
+    }
+    loop {
+        if let Some(found) = asking.next().await? {
+            return Some(found);
+        }
+    }
+}
+
+async fn ask(orchestrator: &Orchestrator, url: &str) -> Option<Identity> {
+    let answer = timeout(ANSWER_WITHIN, identify(url, &orchestrator.config)).await.ok()?;
+    // Being offline is usual, but a wrong URL stays wrong until somebody hears of it.
+    let warn = |why: &anyhow::Error| {
+        if orchestrator.state().wrong_upstreams.insert(url.to_owned()) {
+            tracing::warn!("cannot link to {}: {why}", url.trim_start_matches("http://"));
+        }
+    };
+    answer.inspect_err(warn).ok()?
 }
 
 /// `None` if nothing listens there.
@@ -72,6 +95,7 @@ async fn identify(url: &str, Config { layer: own, guard, .. }: &Config) -> Resul
     };
     let identity = match HostClient::new(channel).identify(Who {}).await {
         Err(refusal) if refusal.code() == Code::Unauthenticated => bail!("{}", refusal.message()),
+        Err(refusal) if refusal.code() == Code::Unavailable => return Ok(None),
         answer => answer.ok().map(Response::into_inner),
     };
     let identity = identity
@@ -85,7 +109,7 @@ async fn identify(url: &str, Config { layer: own, guard, .. }: &Config) -> Resul
 pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
     let mut targets = orchestrator.target.subscribe();
     // The upstream that may still believe in the last link, and until when.
-    let mut haunted: Option<(usize, Instant)> = None;
+    let mut haunted: Option<(Target, Instant)> = None;
     loop {
         let Ok((broker, _)) = listener.accept().await else {
             sleep(PAUSE).await;
@@ -94,7 +118,7 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
         timeout(PAUSE, targets.wait_for(Option::is_some)).await.ok();
         let Some(target) = targets.borrow_and_update().clone() else { continue };
         if let Some((_, until)) =
-            haunted.filter(|(old, until)| *old != target.upstream && Instant::now() < *until)
+            haunted.clone().filter(|(old, until)| *old != target && Instant::now() < *until)
         {
             timeout_at(until.min(Instant::now() + PAUSE), targets.changed()).await.ok();
             continue;
@@ -107,7 +131,7 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
         orchestrator.tell(Input::Linked(target.upstream));
         remember_fog(orchestrator);
         let heard = forward(orchestrator, broker, upstream, &mut targets).await;
-        haunted = heard.map(|heard| (target.upstream, heard + FORGOTTEN_AFTER));
+        haunted = heard.map(|heard| (target, heard + FORGOTTEN_AFTER));
     }
 }
 

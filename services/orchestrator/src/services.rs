@@ -1,6 +1,7 @@
 //! Starts the node's manager, gateway and policy service.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 
 use anyhow::Result;
 
@@ -13,17 +14,45 @@ fn flag(name: &str, value: impl Into<OsString>) -> OsString {
 }
 
 /// `node` is the URL of the `Node` service.
-pub fn manager(Orchestrator { config, ports, broker, .. }: &Orchestrator, node: &str) -> Result<Child> {
-    let mut args = vec![
+pub fn manager(orchestrator: &Orchestrator, node: &str) -> Result<Child> {
+    let Orchestrator { config, ports, .. } = orchestrator;
+    let mut args = Vec::from_iter(config.cloud.iter().map(|url| flag("cloud", url)));
+    args.extend(config.is_guarded().then(|| flag("clients-at", config.url("nats", ports.nats))));
+    start_manager(orchestrator, node, config.bound(ports.grpc), args)
+}
+
+/// `brokers` are the members' hosts and ports.
+pub fn member_manager(
+    orchestrator: &Orchestrator,
+    node: &str,
+    listen: SocketAddr,
+    term: u64,
+    brokers: Vec<(String, u32)>,
+) -> Result<Child> {
+    let scheme = if orchestrator.config.is_guarded() { "tls" } else { "nats" };
+    let urls = Vec::from_iter(brokers.iter().map(|(host, port)| format!("{scheme}://{host}:{port}")));
+    start_manager(
+        orchestrator,
+        node,
+        listen,
+        vec![flag("term", term.to_string()), flag("clients-at", urls.join(","))],
+    )
+}
+
+fn start_manager(
+    Orchestrator { config, broker, .. }: &Orchestrator,
+    node: &str,
+    listen: SocketAddr,
+    more: Vec<OsString>,
+) -> Result<Child> {
+    let args = [
         "manager".into(),
-        flag("listen", config.bound(ports.grpc).to_string()),
+        flag("listen", listen.to_string()),
         flag("nats", &broker.url),
         flag("node", node),
         flag("buffer", config.buffer.to_string()),
     ];
-    args.extend(config.cloud.as_ref().map(|url| flag("cloud", url)));
-    args.extend(config.is_guarded().then(|| flag("clients-at", config.url("nats", ports.nats))));
-    Child::service("manager", args, &config.guard)
+    Child::service("manager", args.into_iter().chain(more), &config.guard)
 }
 
 pub fn gateway(Orchestrator { config, ports, broker, .. }: &Orchestrator) -> Result<Child> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::stream::{self, Stream, StreamExt};
 use garoa_credentials::Expected;
-use garoa_placement::{Host, Input, SessionId, Work};
+use garoa_placement::{Host, Input, Layer, SessionId, Work};
 use garoa_proto::host_client::HostClient;
 use garoa_proto::{FromHome, Offer, Workload, from_home, from_host};
 use tokio::sync::watch;
@@ -18,6 +18,7 @@ use tracing::{Instrument, Span, debug_span};
 
 use crate::config::ENGINE;
 use crate::orchestrator::Orchestrator;
+use crate::relay;
 
 const PING_EVERY: Duration = Duration::from_millis(250);
 const IN_TIME: Duration = Duration::from_millis(500);
@@ -100,10 +101,13 @@ fn outgoing(
 async fn follow(
     orchestrator: &Arc<Orchestrator>,
     id: SessionId,
-    Host { name, url, .. }: Host,
+    Host { name, mut url, layer }: Host,
     outgoing: impl Stream<Item = FromHome> + Send + 'static,
     mut handshake: Span,
 ) -> Result<String> {
+    if layer == Layer::Cloud && orchestrator.config.cloud.len() > 1 {
+        (url, _) = relay::find_cloud(orchestrator).await.context("none of its members answers")?;
+    }
     let dial = async {
         let channel = orchestrator.config.guard.dial(&url.parse()?, Expected::Node(name)).await;
         let mut client = HostClient::new(channel.with_context(|| format!("it cannot be reached at {url}"))?);

@@ -3,6 +3,7 @@
 //! A wrong result fails the run. A missed target is only printed, since it depends on the machine.
 
 mod chain;
+mod failover;
 mod keys;
 
 use std::time::Duration;
@@ -22,6 +23,8 @@ enum Command {
     Keys(keys::Args),
     /// Measure latency through a chain of operators, with static and with dynamic paths
     Chain(chain::Args),
+    /// Kill and restart the members of a replicated cloud, under load
+    Failover(failover::Args),
 }
 
 /// A timed event or its result.
@@ -31,11 +34,11 @@ struct Numbered {
 }
 
 fn main() -> Result<()> {
-    let command = Command::parse();
-    let node = Node::start(std::env::current_exe()?.with_file_name("garoa"))?;
-    match command {
-        Command::Keys(args) => keys::run(&node, &args),
-        Command::Chain(args) => chain::run(&node, &args),
+    let program = std::env::current_exe()?.with_file_name("garoa");
+    match Command::parse() {
+        Command::Keys(args) => keys::run(&Node::start(program)?, &args),
+        Command::Chain(args) => chain::run(&Node::start(program)?, &args),
+        Command::Failover(args) => failover::run(&program, &args),
     }
 }
 

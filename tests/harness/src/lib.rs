@@ -4,6 +4,7 @@
 mod cap;
 mod keys;
 mod link;
+mod members;
 mod node;
 mod process;
 mod streams;
@@ -16,6 +17,7 @@ use anyhow::{Result, bail};
 pub use cap::{Cap, cpu_time};
 pub use keys::Keys;
 pub use link::Link;
+pub use members::MEMBERS;
 pub use node::Node;
 pub use process::{Process, Signal};
 pub use streams::Stored;

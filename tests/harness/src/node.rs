@@ -21,6 +21,8 @@ pub struct Node {
     /// The folder of the credentials that it is used with, if it has any.
     admin: Option<PathBuf>,
     endpoints: Value,
+    /// Where its commands go.
+    server: String,
     client: Client,
     runtime: Runtime,
     folder: TempDir,
@@ -61,6 +63,13 @@ impl Drop for Orchestrator {
     }
 }
 
+async fn connect(urls: &[String], admin: Option<&Path>) -> Result<Client> {
+    let options = ConnectOptions::new()
+        .request_timeout(Some(Duration::from_secs(2)))
+        .reconnect_delay_callback(|attempts| Duration::from_millis(if attempts > 1 { 20 } else { 0 }));
+    Ok(admin.into_iter().fold(options, Keys::log_in).connect(urls).await?)
+}
+
 impl Node {
     /// `garoa up`.
     pub fn start(program: impl AsRef<Path>) -> Result<Node> {
@@ -98,13 +107,15 @@ impl Node {
         files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
         let (orchestrator, endpoints) = Orchestrator::start(&program, folder.path())?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let options = ConnectOptions::new()
-            .request_timeout(Some(Duration::from_secs(2)))
-            .reconnect_delay_callback(|attempts| Duration::from_millis(if attempts > 1 { 20 } else { 0 }));
-        let options = admin.iter().map(PathBuf::as_path).fold(options, Keys::log_in);
-        let client =
-            runtime.block_on(options.connect(endpoints["nats"].as_str().context("no NATS endpoint")?))?;
-        Ok(Node { orchestrator, program, admin, endpoints, client, runtime, folder })
+        let text = |name: &str| endpoints[name].as_str().map(str::to_owned).context("an endpoint is missing");
+        let (client, server) =
+            (runtime.block_on(connect(&[text("nats")?], admin.as_deref()))?, text("grpc")?);
+        Ok(Node { orchestrator, program, admin, endpoints, server, client, runtime, folder })
+    }
+
+    pub(crate) fn reach_through(&mut self, nats: &[String], grpc: &[String]) -> Result<()> {
+        (self.client, self.server) = (self.block_on(connect(nats, self.admin.as_deref()))?, grpc.join(","));
+        Ok(())
     }
 
     /// Ends the orchestrator with a signal, sees its children end too, and starts it again.
@@ -140,7 +151,7 @@ impl Node {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(args).env("GAROA_SERVER", self.endpoint("grpc")).current_dir(self.folder());
+        command.args(args).env("GAROA_SERVER", &self.server).current_dir(self.folder());
         command.env("GAROA_CREDENTIALS", self.admin.clone().unwrap_or_default());
         command
     }

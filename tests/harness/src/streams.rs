@@ -20,6 +20,8 @@ pub struct Stored {
     pub payload: Vec<u8>,
     /// The payload, or null if that is not JSON.
     pub event: Value,
+    /// When it was stored, since 1970.
+    pub time: Duration,
 }
 
 impl Node {
@@ -72,6 +74,9 @@ impl Node {
                     path: header("Garoa-Path"),
                     reason: header("Garoa-Reason"),
                     payload: message.payload.to_vec(),
+                    time: Duration::from_nanos(
+                        message.info().map_or(0, |it| it.published.unix_timestamp_nanos() as u64),
+                    ),
                     event: serde_json::from_slice(&message.payload).unwrap_or_default(),
                 });
             }

@@ -2,7 +2,7 @@
 
 mod mosquitto;
 mod mqtt;
-mod server;
+pub mod server;
 mod webhooks;
 
 use anyhow::Result;

@@ -9,6 +9,7 @@ mod dead;
 mod faults;
 mod handover;
 mod layers;
+mod members;
 mod node_file;
 mod offline;
 mod peers;

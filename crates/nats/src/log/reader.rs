@@ -81,11 +81,15 @@ impl Log {
         let (inbox, disconnects) = (self.bus.new_inbox(), self.bus.disconnects.subscribe());
         let subscriber = self.bus.client.subscribe(inbox.clone()).await?;
         let name = format!("reader-{:x}", fastrand::u64(..));
-        let config = json!({
+        let mut config = json!({
             "name": name, "deliver_subject": inbox, "ack_policy": "none", "mem_storage": true,
             "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
             "flow_control": true, "idle_heartbeat": HEARTBEAT.as_nanos() as u64,
         });
+        // The stream's leader then makes it alone, so it waits for no other election and is never on a dead member.
+        if self.bus.member().is_some() {
+            config["direct"] = true.into();
+        }
         let (verb, request) = (
             format!("CONSUMER.CREATE.{}.{name}", self.stream),
             json!({ "stream_name": self.stream, "config": config }),

@@ -41,7 +41,8 @@ pub fn status(report: &StatusReport) -> String {
     };
     let heading = "VERSION\tKIND\tIN\tPROCESSED\tSET ASIDE\tWAITING\tOUT\tBACKLOG\tEXPIRED\tPID\tRESTARTS";
     let describe = |pipeline: &garoa_proto::PipelineStatus| {
-        let is_layered = pipeline.operators.iter().any(|it| it.node != garoa_plan::CLOUD);
+        let is_layered =
+            pipeline.operators.iter().any(|it| it.node != garoa_plan::CLOUD || !it.host.is_empty());
         let heading = format!("  {}{heading}", if is_layered { "NODE\t" } else { "" });
         let rows =
             table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));

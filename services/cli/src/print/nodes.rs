@@ -35,7 +35,8 @@ fn row(node: &NodeStatus) -> String {
     let count = |is_it: fn(&Placement, &str) -> bool| placements.iter().filter(|it| is_it(it, name)).count();
     let own = count(|it, name| it.home == name);
     let away = count(|it, name| it.home == name && it.host != name && !it.host.is_empty());
-    format!("{name}\t{layer}\t{mode}\t{cells}\t{own}\t{away}\t{}", placements.len() - own)
+    let manager = if node.has_manager { ", manager" } else { "" };
+    format!("{name}\t{layer}\t{mode}{manager}\t{cells}\t{own}\t{away}\t{}", placements.len() - own)
 }
 
 pub fn node(node: &NodeStatus) -> String {

@@ -1,5 +1,6 @@
 //! The node file.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use garoa_placement::{Layer, Times};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{LayerName, Name, Region, Share, Size, Time, Url};
-use super::{Config, Switches};
+use super::values::{LayerName, MemberAddress, Name, Region, Share, Size, Time, Url, Urls};
+use super::{Config, Members, Switches};
 use crate::broker::Sync;
 use crate::directory::Ports;
 
@@ -25,7 +26,8 @@ struct File {
     ports: Option<Spanned<Ports>>,
     #[serde(default)]
     free_ports: bool,
-    cloud: Option<Spanned<Url>>,
+    cloud: Option<Spanned<Urls>>,
+    members: Option<Spanned<BTreeMap<String, MemberAddress>>>,
     fogs: Option<Spanned<Vec<Url>>>,
     regions: Option<Spanned<Vec<Region>>>,
     #[serde(default)]
@@ -73,7 +75,11 @@ impl File {
         if self.name.is_none() && !is_cloud {
             return Err((self.layer.span(), format!("a {layer} needs a `name`")));
         }
-        forbid(&self.name, |name| is_cloud && name.0 != "cloud", "the cloud's name is always `cloud`")?;
+        let is_whole_cloud = is_cloud && self.members.is_none();
+        let why = "the cloud's name is always `cloud`, unless it has `members`";
+        forbid(&self.name, |name| is_whole_cloud && name.0 != "cloud", why)?;
+        forbid(&self.members, |_| !is_cloud, "only the cloud has `members`")?;
+        self.check_members()?;
         let is_layer = |name: &Name| !is_cloud && name.0.parse::<Layer>().is_ok();
         forbid(&self.name, is_layer, "`device`, `fog` and `cloud` name layers, so choose another name")?;
         forbid(
@@ -83,7 +89,7 @@ impl File {
         )?;
         forbid(&self.ports, |_| self.free_ports, "give `ports` or `free_ports`, not both")?;
         let is_unusable = |&Ports { nats, grpc, http, node, leaf }: &Ports| {
-            std::collections::BTreeSet::from([0, nats, grpc, http, node, leaf]).len() < 6
+            BTreeSet::from([0, nats, grpc, http, node, leaf]).len() < 6
         };
         forbid(&self.ports, is_unusable, "the ports must differ, and none may be 0")?;
         forbid(&self.cloud, |_| is_cloud, "the cloud has no `cloud` above it")?;
@@ -109,18 +115,48 @@ impl File {
         )
     }
 
+    fn check_members(&self) -> Result<(), Mistake> {
+        let members = &self.members;
+        forbid(members, |all| !(3..=9).contains(&all.len()), "a cloud has from 3 to 9 `members`")?;
+        let is_bad = |name: &String| !garoa_plan::is_name(name) || name.parse::<Layer>().is_ok();
+        let why = "a member's name is a letter and then letters, digits, `_` or `-`, and not that of a layer";
+        forbid(members, |all| all.keys().any(is_bad), why)?;
+        let lacks_own =
+            |all: &BTreeMap<_, _>| self.name.as_ref().is_none_or(|it| !all.contains_key(&it.get_ref().0));
+        forbid(members, lacks_own, "this node's `name` must be that of one of the `members`")?;
+        let repeats = |all: &BTreeMap<_, MemberAddress>| {
+            BTreeSet::from_iter(all.values().map(|it| &it.0)).len() < all.len()
+        };
+        forbid(members, repeats, "two `members` have the same address")?;
+        let is_far = |all: &BTreeMap<_, MemberAddress>| all.values().any(|it| !it.0.is_loopback());
+        let is_local = self.listen.as_ref().is_none_or(|it| it.get_ref().is_loopback());
+        let why = "`members` on other machines need `credentials`, and a `listen` that they can reach";
+        forbid(members, |all| is_far(all) && is_local, why)?;
+        forbid(
+            members,
+            |_| !self.switches.engine,
+            "a member needs its engine; `garoa drain` keeps work off it",
+        )
+    }
+
     /// Paths are taken from `folder`.
     fn into_config(self, folder: &Path, policies: String) -> Config {
         let usual = Config::new(folder.join(self.dir));
         let or = |time: Option<Time>, usual| time.map_or(usual, |time| time.0);
+        let mut name = self.name.map(|name| name.into_inner().0);
+        let members = self.members.map(|all| Members {
+            own: name.take().unwrap_or_default(),
+            all: all.into_inner().into_iter().map(|(name, address)| (name, address.0)).collect(),
+        });
         Config {
-            name: self.name.map_or(usual.name, |name| name.into_inner().0),
+            name: name.unwrap_or(usual.name),
+            members,
             layer: self.layer.into_inner().0,
             dir: usual.dir,
             listen: self.listen.map_or(usual.listen, Spanned::into_inner),
             guard: usual.guard,
             ports: self.ports.map(Spanned::into_inner).or(usual.ports).filter(|_| !self.free_ports),
-            cloud: self.cloud.map(|url| url.into_inner().0),
+            cloud: self.cloud.map_or(usual.cloud, |urls| urls.into_inner().0),
             fogs: self.fogs.into_iter().flat_map(Spanned::into_inner).map(|url| url.0).collect(),
             regions: self.regions.into_iter().flat_map(Spanned::into_inner).map(|region| region.0).collect(),
             origins: self.origins,

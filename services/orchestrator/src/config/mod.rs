@@ -3,6 +3,7 @@
 mod file;
 mod values;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use garoa_credentials::{Credentials, Guard, Role};
 use garoa_placement::{Layer, Settings, Times};
 use serde::Deserialize;
 
+pub use self::values::Address;
 use crate::broker::Sync;
 use crate::directory::Ports;
 
@@ -26,7 +28,10 @@ pub struct Config {
     pub guard: Guard,
     /// `None` for any that are free.
     pub ports: Option<Ports>,
-    pub cloud: Option<String>,
+    /// Its URL, or those of its members.
+    pub cloud: Vec<String>,
+    /// In a replicated cloud, where `name` is `cloud` all the same.
+    pub members: Option<Members>,
     pub fogs: Vec<String>,
     pub regions: Vec<String>,
     /// Those of the web pages that may use the gateway.
@@ -44,6 +49,18 @@ pub struct Config {
     pub group: String,
     pub times: Times,
     pub switches: Switches,
+}
+
+pub struct Members {
+    pub own: String,
+    /// Where their brokers listen for one another.
+    pub all: BTreeMap<String, Address>,
+}
+
+impl Members {
+    pub fn own_address(&self) -> &Address {
+        &self.all[&self.own]
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -72,7 +89,8 @@ impl Config {
             listen: Ipv4Addr::LOCALHOST.into(),
             guard: Guard::default(),
             ports: Some(Ports::default()),
-            cloud: None,
+            cloud: Vec::new(),
+            members: None,
             fogs: Vec::new(),
             regions: Vec::new(),
             origins: Vec::new(),
@@ -131,8 +149,9 @@ impl Config {
         format!("{scheme}://{}", self.local(port))
     }
 
+    /// The cloud counts as one, whichever member answers.
     pub fn upstreams(&self) -> Vec<String> {
-        self.fogs.iter().chain(&self.cloud).cloned().collect()
+        self.fogs.iter().chain(self.cloud.first()).cloned().collect()
     }
 
     pub fn settings(&self) -> Settings {

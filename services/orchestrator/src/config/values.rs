@@ -1,5 +1,6 @@
 //! The kinds of value in a node file. Each is checked as it is read, so a refusal has its line.
 
+use std::net::{IpAddr, SocketAddrV6};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -38,6 +39,44 @@ value!(Url(String), r#"a node's URL, such as "http://10.0.0.1:7401""#, |text| {
     let is_bare =
         matches!(uri.scheme_str(), Some("http" | "https")) && uri.path_and_query().is_none_or(|it| it == "/");
     is_bare.then_some(format!("http://{}:{}", uri.host().filter(|host| !host.is_empty())?, uri.port_u16()?))
+});
+
+/// One URL, or a list of them.
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Urls(pub Vec<String>);
+
+impl TryFrom<toml::Value> for Urls {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let values = match value {
+            toml::Value::Array(values) if !values.is_empty() => values,
+            value => vec![value],
+        };
+        values.into_iter().map(|value| Ok(Url::try_from(value)?.0)).collect::<Result<_, _>>().map(Urls)
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    /// With brackets, if it is an IPv6 address.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn is_loopback(&self) -> bool {
+        let ip = self.host.trim_matches(['[', ']']).parse::<IpAddr>();
+        self.host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback())
+    }
+}
+
+value!(MemberAddress(Address), r#"a host and a port, such as "10.0.0.1:6222""#, |text| {
+    let (host, port) = text.rsplit_once(':')?;
+    let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+    let port = port.parse().ok().filter(|port| *port > 0)?;
+    (is_name || text.parse::<SocketAddrV6>().is_ok()).then(|| Address { host: host.to_owned(), port })
 });
 
 value!(Region(String), r#"a geohash, such as "wx4g""#, garoa_policy::region);
