@@ -218,3 +218,40 @@ fn a_feed_and_a_webhook_go_on_through_a_death_and_the_whole_cloud_restarts() -> 
     assert_eq!(results(&members[0], EVENTS + 1)?.len() as u64, EVENTS + 1);
     Ok(())
 }
+
+#[test]
+fn a_member_that_has_lost_its_disk_copies_the_logs_again() -> Result<()> {
+    let mut members = deployed(None, &chain(1))?;
+    let load = Load::start(&members[0])?;
+    members[1].stop(Signal::KILL)?;
+    std::fs::remove_dir_all(members[1].folder().join("node/store"))?;
+    members[1].start_again()?;
+    // Now nothing is acknowledged without it.
+    members[2].stop(Signal::KILL)?;
+    flows(&members[0])?;
+    members[2].start_again()?;
+    settle(&members, load, chain_trails, 1)
+}
+
+#[test]
+fn a_broker_with_a_devices_certificate_does_not_join() -> Result<()> {
+    let keys = Keys::create(GAROA)?;
+    let (members, device) = (Node::members(GAROA, Some(&keys), "")?, keys.enrol("taxi", "device")?);
+    let own = std::fs::read_to_string(members[0].folder().join("node/broker.conf"))?;
+    let routes = own.lines().find(|line| line.contains("routes: [")).context("no routes")?;
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| device.join(format!("{name}.pem")));
+    let tls = format!("tls {{ ca_file: {ca:?}, cert_file: {cert:?}, key_file: {key:?} }}");
+    let file = members[0].folder().join("stranger.conf");
+    let text = format!(
+        "listen: '127.0.0.1:-1'\ncluster {{\nname: cloud\nlisten: '127.0.0.1:-1'\n{routes}\n{tls}\n}}"
+    );
+    std::fs::write(&file, text)?;
+
+    let program = std::env::var("NATS_SERVER").unwrap_or("nats-server".into());
+    let mut stranger = std::process::Command::new(program).arg("--config").arg(file).spawn()?;
+    let log = members[1].folder().join("node/broker.log");
+    let refused =
+        until("it to be refused", || Ok(std::fs::read_to_string(&log)?.contains("certificate not pinned")));
+    stranger.kill().and(stranger.wait())?;
+    refused
+}

@@ -2,6 +2,7 @@
 
 mod decisions;
 mod links;
+mod members;
 mod moves;
 mod random;
 mod restraint;
