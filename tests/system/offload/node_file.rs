@@ -42,6 +42,29 @@ fn a_mistake_in_a_node_file_is_refused_with_its_line() -> Result<()> {
 }
 
 #[test]
+fn a_mistake_in_the_members_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (third, words) in [
+        ("", "from 3 to 9"),
+        ("b2 = 'localhost:3'", "`name` must be that of one of the `members`"),
+        ("c = 'localhost:2'", "the same address"),
+        ("c = 'localhost'", "node.toml:7: \"localhost\" is not a host and a port"),
+        ("c = 'a\"]}:3'", "is not a host and a port"),
+        ("c = '192.0.2.1:3'", "need `credentials`"),
+        ("fog = 'localhost:3'", "not that of a layer"),
+    ] {
+        let file = folder.path().join("node.toml");
+        let head =
+            "name = 'c'\nlayer = 'cloud'\ndir = 'node'\n[members]\na = 'localhost:1'\nb = 'localhost:2'";
+        std::fs::write(&file, format!("{head}\n{third}"))?;
+        let output = Command::new(GAROA).arg("node").arg(file).output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(words), "{third}: {said}");
+    }
+    Ok(())
+}
+
+#[test]
 fn switches_leave_parts_out() -> Result<()> {
     let text = "name = \"probe\"\nlayer = \"device\"\nswitches = { policies = false, gateway = false, discovery = false }";
     let node = Node::from_file(GAROA, text, &[])?;

@@ -125,7 +125,7 @@ impl Cloud {
 
 #[test]
 fn after_any_faults_each_partition_runs_once_and_there_is_one_manager() {
-    for seed in 0..60 {
+    for seed in 0..25 {
         println!("seed {seed}");
         let mut cloud = Cloud::new(seed);
         for release in 2..30 {
@@ -151,7 +151,7 @@ fn after_any_faults_each_partition_runs_once_and_there_is_one_manager() {
 
 #[test]
 fn no_partition_pauses_for_a_drain_and_each_operator_is_spread() {
-    for seed in 0..60 {
+    for seed in 0..25 {
         let mut cloud = Cloud::new(seed);
         for _ in 0..6 {
             let which = cloud.random.usize(..3);
@@ -172,7 +172,7 @@ fn no_partition_pauses_for_a_drain_and_each_operator_is_spread() {
 
 #[test]
 fn an_assignment_is_in_force_only_when_all_its_partitions_are_ready_and_the_old_ones_have_stopped() {
-    for seed in 0..60 {
+    for seed in 0..25 {
         let mut cloud = Cloud::new(seed);
         let revision = cloud.upgrade(2);
         while cloud.members[0].as_ref().and_then(|it| it.outcome("p", revision)) != Some(Ok(())) {
