@@ -5,9 +5,13 @@ WITH_BROKER := NATS_SERVER="$(BROKER)"
 # The example pipelines point here, wherever the rest is built.
 MODULES := target/modules
 ASSEMBLYSCRIPT := examples/wasm/assemblyscript
+# For `archive` and the tests of an installation. ARCH is amd64 or arm64, by default this machine's.
+PROFILE := release
+ARCH :=
 
 .PHONY: build demo bench test test-all lint broker
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
+.PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
 build: broker
 	cargo build --release --locked
@@ -15,8 +19,11 @@ build: broker
 # DATA names a folder of PhysioNet 2019 challenge files. GPS names one of the UCI GPS trajectories.
 # Without them, the patients and the trace are generated.
 demo: build
-	$(WITH_BROKER) "$(TARGET)/release/hospital" demo $${DATA:+"$$DATA"}
-	$(WITH_BROKER) "$(TARGET)/release/taxi" demo $${GPS:+"$$GPS"}
+	$(WITH_BROKER) "$(TARGET)/release/garoa" demo hospital $${DATA:+"$$DATA"}
+	$(WITH_BROKER) "$(TARGET)/release/garoa" demo taxi $${GPS:+"$$GPS"}
+
+archive:
+	deploy/archive "$(ARCH)" $(PROFILE)
 
 bench: build
 	$(WITH_BROKER) "$(TARGET)/release/hospital" bench
@@ -40,6 +47,20 @@ test-arm64: rust-modules
 
 test-arm32: rust-modules
 	$(call emulate,armv7-unknown-linux-gnueabihf,ARMV7_UNKNOWN_LINUX_GNUEABIHF,arm-linux-gnueabihf,qemu-arm)
+
+# Needs root, Go and systemd-analyze. `cargo install` gets the last commit.
+test-install: broker
+	tests/install/archive "$$(deploy/archive "" $(PROFILE))"
+	$(WITH_BROKER) CARGO_TARGET_DIR="$(TARGET)" tests/install/cargo $(PROFILE)
+
+# On amd64, with Go and what test-arm64 needs.
+test-arm64-archive:
+	tests/install/arm64.py "$$(deploy/archive amd64 $(PROFILE))" "$$(deploy/archive arm64 $(PROFILE))"
+
+# Both need root, curl and iproute2. The first also needs Jaeger and docker-compose, but no Docker engine.
+test-compose test-tutorial: test-%: broker
+	cargo build --workspace --bin garoa --locked --profile $(PROFILE)
+	tests/install/isolated tests/install/$*.py "$(TARGET)/$(PROFILE:dev=debug)/garoa" "$(BROKER)"
 
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules
 	cargo fmt --all --check

@@ -13,6 +13,7 @@ mod members;
 mod modules;
 mod offload;
 mod pipelines;
+mod setup;
 mod state;
 mod storage;
 mod taxis;

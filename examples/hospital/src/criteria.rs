@@ -18,10 +18,11 @@ pub enum Criteria {
     Celsius,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Default)]
 pub enum Upgrade {
     /// From the 1992 criteria to Sepsis-3
     #[value(name = "sepsis-3")]
+    #[default]
     Sepsis3,
     /// Drop a reading at the first stage that it fails
     Filtered,
@@ -54,8 +55,13 @@ impl Criteria {
         }
     }
 
+    pub(crate) fn file_name(self) -> String {
+        format!("{}.toml", self.name())
+    }
+
+    /// In the checkout.
     pub fn file(self) -> String {
-        format!("{}/{}.toml", env!("CARGO_MANIFEST_DIR"), self.name())
+        format!("{}/{}", env!("CARGO_MANIFEST_DIR"), self.file_name())
     }
 
     /// A verdict's path, in a pipeline that is deployed and then has one [`Upgrade`].

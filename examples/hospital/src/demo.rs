@@ -14,7 +14,8 @@ const LEAST_SECONDS: usize = 4;
 
 pub fn run(node: &Node, upgrade: Upgrade, readings: &[Reading]) -> Result<Ledger> {
     let [old, new] = upgrade.releases();
-    println!("$ garoa deploy {}.toml\n{}", old.name(), node.garoa(&["deploy", &old.file()])?);
+    crate::files::write(node)?;
+    println!("$ garoa deploy {}.toml\n{}", old.name(), node.garoa(&["deploy", &old.file_name()])?);
     let feed = Feed::start(node, readings.iter(), LEAST_SECONDS)?;
     println!("$ garoa feed hospital readings - --rate {}", feed.rate);
 
@@ -32,7 +33,7 @@ pub fn run(node: &Node, upgrade: Upgrade, readings: &[Reading]) -> Result<Ledger
     feed.allow(90);
     wait_for(readings.len() / 4)?;
     wait_for(readings.len() / 2)?;
-    let upgraded = node.garoa(&["upgrade", &new.file()])?;
+    let upgraded = node.garoa(&["upgrade", &new.file_name()])?;
     feed.allow(100);
     progress.suspend(|| println!("\n$ garoa upgrade {}.toml\n{upgraded}", new.name()));
     if upgrade != Upgrade::Filtered {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use garoa_harness::{Link, Node, rises_to, until};
 
 use crate::averages::{Averages, Window};
-use crate::criteria::{Criteria, Upgrade};
+use crate::criteria::Upgrade;
 use crate::feed::Feed;
 use crate::ledger::Ledger;
 use crate::patients::Reading;
@@ -21,10 +21,11 @@ pub fn run(garoa: &Path, readings: &[Reading], celsius: &str) -> Result<(Ledger,
         Node::from_file(garoa, &format!("name = {name:?}\n{keys}\nswitches.discovery = false\n"), &[])
     };
     let cloud = start("cloud", "layer = 'cloud'".into())?;
+    crate::files::write(&cloud)?;
     let link = Link::to(&cloud)?;
     let device = |name, url: &str| start(name, format!("layer = 'device'\ncloud = {url:?}"));
     let (east, west) = (device("east", cloud.endpoint("node"))?, device("west", link.url())?);
-    println!("$ garoa deploy fahrenheit.toml\n{}", cloud.garoa(&["deploy", &Criteria::Fahrenheit.file()])?);
+    println!("$ garoa deploy fahrenheit.toml\n{}", cloud.garoa(&["deploy", "fahrenheit.toml"])?);
     for device in [&east, &west] {
         until("the pipeline", || device.stream("garoa.hospital.in.readings.*").map(|_| true))?;
     }

@@ -15,6 +15,7 @@ mod print;
 mod progress;
 mod replay;
 mod run;
+mod setup;
 mod tail;
 mod telemetry;
 
@@ -52,6 +53,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Setup(setup::Command),
     /// Run a whole cloud node on loopback, broker included
     Up(garoa_orchestrator::Args),
     /// Run a device, fog or cloud node from a node file
@@ -119,6 +122,7 @@ fn main() -> ExitCode {
 
 fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
     let done = match command {
+        Command::Setup(command) => command.run(),
         Command::Up(args) => service("orchestrator", garoa_orchestrator::run(args)),
         Command::Node { file } => service("orchestrator", garoa_orchestrator::run_file(&file)),
         Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),

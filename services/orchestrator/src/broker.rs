@@ -83,7 +83,7 @@ fn find_program() -> Result<PathBuf> {
     }
     let beside = std::env::current_exe()?.with_file_name("nats-server");
     which::which(beside).or_else(|_| which::which("nats-server")).map_err(|_| {
-        anyhow!("cannot find nats-server; set NATS_SERVER, or put it beside this program or on PATH (`make` does that)")
+        anyhow!("cannot find nats-server; run `garoa get-broker`, or set NATS_SERVER, or put it beside this program or on PATH")
     })
 }
 
