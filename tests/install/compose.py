@@ -1,0 +1,98 @@
+#!/usr/bin/env python3
+"""Brings docker-compose.yml up with no engine, in each of its layouts, and sees results flow.
+
+Usage: isolated compose.py GAROA NATS_SERVER
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from containers import STORE, Project, add_image, build_image, print_logs, remove_volumes, until
+
+Compose = Callable[..., Project]
+
+
+def garoa(project: Project, *words: str) -> str:
+    done = project.exec("example", "garoa", *words)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def present_nodes(project: Project) -> set[str]:
+    return {node["name"] for node in json.loads(garoa(project, "nodes", "--json"))["nodes"] if node["is_present"]}
+
+
+def readings_flow_from_device_through_fog_to_cloud(compose: Compose) -> None:
+    project = compose()
+    project.up()
+    assert present_nodes(project) == {"cloud", "fog-1", "bedside"}
+    assert json.loads(garoa(project, "tail", "ward", "alerts", "--count", "1"))["node"] == "bedside"
+    assert [it.parent.name for it in STORE.glob("volumes/**/authority.json")] == ["keys"]
+    assert project.exec("bedside", "garoa", "status", "--server", "http://cloud:7400").returncode != 0
+
+    project.kill("bedside")
+    assert not project.is_healthy("bedside")
+    project.down()
+
+
+def a_second_start_keeps_the_pipeline_and_adds_traces(compose: Compose) -> None:
+    project = compose("traces")
+    project.up()
+    assert (STORE / "example.log").read_text().count("ward is deployed") == 1
+
+    def has_tuple() -> bool:
+        url = "http://traces:16686/api/traces?service=garoa%20ward/alerts@1&operation=process"
+        return "garoa ward/vitals@1" in project.exec("example", "curl", "-s", url).stdout
+
+    until("a trace from the device to the cloud", has_tuple)
+    project.down()
+
+
+def the_volumes_of_one_node_are_refused_to_a_cluster(compose: Compose) -> None:
+    project = compose("cluster")
+    try:
+        project.up()
+        raise AssertionError("it came up")
+    except ChildProcessError as error:
+        assert "docker compose down --volumes" in str(error), error
+    project.down()
+    remove_volumes()
+
+
+def a_cluster_outlives_a_member(compose: Compose) -> None:
+    project = compose("cluster")
+    project.up()
+    assert present_nodes(project) >= {"cloud-1", "cloud-2", "cloud-3", "fog-1", "bedside"}
+    project.kill("cloud-2")
+    until("cloud-2 to be missed", lambda: project.is_healthy("example") and "cloud-2" not in present_nodes(project))
+    until("results", lambda: project.is_healthy("example"))
+    project.down()
+
+
+def main() -> None:
+    own = build_image({"garoa": Path(sys.argv[1]), "nats-server": Path(sys.argv[2])})
+    jaeger = add_image("jaeger-all-in-one")
+
+    def compose(*profiles: str) -> Project:
+        return Project(lambda service: own if "build" in service else jaeger, *profiles)
+
+    # Each goes on from the volumes of the one before.
+    stories = [
+        readings_flow_from_device_through_fog_to_cloud,
+        a_second_start_keeps_the_pipeline_and_adds_traces,
+        the_volumes_of_one_node_are_refused_to_a_cluster,
+        a_cluster_outlives_a_member,
+    ]
+    for story in stories:
+        try:
+            story(compose)
+        except BaseException:
+            print_logs()
+            raise
+        print(f"{story.__name__} ... ok", flush=True)
+
+
+if __name__ == "__main__":
+    main()
