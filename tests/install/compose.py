@@ -20,8 +20,9 @@ def garoa(project: Project, *words: str) -> str:
     return done.stdout
 
 
-def present_nodes(project: Project) -> set[str]:
-    return {node["name"] for node in json.loads(garoa(project, "nodes", "--json"))["nodes"] if node["is_present"]}
+def present_nodes(project: Project, *flags: str) -> set[str]:
+    nodes = json.loads(garoa(project, "nodes", "--json", *flags))["nodes"]
+    return {node["name"] for node in nodes if node["is_present"]}
 
 
 def readings_flow_from_device_through_fog_to_cloud(compose: Compose) -> None:
@@ -65,9 +66,11 @@ def a_cluster_outlives_a_member(compose: Compose) -> None:
     project = compose("cluster")
     project.up()
     assert present_nodes(project) >= {"cloud-1", "cloud-2", "cloud-3", "fog-1", "bedside"}
-    project.kill("cloud-2")
-    until("cloud-2 to be missed", lambda: project.is_healthy("example") and "cloud-2" not in present_nodes(project))
-    until("results", lambda: project.is_healthy("example"))
+    project.kill("cloud")
+    survivor = "--server=https://cloud-2:7400"
+    tail = ["timeout", "10", "garoa", "tail", "ward", "alerts", "--new", "--count=100", survivor]
+    until("results", lambda: project.exec("example", *tail).returncode == 0)
+    until("cloud-1 to be missed", lambda: "cloud-1" not in present_nodes(project, survivor))
     project.down()
 
 

@@ -45,11 +45,15 @@ def check(command: str, shown: str, terminals: ExitStack) -> None:
             terminals.callback(process.wait)
             terminals.callback(process.terminate)
         # `diff` exits with 1 when it finds a difference.
-        has_worked = process.poll() is None if stays else process.wait(PATIENCE) == int(command.startswith("garoa diff"))
+        has_worked = (
+            process.poll() is None if stays else process.wait(PATIENCE) == int(command.startswith("garoa diff"))
+        )
         if has_worked and matches(shown + ("…\n" if stays else ""), log.read_text()):
             return
         if time.monotonic() > deadline or not (LOOKS.match(command) or (stays and has_worked)):
-            sys.exit(f"$ {command}\nshould print\n{shown}\nbut printed, with status {process.poll()}\n{log.read_text()}")
+            sys.exit(
+                f"$ {command}\nshould print\n{shown}\nbut printed, with status {process.poll()}\n{log.read_text()}"
+            )
         time.sleep(0.2)
 
 
