@@ -48,10 +48,10 @@ test-arm64: rust-modules
 test-arm32: rust-modules
 	$(call emulate,armv7-unknown-linux-gnueabihf,ARMV7_UNKNOWN_LINUX_GNUEABIHF,arm-linux-gnueabihf,qemu-arm)
 
-# Needs root, Go and systemd-analyze. `cargo install` gets the last commit.
+# Needs root, Go and systemd-analyze. `cargo install` gets the last commit. DEMO=hospital skips the longer demo.
 test-install: broker
-	tests/install/archive "$$(deploy/archive "" $(PROFILE))"
-	$(WITH_BROKER) CARGO_TARGET_DIR="$(TARGET)" tests/install/cargo $(PROFILE)
+	tests/install/archive "$$(deploy/archive "" $(PROFILE))" $(DEMO)
+	$(WITH_BROKER) CARGO_TARGET_DIR="$(TARGET)" tests/install/cargo $(PROFILE) $(DEMO)
 
 # On amd64, with Go and what test-arm64 needs.
 test-arm64-archive:

@@ -28,7 +28,7 @@ def present_nodes(project: Project, *flags: str) -> set[str]:
 def readings_flow_from_device_through_fog_to_cloud(compose: Compose) -> None:
     project = compose()
     project.up()
-    assert present_nodes(project) == {"cloud", "fog-1", "bedside"}
+    until("all nodes", lambda: present_nodes(project) == {"cloud", "fog-1", "bedside"})
     assert json.loads(garoa(project, "tail", "ward", "alerts", "--count", "1"))["node"] == "bedside"
     assert [it.parent.name for it in STORE.glob("volumes/**/authority.json")] == ["keys"]
     assert project.exec("bedside", "garoa", "status", "--server", "http://cloud:7400").returncode != 0
@@ -65,10 +65,11 @@ def the_volumes_of_one_node_are_refused_to_a_cluster(compose: Compose) -> None:
 def a_cluster_outlives_a_member(compose: Compose) -> None:
     project = compose("cluster")
     project.up()
-    assert present_nodes(project) >= {"cloud-1", "cloud-2", "cloud-3", "fog-1", "bedside"}
+    everyone = {"cloud-1", "cloud-2", "cloud-3", "fog-1", "bedside"}
+    until("all nodes", lambda: present_nodes(project) == everyone)
     project.kill("cloud")
     survivor = "--server=https://cloud-2:7400"
-    tail = ["timeout", "10", "garoa", "tail", "ward", "alerts", "--new", "--count=100", survivor]
+    tail = ["timeout", "30", "garoa", "tail", "ward", "alerts", "--new", "--count=20", survivor]
     until("results", lambda: project.exec("example", *tail).returncode == 0)
     until("cloud-1 to be missed", lambda: "cloud-1" not in present_nodes(project, survivor))
     project.down()

@@ -226,4 +226,4 @@ def remove_volumes() -> None:
 
 def print_logs() -> None:
     for log in sorted(STORE.glob("*.log")):
-        print(f"--- {log.stem}", *log.read_text().splitlines()[-40:], sep="\n")
+        print(f"--- {log.stem}", *log.read_text().splitlines()[-25:], sep="\n")
