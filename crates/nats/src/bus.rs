@@ -29,6 +29,7 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 const SLOWEST_LINK: u64 = 32_000;
 /// A request to a replicated stream that has no leader is never answered, not even once it has one.
 const ASK_AGAIN: Duration = Duration::from_millis(200);
+const SLOWEST_REPLICA: f64 = 500_000.0;
 const REPLICAS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -222,8 +223,34 @@ impl Bus {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
-        let mut disconnects = self.disconnects.subscribe();
         let timeout = TIMEOUT + Duration::from_secs(payload.len() as u64 / SLOWEST_LINK);
+        self.publish_within(timeout, subject, headers, payload).await
+    }
+
+    /// The same, for what is safe to send again and holds results up. A stream that changes its leader drops what
+    /// was on its way, and says nothing. `bytes` are those of all that the answer is for.
+    pub(crate) async fn publish_urgently(
+        &self,
+        bytes: usize,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<PublishAck, Rejected> {
+        if self.member().is_none() {
+            return self.publish(subject, headers, payload).await;
+        }
+        let timeout = ASK_AGAIN * 2 + Duration::from_secs_f64(bytes as f64 / SLOWEST_REPLICA);
+        self.publish_within(timeout, subject, headers, payload).await
+    }
+
+    async fn publish_within(
+        &self,
+        timeout: Duration,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<PublishAck, Rejected> {
+        let mut disconnects = self.disconnects.subscribe();
         let request = Request::new().headers(headers).payload(payload).timeout(Some(timeout));
         let reply = tokio::select! {
             reply = self.client.send_request(subject, request) => reply,

@@ -17,6 +17,7 @@ impl Bus {
         messages: Vec<(String, HeaderMap, Bytes)>,
     ) -> Result<PublishAck, Rejected> {
         let (id, count) = (format!("{:x}", fastrand::u64(..)), messages.len());
+        let bytes = messages.iter().map(|(.., payload)| payload.len()).sum();
         for (number, (subject, mut headers, payload)) in (1..).zip(messages) {
             if count > 1 {
                 headers.insert("Nats-Batch-Id", id.as_str());
@@ -26,7 +27,7 @@ impl Bus {
                 }
             }
             if number == count {
-                return self.publish(subject, headers, payload).await;
+                return self.publish_urgently(bytes, subject, headers, payload).await;
             }
             let sent = self.client.publish_with_headers(subject, headers, payload).await;
             sent.map_err(|error| Rejected::Unanswered(error.to_string()))?;

@@ -165,6 +165,7 @@ impl Bus {
             _ => {}
         }
         garoa_trace::add_headers(&mut headers);
-        self.publish(self.own(&subject), headers, record.to_bytes()).await.map(drop)
+        let payload = record.to_bytes();
+        self.publish_urgently(payload.len(), self.own(&subject), headers, payload).await.map(drop)
     }
 }

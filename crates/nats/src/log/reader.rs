@@ -7,6 +7,7 @@ use async_nats::header::NATS_LAST_CONSUMER;
 use async_nats::{Subscriber, jetstream};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use garoa_partition::{Content, Entry, Message, Time};
 use garoa_plan::subject;
@@ -54,6 +55,8 @@ struct Subscription {
     subscriber: Subscriber,
     delivered: u64,
     disconnects: watch::Receiver<()>,
+    /// Of a replicated log. The leader before may be about to stop.
+    elections: Option<Subscriber>,
 }
 
 impl Log {
@@ -87,8 +90,11 @@ impl Log {
             "flow_control": true, "idle_heartbeat": HEARTBEAT.as_nanos() as u64,
         });
         // The stream's leader then makes it alone, so it waits for no other election and is never on a dead member.
+        let mut elections = None;
         if self.bus.member().is_some() {
             config["direct"] = true.into();
+            let advisory = format!("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{}", self.stream);
+            elections = Some(self.bus.client.subscribe(advisory).await?);
         }
         let (verb, request) = (
             format!("CONSUMER.CREATE.{}.{name}", self.stream),
@@ -100,7 +106,7 @@ impl Log {
             created = self.bus.api::<Value>(&verb, &request) => drop(created?.with_context(|| format!("there is no log {}", self.stream))?),
             _ = broken.changed() => {}
         }
-        Ok(Subscription { subscriber, delivered: 0, disconnects })
+        Ok(Subscription { subscriber, delivered: 0, disconnects, elections })
     }
 
     async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
@@ -195,6 +201,7 @@ impl Subscription {
                 biased;
                 message = timeout(HEARTBEAT * 3, self.subscriber.next()) => message.ok()??,
                 _ = self.disconnects.changed() => return None,
+                Some(_) = OptionFuture::from(self.elections.as_mut().map(StreamExt::next)) => return None,
             };
             let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.to_string());
             if message.status.is_none() {

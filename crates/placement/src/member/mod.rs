@@ -173,7 +173,9 @@ impl Member {
 
     /// Takes what was read for [`Self::unread`], with its routes in force.
     pub fn assign(&mut self, revision: u64, assignments: BTreeMap<String, Vec<Version>>) {
-        if self.unread().is_some_and(|unread| revision <= unread) {
+        // Nobody waits for a member that is joining, so what it read first may have been swept since.
+        let is_fresh = |unread| revision == unread || (revision < unread && self.applied.is_some());
+        if self.unread().is_some_and(is_fresh) {
             (self.applied, self.assignments) = (Some(revision), assignments);
         }
     }
