@@ -5,6 +5,7 @@ WITH_BROKER := NATS_SERVER="$(BROKER)"
 # The example pipelines point here, wherever the rest is built.
 MODULES := target/modules
 ASSEMBLYSCRIPT := examples/wasm/assemblyscript
+DASHBOARD := services/gateway/dashboard
 # For `archive` and the tests of an installation. ARCH is amd64 or arm64, by default this machine's.
 PROFILE := release
 ARCH :=
@@ -33,7 +34,7 @@ bench: build
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked
 
-# Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
+# Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
 test-all: test modules
 	GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
 
@@ -62,13 +63,14 @@ test-compose test-tutorial: test-%: broker
 	cargo build --workspace --bin garoa --locked --profile $(PROFILE)
 	tests/install/isolated tests/install/$*.py "$(TARGET)/$(PROFILE:dev=debug)/garoa" "$(BROKER)"
 
-lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules
+lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
 	cargo check --workspace --all-targets --locked
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cd guest && cargo fmt --all --check
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings
 	cd $(ASSEMBLYSCRIPT) && npm run --silent lint
+	cd $(DASHBOARD) && npm run --silent lint
 
 modules: rust-modules $(ASSEMBLYSCRIPT)/node_modules
 	cd $(ASSEMBLYSCRIPT) && npm run --silent build
@@ -84,8 +86,8 @@ rust-modules: wasm-target
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown
 
-$(ASSEMBLYSCRIPT)/node_modules: $(ASSEMBLYSCRIPT)/package-lock.json
-	cd $(ASSEMBLYSCRIPT) && npm ci --silent
+%/node_modules: %/package-lock.json
+	cd $* && npm ci --silent
 	@touch $@
 
 broker:

@@ -73,7 +73,7 @@ impl Authority {
         check(caller, addresses)?;
         let enrolment = Enrolment { authority: self.certificate.clone(), ..Enrolment::default() };
         let layer = match caller.role {
-            Role::Client { .. } => {
+            Role::Client { .. } | Role::Viewer { .. } => {
                 return Ok(Enrolment { token: Some(self.tokens.token(caller)?), ..enrolment });
             }
             Role::Node(layer) => Some(layer),

@@ -27,6 +27,11 @@ pub enum Role {
         publishes: bool,
         subscribes: Option<Keys>,
     },
+    /// Sees the dashboard and the metrics, and changes nothing.
+    Viewer {
+        /// Also every key's results, and the dead letters.
+        reads_events: bool,
+    },
 }
 
 /// Whose results a subscriber gets.
@@ -37,7 +42,7 @@ pub enum Keys {
     All,
 }
 
-const ROLES: [(&str, Role); 9] = [
+const ROLES: [(&str, Role); 11] = [
     ("admin", Role::Admin),
     ("cloud", Role::Node(Layer::Cloud)),
     ("fog", Role::Node(Layer::Fog)),
@@ -47,7 +52,16 @@ const ROLES: [(&str, Role); 9] = [
     ("subscriber-to-all", Role::Client { publishes: false, subscribes: Some(Keys::All) }),
     ("publisher+subscriber", Role::Client { publishes: true, subscribes: Some(Keys::Own) }),
     ("publisher+subscriber-to-all", Role::Client { publishes: true, subscribes: Some(Keys::All) }),
+    ("viewer", Role::Viewer { reads_events: false }),
+    ("viewer-of-all", Role::Viewer { reads_events: true }),
 ];
+
+impl Role {
+    /// The others have a certificate.
+    pub fn has_token(self) -> bool {
+        matches!(self, Role::Client { .. } | Role::Viewer { .. })
+    }
+}
 
 impl Caller {
     /// Anyone at a node that has no credentials, and a node's own processes.
@@ -85,8 +99,14 @@ impl Caller {
     pub fn may_read(&self, key: Option<&str>) -> bool {
         match self.role {
             Role::Client { subscribes: Some(keys), .. } => keys == Keys::All || key == Some(&self.name),
+            Role::Viewer { reads_events } => reads_events,
             role => role == Role::Admin,
         }
+    }
+
+    /// The dashboard and the metrics.
+    pub fn may_monitor(&self) -> bool {
+        matches!(self.role, Role::Admin | Role::Viewer { .. })
     }
 }
 

@@ -3,7 +3,7 @@
 use garoa_plan::subject;
 
 use crate::frame::{Frame, Message};
-use crate::{Role, Rules, Violation};
+use crate::{Rules, Violation};
 
 /// The broker refuses these subjects to those who come through a gate, and tells them so in its own words.
 const DENIED: &str = "denied";
@@ -14,7 +14,7 @@ const MAX_CLIENT_PAYLOAD: usize = (1 << 20) + 1024;
 impl Rules<'_> {
     /// Adds to `out` what passes of the whole frames that `bytes` begin with, and gives their length.
     pub fn screen(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<usize, Violation> {
-        let is_client = matches!(self.peer.role, Role::Client { .. });
+        let is_client = self.peer.role.has_token();
         let (mut taken, limit) = (0, if is_client { MAX_CLIENT_PAYLOAD } else { MAX_PAYLOAD });
         while let Some((frame, length)) = Frame::read(&bytes[taken..], limit)? {
             taken += length;

@@ -6,6 +6,7 @@ mod bus;
 mod checkpoints;
 mod control;
 mod deliveries;
+mod latest;
 mod letters;
 mod load;
 mod log;

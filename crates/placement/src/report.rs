@@ -83,12 +83,12 @@ impl Placer {
         let (node, name) = (&self.node, &self.node.settings.name);
         let placement = |work: &Work, home: &str, host: &str| {
             let Work { pipeline, operator } = work.clone();
-            Placement { pipeline, operator, home: home.into(), host: host.into() }
+            Placement { pipeline, operator, home: home.into(), host: host.into(), response: None }
         };
-        let own = self
-            .jobs
-            .values()
-            .map(|job| placement(&job.work, name, job.copy.as_ref().map_or("", |it| it.name(node))));
+        let own = self.jobs.values().map(|job| Placement {
+            response: job.response(),
+            ..placement(&job.work, name, job.copy.as_ref().map_or("", |it| it.name(node)))
+        });
         let guests = self.guests.iter().map(|guest| placement(&guest.work, &guest.home, name));
 
         let mut problems = Vec::new();

@@ -32,7 +32,7 @@ pub enum Command {
         /// A client may be `publisher,subscriber`
         #[arg(long, value_enum, value_delimiter = ',', default_value = "device")]
         role: Vec<Word>,
-        /// Let a subscriber read every key's results, and not only its own
+        /// Let a subscriber read every key's results, and not only its own; or a viewer see results and dead letters
         #[arg(long)]
         all_keys: bool,
         /// The host names or IP addresses at which clients reach a node, besides loopback
@@ -54,6 +54,7 @@ pub enum Word {
     Device,
     Publisher,
     Subscriber,
+    Viewer,
 }
 
 impl Command {
@@ -101,7 +102,8 @@ fn caller(name: &str, role: Role) -> Caller {
 
 fn role(mut words: Vec<Word>, all_keys: bool) -> Result<Role> {
     words.sort();
-    ensure!(!all_keys || words.contains(&Word::Subscriber), "--all-keys is for a subscriber");
+    let reads = words.contains(&Word::Subscriber) || words.contains(&Word::Viewer);
+    ensure!(!all_keys || reads, "--all-keys is for a subscriber or a viewer");
     let subscribes = Some(if all_keys { Keys::All } else { Keys::Own });
     Ok(match words[..] {
         [Word::Admin] => Role::Admin,
@@ -111,6 +113,7 @@ fn role(mut words: Vec<Word>, all_keys: bool) -> Result<Role> {
         [Word::Publisher] => Role::Client { publishes: true, subscribes: None },
         [Word::Subscriber] => Role::Client { publishes: false, subscribes },
         [Word::Publisher, Word::Subscriber] => Role::Client { publishes: true, subscribes },
+        [Word::Viewer] => Role::Viewer { reads_events: all_keys },
         _ => bail!("only `publisher` and `subscriber` go together"),
     })
 }

@@ -18,6 +18,7 @@ mod run;
 mod setup;
 mod tail;
 mod telemetry;
+mod top;
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
@@ -66,6 +67,8 @@ enum Command {
     /// Make a deployment's keys, and enrol and revoke nodes, admins and clients
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Watch rates, lag, response times, hosts and problems
+    Top(top::Args),
     /// Send data files to a source
     Feed(feed::Args),
     /// Print a sink's results, or the dead letters
@@ -135,6 +138,7 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         }
         Command::Admin(command) => block_on(command.run(&server)),
         Command::Keys(command) => block_on(command.run(&server)),
+        Command::Top(args) => block_on(top::run(args, &server)),
         Command::Feed(args) => block_on(feed::run(args, &server)),
         Command::Tail(args) => block_on(tail::run(args, &server)),
         Command::Dead(args) => block_on(dead::run(args, &server)),

@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use garoa_credentials::{Caller, Refused, Role};
+use garoa_credentials::{Caller, Refused};
 use garoa_plan::subject::MAX_KEY_BYTES;
 
 use crate::failure::{Failure, Result};
@@ -74,7 +74,7 @@ pub fn check_length(what: &str, text: Option<&str>) -> Result<()> {
 impl Visit {
     /// The name that its token gives it.
     fn client(&self) -> Option<String> {
-        matches!(self.caller.role, Role::Client { .. }).then(|| self.caller.name.clone())
+        self.caller.role.has_token().then(|| self.caller.name.clone())
     }
 
     /// Whom it publishes as.

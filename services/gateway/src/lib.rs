@@ -1,13 +1,15 @@
 //! The gateway service: events in and results out, over HTTP, WebSocket and server-sent events. It also runs the
-//! bridges to MQTT and webhooks.
+//! bridges to MQTT and webhooks, and serves the dashboard and the metrics.
 //!
 //! It keeps nothing. An acknowledgement is the broker's, and a subscriber holds its own position.
 
 mod catalog;
+mod dashboard;
 mod describe;
 mod door;
 mod events;
 mod failure;
+mod monitor;
 mod origin;
 mod publish;
 mod query;
@@ -25,6 +27,7 @@ use garoa_nats::Bus;
 use garoa_plan::Layer;
 
 use crate::catalog::Catalog;
+use crate::monitor::Monitor;
 use crate::origin::Origin;
 use crate::publish::Publisher;
 use crate::results::Sinks;
@@ -37,6 +40,9 @@ pub struct Args {
     /// The broker's URL
     #[arg(long)]
     nats: String,
+    /// The address of this node's manager, without which there is no dashboard and there are no metrics
+    #[arg(long, value_name = "ADDRESS")]
+    manager: Option<SocketAddr>,
     /// Let web pages from this origin, such as http://localhost:3000, use it. May be repeated
     #[arg(long = "origin", value_name = "ORIGIN")]
     origins: Vec<String>,
@@ -55,6 +61,7 @@ struct Gateway {
     catalog: Catalog,
     publisher: Publisher,
     sinks: Sinks,
+    monitor: Monitor,
 }
 
 impl Gateway {
@@ -80,6 +87,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         catalog: Catalog::new(bus.clone(), args.layer),
         publisher: Publisher::new(bus.clone()),
         sinks: Sinks::new(bus.clone()),
+        monitor: Monitor::new(bus.clone(), guard.clone(), args.layer, args.manager),
         bus,
         guard,
         origins,

@@ -6,6 +6,7 @@ mod admin;
 mod by_pipeline;
 mod change;
 mod converge;
+mod door;
 mod driver;
 mod fleet;
 mod floors;
@@ -32,7 +33,6 @@ use garoa_proto::members_client::MembersClient;
 use garoa_proto::node_client::NodeClient;
 use garoa_proto::{Canary, Deployed, NodeName, Pipelines};
 use tokio::sync::watch;
-use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server, Uri};
 
@@ -269,7 +269,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(InterceptedService::new(admin, guard.only(|caller| caller.role == Role::Admin)));
+        .add_service(door::around(admin, &guard));
     ready();
     guard.serve(server, incoming).await
 }

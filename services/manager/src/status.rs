@@ -142,6 +142,7 @@ impl Manager {
             name: name.clone(),
             kind: operator.kind().into(),
             version: *version,
+            lineage: operator.lineage,
             partitions: operator.partitions,
             schema: operator.output.to_string(),
             sender: operator.source().and_then(|source| source.sender.clone()).unwrap_or_default(),

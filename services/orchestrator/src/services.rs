@@ -61,6 +61,7 @@ pub fn gateway(Orchestrator { config, ports, broker, .. }: &Orchestrator) -> Res
         flag("listen", config.bound(ports.http).to_string()),
         flag("nats", &broker.url),
         flag("layer", config.layer.name()),
+        flag("manager", config.local(ports.grpc).to_string()),
     ];
     args.extend(config.origins.iter().map(|origin| flag("origin", origin)));
     Child::service("the gateway", args, &config.guard)

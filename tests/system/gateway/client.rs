@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use garoa_harness::Node;
+use garoa_credentials::{Credentials, Expected, Guard};
+use garoa_harness::{Keys, Node};
 use serde_json::Value;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
 use tungstenite::{ClientRequestBuilder, Message, WebSocket};
@@ -28,6 +29,7 @@ pub struct Answer {
     pub head: String,
     /// Null if the body is not JSON.
     pub json: Value,
+    pub text: String,
 }
 
 pub struct Events(BufReader<Box<dyn Wire>>);
@@ -41,6 +43,13 @@ impl Client {
 
     pub fn at(address: &str) -> Client {
         Client { address: address.into(), tls: None, headers: Vec::new() }
+    }
+
+    /// For a node with credentials from these keys.
+    pub fn guarded(node: &Node, keys: &Keys) -> Result<Client> {
+        let guard = Guard::new(Some(Credentials::read(&keys.of("admin"))?))?;
+        let tls = guard.client_config(Expected::AtItsAddress)?.map(Into::into);
+        Ok(Client { tls, ..Client::at(node.endpoint("http").trim_start_matches("https://")) })
     }
 
     pub fn with(&self, name: &str, value: &str) -> Client {
@@ -106,7 +115,10 @@ impl Answer {
         let mut reader = BufReader::new(wire);
         let head = head(&mut reader)?;
         let status = head.split(' ').nth(1).context("there is no answer")?.parse()?;
-        Ok(Answer { status, head, json: serde_json::from_reader(reader).unwrap_or_default() })
+        let mut text = String::new();
+        // A refusal may end in a reset.
+        reader.read_to_string(&mut text).ok();
+        Ok(Answer { status, head, json: serde_json::from_str(&text).unwrap_or_default(), text })
     }
 
     #[track_caller]

@@ -1,16 +1,20 @@
 //! HTTP, WebSocket and server-sent events.
 
+mod browser;
 mod client;
 mod credentials;
+mod dashboard;
 mod limits;
+mod monitoring;
 mod publishing;
 mod real_clients;
 mod subscribing;
+mod top;
 
 use std::process::Child;
 
 use anyhow::Result;
-use garoa_harness::{Node, Signal, until};
+use garoa_harness::{Keys, Node, Signal, until};
 
 use self::client::Client;
 
@@ -32,6 +36,20 @@ epl = "select taxi, n, note, {revision} as revision from events"
 from = ["offer"]
 "#
     )
+}
+
+/// A node with credentials. `more` goes on from its file.
+fn guarded(keys: &Keys, name: &str, layer: &str, more: &str, files: &[(&str, &str)]) -> Result<Node> {
+    let own = if layer == "cloud" { keys.of(name) } else { keys.enrol(name, layer)? };
+    let text = format!(
+        "name = {name:?}\nlayer = {layer:?}\ncredentials = {own:?}\nswitches.discovery = false\n{more}"
+    );
+    Node::guarded(crate::GAROA, keys, &text, files)
+}
+
+/// `role` may go on with more flags.
+fn token(keys: &Keys, name: &str, role: &str) -> Result<String> {
+    Ok(std::fs::read_to_string(keys.enrol(name, role)?.join("token"))?)
 }
 
 fn kill_gateway(node: &Node) -> Result<()> {

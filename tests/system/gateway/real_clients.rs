@@ -3,8 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::MetadataExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use anyhow::{Result, ensure};
 use garoa_harness::{Node, until};
 use serde_json::Value;
 
+use super::browser::chromium;
 use super::{IN, OUT, Running, kill_gateway, taxis};
 use crate::{GAROA, deployed, results, with_file};
 
@@ -75,13 +75,7 @@ fn a_browsers_taxis_get_their_own_results_and_another_origin_gets_nothing() -> R
         }
     });
 
-    let mut chromium = Command::new("chromium");
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
-    chromium.args((node.folder().metadata()?.uid() == 0).then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", node.folder().join("profile").display())).arg(&origin);
-    let _chromium = Running(chromium.stderr(Stdio::null()).spawn()?);
+    let _chromium = Running(chromium(node.folder())?.arg(&origin).spawn()?);
 
     let page = include_str!("taxis.html").replace("GATEWAY", node.endpoint("http"));
     let report = loop {

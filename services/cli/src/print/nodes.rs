@@ -40,7 +40,7 @@ fn row(node: &NodeStatus) -> String {
 }
 
 pub fn node(node: &NodeStatus) -> String {
-    let work = |Placement { pipeline, operator, home, host }: &Placement| {
+    let work = |Placement { pipeline, operator, home, host, .. }: &Placement| {
         format!("{pipeline}/{operator}\t{home}\t{}", if host.is_empty() { "none" } else { host })
     };
     let mut parts = vec![nodes(std::slice::from_ref(node))];

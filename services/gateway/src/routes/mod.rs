@@ -1,6 +1,7 @@
 //! The HTTP API. Its paths mirror the subjects.
 
 mod input;
+mod monitor;
 mod output;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{FromRequestParts, Path, State};
-use axum::http::header::{CONTENT_TYPE, HOST, RETRY_AFTER, UPGRADE};
+use axum::http::header::{ACCEPT, CONTENT_TYPE, HOST, RETRY_AFTER, UPGRADE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -22,7 +23,7 @@ use crate::door::{self, Visit};
 use crate::failure::{Failure, Result, from_broker, json_response};
 use crate::results::Subscription;
 use crate::socket::Socket;
-use crate::{Gateway, describe};
+use crate::{Gateway, dashboard, describe};
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
     let origins = gateway.origins.iter().filter_map(|origin| origin.as_str().parse().ok());
@@ -36,7 +37,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
     // A HEAD would otherwise be taken for a GET, and publish.
     let input = get(input::get).head(wrong_method).post(input::post);
     Router::new()
-        .route("/", get(async || Redirect::temporary("/openapi.json")))
+        .route("/", get(front))
         .route("/healthz", get(health))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], describe::OPENAPI)))
         .route("/v1/pipelines", get(pipelines))
@@ -46,18 +47,22 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/v1/pipelines/{pipeline}/out/{name}", get(output::get))
         .route("/v1/pipelines/{pipeline}/out/{name}/{id}", get(output::get))
         .route("/v1/pipelines/{pipeline}/ws", get(both))
+        .merge(monitor::routes())
         .fallback(async || Failure::not_found("there is no such path; /openapi.json lists them"))
         .method_not_allowed_fallback(wrong_method)
         .layer(cors)
         .layer(middleware::from_fn_with_state(gateway.clone(), door::screen))
+        // Its files hold no data, so a link from any page may lead there.
+        .merge(dashboard::routes())
         .with_state(gateway)
 }
 
 /// What a path names.
 #[derive(Deserialize)]
 struct Target {
+    #[serde(default)]
     pipeline: String,
-    /// Of a source or a sink.
+    /// Of a source, a sink or a node.
     #[serde(default)]
     name: String,
     /// A sender or a key.
@@ -95,6 +100,11 @@ fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>> {
 
 async fn wrong_method(method: Method) -> Failure {
     Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path does not take {method}"))
+}
+
+async fn front(headers: HeaderMap) -> Result<Redirect> {
+    let is_browser = header(&headers, ACCEPT.as_str())?.is_some_and(|types| types.contains("text/html"));
+    Ok(Redirect::temporary(if is_browser { dashboard::PATH } else { "/openapi.json" }))
 }
 
 async fn health(State(gateway): State<Arc<Gateway>>) -> Result<&'static str> {

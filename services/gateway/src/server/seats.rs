@@ -144,13 +144,14 @@ impl Seat {
     }
 
     /// Holds text until it has been written.
-    pub fn carry(&self, text: String) -> Bytes {
-        struct Carried(String, #[expect(dead_code, reason = "it is only dropped")] Held);
+    pub fn carry(&self, text: impl Into<Bytes>) -> Bytes {
+        struct Carried(Bytes, #[expect(dead_code, reason = "it is only dropped")] Held);
         impl AsRef<[u8]> for Carried {
             fn as_ref(&self) -> &[u8] {
-                self.0.as_bytes()
+                &self.0
             }
         }
+        let text = text.into();
         let held = self.hold(text.len());
         Bytes::from_owner(Carried(text, held))
     }

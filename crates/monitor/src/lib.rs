@@ -1,0 +1,15 @@
+//! What the dashboard, `garoa top` and the metrics make of a manager's reports.
+//!
+//! A [`Sample`] has running totals, for each version on each node. A [`Meter`] compares it with the one before, and
+//! gives an [`Overview`], which has rates for each operator. There is no I/O and no clock.
+
+mod meter;
+mod overview;
+mod sample;
+
+pub use meter::Meter;
+pub use overview::{Operator, Overview, Pipeline, Rates};
+pub use sample::{Sample, lineages};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! One view, as text. Problems come first, so that a short screen has them. Colour is only for a terminal.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
+
+use console::style;
+use garoa_monitor::{Operator, Overview, Pipeline};
+
+use crate::print;
+
+const HEADING: &str = "OPERATOR\tKIND\tIN/S\tOUT/S\tSET ASIDE\tWAITING\tBACKLOG\tRESPONSE\tMAX\tHOSTS";
+const NAMED_HOSTS: usize = 3;
+/// The backlog that a link has in good health.
+const IN_FLIGHT: u64 = 20;
+
+pub fn draw(overview: &Overview, shows_all: bool) -> String {
+    let Overview { time, node, pipelines, nodes } = overview;
+    let of_pipelines =
+        pipelines.iter().flat_map(|it| it.problems.iter().map(|problem| (&it.name, &**problem)));
+    let of_nodes = nodes.iter().flat_map(|it| {
+        let own = it.problems.iter().map(String::as_str).chain((!it.is_present).then_some("it is absent"));
+        own.map(|problem| (&it.name, problem))
+    });
+    let problems =
+        Vec::from_iter(of_pipelines.chain(of_nodes).map(|(name, it)| plain(&format!("! {name}: {it}"))));
+    let verdict = match problems.len() {
+        0 => style("no problems".into()).green(),
+        1 => style("1 problem".into()).red(),
+        count => style(format!("{count} problems")).red(),
+    };
+    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time.unsigned_abs()));
+    let mut text = format!("{} at {time}: {verdict}\n", style(node).bold());
+    text.extend(problems.iter().map(|problem| format!("{}\n", style(problem).red())));
+    text.extend(pipelines.iter().map(|it| format!("\n{}", pipeline(it, shows_all))));
+    text.extend(pipelines.is_empty().then_some("\nNo pipelines are deployed\n"));
+
+    let nodes = print::nodes(nodes);
+    // Its problems follow the table, and have been said.
+    let rows = nodes.lines().take(1 + overview.nodes.len());
+    text + "\n" + &String::from_iter(rows.enumerate().map(|(index, row)| line(index == 0, row)))
+}
+
+/// Others' text, with nothing in it for a terminal to obey.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+fn line(is_heading: bool, row: &str) -> String {
+    if is_heading { format!("{}\n", style(row).dim()) } else { plain(row) + "\n" }
+}
+
+fn pipeline(pipeline: &Pipeline, shows_all: bool) -> String {
+    let Pipeline { name, release, phase, rates, operators, holders, .. } = pipeline;
+    let phase = if phase == "running" { style(phase) } else { style(phase).yellow() };
+    let (into, out) = (rate(rates.map(|it| it.received)), rate(rates.map(|it| it.emitted)));
+    let mut text = format!("{}: release {release}, {phase}, {into}/s in, {out}/s out\n", style(name).bold());
+
+    // A link's backlog is the offline buffer filling up, which is not to be missed.
+    let is_shown =
+        |it: &&Operator| shows_all || !it.name.starts_with('_') || it.backlog > IN_FLIGHT || it.is_silent;
+    let rows = print::table([HEADING.into()].into_iter().chain(operators.iter().filter(is_shown).map(row)));
+    text.extend(rows.lines().enumerate().map(|(index, row)| line(index == 0, row)));
+    text.extend(holders.iter().map(|(node, hold)| {
+        let reason = if hold.reason.is_empty() { "on its way" } else { &hold.reason };
+        line(false, &format!("{node} holds release {}: {reason}", hold.release))
+    }));
+    text
+}
+
+fn row(operator: &Operator) -> String {
+    let Operator { name, kind, versions, counts, rates, backlog, response, .. } = operator;
+    let versions = Vec::from_iter(versions.iter().map(u32::to_string)).join("→");
+    let count = |count: u64| if operator.is_silent { "?".into() } else { count.to_string() };
+    let millis = |time: Option<f64>| time.map_or("-".into(), |time| format!("{time:.0} ms"));
+    let away = names(&operator.offloaded_to).map(|hosts| format!("offloaded to {hosts}"));
+    let hosts = names(&(&operator.hosts - &operator.offloaded_to)).into_iter().chain(away);
+    let cells = [
+        format!("{name}@{versions}"),
+        kind.clone(),
+        rate(rates.map(|it| it.received)),
+        rate(rates.map(|it| it.emitted)),
+        count(counts.set_aside),
+        count(counts.waiting),
+        backlog.to_string(),
+        millis(response.map(|it| it.mean)),
+        millis(response.map(|it| it.max)),
+        Vec::from_iter(hosts).join("; "),
+    ];
+    cells.join("\t")
+}
+
+fn rate(rate: Option<f64>) -> String {
+    match rate {
+        None => "-".into(),
+        Some(rate) if rate > 0.0 && rate < 10.0 => format!("{rate:.1}"),
+        Some(rate) => format!("{rate:.0}"),
+    }
+}
+
+fn names(nodes: &BTreeSet<String>) -> Option<String> {
+    match nodes.len() {
+        0 => None,
+        1..=NAMED_HOSTS => Some(Vec::from_iter(nodes.iter().map(String::as_str)).join(", ")),
+        count => Some(format!("{count} nodes")),
+    }
+}
