@@ -37,7 +37,7 @@ function draw() {
 /** Forgets all that the token has shown. @param {string} [refusal] */
 function lock(refusal) {
   session.signOut();
-  [watch, lockout] = [new Watch(), { refusal }];
+  [watch, lockout, choices.search] = [new Watch(), { refusal }, ""];
 }
 
 const points = () => watch.history.get(watch.shown?.name ?? "") ?? [];

@@ -7,6 +7,7 @@ import { panel } from "./frame.js";
 /** @import { Point } from "../watch.js" */
 /** @import { Happening } from "./activity.js" */
 /** @typedef {{ name: string, tone: string, read: (point: Point) => number | undefined }} Series */
+/** @typedef {(highest: number) => { levels: number[], share: (value: number) => number }} Scale */
 
 const [HEIGHT, TOP, BOTTOM, LEFT] = [176, 24, 22, 54];
 const SHORTEST = 30_000;
@@ -14,21 +15,22 @@ const SHORTEST = 30_000;
 const GAP = 15_000;
 
 /**
- * @param {{ title: string, series: Series[], show: (value?: number) => string }} kind The first series is filled.
+ * @param {{ title: string, series: Series[], show: (value?: number) => string, scale: Scale }} kind The first series
+ *   is filled.
  * @param {{ points: Point[], happenings: Happening[], cursor: number | undefined, width: number }} data
  */
-export function chart({ title, series, show }, { points, happenings, cursor, width }) {
+export function chart({ title, series, show, scale }, { points, happenings, cursor, width }) {
   const end = points.at(-1)?.time ?? 0;
   const start = Math.min(end - SHORTEST, points[0]?.time ?? end);
-  const top = roundUp(Math.max(1, ...series.flatMap(({ read }) => points.map((point) => read(point) ?? 0))));
+  const { levels, share } = scale(Math.max(1, ...series.flatMap(({ read }) => points.map((point) => read(point) ?? 0))));
   /** @param {number} time */
   const x = (time) => Math.round(LEFT + ((time - start) / (end - start)) * (width - LEFT - 6));
   /** @param {number} value */
-  const y = (value) => Math.round(10 * (HEIGHT - BOTTOM - (value / top) * (HEIGHT - BOTTOM - TOP))) / 10;
+  const y = (value) => Math.round(10 * (HEIGHT - BOTTOM - share(value) * (HEIGHT - BOTTOM - TOP))) / 10;
   const picked = points.find((point) => point.time === cursor);
   const current = picked ?? points.at(-1);
 
-  const grid = [0, top / 2, top].flatMap((value) => [
+  const grid = levels.flatMap((value) => [
     svg("line.grid", { x1: LEFT, x2: width, y1: y(value), y2: y(value) }),
     svg("text.level", { x: LEFT - 8, y: y(value) + 4 }, show(value)),
   ]);
@@ -81,10 +83,18 @@ export function timeAt(chart, clientX, points) {
   return points.map((it) => it.time).sort((a, b) => Math.abs(a - time) - Math.abs(b - time))[0];
 }
 
-/** To a number whose half is round too. @param {number} value */
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+/** @type {Scale} */
+export function linear(highest) {
+  const power = 10 ** Math.floor(Math.log10(highest));
+  const top = power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= highest) ?? 10);
+  return { levels: [0, top / 2, top], share: (value) => value / top };
+}
+
+/** From 1 up, so that one spike does not flatten all the rest. @type {Scale} */
+export function logarithmic(highest) {
+  const decades = Math.max(2, Math.ceil(Math.log10(highest)));
+  const levels = Array.from({ length: decades + 1 }, (_, power) => 10 ** power);
+  return { levels, share: (value) => Math.log10(Math.max(1, value)) / decades };
 }
 
 /** The stretches without a gap, as times and values. @param {Point[]} points @param {Series["read"]} read */

@@ -29,14 +29,16 @@ export function graph({ boxes, edges }, layers, room, selected) {
   const used = boxes.flatMap((it) => [it.layer, it.wired.layer, it.partlyOn ?? it.layer]);
   // Work can only move up, so an empty lane is shown only above one that is in use.
   const lanes = LAYERS.filter((it, index) => used.includes(it) || (layers.includes(it) && used.some((low) => LAYERS.indexOf(low) > index)));
-  const placed = boxes.map(({ wired: { name }, layer }) => (isUpright ? { name, lane: "", size: 164 } : { name, lane: layer, size: HEIGHT + 12 }));
+  // Two side by side fit even a small phone.
+  const column = Math.min(180, Math.floor(room / 2) - 12);
+  const placed = boxes.map(({ wired: { name }, layer }) => (isUpright ? { name, lane: "", size: column } : { name, lane: layer, size: HEIGHT + 12 }));
   const guests = boxes.flatMap(({ wired: { name }, partlyOn, live }) =>
     partlyOn && live && !isUpright ? [{ name: `${name} on ${names(live.offloaded_to)}`, lane: partlyOn, size: GUEST_HEIGHT + 8, beside: name }] : [],
   );
   const layout = layOut([...placed, ...guests], edges, isUpright ? [""] : lanes);
 
   const pitch = isUpright ? HEIGHT + 36 : Math.max(164, (room - GUTTER) / layout.ranks);
-  const boxWidth = isUpright ? 154 : Math.min(184, pitch - 30);
+  const boxWidth = isUpright ? column - 8 : Math.min(184, pitch - 30);
   const [length, boxLength] = [pitch * layout.ranks, isUpright ? HEIGHT : boxWidth];
   const [width, height] = isUpright ? [layout.breadth, length] : [Math.floor(GUTTER + length), layout.breadth];
   /** @param {Spot} spot @param {number} [onward] @returns {[number, number]} */

@@ -25,7 +25,7 @@ export function nodes(all, details, search) {
       ),
     );
   });
-  const finder = all.length > SHOWN_OF_A_LAYER && h("input", { type: "search", placeholder: "Name", "aria-label": "Find a node" });
+  const finder = (all.length > SHOWN_OF_A_LAYER || search !== "") && h("input", { type: "search", placeholder: "Name", "aria-label": "Find a node" });
   return panel("Nodes", [finder, h("span.quiet", {}, `${all.filter((it) => it.is_present).length} of ${all.length} present`)], layers);
 }
 

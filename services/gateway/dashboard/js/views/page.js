@@ -4,7 +4,7 @@ import { classNames, h } from "../dom.js";
 import { amount, duration } from "../format.js";
 import { wire } from "../wiring.js";
 import { activity, happenings } from "./activity.js";
-import { chart } from "./chart.js";
+import { chart, linear, logarithmic } from "./chart.js";
 import { deadLetters, results } from "./events.js";
 import { noPipeline, note, outage, panel } from "./frame.js";
 import { graph } from "./graph.js";
@@ -23,6 +23,7 @@ const CHARTS = [
   {
     title: "Events a second",
     show: amount,
+    scale: linear,
     series: [
       { name: "in", tone: "first", read: (it) => it.rates?.received },
       { name: "out", tone: "second", read: (it) => it.rates?.emitted },
@@ -32,6 +33,7 @@ const CHARTS = [
   {
     title: "Response time",
     show: duration,
+    scale: logarithmic,
     series: [
       { name: "mean", tone: "first", read: (it) => it.response?.mean },
       { name: "longest", tone: "second", read: (it) => it.response?.max },

@@ -19,7 +19,7 @@ export function problems(all) {
   return all.length > 0 && h("section.notice.bad.problems", { "data-key": "problems" },
     h("h2", {}, counted(all.length, "problem")),
     h("ul", {},
-      all.slice(0, SHOWN_PROBLEMS).map(({ name, text }) => h("li", {}, h("b", {}, name), ` ${text}`)),
+      all.slice(0, SHOWN_PROBLEMS).map(({ name, text }) => h("li", {}, h("b", {}, `${name}:`), ` ${text}`)),
       more > 0 && h("li", {}, `and ${more} more, which `, h("code", {}, "garoa top"), " lists"),
     ),
   );
