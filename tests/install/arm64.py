@@ -19,7 +19,10 @@ EDGES = [0.0, -0.0, 0.5, -1.0, 5e-324, 1.7976931348623157e308, 2.0**63, "NaN", "
 
 
 def output(*command: str | Path) -> bytes:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{command} failed: {done.stderr.decode()}")
+    return done.stdout
 
 
 def unpack(archive: str, folder: Path) -> Path:

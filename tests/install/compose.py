@@ -33,6 +33,11 @@ def readings_flow_from_device_through_fog_to_cloud(compose: Compose) -> None:
     assert [it.parent.name for it in STORE.glob("volumes/**/authority.json")] == ["keys"]
     assert project.exec("bedside", "garoa", "status", "--server", "http://cloud:7400").returncode != 0
 
+    scrape = (
+        'cd /var/lib/garoa/viewer && curl --cacert ca.pem --oauth2-bearer "$(cat token)" https://cloud:7480/metrics'
+    )
+    assert 'node="bedside"' in project.exec("example", "sh", "-c", scrape).stdout
+
     project.kill("bedside")
     assert not project.is_healthy("bedside")
     project.down()
