@@ -52,7 +52,7 @@ test-arm32: rust-modules
 # Needs root, Go and systemd-analyze. `cargo install` gets the last commit. DEMO=hospital skips the longer demo.
 test-install: broker
 	tests/install/archive "$$(deploy/archive "" $(PROFILE))" $(DEMO)
-	$(WITH_BROKER) CARGO_TARGET_DIR="$(TARGET)" tests/install/cargo $(PROFILE) $(DEMO)
+	$(WITH_BROKER) tests/install/cargo $(PROFILE) $(DEMO)
 
 # On amd64, with Go and what test-arm64 needs.
 test-arm64-archive:
