@@ -1,7 +1,7 @@
 //! What a plan's parts are called, and where their rows come from. A plan runs without it, but two plans cannot
 //! be compared without it. Its lists run beside the plan's.
 
-use garoa_event::Schema;
+use garoa_event::{Field, Schema};
 
 use crate::engine::Address;
 use crate::expr::Expr;
@@ -46,6 +46,22 @@ pub struct Statement {
     pub position: usize,
     pub text: String,
     pub sources: Vec<Source>,
+    pub totals: Totals,
+}
+
+/// What a `select` groups by, and each aggregate as it reads it.
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub keys: Vec<Field>,
+    pub aggregates: Vec<(Field, Expr)>,
+}
+
+/// What a pattern's nodes, and the values of its frame, are called.
+#[derive(Debug, Default)]
+pub struct Frame {
+    pub steps: Vec<String>,
+    /// None for a field of an event that is also there whole.
+    pub columns: Vec<Option<Field>>,
 }
 
 #[derive(Debug)]
@@ -53,6 +69,7 @@ pub struct Source {
     pub feed: Feed,
     pub filter: Option<Expr>,
     pub alias: Option<String>,
+    pub frame: Frame,
     /// As in `vitals#length(3)`.
     pub text: String,
 }

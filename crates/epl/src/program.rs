@@ -8,6 +8,7 @@ use crate::expr::UserFunction;
 use crate::limit::DEFAULT_STATE_LIMIT;
 use crate::outline::Outline;
 use crate::syntax::Parser;
+use crate::trace::Tracer;
 
 /// Compiled rules. A program never changes, and any number of [`Instance`](crate::Instance)s may share it.
 #[derive(Debug)]
@@ -65,6 +66,16 @@ impl Program {
         inputs: &[(String, Schema)],
         options: &Options,
     ) -> Result<Program, Vec<Diagnostic>> {
+        Program::compile_traced(text, inputs, options, None)
+    }
+
+    /// With a tracer, the program gives the same rows more slowly, and its state is of use to no other program.
+    pub fn compile_traced(
+        text: &str,
+        inputs: &[(String, Schema)],
+        options: &Options,
+        tracer: Option<&Tracer>,
+    ) -> Result<Program, Vec<Diagnostic>> {
         let mut parser = Parser::new(text).map_err(|error| vec![error])?;
         let parsed = parser.statements()?;
         let Compiled {
@@ -77,7 +88,7 @@ impl Program {
             explanation,
             warnings,
             may_fail,
-        } = compile::compile(text, &parsed, inputs, options)?;
+        } = compile::compile(text, &parsed, inputs, options, tracer)?;
         let canonical = parser.canonical();
         let mut fingerprint = crc32fast::Hasher::new();
         fingerprint.update(canonical.as_bytes());

@@ -2,7 +2,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use garoa_epl::{Diagnostic, Options, Program, UserFunction};
+use garoa_epl::{Diagnostic, Options, Program, Tracer, UserFunction};
 use garoa_event::Schema;
 use garoa_wasm::{Module, OperatorInfo};
 use serde::{Deserialize, Serialize};
@@ -123,14 +123,19 @@ impl fmt::Debug for ModuleFile {
 
 impl Code {
     pub fn compile(&self) -> Result<Logic, CompileError> {
+        self.compile_traced(None)
+    }
+
+    /// A module has no conditions that a tracer could hear from.
+    pub fn compile_traced(&self, tracer: Option<&Tracer>) -> Result<Logic, CompileError> {
         match &self.body {
             Body::Epl(text) => {
                 let mut options = Options { functions: Vec::new(), upgradable: true };
                 for file in &self.functions {
                     options.functions.extend(file.functions()?);
                 }
-                let program =
-                    Program::compile_with(text, &self.inputs, &options).map_err(CompileError::Epl)?;
+                let program = Program::compile_traced(text, &self.inputs, &options, tracer)
+                    .map_err(CompileError::Epl)?;
                 Ok(Logic::Epl(Box::new(program)))
             }
             Body::Wasm(file) => {

@@ -5,6 +5,7 @@
 
 mod code;
 mod conversion;
+mod inspect;
 mod state;
 
 pub use code::{Body, Code, CompileError, Logic, ModuleFile};

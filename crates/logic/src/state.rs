@@ -8,7 +8,7 @@ use crate::code::Guest;
 /// A module's timer may set another that is due at once.
 const TIMERS_AT_ONCE: usize = 10_000;
 
-const OTHER_LOGIC: &str = "a state is only given the logic that it was made or converted for";
+pub(crate) const OTHER_LOGIC: &str = "a state is only given the logic that it was made or converted for";
 
 /// What one key holds, with its clock.
 #[derive(Debug)]

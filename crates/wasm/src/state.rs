@@ -38,7 +38,12 @@ impl KeyState {
         self.bytes.len() + self.timers.iter().map(|timer| 32 + timer.name.len()).sum::<usize>()
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// Each timer's name and time, in the order that they fire.
+    pub fn timers(&self) -> impl Iterator<Item = (&[u8], i64)> {
+        self.timers.iter().map(|timer| (&timer.name[..], timer.due))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 

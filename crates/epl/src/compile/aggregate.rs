@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use garoa_event::{Schema, Type, Value};
+use garoa_event::{Field, Schema, Type, Value};
 
 use super::call::arity;
 use super::expression::ordered;
@@ -49,13 +49,15 @@ pub fn is_aggregate(function: &str, arguments: usize, filtered: bool) -> bool {
 pub struct Aggregates {
     pub departures: Departures,
     pub wanted: Wanted<Aggregate>,
+    /// Each as it is written, and the expression that gives its value.
+    pub readings: Wanted<(Field, Expr)>,
     /// The names inside an aggregate, where they differ from those around it.
     pub names: Option<Rc<Names>>,
 }
 
 impl Aggregates {
     pub fn new(departures: Departures) -> Aggregates {
-        Aggregates { departures, wanted: Wanted::default(), names: None }
+        Aggregates { departures, wanted: Wanted::default(), readings: Wanted::default(), names: None }
     }
 }
 
@@ -153,7 +155,11 @@ impl Compiler<'_> {
         }
         let distinct = distinct && !matches!(method, Method::Extreme(_) | Method::Peak(_));
         let aggregate = Aggregate { method, departures, value: value.expr, payload, filter, distinct, label };
-        Ok(Typed::new(Expr::Aggregate(aggregates.wanted.position(aggregate), reading), ty))
+        let expr = Expr::Aggregate(aggregates.wanted.position(aggregate), reading);
+        aggregates
+            .readings
+            .position((Field { name: self.excerpt(&call.span), ty: ty.clone() }, expr.clone()));
+        Ok(Typed::new(expr, ty))
     }
 
     /// Several keys as one value, which sorts by the first of them and then by the next.

@@ -93,7 +93,11 @@ impl Compiler<'_> {
             Origin::Stream(name, filter) => {
                 let stream = self.readable(name)?;
                 let relation = Relation::of(&stream, source.alias.as_ref(), 0);
-                let filter = self.conjuncts(filter, &Names::of(vec![relation.clone()]))?;
+                let filter = self.clause(
+                    &format!("the filter on {}:", name.text),
+                    filter,
+                    &Names::of(vec![relation.clone()]),
+                )?;
                 self.note(format!("reads {}", self.excerpt(&source.span)));
                 match self.named_window(source)?.filter(|_| !triggers) {
                     None => (relation, Feed::Events(stream, filter)),
@@ -136,10 +140,13 @@ impl Compiler<'_> {
                 Feed::InPlace(stream) => (outline::Feed::Stream(stream), &[][..]),
             };
             let (alias, text) = (opened.relation.alias.clone(), opened.text.clone());
-            outline::Source { feed, filter: conjunction(filter.to_vec()), alias, text }
+            let frame =
+                if let Feed::Pattern(pattern) = &opened.feed { pattern.frame() } else { Default::default() };
+            outline::Source { feed, filter: conjunction(filter.to_vec()), alias, frame, text }
         };
         let sources = opened.iter().map(source).collect();
-        scope.statements.push(outline::Statement { position: self.position, text, sources });
+        let totals = std::mem::take(&mut self.totals);
+        scope.statements.push(outline::Statement { position: self.position, text, sources, totals });
     }
 
     /// Finishes the statement's sources, subscribes them to what feeds them, and adds the statement.
@@ -183,7 +190,7 @@ impl Compiler<'_> {
             opened.relation.lookbacks = Some(Wanted::default());
         }
         let names = Names::of(vec![opened.relation.clone()]);
-        let condition = self.conjuncts(&select.condition, &names)?;
+        let condition = self.clause("where", &select.condition, &names)?;
         let partitioning = self.drafts[self.scope].partitionings.iter().find(|partitioning| {
             matches!(&opened.feed, Feed::Events(stream, _) if stream.number == partitioning.stream)
                 && source.recognize.is_none()

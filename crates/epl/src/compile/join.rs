@@ -64,7 +64,7 @@ impl Compiler<'_> {
             names.relations.reverse();
         }
 
-        let mut condition = self.conjuncts(&select.condition, &names)?;
+        let mut condition = self.clause("where", &select.condition, &names)?;
         let is_outer =
             sources.iter().flat_map(|source| &source.join).any(|join| join.keeps_left || join.keeps_right);
         let mut edges = self.edges(sources, is_outer, &names)?;
@@ -128,7 +128,11 @@ impl Compiler<'_> {
             && !triggers
         {
             let relation = Relation::of(&stream, source.alias.as_ref(), slot);
-            let filter = self.conjuncts(filter, &Names::of(vec![relation.clone()]))?;
+            let filter = self.clause(
+                &format!("the filter on {}:", relation.stream),
+                filter,
+                &Names::of(vec![relation.clone()]),
+            )?;
             return Ok(Side {
                 opened: Opened {
                     source: Source::default(),
@@ -162,7 +166,7 @@ impl Compiler<'_> {
 
     fn edges(&mut self, sources: &[ast::Source], is_outer: bool, names: &Names) -> Checked<Vec<Edge>> {
         let edge = |(slot, source): (usize, &ast::Source)| {
-            let mut on = self.conjuncts(source.join.iter().flat_map(|join| &join.on), names)?;
+            let mut on = self.clause("on", source.join.iter().flat_map(|join| &join.on), names)?;
             // In the `on` of Esper's outer and unidirectional joins, a null key equals a null key.
             for Conjunct { expr, .. } in
                 on.iter_mut().filter(|_| is_outer || sources.iter().any(|it| it.unidirectional))

@@ -11,6 +11,7 @@ mod lookup;
 mod names;
 mod on;
 mod pattern;
+mod probe;
 mod recognize;
 mod select;
 mod subquery;
@@ -37,6 +38,7 @@ use crate::expr::Expr;
 use crate::outline::{self, Outline};
 use crate::program::{Options, StatementInfo};
 use crate::syntax::ast::{Name, Statement, StatementKind};
+use crate::trace::Tracer;
 
 type Checked<T> = Result<T, Diagnostic>;
 
@@ -80,6 +82,7 @@ struct Draft {
 struct Compiler<'t> {
     text: &'t str,
     upgradable: bool,
+    tracer: Option<Tracer>,
     catalog: Catalog,
     /// The top scope, and then one for each context.
     drafts: Vec<Draft>,
@@ -93,6 +96,7 @@ struct Compiler<'t> {
     span: Span,
     scope: usize,
     output: Option<Schema>,
+    totals: outline::Totals,
     notes: Vec<String>,
     depth: usize,
     terms: usize,
@@ -103,8 +107,9 @@ pub fn compile<'t>(
     statements: &'t [Statement],
     inputs: &[(String, Schema)],
     options: &Options,
+    tracer: Option<&Tracer>,
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    let mut compiler = Compiler::new(text, options)?;
+    let mut compiler = Compiler { tracer: tracer.cloned(), ..Compiler::new(text, options)? };
     for statement in statements {
         if let StatementKind::OnSet { assignments, .. } = &statement.kind {
             compiler.assigned.extend(assignments.iter().map(|assignment| assignment.target.text.as_str()));

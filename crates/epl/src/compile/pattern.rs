@@ -14,6 +14,7 @@ use crate::engine::lookup::Filing;
 use crate::engine::pattern::{Event, Kind, Node, Pattern, Role};
 use crate::engine::router::Port;
 use crate::expr::Expr;
+use crate::outline::Frame;
 use crate::store::Scratch;
 use crate::syntax::ast::{self, ExprKind, Name, PatternKind};
 
@@ -24,6 +25,8 @@ type Tags = BTreeSet<usize>;
 #[derive(Default)]
 pub struct PatternDraft {
     nodes: Vec<Node>,
+    /// For each node, how it is written.
+    texts: Vec<String>,
     /// For each node, the tags that may be set when it starts, and those that it sets.
     tags_at: Vec<(Tags, Tags)>,
     /// The tags so far, each as one event or, once its repetition is over, an array.
@@ -67,16 +70,38 @@ impl PatternDraft {
         steps
     }
 
+    pub fn frame(&self) -> Frame {
+        let columns = self.captures.columns.to_vec();
+        let is_whole = |tag| columns.iter().any(|it| matches!(it, (own, Expr::Row { .. }) if *own == tag));
+        let field = |(tag, taken): &(usize, Expr)| match (&self.tags[*tag], taken) {
+            (whole, Expr::Row { .. }) => Some(whole.clone()),
+            (Field { name, ty: Type::Record(event) }, Expr::Field { index, .. }) if !is_whole(*tag) => {
+                let field = &event.fields()[*index];
+                Some(Field { name: format!("{name}.{}", field.name), ty: field.ty.clone() })
+            }
+            _ => None,
+        };
+        Frame { steps: self.texts.clone(), columns: columns.iter().map(field).collect() }
+    }
+
     /// Has the frame hold all of a tag, as one event or as an array, whether or not anything reads it.
     fn capture_whole(&self, tag: usize) {
         self.relation(1).field(tag).value();
+    }
+
+    /// Whether a node is a `not`, or lies below one.
+    fn is_negated(&self, node: Option<usize>) -> bool {
+        let mut above =
+            std::iter::successors(node, |&node| self.nodes[node].parent.map(|(parent, _)| parent));
+        above.any(|node| matches!(self.nodes[node].kind, Kind::Not))
     }
 
     fn names(&self) -> Names {
         Names::of(vec![self.relation(1)])
     }
 
-    fn push(&mut self, kind: Kind, parent: Option<usize>, known: &Tags) -> usize {
+    fn push(&mut self, kind: Kind, text: String, parent: Option<usize>, known: &Tags) -> usize {
+        self.texts.push(text);
         let number = self.nodes.len();
         let mut is_initial = true;
         let parent = parent.map(|parent| {
@@ -166,7 +191,7 @@ impl Compiler<'_> {
         if let Some((period, event)) = absence(pattern) {
             let timer = self.bind_as(period, &Type::Double, &draft.names())?;
             let number = self.event(event, Role::Absence, parent, known, draft)?;
-            draft.nodes[number].timer = Some(timer);
+            (draft.nodes[number].timer, draft.texts[number]) = (Some(timer), self.excerpt(&pattern.span));
             return Ok(number);
         }
         let kind = match (&pattern.kind, pattern.operands.first().map(|operand| &operand.kind)) {
@@ -191,7 +216,7 @@ impl Compiler<'_> {
             (PatternKind::Not, _) => Kind::Not,
             (PatternKind::Repeat { least, most }, _) => self.repeat(least, most, pattern)?,
         };
-        let number = draft.push(kind, parent, known);
+        let number = draft.push(kind, self.excerpt(&pattern.span), parent, known);
         if let PatternKind::Within(period) | PatternKind::Interval(period) = &pattern.kind {
             draft.nodes[number].timer = Some(self.bind_as(period, &Type::Double, &draft.names())?);
         }
@@ -275,8 +300,12 @@ impl Compiler<'_> {
         };
         let stream = self.readable(stream)?;
         let names = Names::of(vec![Relation::of(&stream, tag.as_ref(), 0)]).within(&draft.names());
-        let (own, related) =
-            self.conjuncts(filter, &names)?.into_iter().partition::<Vec<_>, _>(|it| it.expr.slots() <= 1);
+        // An event that fails a step under `not` is what the pattern hopes for.
+        let is_negated = role == Role::Absence || draft.is_negated(parent);
+        let word = format!("the pattern's step {}:", tag.as_ref().map_or(&stream.name, |tag| &tag.text));
+        let conjuncts =
+            if is_negated { self.conjuncts(filter, &names)? } else { self.clause(&word, filter, &names)? };
+        let (own, related) = conjuncts.into_iter().partition::<Vec<_>, _>(|it| it.expr.slots() <= 1);
         let (filing, lookup) = if related.is_empty() {
             self.note(format!("waits for {}", self.excerpt(&pattern.span)));
             Default::default()
@@ -286,6 +315,7 @@ impl Compiler<'_> {
         let filing = Some(filing).filter(|filing| *filing != Filing::default());
         let number = draft.push(
             Kind::Event(Box::new(Event { role, filing, lookup, captures: Vec::new() })),
+            format!("{}{}", if is_negated { "no " } else { "" }, self.excerpt(&pattern.span)),
             parent,
             known,
         );

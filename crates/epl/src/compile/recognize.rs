@@ -209,7 +209,11 @@ impl Compiler<'_> {
         let count = automaton.variables.len();
 
         let previous = Previous { first_slot: count + 1, wanted: Wanted::default() };
-        let mut variables: Vec<Variable> = (0..count).map(|_| Variable::default()).collect();
+        let mut variables: Vec<Variable> = automaton
+            .variables
+            .iter()
+            .map(|(name, _)| Variable { name: name.clone(), ..Variable::default() })
+            .collect();
         let mut defined = BTreeSet::new();
         for (name, condition) in &clause.definitions {
             let known = automaton.variables.iter().map(|variable| variable.0.as_str());
@@ -224,7 +228,8 @@ impl Compiler<'_> {
                 .filter(|it| it.slot == own)
                 .for_each(|relation| relation.qualified = false);
             names.previous = Some((previous.clone(), own));
-            let condition = self.bind_as(condition, &Type::Bool, &names)?;
+            let bound = self.bind_as(condition, &Type::Bool, &names)?;
+            let condition = self.probed(&format!("define {} as", name.text), bound, condition, &names);
             match condition.slots() {
                 reads if reads & !(1 << own) == 0 => {
                     variables[own].filter = Filter::new(Some(&condition.in_first_slot()))

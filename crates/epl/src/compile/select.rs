@@ -1,9 +1,10 @@
 //! Compiles what a `select` does with the rows of its `from`.
 
-use garoa_event::{Schema, Type, Value};
+use garoa_event::{Field, Schema, Type, Value};
 
 use super::aggregate::Aggregates;
 use super::catalog::{MAX_FIELDS, schema_of};
+use super::expression::conjunction;
 use super::names::{Names, Place, Relation};
 use super::types::Typed;
 use super::{Checked, Compiler, error};
@@ -14,6 +15,7 @@ use crate::engine::output::{Every, Rate};
 use crate::engine::results::{Results, Shape};
 use crate::engine::select::Select;
 use crate::expr::Expr;
+use crate::outline::Totals;
 use crate::store::Scratch;
 use crate::syntax::ast::{self, Column, Name, Streams};
 
@@ -44,8 +46,12 @@ fn fields(expr: &Expr) -> Vec<&Expr> {
 
 impl Compiler<'_> {
     pub(super) fn select(&mut self, select: &ast::Select, input: Input) -> Checked<Select> {
-        let keys: Vec<Expr> =
-            self.bind_all(&select.group_by, &input.names)?.into_iter().map(|key| key.expr).collect();
+        let keys = self.bind_all(&select.group_by, &input.names)?.into_iter().zip(&select.group_by);
+        let (key_fields, keys) = keys
+            .map(|(key, written)| {
+                (Field { name: self.excerpt(&written.span), ty: key.column_type() }, key.expr)
+            })
+            .unzip();
         let aggregates = Aggregates::new(input.departures);
         let names = Names { aggregates: Some(aggregates.clone()), ..input.names };
         let mut columns = self.columns(&select.columns, &names)?;
@@ -57,7 +63,7 @@ impl Compiler<'_> {
             .extend(columns.iter().map(|(name, value)| (name.text.clone(), Place::Value(value.clone()))));
         let mut filtering = ordering.clone();
         filtering.bound.retain(|(name, _)| matches!(names.find(name, false, &select.span), Ok(None)));
-        let mut having = self.condition(&select.having, &filtering)?;
+        let mut having = conjunction(self.clause("having", &select.having, &filtering)?);
         let mut order = select
             .order_by
             .iter()
@@ -71,6 +77,7 @@ impl Compiler<'_> {
             *expr = expr.rewritten(&as_key);
         }
 
+        self.totals = Totals { keys: key_fields, aggregates: aggregates.readings.to_vec() };
         let aggregation = Aggregation { keys, aggregates: aggregates.wanted.to_vec() };
         let shape = self.shape(select, &aggregation, &columns, having.iter().chain(&order), input.departures);
         let (target, mut columns) = match &select.insert {

@@ -42,6 +42,10 @@ pub struct States<'a> {
 }
 
 impl ScopeState {
+    pub fn state(&self, slot: usize) -> &RuleState {
+        &self.states[slot]
+    }
+
     #[inline]
     pub fn split(&mut self) -> (Option<&mut Shared>, States<'_>) {
         (self.shared.as_deref_mut(), States { states: &mut self.states, agenda: &mut self.agenda })

@@ -6,6 +6,7 @@ use super::math::Math;
 use super::text::{Matcher, Method, bounded, java_string};
 use super::{Comparison, Env, Expr, Reshape, UserFunction, geo, identical, order};
 use crate::store::Key;
+use crate::trace::Probe;
 
 /// Everything that takes arguments, but for the commonest operators.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +43,7 @@ pub enum Function {
     Distance,
     Geohash,
     User(Rc<UserFunction>),
+    Probe(Rc<Probe>),
 }
 
 /// `all` or `any` in three-valued logic.
@@ -91,6 +93,7 @@ impl Function {
         let number = |i: usize| arguments[i].number(env);
         Some(match self {
             Function::Not => Value::Bool(!arguments[0].truth(env)?),
+            Function::Probe(probe) => Value::Bool(probe.call(arguments, env)?),
             Function::Is => Value::Bool(identical(&values.next()?, &values.next()?)),
             Function::Quantified { comparison, all } => {
                 let value = values.next()?;

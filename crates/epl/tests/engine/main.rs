@@ -5,6 +5,7 @@ mod diagnostics;
 mod esper;
 mod functions;
 mod limits;
+mod looking;
 mod numbers;
 mod places;
 mod state;

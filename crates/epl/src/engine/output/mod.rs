@@ -78,6 +78,12 @@ impl RateState {
         self.reference.is_none() && self.counts == [0; 2] && !self.spoken && self.groups.is_empty()
     }
 
+    /// How many rows and results wait for the end of the period.
+    pub fn waiting(&self) -> usize {
+        let of_groups = self.groups.handles().filter(|&group| self.groups[group].results[0].is_some());
+        self.steps.iter().map(|[new, _]| new.len()).sum::<usize>() + self.held[0].len() + of_groups.count()
+    }
+
     fn hold(&mut self, row: &Row, meter: &Meter) {
         self.weight += 16 + row.heap_size();
         meter.hold(16 + row.heap_size());

@@ -9,6 +9,7 @@
 
 mod carry;
 mod combine;
+mod inspect;
 mod pool;
 mod run;
 

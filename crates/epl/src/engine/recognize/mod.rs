@@ -4,6 +4,7 @@
 //! thread, which has consumed the partition's latest rows and knows how many at each place.
 
 mod carry;
+mod inspect;
 mod thread;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -56,6 +57,7 @@ pub struct Place {
 
 #[derive(Debug, Default)]
 pub struct Variable {
+    pub name: String,
     /// Its condition, if the new row and the frame are enough for that.
     pub filter: Filter,
     /// Otherwise its condition, and the slots that this reads.

@@ -34,6 +34,10 @@ impl Thread {
         self.path.last().map_or(0, |&(place, _)| place as usize)
     }
 
+    pub fn path(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.path.iter().map(|&(place, rows)| (place as usize, rows))
+    }
+
     pub fn rows_at(&self, place: usize) -> u32 {
         self.path.iter().filter(|step| step.0 as usize == place).map(|step| step.1).sum()
     }

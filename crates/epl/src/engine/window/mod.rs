@@ -127,6 +127,16 @@ impl WindowState {
         self.rows.handles().map(|handle| (handle, self.row(handle)))
     }
 
+    /// Each retained row, and when it came.
+    pub fn arrivals(&self) -> impl Iterator<Item = &(Row, i64)> {
+        self.rows.handles().map(|handle| &self.rows[handle])
+    }
+
+    /// The rows that wait for their batch.
+    pub fn pending(&self) -> impl Iterator<Item = &Row> {
+        self.extras.iter().flat_map(|extras| extras.batches.pending())
+    }
+
     /// The retained rows, or if asked those that wait for their batch.
     pub fn snapshot(&self, pending: bool) -> Vec<Row> {
         match self.extras.as_ref().filter(|extras| pending && !extras.batches.is_empty()) {
