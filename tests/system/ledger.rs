@@ -49,7 +49,7 @@ pub fn judge(node: &Node, load: Load, trails: Trails, last: usize) -> Result<Val
 }
 
 /// Gives the revisions that judged at least one event.
-fn check(
+pub fn check(
     sent: &BTreeMap<String, u64>,
     events: &[Value],
     trails: Trails,

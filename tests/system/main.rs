@@ -1,12 +1,15 @@
 //! Real processes on a real broker. Tests that need more than those are ignored by default.
 
+mod backups;
 mod bridges;
 mod dead;
 mod diff;
 mod faults;
 mod files;
+mod forget;
 mod gateway;
 mod input;
+mod inspect;
 mod ledger;
 mod load;
 mod members;
@@ -16,6 +19,7 @@ mod pipelines;
 mod setup;
 mod state;
 mod storage;
+mod stuck;
 mod taxis;
 mod time;
 mod tools;

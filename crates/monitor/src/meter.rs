@@ -93,9 +93,6 @@ fn pipeline(status: &PipelineStatus, operators: Vec<Operator>) -> Pipeline {
         let if_kind = |kind| if operator.kind == kind { received } else { 0.0 };
         Some(Rates { received: if_kind("source"), emitted: if_kind("sink"), set_aside })
     };
-    let backlogs = status.backlogs.iter().map(|(node, batches)| {
-        format!("{node}: {batches} batch(es) came too late, and wait for `garoa replay`")
-    });
     Pipeline {
         name: status.name.clone(),
         release: status.release,
@@ -104,7 +101,7 @@ fn pipeline(status: &PipelineStatus, operators: Vec<Operator>) -> Pipeline {
         response: worst(operators.iter().map(|it| it.response)),
         backlog: operators.iter().map(|it| it.backlog).sum(),
         holders: status.holders.clone(),
-        problems: status.problems.iter().cloned().chain(backlogs).collect(),
+        problems: status.problems.clone(),
         operators,
     }
 }

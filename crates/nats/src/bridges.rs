@@ -15,7 +15,7 @@ use crate::control::ANSWER_WITHIN;
 use crate::{Bus, decode, encode, retry, streams};
 
 /// Stands where an operator's name would, in subjects.
-const BRIDGES: &str = "_bridges";
+pub(crate) const BRIDGES: &str = "_bridges";
 
 /// One bridge's record. It lies among the checkpoints, and so goes with the pipeline.
 pub struct BridgeState<T> {

@@ -98,7 +98,19 @@ impl Checkpoints {
             .map(|()| true)
     }
 
-    async fn part(&self, name: &str) -> Result<Option<StreamMessage>> {
+    /// With its position in the log.
+    pub(crate) async fn head(&self) -> Result<Option<(StreamMessage, u64)>> {
+        let head = self.part("head").await?;
+        head.map(|head| pair::<u32>(&head, header::RANK).map(|(_, position)| (head, position))).transpose()
+    }
+
+    /// The names of the parts that follow a head.
+    pub(crate) fn chunks(head: &StreamMessage) -> Result<impl Iterator<Item = String> + use<>> {
+        let (id, count): (u64, u64) = pair(head, header::CHUNKS)?;
+        Ok((0..count).map(move |index| format!("chunk.{id}.{index}")))
+    }
+
+    pub(crate) async fn part(&self, name: &str) -> Result<Option<StreamMessage>> {
         self.bus.message(&self.stream, json!({ "last_by_subj": format!("{}.{name}", self.prefix) })).await
     }
 

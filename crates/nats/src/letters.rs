@@ -53,10 +53,11 @@ impl Bus {
     pub(crate) async fn stored(&self, name: &str, first: u64) -> Result<Messages> {
         let state =
             self.stream_info(name).await?.with_context(|| format!("there is no stream {name}"))?.state;
-        if state.messages == 0 || first > state.last_sequence {
+        let last = self.last_stored(name).await?.min(state.last_sequence);
+        if first.max(1) > last {
             return Ok(stream::empty().boxed());
         }
-        let (messages, last) = (self.deliveries(name, first).await?.boxed(), state.last_sequence);
+        let messages = self.deliveries(name, first).await?.boxed();
         let next = move |(mut messages, mut seen): (Messages, u64)| async move {
             while seen < last {
                 let next = tokio::time::timeout(PATIENCE, messages.try_next()).await;
@@ -90,5 +91,5 @@ fn letter(number: u64, time: Time, message: Message) -> DeadLetter {
         payload: message.payload.clone(),
     };
     let [node, home] = [header::NODE, header::HOME].map(|name| text(name).unwrap_or_else(|| CLOUD.into()));
-    DeadLetter { number, time, node, home, letter }
+    DeadLetter { number, time: crate::first_stored(plain(header::STORED), time), node, home, letter }
 }

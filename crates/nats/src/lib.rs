@@ -1,15 +1,18 @@
 //! Everything that Garoa keeps in NATS or asks of it. No other crate knows JetStream.
 
 mod backlog;
+mod backup;
 mod bridges;
 mod bus;
 mod checkpoints;
 mod control;
 mod deliveries;
+mod erasure;
 mod latest;
 mod letters;
 mod load;
 mod log;
+mod lookup;
 mod members;
 mod modules;
 mod ping;
@@ -22,11 +25,13 @@ mod store;
 pub mod streams;
 mod together;
 
+pub use backup::{Changing, Copied, Manifest, Restorer};
 pub use bridges::BridgeState;
 pub use bus::{Bus, Rejected, retry};
 pub use checkpoints::Checkpoints;
 pub use control::{Pace, Reply, Request, Requests, Tally};
 pub use deliveries::{Deliveries, Delivery};
+pub use erasure::expired;
 pub use letters::DeadLetter;
 pub use load::Load;
 pub use log::{Discontinuity, Log, Traced};
@@ -43,6 +48,15 @@ pub fn now() -> garoa_partition::Time {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as garoa_partition::Time)
 }
 
+fn millis(nanos: i128) -> garoa_partition::Time {
+    (nanos / 1_000_000) as garoa_partition::Time
+}
+
+/// When a message was first stored, given its [`header::STORED`] and the broker's timestamp.
+fn first_stored(header: Option<&str>, time: garoa_partition::Time) -> garoa_partition::Time {
+    header.and_then(|it| it.trim().parse().ok()).filter(|first| (0..time).contains(first)).unwrap_or(time)
+}
+
 /// The headers of Garoa's own.
 pub mod header {
     pub const ID: &str = "Garoa-Id";
@@ -54,6 +68,8 @@ pub mod header {
     pub(crate) const HOME: &str = "Garoa-Home";
     pub(crate) const INPUT: &str = "Garoa-Input";
     pub(crate) const TIME: &str = "Garoa-Time";
+    /// On a message that was restored from a backup.
+    pub(crate) const STORED: &str = "Garoa-Stored";
     pub(crate) const FROM: &str = "Garoa-From";
     pub(crate) const RELEASE: &str = "Garoa-Release";
     pub(crate) const RANK: &str = "Garoa-Rank";

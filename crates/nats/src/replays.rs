@@ -63,7 +63,7 @@ pub struct Replays {
 impl Replays {
     /// Only if it `will_write` is the journal made, or rid of rounds whose letters have all expired.
     pub async fn open(bus: &Bus, pipeline: &str, will_write: bool) -> Result<Replays> {
-        let (name, subject) = (format!("{pipeline}:replays"), format!("garoa.{pipeline}.replays"));
+        let (name, subject) = (streams::replays(pipeline), format!("garoa.{pipeline}.replays"));
         let letters = bus.stream_info(&streams::dead_letters(pipeline)).await?;
         let oldest = letters.with_context(|| format!("`{pipeline}` is not running"))?.state.first_sequence;
         if will_write {

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 
 use crate::{Bus, Sealed, retry};
 
-const BUCKET: &str = "garoa";
+pub(crate) const BUCKET: &str = "garoa";
 const FORMAT: u32 = 1;
 const BRIEF_EVERY: Duration = Duration::from_secs(1);
 
@@ -117,6 +117,10 @@ impl Bus {
 
     pub async fn put_revoked(&self, revoked: &Revoked) -> Result<()> {
         self.put("revoked".into(), revoked).await
+    }
+
+    pub async fn revoked(&self) -> Result<Revoked> {
+        Ok(self.get("revoked".into()).await?.unwrap_or_default())
     }
 
     /// Tells a guard whom this node knows to be revoked, at once and from then on.

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{Bus, retry};
 
 /// A random number in a stream's metadata, which tells it from an earlier one of the same name.
-const ID: &str = "garoa.id";
+pub(crate) const ID: &str = "garoa.id";
 
 /// How long `Nats-Msg-Id` makes a retry safe.
 const RETRY_WINDOW: Duration = Duration::from_secs(120);
@@ -51,6 +51,10 @@ pub(crate) fn broadcast(pipeline: &str, outlet: &Operator) -> String {
 
 pub(crate) fn backlog(pipeline: &str) -> String {
     format!("{pipeline}:backlog")
+}
+
+pub(crate) fn replays(pipeline: &str) -> String {
+    format!("{pipeline}:replays")
 }
 
 pub(crate) fn checkpoints(pipeline: &str) -> String {
@@ -248,7 +252,7 @@ impl Bus {
     }
 
     /// As the broker takes it.
-    fn replicated(&self, config: &Config) -> Result<Value> {
+    pub(crate) fn replicated(&self, config: &Config) -> Result<Value> {
         let mut config = serde_json::to_value(config)?;
         if self.member().is_some() {
             (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), true.into());

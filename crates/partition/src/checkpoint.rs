@@ -14,7 +14,7 @@ use crate::outbox::Outbox;
 use crate::retention::Trail;
 use crate::source::Intake;
 use crate::writer::Writer;
-use crate::{Fault, Time};
+use crate::{End, Fault, Forgetting, Time};
 
 const FORMAT: u8 = 1;
 
@@ -48,12 +48,20 @@ pub(crate) struct State {
     pub writer: Writer,
     /// The journal and the round of the last dead letters that it took again.
     pub resent: (i64, u64),
+    #[serde(default)]
+    pub forgetting: Option<Forgetting>,
 }
 
 impl Checkpoint {
     /// The releases that [`Partition::restore`](crate::Partition::restore) needs for these bytes.
     pub fn releases(bytes: &[u8]) -> Result<Vec<u32>, Fault> {
         Ok(read_releases(bytes).map_err(unreadable)?.0)
+    }
+
+    /// The last key that it had forgotten and, for a writer, how much it had stored. The keys may be cut off.
+    pub fn forgetting(bytes: &[u8]) -> Result<(Option<Forgetting>, End), Fault> {
+        let (state, _) = decode(bytes).map_err(unreadable)?;
+        Ok((state.forgetting, state.writer.stored))
     }
 }
 

@@ -15,6 +15,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::numbering::{Expected, drop_copies, tuples_in};
+use crate::stalls::Wait;
 use crate::wiring::{Wiring, Wirings};
 use crate::{Time, origin};
 
@@ -258,6 +259,20 @@ impl Inbox {
         let waiting =
             all.into_iter().flatten().filter(|(_, gates)| gates.iter().any(|it| !it.held.is_empty()));
         waiting.filter_map(|(origin, gates)| Some((origin.as_str(), gates.get(1)?.release)))
+    }
+
+    /// The releases whose markers hold tuples back, each with how much its channels have brought.
+    pub fn waits(&self) -> impl Iterator<Item = (Wait, u64)> {
+        let all = (self.held_bytes > 0).then(|| self.local.values().chain(self.remote.values()));
+        let holding = all.into_iter().flatten().filter_map(|gates| {
+            let gate = gates.iter().find(|gate| gate.held.iter().any(|(_, item)| tuples_in(item) > 0))?;
+            // At the open gate, they wait for a marker that comes by another way.
+            Some(gates[0].release.min(gate.release - 1))
+        });
+        BTreeSet::from_iter(holding).into_iter().map(|release| {
+            let channels = self.channels.iter().filter(|((own, _), _)| *own == release);
+            (Wait::Marker(release), channels.fold(0, |sum: u64, (_, it)| sum.wrapping_add(it.number)))
+        })
     }
 
     pub fn waiting(&self) -> u64 {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::output::Stamp;
 use crate::wiring::Key;
-use crate::{MAX_KEYS, Time};
+use crate::{MAX_KEYS, Sought, Time};
 
 /// Past this, events leave early, which can only make others late.
 const WAITING_BYTES: usize = 64 << 20;
@@ -47,6 +47,12 @@ struct Clock {
 pub(crate) struct Waiting {
     pub sender: Key,
     pub json: String,
+}
+
+impl Waiting {
+    pub fn is_of(&self, sought: &Sought) -> bool {
+        sought.is_in(self.sender.as_deref(), self.json.as_bytes())
+    }
 }
 
 impl Clock {
@@ -110,6 +116,28 @@ impl Clocks {
         clock.time = clock.time.max(time);
         self.due.extend(clock.due().map(|due| (due, key)));
         Some((Stamp { time, lag: Some(clock.lag) }, event))
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Waiting> {
+        self.due.iter().filter_map(|(_, key)| self.clocks.get(key)).flat_map(|clock| clock.waiting.values())
+    }
+
+    /// Erases a key's waiting events, and its clock unless others wait on that. Says how many events that were.
+    pub fn forget(&mut self, sought: &Sought) -> u64 {
+        let mut erased = 0;
+        for (_, key) in std::mem::take(&mut self.due) {
+            let Some(clock) = self.clocks.get_mut(&key) else { continue };
+            for (_, event) in clock.waiting.extract_if(.., |_, event| event.is_of(sought)) {
+                self.waiting_bytes -= event.json.len();
+                erased += 1;
+            }
+            self.due.extend(clock.due().map(|due| (due, key)));
+        }
+        let key = Some(sought.key.clone());
+        if self.clocks.get(&key).is_some_and(|clock| clock.waiting.is_empty()) {
+            self.clocks.remove(&key);
+        }
+        erased
     }
 
     pub fn forget_idle(&mut self, now: Time) {

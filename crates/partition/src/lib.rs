@@ -7,6 +7,7 @@
 mod checkpoint;
 mod inbox;
 mod inlet;
+mod inquiry;
 mod lateness;
 mod local;
 mod numbering;
@@ -17,7 +18,9 @@ mod partition;
 mod replay;
 mod retention;
 mod rule;
+mod sought;
 mod source;
+mod stalls;
 mod wiring;
 mod writer;
 
@@ -26,13 +29,17 @@ use garoa_proto::record;
 
 pub use checkpoint::Checkpoint;
 pub use garoa_proto::Written;
+pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
 pub use local::Local;
 pub use origin::is_local;
 pub use outbox::{Channel, Transmit};
-pub use partition::{Partition, SourceAt, UnknownRelease, partition_for};
+pub use partition::{Forgetting, KeyView, Partition, SourceAt, UnknownRelease, partition_for};
 pub use replay::Replay;
-pub use retention::log_capacity;
+pub use retention::{log_capacity, longest_stay};
+pub use sought::{Near, Sought};
 pub use source::FAR_AHEAD;
+pub use stalls::Stalls;
+pub use wiring::partition_of;
 pub use writer::End;
 
 /// Milliseconds since 1970.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Target, Tick, record};
 
+use crate::rule::Witness;
 use crate::{Content, End, Entry, Fault, Message, Partition, Time, Transmit, Written};
 
 pub struct Local {
@@ -24,10 +25,19 @@ struct Host {
 
 impl Local {
     pub fn new(release: Release, now: Time) -> Result<Local, Fault> {
+        Local::witnessed(release, now, |_| None)
+    }
+
+    pub(crate) fn witnessed(
+        release: Release,
+        now: Time,
+        witness: impl Fn(&Operator) -> Option<Witness>,
+    ) -> Result<Local, Fault> {
         let mut hosts = Vec::new();
         for (position, operator) in release.operators.iter().enumerate() {
             for index in 0..operator.partitions {
                 let mut partition = Partition::new(&release.pipeline, operator, index);
+                partition.call_witness(witness(operator));
                 partition.learn(&release)?;
                 let target = operator.outlet().map(|link| Target { node: link.from.to_string() });
                 let log = target.map(record::Body::Target).map(Content::Record).into_iter().collect();
@@ -52,6 +62,12 @@ impl Local {
             self.hosts[host].log.push_back(Content::Record(record::Body::Batch(batch)));
             self.settle(out);
         }
+    }
+
+    /// Puts a record in every log.
+    pub(crate) fn tell_all(&mut self, record: record::Body) {
+        self.hosts.iter_mut().for_each(|host| host.log.push_back(Content::Record(record.clone())));
+        self.settle(&mut |_, _| {});
     }
 
     /// Ends the input. The clock runs on until no event waits out its lateness, and then for `linger`.
@@ -100,7 +116,16 @@ impl Local {
 
     /// Each partition's counts.
     pub fn counts(&self) -> impl Iterator<Item = (&Operator, Counts)> {
-        self.hosts.iter().map(|host| (&self.release.operators[host.operator], host.partition.counts()))
+        self.partitions().map(|(operator, partition)| (operator, partition.counts()))
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (&Operator, &Partition)> {
+        self.hosts.iter().map(|host| (&self.release.operators[host.operator], &host.partition))
+    }
+
+    /// An operator's first.
+    pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
+        self.hosts_of(name).next().map(|host| &self.hosts[host].partition)
     }
 
     fn settle(&mut self, out: &mut impl FnMut(&Operator, &Written)) {

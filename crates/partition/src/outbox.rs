@@ -8,6 +8,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::numbering::tuples_in;
+use crate::stalls::Wait;
 use crate::wiring::Wiring;
 
 /// A batch is cut at the first item boundary past this, and a run of tuples at a quarter of it.
@@ -74,6 +75,9 @@ struct Queue {
     /// How many of the items are in flight. After a take-over, none are.
     #[serde(skip)]
     in_flight: usize,
+    /// How many of them were queued before a key was last forgotten.
+    #[serde(default)]
+    owed: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +105,7 @@ impl Outbox {
             first: 0,
             items: VecDeque::new(),
             in_flight: 0,
+            owed: 0,
         }))
     }
 
@@ -221,6 +226,7 @@ impl Outbox {
             self.bytes -= self.backlog.pop_front().map_or(0, |batch| batch.encoded_len());
         }
         let Some(queue) = self.queues.get_mut(&channel) else { return };
+        queue.owed = queue.owed.saturating_sub(queue.in_flight);
         for Queued { item, size, .. } in queue.items.drain(..std::mem::take(&mut queue.in_flight)) {
             queue.first += item.numbers();
             self.bytes -= size;
@@ -254,6 +260,24 @@ impl Outbox {
     pub fn holds_any_up_to(&self, release: u32) -> bool {
         self.queues.values().flat_map(|queue| &queue.items).any(|queued| queued.release <= release)
             || self.backlog.iter().any(|batch| batch.release <= release)
+    }
+
+    /// It [`owes`](Self::owes) until all that is queued now has been acknowledged.
+    pub fn owe_all(&mut self) {
+        self.queues.values_mut().for_each(|queue| queue.owed = queue.items.len());
+    }
+
+    pub fn owes(&self) -> bool {
+        self.queues.values().any(|queue| queue.owed > 0)
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = (Wait, u64)> {
+        let busy = self.queues.iter().filter(|(_, queue)| !queue.items.is_empty());
+        let wait = |(channel, queue): (&Channel, &Queue)| match channel {
+            Channel::Link { target } => (Wait::Link(self.targets.get(*target).cloned()), queue.first),
+            _ => (Wait::Log(queue.reader.clone()), queue.first),
+        };
+        busy.map(wait).chain(self.backlog.front().map(|batch| (Wait::Log("the backlog".into()), batch.first)))
     }
 
     /// The tuples that an outlet has yet to deliver.

@@ -1,6 +1,7 @@
 //! How much room a log has, when a checkpoint is due, and how much of the log may then go.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use garoa_plan::{Operator, Retain};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,12 @@ pub fn log_capacity(operator: &Operator) -> u64 {
     operator.source().map_or(0, |source| source.retain.bytes) + operator.room
 }
 
+/// How long an entry can be retained: it expires with the newest of its segment, at the checkpoint after that.
+pub fn longest_stay(retain: &Retain) -> Duration {
+    let slack = retain.age / SEGMENTS as u32 + Duration::from_millis(CHECKPOINT_EVERY as u64);
+    retain.age.saturating_add(slack)
+}
+
 /// The part of a log that has been read. Nothing here affects what an operator produces.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Trail {
@@ -29,6 +36,8 @@ pub(crate) struct Trail {
     expired_up_to: u64,
     #[serde(skip)]
     unsaved_bytes: u64,
+    #[serde(skip)]
+    is_hurried: bool,
     #[serde(skip)]
     next_checkpoint: Option<Time>,
 }
@@ -64,7 +73,9 @@ impl Trail {
 
     pub fn checkpoint_due(&mut self, now: Time, room: u64) -> bool {
         let is_time = now >= *self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
-        self.unsaved_bytes >= room / 4 || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
+        self.is_hurried
+            || self.unsaved_bytes >= room / 4
+            || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
     }
 
     /// The last entry that may be deleted once the state as it is now has been stored.
@@ -80,8 +91,13 @@ impl Trail {
         self.expired_up_to
     }
 
+    /// Makes a checkpoint due at once.
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
     pub fn begin_saving(&mut self) {
-        self.unsaved_bytes = 0;
+        (self.unsaved_bytes, self.is_hurried) = (0, false);
     }
 
     pub fn saved(&mut self, now: Time, state_bytes: usize) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
+use garoa_epl::Tracer;
 use garoa_event::{Row, Schema, Value, decode_row};
 use garoa_logic::Logic;
 use garoa_plan::{Layer, Operator, Paths, Release, Rule, Work, subject};
@@ -66,8 +67,8 @@ pub(crate) struct Reader {
     pub wants_progress: bool,
 }
 
-pub(crate) fn compile(operator: &Operator, rule: &Rule) -> Result<Rc<Logic>, Fault> {
-    rule.code.compile().map(Rc::new).map_err(|error| Fault::of(operator, error))
+pub(crate) fn compile(operator: &Operator, rule: &Rule, tracer: Option<&Tracer>) -> Result<Rc<Logic>, Fault> {
+    rule.code.compile_traced(tracer).map(Rc::new).map_err(|error| Fault::of(operator, error))
 }
 
 impl Wiring {
@@ -208,16 +209,20 @@ impl Reader {
         self.partitions > 1 && self.key.is_some()
     }
 
-    /// By the XXH3 of the key's text, which is the same on every platform. A null key goes to partition 0.
     pub fn partitions_for(&self, row: &[Value]) -> Range<u32> {
         if self.is_broadcast {
             return 0..self.partitions;
         }
         let key = self.key.filter(|_| self.partitions > 1).and_then(|at| key_text(row.get(at)?));
-        let hash = key.map_or(0, |key| xxhash_rust::xxh3::xxh3_64(key.as_bytes()));
-        let partition = (hash % u64::from(self.partitions)) as u32;
+        let partition = partition_of(key.as_deref(), self.partitions);
         partition..partition + 1
     }
+}
+
+/// By the XXH3 of the key's text, which is the same on every platform. A null key goes to partition 0.
+pub fn partition_of(key: Option<&str>, partitions: u32) -> u32 {
+    let hash = key.map_or(0, |key| xxhash_rust::xxh3::xxh3_64(key.as_bytes()));
+    (hash % u64::from(partitions)) as u32
 }
 
 fn key_in(producer: &Operator, reader: &Operator) -> Option<usize> {

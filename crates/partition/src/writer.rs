@@ -30,6 +30,9 @@ pub(crate) struct Writer {
     bytes: usize,
     /// How much each replay has given.
     replays: BTreeMap<String, u64>,
+    /// How many had been made when a key was last forgotten.
+    #[serde(default)]
+    owed: u64,
 }
 
 impl Writer {
@@ -111,6 +114,15 @@ impl Writer {
     /// Numbers on from what is stored, when a replay can no longer make those again.
     pub fn skip_stored(&mut self) {
         self.made = self.made.max(self.stored.number);
+    }
+
+    /// It [`owes`](Self::owes) until all that it has made so far has been stored.
+    pub fn owe_all(&mut self) {
+        self.owed = self.made;
+    }
+
+    pub fn owes(&self) -> bool {
+        self.stored.number < self.owed
     }
 
     pub fn holds_any_up_to(&self, release: u32) -> bool {

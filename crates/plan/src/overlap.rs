@@ -1,7 +1,5 @@
 //! What a release may not do while earlier ones still run.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use crate::{Release, Work, graph};
 
 const MAX_LIVE: usize = 10;
@@ -31,14 +29,7 @@ impl Release {
 
     /// Full logs around a cycle would wait for each other for ever.
     fn cycle(&self, live: &[&Release]) -> Option<Overlap> {
-        let mut reads: BTreeMap<(&str, u32), BTreeSet<(&str, u32)>> = BTreeMap::new();
-        for release in live.iter().copied().chain([self]) {
-            for operator in &release.operators {
-                let inputs = operator.from.iter().filter_map(|name| release.operator(name));
-                let own = reads.entry((&operator.name, operator.lineage)).or_default();
-                own.extend(inputs.map(|input| (input.name.as_str(), input.lineage)));
-            }
-        }
+        let reads = crate::lineages::reads(live.iter().copied().chain([self]));
         let mut cycle = graph::order(&reads).err()?;
         cycle.retain(|(name, _)| crate::is_name(name));
         let hops: Vec<_> = cycle.iter().map(|(name, version)| format!("{name}@{version}")).collect();

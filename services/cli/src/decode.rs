@@ -42,6 +42,7 @@ fn describe(record: record::Body) -> Json {
         record::Body::Resent(resent) => {
             json!({ "dead_letters": resent.letters.len(), "round": resent.round })
         }
+        record::Body::Forget(forget) => json!({ "forget": forget.key }),
         record::Body::Batch(batch) => json!({
             "release": batch.release,
             "from": batch.operator,

@@ -1,12 +1,15 @@
 //! The `garoa` command: every service, the admin client and the tools.
 
 mod admin;
+mod backup;
 mod data;
 mod dead;
 mod decode;
 mod diff;
 mod feed;
+mod forget;
 mod inputs;
+mod inspect;
 mod keys;
 mod nodes;
 mod pace;
@@ -75,6 +78,14 @@ enum Command {
     Tail(tail::Args),
     /// List what a pipeline has set aside, or send it again
     Dead(dead::Args),
+    /// Show what a rule now holds for a key
+    State(inspect::Args),
+    /// Show where a key's events stopped, by replaying the retained input
+    Why(inspect::Args),
+    /// Erase a key's state, results and dead letters
+    Forget(forget::Args),
+    #[command(flatten)]
+    Backups(backup::Command),
     /// Run a pipeline on data files, in one process and with no broker
     Run(run::Args),
     /// Run two releases on the same data, and show the results that only one of them gives
@@ -142,6 +153,10 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Feed(args) => block_on(feed::run(args, &server)),
         Command::Tail(args) => block_on(tail::run(args, &server)),
         Command::Dead(args) => block_on(dead::run(args, &server)),
+        Command::State(args) => block_on(inspect::state::run(args, &server)),
+        Command::Why(args) => block_on(inspect::why::run(args, &server)),
+        Command::Forget(args) => block_on(forget::run(args, &server)),
+        Command::Backups(command) => block_on(command.run(&server)),
         Command::Run(args) => run::run(args),
         Command::Diff(args) => return block_on(diff::run(args, &server)),
         Command::Rules(command) => command.run(),

@@ -57,7 +57,8 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     };
     let info = bus.stream_info(&stream).await?.with_context(no_such)?;
     let state = &info.state;
-    if state.messages == 0 {
+    let last = bus.last_stored(&stream).await?;
+    if last == 0 {
         if args.stored {
             return Ok(());
         }
@@ -82,7 +83,7 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         };
         let Some((sequence, message)) = next.transpose()? else { break };
         writeln!(stdout, "{}", line(sink, &message))?;
-        if args.stored && sequence >= state.last_sequence {
+        if args.stored && sequence >= last {
             break;
         }
     }

@@ -5,9 +5,10 @@ use std::time::Instant;
 use garoa_plan::{CLOUD, Layer, Plan, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
-    DrainRequest, Hold, Holder, MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile,
-    PipelineName, PolicyFile, PolicyOutcome, ReleaseList, Removed, Revocation, RollbackRequest, RouteList,
-    StatusReport, WriteOffRequest, call,
+    Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, Hold, Holder, MoveRequest, Moves,
+    NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile, PolicyOutcome,
+    ReleaseList, Removed, ResumeRequest, Resumed, Revocation, RollbackRequest, RouteList, StatusReport,
+    WriteOffRequest, call,
 };
 use tonic::{Request, Response, Status};
 
@@ -138,6 +139,19 @@ impl Admin for Manager {
         let removed = tokio::spawn(async move { manager.erase(&name).await }).await;
         removed.map_err(|error| aborted(error.into()))?.map_err(aborted)?;
         Ok(Response::new(Removed {}))
+    }
+
+    async fn forget(&self, request: Request<ForgetRequest>) -> Answer<Forgotten> {
+        self.forget_key(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn check_release(&self, request: Request<CopiedRelease>) -> Answer<Checked> {
+        self.check_copy(request.get_ref()).map(|()| Response::new(Checked {})).map_err(aborted)
+    }
+
+    async fn resume(&self, _: Request<ResumeRequest>) -> Answer<Resumed> {
+        self.check_is_cloud()?;
+        Ok(Response::new(Resumed { pipelines: self.take_up_restored().await.map_err(unavailable)? }))
     }
 
     async fn status(&self, request: Request<PipelineName>) -> Answer<StatusReport> {

@@ -136,7 +136,7 @@ impl Manager {
             "that is not a node's name".to_owned()
         } else if !self.members(name).await?.is_empty() {
             format!("a member of the cloud is called `{name}`")
-        } else if !cloud.is_empty() && cloud != self.id {
+        } else if !cloud.is_empty() && cloud != self.committed.borrow().cloud {
             "the node has the pipelines of another cloud, and following this one would delete them; \
              to start afresh, empty its directory"
                 .to_owned()

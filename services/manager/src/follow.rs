@@ -100,6 +100,7 @@ impl Manager {
             Some(call::Body::ApplyPolicies(request)) => {
                 self.apply_policies(Request::new(request)).await.map(encode)
             }
+            Some(call::Body::Forget(request)) => self.forget(Request::new(request)).await.map(encode),
             None => Err(Status::unimplemented("the node does not know this call")),
         };
         match result {

@@ -11,11 +11,14 @@ mod driver;
 mod fleet;
 mod floors;
 mod follow;
+mod forget;
 mod holders;
 mod nodes;
 mod planning;
+mod restored;
 mod spent;
 mod status;
+mod stuck;
 mod turns;
 
 use std::collections::BTreeSet;

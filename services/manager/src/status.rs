@@ -1,6 +1,6 @@
 //! Puts a pipeline's status together from its processes, its streams and its nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::Manager;
 use crate::nodes::ANSWER_WITHIN;
+use crate::stuck::{self, Unread};
 
 impl Manager {
     pub async fn describe(&self, name: String, rollout: Rollout) -> Result<PipelineStatus> {
@@ -33,6 +34,7 @@ impl Manager {
             .into_iter()
             .chain(problems.into_iter().flatten())
             .chain(self.bridge_problems(&name, &releases).await)
+            .chain(self.missing_link(&releases).await?)
             .collect();
 
         let holders = match releases.iter().find(|it| Some(it.number) == rollout.committed()) {
@@ -47,6 +49,9 @@ impl Manager {
         if self.layer == Layer::Cloud {
             status.problems.extend(self.member_problems().await?);
             self.add_followers(&mut status, &releases).await?;
+            status.problems.extend(status.backlogs.iter().map(|(node, batches)| {
+                format!("{node} keeps a backlog that came too late, in {batches} batch(es); `garoa replay` processes it")
+            }));
         }
         Ok(status)
     }
@@ -121,7 +126,7 @@ impl Manager {
             problems.push("this node has never had a fog to send to".to_owned());
         }
 
-        let (mut backlog, mut expired) = (0, 0);
+        let (mut backlog, mut expired, mut unread) = (0, 0, Vec::new());
         for partition in 0..operator.partitions {
             let Some(log) = self.bus.stream_info(&streams::log(pipeline, operator, partition)).await? else {
                 continue;
@@ -131,11 +136,18 @@ impl Manager {
             let position = positions.get(partition as usize).unwrap_or(&trimmed);
             backlog += log.state.last_sequence.saturating_sub(*position);
             expired += if operator.source().is_some() { trimmed } else { 0 };
+            problems.extend(stuck::fullness(log.state.bytes, log.config.max_bytes));
+            if counts.is_some() && log.state.last_sequence > *position {
+                unread.push(Unread { log: log.config.name, partition, position: *position });
+            }
         }
+        problems.extend(self.standstill(pipeline, runner, &unread, process.restarts).await?);
+        // Several partitions may say the same.
+        let problems = BTreeSet::from_iter(problems);
         if let Some(stream) = streams::results(pipeline, operator)
             && let Some(results) = self.bus.stream_info(&stream).await?
         {
-            expired = results.state.last_sequence - results.state.messages;
+            expired = garoa_nats::expired(&results);
         }
 
         let status = OperatorStatus {

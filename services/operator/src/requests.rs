@@ -124,8 +124,9 @@ impl Process<'_> {
     }
 
     fn join_tallies(&self, parts: Vec<Tally>) -> Tally {
-        let problems = self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()).collect();
-        Tally { problems, ..Tally::join(parts) }
+        let mut tally = Tally::join(parts);
+        tally.problems.extend(self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()));
+        tally
     }
 }
 

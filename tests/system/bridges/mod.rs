@@ -6,8 +6,9 @@ pub mod server;
 mod webhooks;
 
 use anyhow::Result;
-use garoa_harness::{Node, Signal, until};
+use garoa_harness::{Node, Signal};
 
+use crate::stuck::{is_well, reports};
 use crate::{GAROA, with_file};
 
 const SECRETS: &str = "GAROA_SECRET_HOOK=whsec_b3BlbiBzZXNhbWU=
@@ -42,16 +43,4 @@ fn pipeline(source: &str, sinks: &str) -> String {
          [source.events]\nschema = 'id string, n int'\nsender = 'id'\n{source}\n\
          [operator.keyed]\nfrom = ['events']\nkey = 'id'\nepl = 'select * from events'\n"
     )
-}
-
-fn reports(node: &Node, problem: &str) -> Result<()> {
-    until(problem, || {
-        let problems = node.status("p")?["problems"].to_string();
-        anyhow::ensure!(problems.contains(problem), "{problems}");
-        Ok(true)
-    })
-}
-
-fn is_well(node: &Node) -> Result<()> {
-    reports(node, "[]")
 }

@@ -4,6 +4,7 @@ mod browser;
 mod client;
 mod credentials;
 mod dashboard;
+mod forgetting;
 mod limits;
 mod monitoring;
 mod publishing;

@@ -12,6 +12,7 @@ mod layers;
 mod members;
 mod node_file;
 mod offline;
+mod on_call;
 mod peers;
 mod policies;
 mod polling;

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use garoa_partition::{Content, Entry, Message, Time};
+use garoa_partition::{Content, Entry, Message};
 use garoa_plan::subject;
 use garoa_proto::record;
 use garoa_trace::Parent;
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Log;
-use crate::header;
+use crate::{header, millis};
 
 const HEARTBEAT: Duration = Duration::from_millis(400);
 
@@ -115,11 +115,12 @@ impl Log {
         };
         let (headers, payload) =
             (BASE64_STANDARD.decode(raw.headers.unwrap_or_default())?, BASE64_STANDARD.decode(raw.payload)?);
-        let value = |line: &str| Some(line.strip_prefix(header::SEQ)?.strip_prefix(':')?.to_owned());
-        let sender_sequence = String::from_utf8_lossy(&headers).lines().find_map(value);
+        let text = String::from_utf8_lossy(&headers);
+        let value = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let sender_sequence = value(header::SEQ).map(str::to_owned);
         Ok(Some(Entry {
             sequence,
-            time: millis(raw.time.unix_timestamp_nanos()),
+            time: crate::first_stored(value(header::STORED), millis(raw.time.unix_timestamp_nanos())),
             size: (raw.subject.len() + headers.len() + payload.len() + OVERHEAD) as u64,
             content: self.content(&raw.subject, sender_sequence, payload.into()),
         }))
@@ -142,10 +143,6 @@ impl Log {
             (Err(error), _) => Content::Foreign { payload, reason: error.to_string() },
         }
     }
-}
-
-fn millis(nanos: i128) -> Time {
-    (nanos / 1_000_000) as Time
 }
 
 impl Reader {
@@ -231,9 +228,10 @@ impl Subscription {
         let info = message.info().ok().filter(|info| info.consumer_sequence == self.delivered + 1)?;
         self.delivered += 1;
         let (sequence, time) = (info.stream_sequence, millis(info.published.unix_timestamp_nanos()));
+        let stored = message.headers.as_ref().and_then(|it| Some(it.get(header::STORED)?.as_str()));
         Some(Entry {
             sequence,
-            time,
+            time: crate::first_stored(stored, time),
             size,
             content: log.content(&message.subject, sender_sequence, message.payload.clone()),
         })

@@ -24,6 +24,7 @@ impl Partition {
             (Content::Record(record::Body::Resent(resent)), Work::Source(_) | Work::Rule(_)) => {
                 self.take_again(resent, entry.time)
             }
+            (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
             (content, Work::Source(_)) => self.originate(entry.time, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
                 self.take_in(batch.clone(), entry.time)

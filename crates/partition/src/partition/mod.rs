@@ -1,6 +1,8 @@
 //! The state machine as its host sees it.
 
 mod apply;
+mod forget;
+mod inspect;
 mod link;
 mod resent;
 mod time;
@@ -12,11 +14,14 @@ use bytes::Bytes;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Cursor};
 
+pub use forget::Forgetting;
+pub use inspect::KeyView;
 pub use resent::partition_for;
 pub use time::SourceAt;
 
 use crate::checkpoint::{self, State};
 use crate::rule::Keys;
+use crate::stalls::{Wait, Waits};
 use crate::wiring::{Wiring, Wirings, compile};
 use crate::{Channel, Checkpoint, End, Fault, Time, Transmit, Written};
 
@@ -62,9 +67,13 @@ impl Partition {
 
     pub fn learn(&mut self, release: &Release) -> Result<(), Fault> {
         let wire = |heir: &Operator| {
-            let logic = heir
-                .rule()
-                .map(|rule| if rule.stateful { self.keys.learn(heir, rule) } else { compile(heir, rule) });
+            let logic = heir.rule().map(|rule| {
+                if rule.stateful {
+                    self.keys.learn(heir, rule)
+                } else {
+                    compile(heir, rule, self.keys.tracer())
+                }
+            });
             Ok(Wiring::new(release, heir, logic.transpose()?))
         };
         let wiring = release.heir(&self.operator).map(wire).transpose()?;
@@ -190,7 +199,14 @@ impl Partition {
         }
     }
 
+    pub(crate) fn waits(&self) -> Waits {
+        let State { inbox, outbox, writer, .. } = &self.state;
+        let stream = (writer.waiting() > 0).then_some((Wait::Stream, writer.stored.number));
+        outbox.waits().chain(stream).chain(inbox.waits()).collect()
+    }
+
     pub fn checkpoint_due(&mut self, now: Time) -> bool {
+        self.finish_forgetting();
         self.unfinished.is_some() || self.state.trail.checkpoint_due(now, self.operator.room)
     }
 

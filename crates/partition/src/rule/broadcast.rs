@@ -2,16 +2,20 @@
 
 use std::rc::Rc;
 
+use garoa_event::Value;
+
 use super::keys::Slot;
 use super::versions::Versions;
 use super::{Cause, Event, Keys, forward, step};
 use crate::Time;
 use crate::output::Output;
+use crate::wiring::Input;
 
 impl Keys {
     pub(super) fn broadcast(
         &mut self,
         time: Time,
+        came: (&Input, &[Value]),
         event: &Event,
         cause: &Rc<Cause>,
         output: &mut Output,
@@ -27,6 +31,7 @@ impl Keys {
             keys = self.slots.keys().cloned().collect();
         }
         for key in keys {
+            self.witness.iter_mut().for_each(|witness| witness.begin(&key, time, Some(came), output.counts));
             let sent = self.update(&key, (version, time), |slot, versions| {
                 slot.convert(versions, &key, version)?;
                 // A key whose events come from elsewhere, or bring their own time, may be behind.
@@ -41,6 +46,7 @@ impl Keys {
                 let out = &mut forward(&key, slot.trace.lag, output);
                 step(&mut slot.state, &versions[version], &key, time, event, out)
             });
+            self.witness.iter_mut().for_each(|witness| witness.end(&sent, output.counts));
             outcome = outcome.and(sent);
         }
         outcome

@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
+use garoa_epl::Tracer;
 use garoa_logic::{Logic, State};
 use garoa_plan::{Operator, Rule};
 use garoa_proto::Hop;
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::saving::Saving;
 use super::sweep::Sweep;
 use super::versions::Versions;
+use super::witness::Witness;
 use crate::wiring::Key;
-use crate::{Fault, Time};
+use crate::{Fault, KeyView, Time};
 
 /// How much longer a timer waits on a quiet key whose events bring their own time, since the next
 /// one may be a little slower to arrive than the last.
@@ -35,6 +37,7 @@ pub(crate) struct Keys {
     pub(super) epoch: u32,
     /// A path for each of a million keys would add up, so they share.
     pub(super) causes: HashSet<Rc<Cause>>,
+    pub witness: Option<Box<Witness>>,
 }
 
 pub(super) struct Slot {
@@ -116,7 +119,39 @@ impl Census {
 impl Keys {
     /// Makes a version known, and gives its logic.
     pub fn learn(&mut self, operator: &Operator, rule: &Rule) -> Result<Rc<Logic>, Fault> {
-        self.versions.learn(operator, rule)
+        self.versions.learn(operator, rule, self.witness.as_ref().map(|witness| &witness.tracer))
+    }
+
+    pub fn tracer(&self) -> Option<&Tracer> {
+        Some(&self.witness.as_ref()?.tracer)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.slots.keys().filter_map(Key::as_deref)
+    }
+
+    pub fn inspect(&self, key: &Key, limit: usize) -> Option<KeyView> {
+        let Slot { state, trace, .. } = &**self.slots.get(key)?;
+        Some(KeyView {
+            version: trace.version,
+            clock: state.now(),
+            next_timer: state.next_due(),
+            is_timer_stuck: trace.is_stuck,
+            bytes: state.size(),
+            holdings: state.inspect(&self.versions[trace.version], limit),
+        })
+    }
+
+    /// Erases a key's state, with its timers. False if it had none.
+    pub fn forget(&mut self, key: &Key) -> bool {
+        self.witness.iter_mut().for_each(|witness| witness.forget(key));
+        let Some(mut slot) = self.slots.remove(key) else { return false };
+        self.census.remove(key, &slot);
+        // A checkpoint that is under way is of a moment before this.
+        if let Some(saving) = &mut self.saving {
+            saving.keep(key, &mut slot, &self.versions, self.epoch);
+        }
+        true
     }
 
     /// No tuple will come for an earlier version. Those that keys are still in stay known.

@@ -6,6 +6,7 @@ mod saving;
 mod sweep;
 mod timers;
 mod versions;
+mod witness;
 
 use bytes::Bytes;
 use garoa_epl::DEFAULT_STATE_LIMIT;
@@ -13,6 +14,7 @@ use garoa_event::Row;
 use garoa_logic::{Effect, Logic, State};
 use garoa_proto::Tuple;
 pub(crate) use keys::{Cause, Keys};
+pub(crate) use witness::Witness;
 
 use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
@@ -42,6 +44,10 @@ impl Keys {
             };
             let key = from.key.and_then(|at| key_text(&row[at]));
             let event = (from.position, from.project(&row));
+            // A broadcast reaches each key's state by itself.
+            if let Some(witness) = self.witness.as_mut().filter(|_| !from.is_broadcast || cause.is_none()) {
+                witness.begin(&key, tuple.time, Some((from, &row)), output.counts);
+            }
             let outcome = check_length("key", &key).and_then(|()| match &cause {
                 None => {
                     stateless.take_if(|state: &mut State| state.now() > tuple.time);
@@ -51,7 +57,9 @@ impl Keys {
                 Some(_) if self.bytes() >= STATE_BYTES => {
                     Err(format!("the partition's state has reached its limit of {STATE_BYTES} bytes"))
                 }
-                Some(cause) if from.is_broadcast => self.broadcast(tuple.time, &event, cause, output),
+                Some(cause) if from.is_broadcast => {
+                    self.broadcast(tuple.time, (from, &row), &event, cause, output)
+                }
                 Some(_) if self.slots.len() >= MAX_KEYS && !self.slots.contains_key(&key) => {
                     Err(format!("the limit of {MAX_KEYS} keys in a partition is reached"))
                 }
@@ -72,6 +80,7 @@ impl Keys {
                     step(&mut slot.state, logic, &key, tuple.time, &event, out)
                 }),
             });
+            self.witness.iter_mut().for_each(|witness| witness.end(&outcome, output.counts));
             match outcome {
                 Ok(()) => output.counts.processed += 1,
                 Err(reason) => output.set_aside_row(reason, from, &row, tuple),

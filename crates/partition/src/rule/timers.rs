@@ -25,6 +25,7 @@ impl Keys {
     pub fn fire_first(&mut self, clock: &str, output: &mut Output) {
         let Some((due, key)) = self.census.due.get(clock).and_then(BTreeSet::first).cloned() else { return };
         let version = output.wiring.operator.version;
+        self.witness.iter_mut().for_each(|witness| witness.begin(&key, due, None, output.counts));
         self.update(&key, (version, due), |slot, versions| {
             let out = &mut forward(&key, slot.trace.lag, output);
             let outcome = match slot.state.next_due() {
@@ -38,5 +39,6 @@ impl Keys {
             };
             outcome.unwrap_or_else(|cause| out(Effect::TimerFailed(cause)));
         });
+        self.witness.iter_mut().for_each(|witness| witness.end(&Ok(()), output.counts));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
+use garoa_epl::Tracer;
 use garoa_logic::{Conversion, Logic, State};
 use garoa_plan::{Assignments, Operator, Rule};
 
@@ -23,10 +24,15 @@ struct Version {
 }
 
 impl Versions {
-    pub fn learn(&mut self, operator: &Operator, rule: &Rule) -> Result<Rc<Logic>, Fault> {
+    pub fn learn(
+        &mut self,
+        operator: &Operator,
+        rule: &Rule,
+        tracer: Option<&Tracer>,
+    ) -> Result<Rc<Logic>, Fault> {
         let number = operator.version;
         if let Entry::Vacant(entry) = self.0.entry(number) {
-            let (logic, assignments) = (compile(operator, rule)?, rule.assignments.clone());
+            let (logic, assignments) = (compile(operator, rule, tracer)?, rule.assignments.clone());
             entry.insert(Version { since: operator.since, logic, assignments, steps: None });
             for later in [number, number + 1] {
                 self.connect(later).map_err(|message| Fault::of(operator, message))?;

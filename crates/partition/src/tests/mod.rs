@@ -1,4 +1,5 @@
 mod faults;
+mod forgetting;
 mod graph;
 mod layers;
 mod time;

@@ -12,14 +12,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use garoa_partition::{Local, Message, Time, Written};
+use garoa_partition::{Content, Local, Message, Time, Written};
 use garoa_plan::{Operator, Release};
 
 use self::columns::Columns;
 use self::comparison::{Comparison, Side};
 use self::releases::Which;
 use self::report::Report;
-use self::retained::Retained;
+pub use self::retained::Retained;
 use crate::inputs::{Input, Messages};
 use crate::{data, run};
 
@@ -84,9 +84,11 @@ impl<W: Write> Pair<W> {
             let named = args.old.pipeline().or(args.new.pipeline());
             let mut retained =
                 Retained::open(server, named.unwrap_or(&releases[0].pipeline), releases).await?;
-            while let Some((source, time, message)) = retained.next().await? {
-                count += 1;
-                self.send(source, time, message)?;
+            while let Some((source, time, content)) = retained.next().await? {
+                if let Content::Message(message) = content {
+                    count += 1;
+                    self.send(source, time, message)?;
+                }
             }
             // The running pipeline's timers have gone on firing since its last event.
             self.advance(now)?;

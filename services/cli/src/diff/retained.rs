@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use garoa_nats::{Discontinuity, Log};
-use garoa_partition::{Content, Entry, Message, Time};
-use garoa_plan::Release;
+use garoa_nats::{Bus, Discontinuity, Log};
+use garoa_partition::{Content, Entry, Time};
+use garoa_plan::{Operator, Release};
 
 use super::releases::running;
 
@@ -16,10 +16,11 @@ pub struct Retained(Vec<Cursor>);
 struct Cursor {
     source: String,
     entries: BoxStream<'static, Result<Entry, Discontinuity>>,
+    expired: u64,
     position: u64,
     /// What arrives during the comparison is left out, or it might never end.
     last: u64,
-    head: Option<(Time, Message)>,
+    head: Option<(Time, Content)>,
 }
 
 impl Retained {
@@ -32,7 +33,7 @@ impl Retained {
             bus.release(pipeline, number).await?.with_context(|| format!("`{pipeline}` has been removed"))?;
         let node = bus.node();
 
-        let mut cursors = Vec::new();
+        let mut sources = Vec::new();
         for name in BTreeSet::from_iter(releases.iter().flat_map(|it| it.sources()).map(|it| &it.name)) {
             let Some(source) = current.sources().find(|source| source.name == *name) else {
                 eprintln!("note: `{name}` gets no events, since the running release has no such source");
@@ -45,44 +46,62 @@ impl Retained {
                 );
                 continue;
             }
-            let log = Log::new(&bus, pipeline, source, 0);
+            sources.push(source);
+        }
+        ensure!(!sources.is_empty(), "{node} retains no input for these sources; use --server or --input");
+        let retained = Retained::of(&bus, pipeline, sources).await?;
+        for (name, count) in retained.expired() {
+            eprintln!(
+                "note: the first {count} entries of `{name}` have expired. Both sides start with empty \
+                 state after them, so early results may not be those that were stored"
+            );
+        }
+        Ok(retained)
+    }
+
+    /// The sources must have their logs on this node.
+    pub async fn of(bus: &Bus, pipeline: &str, sources: Vec<&Operator>) -> Result<Retained> {
+        let mut cursors = Vec::new();
+        for source in sources {
+            let log = Log::new(bus, pipeline, source, 0);
             let (id, extent) = log.extent().await?;
             let position = extent.start().saturating_sub(1);
-            if position > 0 {
-                eprintln!(
-                    "note: the first {position} entries of `{name}` have expired. Both sides start with empty \
-                     state after them, so early results may not be those that were stored"
-                );
-            }
-            let entries = log.read(id, position).await?;
-            cursors.push(Cursor { source: name.clone(), entries, position, last: *extent.end(), head: None });
+            let (source, entries) = (source.name.clone(), log.read(id, position).await?);
+            cursors.push(Cursor {
+                source,
+                entries,
+                expired: position,
+                position,
+                last: *extent.end(),
+                head: None,
+            });
         }
-        ensure!(!cursors.is_empty(), "{node} retains no input for these sources; use --server or --input");
         Ok(Retained(cursors))
     }
 
-    /// The next message, with its source and its arrival.
-    pub async fn next(&mut self) -> Result<Option<(&str, Time, Message)>> {
+    /// The sources whose first entries are gone, each with how many.
+    pub fn expired(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().filter(|it| it.expired > 0).map(|it| (it.source.as_str(), it.expired))
+    }
+
+    /// The next entry, with its source and its arrival. Ticks and markers belong to the releases that ran at the time.
+    pub async fn next(&mut self) -> Result<Option<(&str, Time, Content)>> {
         for cursor in &mut self.0 {
             cursor.fill().await?;
         }
         let earliest =
             self.0.iter_mut().min_by_key(|it| it.head.as_ref().map_or(Time::MAX, |(time, _)| *time));
-        Ok(earliest.and_then(|it| it.head.take().map(|(time, message)| (it.source.as_str(), time, message))))
+        Ok(earliest.and_then(|it| it.head.take().map(|(time, content)| (it.source.as_str(), time, content))))
     }
 }
 
 impl Cursor {
-    /// Skips the ticks and markers, which belong to the releases that ran at the time.
     async fn fill(&mut self) -> Result<()> {
-        while self.head.is_none() && self.position < self.last {
+        if self.head.is_none() && self.position < self.last {
             let Some(Ok(entry)) = self.entries.next().await else {
                 bail!("the input of `{}` expired or became unreachable while it was being read", self.source)
             };
-            self.position = entry.sequence;
-            if let Content::Message(message) = entry.content {
-                self.head = Some((entry.time, message));
-            }
+            (self.position, self.head) = (entry.sequence, Some((entry.time, entry.content)));
         }
         Ok(())
     }

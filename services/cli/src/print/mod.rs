@@ -47,10 +47,7 @@ pub fn status(report: &StatusReport) -> String {
         let rows =
             table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
         let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
-        let backlogs = pipeline.backlogs.iter().map(|(node, batches)| {
-            format!("  ! {node} keeps a backlog that came too late, in {batches} batch(es); `garoa replay` processes it\n")
-        });
-        let holders: String = pipeline.holders.iter().map(hold).chain(backlogs).collect();
+        let holders: String = pipeline.holders.iter().map(hold).collect();
         format!(
             "{}: release {}, {}\n{rows}{holders}{problems}",
             pipeline.name, pipeline.release, pipeline.phase

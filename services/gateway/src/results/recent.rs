@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::StreamExt;
 use garoa_nats::Bus;
 use tokio::sync::watch;
 
@@ -57,6 +58,7 @@ impl Recent {
 }
 
 async fn read(recent: &Weak<Recent>, bus: &Bus, stream: &str, sink: &str) -> anyhow::Result<()> {
+    let mut erasures = bus.erasures(stream).await?;
     let extent = bus.extent(stream).await?.context("it has gone")?;
     let mut puller = bus.puller(stream, None, extent.last).await?;
     recent.upgrade().inspect(|recent| recent.window().restart(Some(Position::end(extent))));
@@ -64,7 +66,10 @@ async fn read(recent: &Weak<Recent>, bus: &Bus, stream: &str, sink: &str) -> any
         let keep = |sequence, message: &_| {
             recent.upgrade().inspect(|it| it.window().push(Item::new(sink, extent.id, sequence, message)));
         };
-        puller.pull(1000, KEPT_BYTES / 4, PULL, keep).await?;
+        tokio::select! {
+            pulled = puller.pull(1000, KEPT_BYTES / 4, PULL, keep) => pulled.map(drop)?,
+            _ = erasures.next() => anyhow::bail!("results have been erased"),
+        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use garoa_nats::{Bus, Checkpoints, Discontinuity, Load, Log, Results, Tally, Traced, now};
-use garoa_partition::{Checkpoint, Content, End, Partition, Time, UnknownRelease};
+use garoa_partition::{Checkpoint, Content, End, Partition, Stalls, Time, UnknownRelease};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
 use garoa_proto::{Cursor, record};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -70,6 +70,7 @@ pub struct Host {
     turns: Turns,
     meter: Meter,
     tracer: Tracer,
+    stalls: Stalls,
 }
 
 impl Host {
@@ -108,6 +109,7 @@ impl Host {
             turns: Turns::new(),
             meter: Meter::new(operator),
             tracer: Tracer::new(operator, index)?,
+            stalls: Stalls::default(),
         };
         host.take_over(0).await?;
         // Any other release that it needs is fetched when the log first mentions it.
@@ -173,6 +175,7 @@ impl Host {
             self.send();
             self.write();
             self.save(time);
+            self.stalls.watch(&self.partition, time);
             let release = self.partition.switched_to();
             self.switched_to.send_if_modified(|known| std::mem::replace(known, release) != release);
             self.ask_origins(time).await;
@@ -288,7 +291,11 @@ impl Host {
 
     fn tally(&self) -> Tally {
         let Host { partition, .. } = self;
-        Tally { counts: partition.counts(), positions: vec![partition.position()], problems: Vec::new() }
+        Tally {
+            counts: partition.counts(),
+            positions: vec![partition.position()],
+            problems: self.stalls.problems(),
+        }
     }
 
     fn load(&self) -> Load {

@@ -1,0 +1,107 @@
+//! Has partitions forget a key, and takes its messages out of the streams of results and dead letters.
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::stream::Info;
+use async_nats::{HeaderMap, Subscriber};
+use futures_util::TryStreamExt;
+use garoa_partition::{Checkpoint, End, Forgetting};
+use garoa_plan::{Operator, subject};
+use garoa_proto::{Forget, record};
+use serde_json::{Value, json};
+
+use crate::{Bus, Checkpoints, Rejected, header};
+
+/// In a stream's metadata: how many of its messages were erased, rather than left to expire.
+const ERASED: &str = "garoa.erased";
+
+/// How many messages a stream's retention has removed.
+pub fn expired(info: &Info) -> u64 {
+    (info.state.last_sequence - info.state.messages).saturating_sub(erased(info))
+}
+
+fn erased(info: &Info) -> u64 {
+    info.config.metadata.get(ERASED).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+impl Checkpoints {
+    /// What [`Checkpoint::forgetting`] says of the stored checkpoint, once that has passed an entry of the log.
+    pub async fn forgetting(&self, position: u64) -> Result<Option<(Option<Forgetting>, End)>> {
+        let Some((head, _)) = self.head().await?.filter(|(_, reached)| *reached >= position) else {
+            return Ok(None);
+        };
+        // All but the keys is most often in the first part.
+        if let Ok(found) = Checkpoint::forgetting(&head.payload) {
+            return Ok(Some(found));
+        }
+        Ok(self.load_ahead_of((0, 0)).await?.map(|whole| Checkpoint::forgetting(&whole)).transpose()?)
+    }
+}
+
+impl Bus {
+    /// Appends the record to a partition's log, and gives its position there.
+    pub async fn forget(
+        &self,
+        pipeline: &str,
+        operator: &Operator,
+        partition: u32,
+        forget: Forget,
+    ) -> Result<u64, Rejected> {
+        let subject = self.own(&format!("{}.{partition}.forget", subject::logs(pipeline, operator)));
+        Ok(self.publish(subject, HeaderMap::new(), record::Body::Forget(forget).to_bytes()).await?.sequence)
+    }
+
+    /// Erases the messages on a subject, up to sequence `last`, and says how many there were.
+    pub async fn erase_subject(&self, stream: &str, subject: &str, last: u64) -> Result<u64> {
+        let request = json!({ "filter": subject, "seq": last.saturating_add(1) });
+        // To the broker, "before 1" means all.
+        let answer = match last {
+            0 => None,
+            _ => self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await?,
+        };
+        self.note_erased(stream, answer.and_then(|it| it["purged"].as_u64()).unwrap_or(0)).await
+    }
+
+    /// The same for the messages that `is_wanted` picks by their sender and their payload. It reads them all.
+    pub async fn erase_where(
+        &self,
+        stream: &str,
+        last: u64,
+        is_wanted: impl Fn(Option<&str>, &[u8]) -> bool,
+    ) -> Result<u64> {
+        let (mut messages, mut count) = (self.stored(stream, 1).await?, 0);
+        while let Some((sequence, _, message)) = messages.try_next().await?.filter(|it| it.0 <= last) {
+            let sender =
+                message.headers.as_ref().and_then(|it| subject::text(it.get(header::SENDER)?.as_str()));
+            if is_wanted(sender.as_deref(), &message.payload) {
+                let request = json!({ "seq": sequence, "no_erase": true });
+                match self.api::<Value>(&format!("STREAM.MSG.DELETE.{stream}"), &request).await {
+                    Ok(_) => count += 1,
+                    // It has expired meanwhile.
+                    Err(_) if self.raw_message(stream, json!({ "seq": sequence })).await?.is_none() => {}
+                    Err(error) => return self.note_erased(stream, count).await.and(Err(error)),
+                }
+            }
+        }
+        self.note_erased(stream, count).await
+    }
+
+    async fn note_erased(&self, stream: &str, count: u64) -> Result<u64> {
+        if count > 0 {
+            self.client.publish(self.erasures_of(stream), "".into()).await?;
+            let mut info =
+                self.stream_info(stream).await?.with_context(|| format!("there is no stream {stream}"))?;
+            info.config.metadata.insert(ERASED.into(), (erased(&info) + count).to_string());
+            self.api::<Value>(&format!("STREAM.UPDATE.{stream}"), &self.replicated(&info.config)?).await?;
+        }
+        Ok(count)
+    }
+
+    /// Yields whenever messages have been erased from a stream, for those who keep copies of them.
+    pub async fn erasures(&self, stream: &str) -> Result<Subscriber> {
+        Ok(self.client.subscribe(self.erasures_of(stream)).await?)
+    }
+
+    fn erasures_of(&self, stream: &str) -> String {
+        self.own(&format!("garoa._erased.{stream}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! Small questions about what streams hold.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use garoa_partition::Time;
+use serde_json::{Value, json};
+
+use crate::{Bus, Checkpoints, Log, header};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+impl Bus {
+    /// The sequence of the last message that a stream of results or dead letters still has, or 0. An erasure can leave that short of its end.
+    pub async fn last_stored(&self, stream: &str) -> Result<u64> {
+        // For `>` alone, the broker looks only at the end.
+        Ok(self
+            .raw_message(stream, json!({ "last_by_subj": "garoa.>" }))
+            .await?
+            .map_or(0, |raw| raw.sequence))
+    }
+
+    /// When this broker stored the message with this sequence.
+    pub async fn time_of(&self, stream: &str, sequence: u64) -> Result<Option<Time>> {
+        let raw = self.raw_message(stream, json!({ "seq": sequence })).await?;
+        Ok(raw.map(|raw| crate::millis(raw.time.unix_timestamp_nanos())))
+    }
+
+    /// How many messages a stream has on a subject, and the time and payload of the latest.
+    pub async fn latest_on(&self, stream: &str, subject: &str) -> Result<Option<(u64, Time, Bytes)>> {
+        let Some(latest) = self.message(stream, json!({ "last_by_subj": subject })).await? else {
+            return Ok(None);
+        };
+        let first_stored = latest.headers.get(header::STORED).map(|it| it.as_str());
+        let time = crate::first_stored(first_stored, crate::millis(latest.time.unix_timestamp_nanos()));
+        Ok(Some((
+            self.subjects(stream, subject).await?.iter().map(|(_, count)| count).sum(),
+            time,
+            latest.payload,
+        )))
+    }
+
+    /// Each with how many messages it has.
+    pub(crate) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<(String, u64)>> {
+        let info: Value =
+            self.describe(stream, json!({ "subjects_filter": filter })).await?.unwrap_or_default();
+        let subjects = info["state"]["subjects"].as_object().into_iter().flatten();
+        Ok(subjects.map(|(subject, count)| (subject.clone(), count.as_u64().unwrap_or(0))).collect())
+    }
+
+    /// The names of a pipeline's streams.
+    pub async fn streams_of(&self, pipeline: &str) -> Result<Vec<String>> {
+        let mut names: Vec<String> = crate::retry(|| self.jetstream.stream_names().try_collect()).await?;
+        names.retain(|name| name.split_once(':').is_some_and(|(own, _)| own == pipeline));
+        names.sort();
+        Ok(names)
+    }
+}
+
+impl Checkpoints {
+    /// How far into its log the stored checkpoint is.
+    pub async fn position(&self) -> Result<u64> {
+        Ok(self.head().await?.map_or(0, |(_, position)| position))
+    }
+}
+
+impl Log {
+    /// Returns some time after the entry that follows `position` has gone.
+    pub async fn trimmed_past(&self, position: u64) {
+        loop {
+            tokio::time::sleep(LOOK_AGAIN).await;
+            if !self.extent().await.is_ok_and(|(_, entries)| *entries.start() <= position + 1) {
+                return;
+            }
+        }
+    }
+}

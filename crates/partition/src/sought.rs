@@ -1,0 +1,145 @@
+//! Tells one key's events from the rest, also where they are not yet, or no longer, filed under it.
+
+use std::collections::BTreeSet;
+
+use garoa_event::{Schema, Value};
+use garoa_input::{Piece, split};
+use garoa_plan::Operator;
+use garoa_proto::{Batch, Forget, item};
+use serde_json::{Map, Value as Json};
+
+use crate::wiring::key_text;
+use crate::{Content, Message};
+
+/// A key, and the fields that may hold it.
+#[derive(Clone, Debug)]
+pub struct Sought {
+    pub key: String,
+    /// An event belongs to the key if any of these that it has says so. With none, any field will do.
+    pub fields: BTreeSet<String>,
+}
+
+impl From<&Forget> for Sought {
+    fn from(Forget { key, fields }: &Forget) -> Sought {
+        Sought { key: key.clone(), fields: fields.iter().cloned().collect() }
+    }
+}
+
+impl Sought {
+    /// In the fields that these operators take for a key or a sender.
+    pub fn among<'a>(key: &str, operators: impl IntoIterator<Item = &'a Operator>) -> Sought {
+        let field = |it: &Operator| match it.rule() {
+            Some(rule) => rule.key.clone(),
+            None => it.source()?.sender.clone(),
+        };
+        Sought { key: key.to_owned(), fields: operators.into_iter().filter_map(field).collect() }
+    }
+
+    fn looks_at(&self, field: &str) -> bool {
+        self.fields.is_empty() || self.fields.contains(field)
+    }
+
+    /// Whom an event says that it is from or about.
+    pub(crate) fn names_in(&self, sender: Option<&str>, piece: &Piece) -> Vec<String> {
+        let mut names = Vec::from_iter(sender.map(str::to_owned));
+        match piece {
+            Piece::Json(json) => {
+                let event: Map<String, Json> = serde_json::from_str(json).unwrap_or_default();
+                let values = event.into_iter().filter(|(field, _)| self.looks_at(field));
+                names.extend(values.filter_map(|(_, value)| match value {
+                    Json::String(text) => Some(text),
+                    Json::Number(_) | Json::Bool(_) => Some(value.to_string()),
+                    _ => None,
+                }));
+            }
+            // Its fields cannot be told apart.
+            Piece::Malformed { text, .. } => {
+                let is_quoted = String::from_utf8_lossy(text).contains(&Json::from(&*self.key).to_string());
+                names.extend(is_quoted.then(|| self.key.clone()));
+            }
+        }
+        names
+    }
+
+    /// Whether a message, a result or a dead letter has an event of the key's.
+    pub fn is_in(&self, sender: Option<&str>, payload: &[u8]) -> bool {
+        self.count_in_text(sender, payload) > 0
+    }
+
+    fn count_in_text(&self, sender: Option<&str>, payload: &[u8]) -> usize {
+        split(payload).iter().filter(|piece| self.names_in(sender, piece).contains(&self.key)).count()
+    }
+
+    pub(crate) fn is_in_row(&self, schema: &Schema, row: &[Value]) -> bool {
+        let mut values = schema.fields().iter().zip(row).filter(|(field, _)| self.looks_at(&field.name));
+        values.any(|(_, value)| key_text(value).as_ref() == Some(&self.key))
+    }
+
+    /// How many of the key's events an entry of a log has. `output` gives the schema of a batch's producer.
+    pub fn count_in<'a>(
+        &self,
+        content: &Content,
+        output: impl FnOnce(&Batch) -> Option<&'a Schema>,
+    ) -> usize {
+        match content {
+            Content::Message(Message { sender, payload, .. }) => {
+                self.count_in_text(sender.as_deref(), payload)
+            }
+            Content::Record(garoa_proto::record::Body::Batch(batch)) => {
+                let Some(schema) = output(batch) else { return 0 };
+                let tuples = batch.items.iter().flat_map(|item| match &item.body {
+                    Some(item::Body::Tuples(run)) => &run.tuples[..],
+                    _ => &[],
+                });
+                let is_in =
+                    |row: &[u8]| garoa_event::decode_row(row).is_ok_and(|row| self.is_in_row(schema, &row));
+                tuples.filter(|tuple| tuple.key.as_ref() == Some(&self.key) || is_in(&tuple.row)).count()
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// The few names that are most like one that was not found.
+#[derive(Debug)]
+pub struct Near {
+    wanted: String,
+    names: BTreeSet<String>,
+}
+
+impl Near {
+    const MOST: usize = 3;
+
+    pub fn to(wanted: &str) -> Near {
+        Near { wanted: wanted.to_owned(), names: BTreeSet::new() }
+    }
+
+    pub fn offer(&mut self, name: &str) {
+        if name == self.wanted || self.names.contains(name) || self.distance(name).is_none() {
+            return;
+        }
+        self.names.insert(name.to_owned());
+        if let Some(worst) = self.best().into_iter().nth(Near::MOST) {
+            self.names.remove(&worst);
+        }
+    }
+
+    /// The closest first.
+    pub fn best(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.names.iter().cloned());
+        names.sort_by_cached_key(|name| self.distance(name));
+        names
+    }
+
+    /// Letter case and punctuation count for nothing, so `Bed-12` is nearer to `bed12` than `bed13` is.
+    fn distance(&self, name: &str) -> Option<usize> {
+        let plain = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let (wanted, name) = (plain(&self.wanted), plain(name.get(..name.len().min(MAX_NAME_BYTES))?));
+        let distance = strsim::osa_distance(&wanted, &name);
+        let is_its_end =
+            !wanted.is_empty() && !name.is_empty() && (name.ends_with(&wanted) || wanted.ends_with(&name));
+        (distance <= (wanted.len() / 3).max(1) || is_its_end).then_some(distance)
+    }
+}
+
+const MAX_NAME_BYTES: usize = garoa_plan::subject::MAX_KEY_BYTES;

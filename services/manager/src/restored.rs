@@ -1,0 +1,31 @@
+//! Takes up what `garoa restore` has put in the store, as a manager that starts would.
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use garoa_nats::Sealed;
+use garoa_proto::CopiedRelease;
+
+use crate::Manager;
+
+impl Manager {
+    /// Only a node has the key that tells whose a release is.
+    pub fn check_copy(&self, CopiedRelease { pipeline, release, json }: &CopiedRelease) -> Result<()> {
+        garoa_nats::decode::<Sealed>(json)?.open(pipeline, *release, &self.guard).map(drop)
+    }
+
+    /// Gives the names of the pipelines that it started.
+    pub async fn take_up_restored(&self) -> Result<Vec<String>> {
+        self.note_revoked(&self.bus.revoked().await?).await?;
+        let mut pipelines = self.bus.pipelines().await?;
+        // One whose turn is taken is being deployed.
+        pipelines.retain(|name| self.deployed(name).is_none() && self.turns.try_take(name).is_some());
+        for pipeline in &pipelines {
+            self.recall(pipeline).await?;
+        }
+        // Only now do the nodes of the old cloud get in. Any sooner, they would hear that their pipelines are gone.
+        let id = self.bus.store_id().await?;
+        self.committed.send_modify(|all| all.cloud = id);
+        join_all(pipelines.iter().map(|pipeline| self.resume(pipeline.clone()))).await;
+        Ok(pipelines)
+    }
+}

@@ -1,0 +1,71 @@
+//! Finds data that is stuck in front of an operator. What is stuck inside one, it [says itself](garoa_partition::Stalls).
+
+use std::time::Duration;
+
+use anyhow::Result;
+use garoa_plan::{Layer, Operator, Release};
+use garoa_proto::NodeName;
+use tokio::time::sleep;
+
+use crate::Manager;
+
+/// An entry that has been unread for this long is worth a second look.
+const OLD_MS: i64 = 5000;
+/// Short enough for a follower to answer the cloud in time.
+const SECOND_LOOK: Duration = Duration::from_millis(800);
+/// With less room, a log refuses an ordinary batch or two.
+const LAST_ROOM: i64 = 512 << 10;
+/// After each crash, a process advances through its replay. So with this many, being behind is enough.
+const CRASHES: u32 = 3;
+
+/// A log with entries after its reader's position.
+pub struct Unread {
+    pub log: String,
+    pub partition: u32,
+    pub position: u64,
+}
+
+pub fn fullness(bytes: u64, max_bytes: i64) -> Option<String> {
+    (max_bytes > 0 && max_bytes - (bytes as i64) < LAST_ROOM)
+        .then(|| "its log is full, and refuses more".to_owned())
+}
+
+impl Manager {
+    /// An operator that is far behind and gets on is only busy.
+    pub async fn standstill(
+        &self,
+        pipeline: &str,
+        runner: &Operator,
+        logs: &[Unread],
+        restarts: u32,
+    ) -> Result<Option<String>> {
+        let mut old = Vec::new();
+        for unread in logs {
+            let stored = self.bus.time_of(&unread.log, unread.position + 1).await?;
+            old.extend(
+                stored.map(|time| (garoa_nats::now() - time, unread)).filter(|(age, _)| *age >= OLD_MS),
+            );
+        }
+        let Some(behind) = old.iter().map(|(age, _)| age / 1000).max() else { return Ok(None) };
+        if restarts >= CRASHES {
+            return Ok(Some(format!("it has been restarted {restarts} times, and is {behind} s behind")));
+        }
+        sleep(SECOND_LOOK).await;
+        let positions = self.bus.tally(pipeline, runner).await.unwrap_or_default().positions;
+        old.retain(|(_, it)| positions.get(it.partition as usize).is_none_or(|now| *now <= it.position));
+        let waited = old.iter().map(|(age, _)| age / 1000).max();
+        Ok(waited.map(|waited| {
+            format!("it is not reading its log, where the next entry has waited for {waited} s")
+        }))
+    }
+
+    /// Without one, nothing goes up, and what waits above cannot be seen from here.
+    pub async fn missing_link(&self, releases: &[Release]) -> Result<Option<String>> {
+        let mut own = releases.iter().flat_map(|release| release.on(self.layer));
+        if self.layer == Layer::Cloud || !own.any(|it| it.outlet().is_some() || it.inlet().is_some()) {
+            return Ok(None);
+        }
+        let upstream = self.node.clone().describe(NodeName::default()).await?.into_inner().upstream;
+        Ok(upstream.is_empty().then(|| "this node has no link to the one above".to_owned()))
+    }
+}
