@@ -199,6 +199,9 @@ pub fn answer<T>(response: Result<Response<T>, Status>) -> Result<T> {
             "{} (a node with credentials hangs up unless {FOLDER_VARIABLE} names an admin's)",
             status.message()
         ),
+        None if status.code() == Code::Unimplemented => {
+            anyhow!("the node runs an older Garoa, which cannot do this")
+        }
         None => anyhow!("{}", status.message()),
     })
 }

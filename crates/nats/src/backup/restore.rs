@@ -32,7 +32,8 @@ pub struct Restorer<'a> {
     /// Each with the sequence that it must get, if any, and its size.
     in_flight: VecDeque<(PublishAckFuture, Option<u64>, usize)>,
     in_flight_bytes: usize,
-    rollouts: Vec<Copied>,
+    /// The rollouts, and then the cloud's id.
+    last: VecDeque<Copied>,
 }
 
 struct Target {
@@ -95,14 +96,18 @@ impl<'a> Restorer<'a> {
             targets,
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
-            rollouts: Vec::new(),
+            last: VecDeque::new(),
         })
     }
 
     /// Takes the messages in the order that they were kept.
     pub async fn put(&mut self, stream: &str, message: Copied) -> Result<()> {
         if stream == STORE && message.subject.starts_with("rollout.") {
-            self.rollouts.push(message);
+            self.last.push_front(message);
+            return Ok(());
+        } else if stream == STORE && message.subject == "id" {
+            // With its id and without its pipelines, the cloud would tell its nodes to delete theirs.
+            self.last.push_back(message);
             return Ok(());
         } else if stream == STORE {
             return self.bus.put_bytes(message.subject, message.payload).await.map(drop);
@@ -146,7 +151,7 @@ impl<'a> Restorer<'a> {
             }
             self.bus.api::<Info>(&format!("STREAM.UPDATE.{name}"), &self.bus.replicated(&config)?).await?;
         }
-        for Copied { subject, payload, .. } in self.rollouts {
+        for Copied { subject, payload, .. } in self.last {
             self.bus.put_bytes(subject, payload).await?;
         }
         Ok(())
