@@ -40,7 +40,7 @@ fn tracing_changes_no_rows_and_every_state_can_be_shown() {
             tracer.end().iter().for_each(|it| drop(serde_json::from_str::<Value>(&it.values).unwrap()));
             tracer.begin();
             let entries = engine.instance.inspect(&engine.program, 3).into_iter().flat_map(|it| it.entries);
-            shown += entries.map(|it| serde_json::from_str::<Value>(&it.values).unwrap()).count();
+            shown += entries.inspect(|it| assert!(serde_json::from_str::<Value>(&it.values).is_ok())).count();
             is_fresh &= engine.instance.is_fresh(&engine.program);
         };
         let with = run(traced(&case.rules, &[], Some(&tracer)), &events, look).0;

@@ -40,7 +40,8 @@ impl<'a> Copier<'a> {
         while self.position < last {
             self.pull(last, Duration::ZERO).await?;
             // Only the stream's leader can say for sure that there is no more.
-            if self.position < last && !self.fetch().await? && self.position < last {
+            let has_more = self.position < last && self.fetch().await?;
+            if !has_more && self.position < last {
                 (self.position, self.unbroken_from) = (last, last + 1);
             }
         }
