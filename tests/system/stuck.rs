@@ -1,7 +1,7 @@
 //! `garoa status` has a problem whenever data is stuck, and only then.
 
-use anyhow::{Result, ensure};
-use garoa_harness::{Node, Signal, until};
+use anyhow::{Context, Result, ensure};
+use garoa_harness::{Node, Signal, rises_to, until};
 use serde_json::json;
 
 use crate::load::{Load, flows};
@@ -53,10 +53,12 @@ fn a_stopped_process_shows_as_silence_and_then_as_full_logs_that_nobody_reads() 
     sink.signal(Signal::STOP);
     reports(&node, "out@1: it does not answer")?;
     let event = json!({ "pad": "x".repeat(400_000) }).to_string();
-    until("the source to stop reading", || {
-        while publish(&node, "garoa.p.in.events.a", &[], event.clone())?["error"].is_null() {}
-        Ok(node.status("p")?["problems"].to_string().contains("events@1: it is not reading its log"))
+    // More than the sink's log and the source's output hold together.
+    rises_to("the logs to fill", 182, || {
+        let ack = publish(&node, "garoa.p.in.events.a", &[], event.clone())?;
+        ack["seq"].as_u64().context("it is full for now")
     })?;
+    reports(&node, "events@1: it is not reading its log")?;
     reports(&node, "out@1: its log is full")?;
     sink.signal(Signal::CONT);
     is_well(&node)

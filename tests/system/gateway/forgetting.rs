@@ -11,10 +11,16 @@ fn a_subscriber_that_resumes_gets_no_forgotten_result_from_the_cache() -> Result
     let web = Client::of(&node);
     // This one keeps the cache alive.
     let mut all = web.events(OUT)?;
-    ["a", "gone", "b"].into_iter().try_for_each(|taxi| send(&node, taxi, r#"{"n":1}"#))?;
-    let [first, second, _] = [all.next()?, all.next()?, all.next()?];
-    let resumed = || web.with("Last-Event-ID", first["id"].as_str().unwrap_or_default()).events(OUT)?.next();
-    assert_eq!(resumed()?, second);
+    // A subscriber's first page is from the stream, and the long note ends that.
+    for (taxi, note) in [("a", 0), ("long", 100_000), ("gone", 0), ("b", 0)] {
+        send(&node, taxi, json!({ "note": "x".repeat(note) }).to_string())?;
+    }
+    let [first, _, _, _] = [all.next()?, all.next()?, all.next()?, all.next()?];
+    let resumed = || {
+        let mut events = web.with("Last-Event-ID", first["id"].as_str().unwrap_or_default()).events(OUT)?;
+        events.next().and_then(|_| events.next())
+    };
+    assert_eq!(resumed()?["key"], "gone");
 
     node.garoa(&["forget", "p", "gone"])?;
     until("it to leave the cache", || Ok(resumed()?["key"] == "b"))?;
