@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::numbering::{Expected, drop_copies, tuples_in};
 use crate::stalls::Wait;
 use crate::wiring::{Wiring, Wirings};
-use crate::{Time, origin};
+use crate::{Safeguard, Time, origin};
 
 /// Past this, origins are asked to slow down.
 const HELD_BYTES: usize = 32 << 20;
@@ -137,7 +137,10 @@ impl Inbox {
                 self.stalled.insert(origin.to_owned());
                 return None;
             }
-            let gate = self.side(origin).get_mut(origin)?.front_mut()?;
+            let gates = self.side(origin).get_mut(origin)?;
+            let has_tuples = |gate: &Gate| gate.held.front().is_some_and(|(_, item)| tuples_in(item) > 0);
+            let open = if Safeguard::HoldingBack.is_on() { None } else { gates.iter().position(has_tuples) };
+            let gate = gates.get_mut(open.unwrap_or(0))?;
             let (release, (producer, item)) = (gate.release, gate.held.pop_front()?);
             let is_copy = matches!(item.body, Some(item::Body::Follows(it)) if gate.followed.replace(it.release) >= Some(it.release));
             self.held_bytes -= item.encoded_len();
@@ -183,7 +186,9 @@ impl Inbox {
         let gate = self.side(origin).get_mut(origin)?.front_mut()?;
         gate.markers.insert(producer);
         // A marker is the last thing on its channel, so nothing waits behind the last marker.
-        if gate.markers.len() < gate.channels || !gate.held.is_empty() {
+        if (gate.markers.len() < gate.channels && Safeguard::WaitingForMarkers.is_on())
+            || !gate.held.is_empty()
+        {
             return None;
         }
         let release = gate.release;

@@ -99,5 +99,23 @@ impl Fault {
 /// The most keys, senders or clocks that one partition holds state for.
 const MAX_KEYS: usize = 2_000_000;
 
+/// The simulation takes each of these out in turn, to show that it would notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Safeguard {
+    DroppingCopies,
+    WaitingForMarkers,
+    HoldingBack,
+}
+
+impl Safeguard {
+    fn is_on(self) -> bool {
+        #[cfg(test)]
+        if tests::simulation::REMOVED.get() == Some(self) {
+            return false;
+        }
+        true
+    }
+}
+
 #[cfg(test)]
 mod tests;

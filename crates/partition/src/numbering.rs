@@ -3,6 +3,8 @@
 use garoa_proto::{Batch, Counts, Item, item};
 use serde::{Deserialize, Serialize};
 
+use crate::Safeguard;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Expected {
     pub generation: u32,
@@ -20,7 +22,7 @@ impl Expected {
         if is_loss {
             *self = Expected { generation: batch.generation, number: batch.first };
         }
-        let copies = self.number - batch.first;
+        let copies = if Safeguard::DroppingCopies.is_on() { self.number - batch.first } else { 0 };
         self.number =
             self.number.max(batch.first.saturating_add(batch.items.iter().map(Item::numbers).sum()));
         drop_copies(batch, copies, counts);

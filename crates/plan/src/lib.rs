@@ -19,6 +19,7 @@ mod poll;
 mod release;
 mod report;
 mod rollout;
+mod running;
 mod settings;
 pub mod subject;
 mod succession;
@@ -39,6 +40,7 @@ pub use release::{
 };
 pub use report::Refusal;
 pub use rollout::{Phase, Rollout, Step};
+pub use running::{processes, versions};
 pub use settings::is_name;
 pub use switching::SwitchPoint;
 

@@ -75,16 +75,11 @@ impl Manager {
 
     /// Each version of these releases that this node is home to and that is not spent, once, sinks first.
     pub fn versions<'a>(&self, releases: impl DoubleEndedIterator<Item = &'a Release>) -> Vec<&'a Operator> {
-        let mut versions: Vec<&Operator> = Vec::new();
-        for release in releases.rev() {
-            let spent = self.spent.with(&release.pipeline, |all| all.clone());
-            for operator in release.on(self.layer).rev().filter(|it| !spent.contains(&it.id())) {
-                if !versions.iter().any(|seen| seen.name == operator.name && seen.version == operator.version)
-                {
-                    versions.push(operator);
-                }
-            }
-        }
+        let live = Vec::from_iter(releases);
+        let spent =
+            live.first().map(|it| self.spent.with(&it.pipeline, |all| all.clone())).unwrap_or_default();
+        let mut versions = garoa_plan::versions(live, self.layer);
+        versions.retain(|it| !spent.contains(&it.id()));
         versions
     }
 
@@ -94,13 +89,7 @@ impl Manager {
         releases: impl DoubleEndedIterator<Item = &'a Release>,
         taken_over: u32,
     ) -> Vec<&'a Operator> {
-        let versions = self.versions(releases);
-        let is_superseded = |old: &Operator| {
-            versions
-                .iter()
-                .any(|new| new.id() == old.id() && new.version > old.version && new.since <= taken_over)
-        };
-        versions.iter().copied().filter(|it| !is_superseded(it)).collect()
+        garoa_plan::processes(self.versions(releases), taken_over)
     }
 
     /// Appends the newest release's marker to the logs of the earlier ones' origins. One that has it ignores it.

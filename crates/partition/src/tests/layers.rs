@@ -1,16 +1,10 @@
-//! Devices and fogs that come and go, through upgrades, handovers and faults.
+//! Devices and fogs that come and go, through upgrades and faults.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use fastrand::Rng;
 use garoa_plan::{CLOUD, Layer};
 use serde_json::Value;
 
-use super::graph::{Graph, SOURCES};
 use super::world::World;
 use crate::Replay;
-
-const FOGS: [&str; 2] = ["fog-a", "fog-b"];
 
 fn events(world: &World, sink: &str) -> Vec<Value> {
     let stored = world.stored.get(sink).into_iter().flatten();
@@ -23,90 +17,6 @@ fn column(world: &World, sink: &str, field: &str) -> Vec<Value> {
 
 fn set_online(world: &mut World, node: &str, is_online: bool) {
     world.nodes.get_mut(node).unwrap().is_online = is_online;
-}
-
-fn run(seed: u64) {
-    let mut graphs = vec![Graph::new(&mut Rng::with_seed(seed), Layer::Device)];
-    let mut world = World::new(seed, &graphs[0].text());
-    FOGS.iter().for_each(|fog| world.join(fog, Layer::Fog, None));
-    let mut devices = vec!["d0".to_owned(), "d1".to_owned()];
-    devices.iter().zip(FOGS).for_each(|(device, fog)| world.join(device, Layer::Device, Some(fog)));
-    world.fault_odds = 6;
-
-    // For each id, the release that its device was in at each event.
-    let (mut sent, mut roaming) = (BTreeMap::<_, Vec<u32>>::new(), BTreeSet::new());
-    for _ in 0..60 {
-        let (device, source) = (world.rng.choice(&devices).unwrap().clone(), SOURCES[world.rng.usize(..2)]);
-        match world.rng.u8(..24) {
-            0 | 1 => {
-                let mut graph = graphs.last().unwrap().clone();
-                graph.mutate(&mut world.rng);
-                world.upgrade(&graph.text());
-                graphs.push(graph);
-            }
-            2 | 3 => {
-                let (node, is_online) = (world.rng.choice([&device, FOGS[0]]).unwrap(), world.rng.bool());
-                set_online(&mut world, node, is_online);
-            }
-            4 if seed % 2 == 1 => {
-                let fog = FOGS[world.rng.usize(..2)];
-                world.hand_over(&device, fog);
-                roaming.insert(device);
-            }
-            5 if devices.len() < 3 => {
-                devices.push("late".to_owned());
-                world.join("late", Layer::Device, Some(FOGS[0]));
-            }
-            _ => {
-                let releases = sent.entry((device.clone(), source)).or_default();
-                releases.push(world.nodes[&device].release().number);
-                world.publish_at(
-                    &device,
-                    source,
-                    format!(r#"{{"id":"{device}/{source}","n":{}}}"#, releases.len()),
-                );
-            }
-        }
-        (0..world.rng.u16(..400)).for_each(|_| world.step());
-        for counts in world.counts() {
-            assert_eq!(counts.received, counts.processed + counts.set_aside + counts.waiting, "seed {seed}");
-        }
-    }
-    Vec::from_iter(world.nodes.keys().cloned()).iter().for_each(|node| set_online(&mut world, node, true));
-    world.settle();
-
-    assert_eq!(world.stored.get("_dead").and_then(|letters| letters.first()), None, "seed {seed}");
-    assert_eq!(
-        world
-            .backlog(CLOUD)
-            .chain(FOGS.iter().flat_map(|fog| world.backlog(fog)))
-            .find(|it| !it.items.is_empty()),
-        None,
-        "seed {seed}"
-    );
-    let results = events(&world, "out");
-    for ((device, source), releases) in sent {
-        let own = Vec::from_iter(results.iter().filter(|event| event["id"] == format!("{device}/{source}")));
-        for (n, release) in (1..).zip(releases) {
-            let mut trails =
-                Vec::from_iter(own.iter().filter(|it| it["n"] == n).map(|it| it["trail"].as_str().unwrap()));
-            trails.sort();
-            let is_whole = graphs[release as usize - 1..].iter().any(|graph| graph.trails(source) == trails);
-            assert!(is_whole, "seed {seed}: {n} of {device}/{source} was lost, repeated or mixed");
-        }
-        let mut latest = BTreeMap::new();
-        for event in own {
-            assert_eq!(event["seen"], event["n"], "seed {seed}: forgotten or counted twice");
-            let before = latest.insert(event["trail"].as_str(), event["n"].as_u64());
-            let is_in_order = before.flatten() < event["n"].as_u64();
-            assert!(is_in_order || roaming.contains(&device), "seed {seed}: out of order");
-        }
-    }
-}
-
-#[test]
-fn the_promises_hold_across_layers() {
-    super::seeds(12).for_each(run);
 }
 
 fn each_world(text: &str, story: impl Fn(&mut World)) {

@@ -1,17 +1,22 @@
-mod faults;
 mod forgetting;
 mod graph;
 mod layers;
+mod paths;
+pub mod simulation;
 mod time;
 mod world;
 
 use garoa_plan::{PipelineText, Release};
 
-fn release(text: &str, running: Option<&Release>) -> Release {
+fn release(text: &str) -> Release {
     let text = PipelineText { text: text.into(), ..PipelineText::default() };
-    garoa_plan::plan(&text, running, Default::default()).unwrap_or_else(|refusal| panic!("{refusal}")).release
+    garoa_plan::plan(&text, None, Default::default()).unwrap_or_else(|refusal| panic!("{refusal}")).release
 }
 
+/// `GAROA_SEEDS` may give another count, or a range such as `7..8`.
 fn seeds(quick: u64) -> std::ops::Range<u64> {
-    0..std::env::var("GAROA_SEEDS").map_or(quick, |seeds| seeds.parse().expect("GAROA_SEEDS is a number"))
+    let text = std::env::var("GAROA_SEEDS").unwrap_or(quick.to_string());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.parse().expect("GAROA_SEEDS is a count or a range");
+    number(first)..number(end)
 }

@@ -2,25 +2,34 @@
 
 use std::collections::BTreeMap;
 
+use garoa_placement::GuestId;
 use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{Batch, Cursor, record};
 
-use super::{World, log_of};
+use super::{Log, World, log_of};
 use crate::{Checkpoint, Content, End, Partition, Transmit, UnknownRelease};
 
 pub struct Host {
+    /// The home of its log.
     pub node: String,
+    pub runs_on: String,
+    pub slot: Slot,
     pub operator: Operator,
     pub index: u32,
     pub partition: Partition,
+    log: String,
     in_flight: Vec<Transmit>,
     cursors: BTreeMap<String, Cursor>,
 }
 
-impl Host {
-    fn log(&self) -> String {
-        log_of(&self.node, &self.operator, self.index)
-    }
+/// Who started it.
+#[derive(Clone, PartialEq)]
+pub enum Slot {
+    Fixed,
+    Own(String),
+    Guest(GuestId),
+    /// Nobody knows of it.
+    Stray,
 }
 
 pub fn broadcast_of(node: &str, outlet: &Operator) -> String {
@@ -28,8 +37,28 @@ pub fn broadcast_of(node: &str, outlet: &Operator) -> String {
 }
 
 impl World {
-    pub(super) fn start(&mut self, node: &str, operator: &Operator, index: u32) {
-        let log = &self.logs[&log_of(node, operator, index)];
+    pub(super) fn step_any_host(&mut self) {
+        let Some(at) = self.rng.choice(0..self.hosts.len()) else { return };
+        let host = &self.hosts[at];
+        if !self.logs.contains_key(&host.log) {
+            // Its version has retired, and its node is slow to hear of that.
+            return drop(self.hosts.remove(at));
+        }
+        if !self.are_linked(&host.node, &host.runs_on) {
+            return;
+        }
+        match self.rng.u8(..19) {
+            0..8 => self.read(at),
+            8..14 => self.deliver(at),
+            14 | 15 => self.write(at),
+            16 | 17 => self.checkpoint(at),
+            _ if self.is_unlucky() => self.crash(at),
+            _ => {}
+        }
+    }
+
+    pub(super) fn start(&mut self, node: &str, on: &str, slot: Slot, operator: &Operator, index: u32) {
+        let Some(log) = self.logs.get(&log_of(node, operator, index)) else { return };
         let mut partition = Partition::new("p", operator, index);
         if let Some(Checkpoint { bytes, .. }) = &log.checkpoint {
             for number in Checkpoint::releases(bytes).unwrap() {
@@ -38,10 +67,16 @@ impl World {
             partition.restore(bytes).unwrap();
         }
         partition.attach(log.id, log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last);
+        if let Some(release) = self.nodes[node].releases.get(&operator.since) {
+            partition.learn(release).unwrap();
+        }
         let (in_flight, cursors) =
             (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
         self.hosts.push(Host {
             node: node.into(),
+            runs_on: on.into(),
+            slot,
+            log: log_of(node, operator, index),
             operator: operator.clone(),
             index,
             partition,
@@ -50,14 +85,19 @@ impl World {
         });
     }
 
-    /// A crash or, now and then, a move: a second host beside the first.
-    pub(super) fn crash(&mut self, at: usize) {
-        let Host { node, operator, index, .. } = &self.hosts[at];
-        let (node, operator, index) = (node.clone(), operator.clone(), *index);
-        if self.rng.u8(..8) > 0 {
-            self.hosts.remove(at);
+    /// Now and then, the copy was only thought dead, and runs on beside the new one.
+    fn crash(&mut self, at: usize) {
+        let mut old = self.restart(at);
+        if self.rng.u8(..8) == 0 && old.runs_on == old.node {
+            old.slot = Slot::Stray;
+            self.hosts.push(old);
         }
-        self.start(&node, &operator, index);
+    }
+
+    fn restart(&mut self, at: usize) -> Host {
+        let old = self.hosts.remove(at);
+        self.start(&old.node, &old.runs_on, old.slot.clone(), &old.operator, old.index);
+        old
     }
 
     /// The hosts from which their node's oldest release has not drained, where that is not the newest.
@@ -65,38 +105,46 @@ impl World {
         let describe = |host: &Host| {
             let Host { node, operator, partition, in_flight, .. } = host;
             let (own, id) = (&self.nodes[node], operator.id());
-            let is_held = own.oldest_live < own.release().number && !partition.has_drained(own.oldest_live);
+            let is_held =
+                own.rollout.oldest < own.release().number && !partition.has_drained(own.rollout.oldest);
             let (open, unsent) =
                 (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release)));
             is_held.then(|| {
-                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.oldest_live)
+                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.rollout.oldest)
             })
         };
-        self.hosts.iter().filter_map(describe).collect()
+        let rollouts = self.nodes.iter().map(|(name, node)| format!("{name}: {:?}\n", node.rollout));
+        rollouts.chain(self.hosts.iter().filter_map(describe)).collect()
     }
 
     pub(super) fn is_quiet(&self) -> bool {
-        self.hosts.iter().all(|host| {
+        // A backlog or a broadcast has no id, and no host.
+        let is_run =
+            |(subject, log): (&String, &Log)| log.id == 0 || self.hosts.iter().any(|it| it.log == *subject);
+        let is_placed = || self.nodes.values().all(|it| it.is_pointed && it.orchestrator.is_at_rest());
+        let has_done_all = |host: &Host| {
             let is_cut_off =
                 |sent: &Transmit| sent.node.as_ref().is_some_and(|to| !self.are_linked(&host.node, to));
-            host.partition.position() == self.logs[&host.log()].last
+            self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
                 && host.partition.unstored().next().is_none()
                 && host.in_flight.iter().all(is_cut_off)
                 && self.next_broadcast(host).is_none()
-        })
+        };
+        self.hosts.iter().all(has_done_all) && is_placed() && self.logs.iter().all(is_run)
     }
 
-    pub(super) fn read(&mut self, at: usize) {
+    fn read(&mut self, at: usize) {
         if let Some((sender, batch)) = self.next_broadcast(&self.hosts[at]) {
-            self.hosts[at].cursors.insert(sender, batch.cursor.unwrap());
-            self.append(&self.hosts[at].log(), Content::Record(record::Body::Batch(batch)));
+            let (cursor, log) = (batch.cursor.unwrap(), self.hosts[at].log.clone());
+            if self.append(&log, Content::Record(record::Body::Batch(batch))) {
+                self.hosts[at].cursors.insert(sender, cursor);
+            }
         }
         let host = &mut self.hosts[at];
-        let log = &self.logs[&host.log()];
+        let log = &self.logs[&host.log];
         'entries: for sequence in (host.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
             let Some(entry) = log.entries.get(&sequence) else {
-                let Host { node, operator, index, .. } = self.hosts.remove(at);
-                return self.start(&node, &operator, index);
+                return drop(self.restart(at));
             };
             while let Err(UnknownRelease(number)) = host.partition.apply(entry) {
                 let Some(release) = self.nodes[&host.node].releases.get(&number) else { break 'entries };
@@ -130,37 +178,37 @@ impl World {
         broadcasts.for_each(|(_, log)| log.entries.clear());
     }
 
-    pub(super) fn deliver(&mut self, at: usize) {
+    fn deliver(&mut self, at: usize) {
         let Some(which) = self.rng.choice(0..self.hosts[at].in_flight.len()) else { return };
         let Transmit { channel, node, subject, batch, .. } = self.hosts[at].in_flight.remove(which);
         let from = self.hosts[at].node.clone();
         let to = node.clone().unwrap_or(from.clone());
         let is_linked = self.are_linked(&from, &to);
-        let log = self.map(&subject::on_node(&to, &subject)).filter(|_| is_linked && !self.is_unlucky());
-        if let Some(log) = &log {
-            let batch = Batch { node: node.map_or(batch.node, |_| from), ..batch };
-            self.append(log, Content::Record(record::Body::Batch(batch)));
-        }
-        let is_acknowledged = log.is_some() && !self.is_unlucky();
+        let log = self.map(&to, &subject).filter(|_| is_linked && !self.is_unlucky());
+        let batch = Batch { node: node.map_or(batch.node, |_| from), ..batch };
+        let is_stored = log.is_some_and(|log| self.append(&log, Content::Record(record::Body::Batch(batch))));
+        let is_acknowledged = is_stored && !self.is_unlucky();
         let host = &mut self.hosts[at];
         if is_acknowledged {
             host.partition.acknowledged(channel);
         } else {
             host.partition.give_back(channel);
-            host.partition.drained_below(self.nodes[&host.node].oldest_live);
+            host.partition.drained_below(self.nodes[&host.node].rollout.oldest);
         }
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }
 
     /// The log that stores a subject, or that the mappings send it to.
-    fn map(&self, subject: &str) -> Option<String> {
+    fn map(&self, node: &str, subject: &str) -> Option<String> {
+        let subject = subject::on_node(node, subject);
         let log = subject.rsplit_once('.')?.0;
         let (edge, partition) = log.rsplit_once('.')?;
-        let mapped = self.mappings.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition));
-        mapped.or(self.logs.contains_key(log).then(|| log.to_owned()))
+        let mapped =
+            self.mappings.get(node)?.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition));
+        mapped.or(Some(log.to_owned())).filter(|log| self.logs.contains_key(log))
     }
 
-    pub(super) fn write(&mut self, at: usize) {
+    fn write(&mut self, at: usize) {
         let is_acknowledged = !self.is_unlucky();
         let Host { node, operator, partition, .. } = &mut self.hosts[at];
         let name = if node == CLOUD { operator.name.clone() } else { format!("{}@{node}", operator.name) };
@@ -175,9 +223,9 @@ impl World {
         }
     }
 
-    pub(super) fn checkpoint(&mut self, at: usize) {
+    fn checkpoint(&mut self, at: usize) {
         let host = &mut self.hosts[at];
-        let log = self.logs.get_mut(&host.log()).unwrap();
+        let log = self.logs.get_mut(&host.log).unwrap();
         let checkpoint = (self.rng.u8(..3) == 0).then(|| host.partition.checkpoint(self.now)).flatten();
         if let Some(new) =
             checkpoint.filter(|new| log.checkpoint.as_ref().is_none_or(|old| old.rank <= new.rank))

@@ -1,20 +1,55 @@
-//! What each node's manager does.
+//! What each node's manager does: it takes the steps of a real [`Rollout`], one at a time.
 
-use garoa_plan::{CLOUD, Layer, Operator, Release, subject};
+use std::collections::{BTreeMap, BTreeSet};
+
+use garoa_plan::{
+    CLOUD, Layer, Operator, Phase, PipelineText, Release, Rollout, Step, processes, subject, versions,
+};
 use garoa_proto::{Delivered, Floor, Switch, Target, record};
 
-use super::hosts::{Host, broadcast_of};
+use super::hosts::broadcast_of;
+use super::orchestrators::Orchestrator;
 use super::{Log, Node, World, log_of};
 use crate::Content;
 
+/// All that a crash takes from it.
+#[derive(Default)]
+pub struct Manager {
+    /// How many of the phase's steps it has taken.
+    taken: usize,
+    is_passing: bool,
+    /// The partitions that have said that the oldest release has drained.
+    drained: BTreeSet<(String, u32, u32)>,
+}
+
+enum Taken {
+    Done,
+    NotYet,
+    Failed,
+}
+
 impl World {
-    /// It does not wait for earlier releases to drain. The other nodes follow in their own time.
+    /// Returns once it is committed. The other nodes follow in their own time.
     pub fn upgrade(&mut self, text: &str) {
-        self.switch(CLOUD, crate::tests::release(text, Some(self.nodes[CLOUD].release())));
+        self.run_until(|world| world.nodes[CLOUD].rollout.steps().is_empty());
+        self.begin_upgrade(text).unwrap_or_else(|| panic!("it is refused: {text}"));
+        self.take_all_steps(CLOUD);
+    }
+
+    /// Gives the release's number, unless the manager is busy or the planner refuses. It may yet be abandoned.
+    pub fn begin_upgrade(&mut self, text: &str) -> Option<u32> {
+        let cloud = Some(&self.nodes[CLOUD]).filter(|it| it.rollout.steps().is_empty())?;
+        let text = PipelineText { text: text.into(), ..PipelineText::default() };
+        let plan =
+            garoa_plan::plan(&text, cloud.live(), Default::default()).ok().filter(|it| !it.unchanged)?;
+        let number = plan.release.number;
+        self.begin(CLOUD, plan.release);
+        Some(number)
     }
 
     /// A node joins at the newest release. One that was there before has been wiped.
     pub fn join(&mut self, name: &str, layer: Layer, fog: Option<&str>) {
+        self.end_sessions(name);
         self.hosts.retain(|host| host.node != name);
         self.logs.retain(|subject, _| !subject.starts_with(&subject::on_node(name, "")));
         let release = self.nodes[CLOUD].release();
@@ -22,87 +57,223 @@ impl World {
     }
 
     pub fn hand_over(&mut self, name: &str, fog: &str) {
-        let node = self.nodes.get_mut(name).unwrap();
-        node.fog = Some(fog.to_owned());
-        let live =
-            Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release.clone()));
-        live.iter().for_each(|release| self.point_outlets(name, release));
+        self.node(name).fog = Some(fog.to_owned());
+        self.node(name).is_pointed = false;
     }
 
     pub(super) fn deploy(&mut self, name: &str, layer: Layer, fog: Option<&str>, release: Release) {
-        let (fog, releases, oldest_live) = (fog.map(str::to_owned), Default::default(), release.number);
-        let reported = Delivered { oldest: oldest_live, ..Delivered::default() };
-        self.nodes.insert(
-            name.to_owned(),
-            Node {
-                layer,
-                is_online: true,
-                is_pinned: false,
-                is_written_off: false,
-                fog,
-                releases,
-                oldest_live,
-                reported,
-            },
-        );
-        self.start_release(name, release);
+        let node = Node {
+            layer,
+            is_online: true,
+            is_pinned: false,
+            is_written_off: false,
+            fog: fog.map(str::to_owned),
+            is_pointed: true,
+            rollout: Rollout::deploy(0, release.number),
+            reported: Delivered { oldest: release.number, ..Delivered::default() },
+            releases: [(release.number, release)].into(),
+            manager: Manager::default(),
+            orchestrator: Orchestrator::new(name, layer, fog),
+        };
+        self.nodes.insert(name.to_owned(), node);
+        self.take_all_steps(name);
     }
 
-    pub(super) fn follow(&mut self, name: &str) {
-        let node = &self.nodes[name];
-        if let Some(next) = self.nodes[CLOUD]
-            .releases
-            .get(&(node.release().number + 1))
-            .filter(|_| node.is_online && !node.is_pinned)
-        {
-            let first = *node.releases.keys().next().unwrap();
-            self.switch(name, next.clone().for_node(first, 0));
+    fn take_all_steps(&mut self, name: &str) {
+        let odds = std::mem::take(&mut self.fault_odds);
+        while !self.nodes[name].rollout.steps().is_empty() {
+            self.manage(name);
+            self.step_any_host();
         }
+        self.fault_odds = odds;
     }
 
-    fn switch(&mut self, name: &str, release: Release) {
-        let switch = record::Body::Switch(Switch { release: release.number });
-        self.tell(name, |operator| operator.is_origin().then(|| switch.clone()));
-        self.start_release(name, release);
+    fn begin(&mut self, name: &str, release: Release) {
+        let node = self.node(name);
+        node.releases.insert(release.number, release);
+        node.store(node.rollout.upgrade());
     }
 
-    fn start_release(&mut self, name: &str, release: Release) {
-        let layer = self.nodes[name].layer;
-        for operator in release.on(layer).filter(|operator| operator.since == release.number) {
+    pub(super) fn manage(&mut self, name: &str) {
+        let rollout = self.nodes[name].rollout;
+        if self.is_unlucky() && self.rng.u8(..4) == 0 {
+            // As it resumes, it leaves a release that is starting to that one's own steps.
+            self.node(name).manager = Manager::default();
+            return self.assign(name, rollout.failed());
+        }
+        let steps = rollout.steps();
+        match steps.get(self.nodes[name].manager.taken).map(|step| self.take(name, *step)) {
+            Some(Taken::Done) => self.node(name).manager.taken += 1,
+            Some(Taken::NotYet) => {}
+            Some(Taken::Failed) => self.node(name).store(rollout.failed()),
+            None if !steps.is_empty() => self.node(name).store(rollout.succeeded().unwrap()),
+            None if rollout.phase == Phase::Draining && self.has_drained(name) => {
+                self.node(name).store(rollout.drained())
+            }
+            None => self.follow(name),
+        }
+        self.report(name);
+    }
+
+    fn take(&mut self, name: &str, step: Step) -> Taken {
+        let Node { rollout, layer, .. } = self.nodes[name];
+        let is_done = match step {
+            Step::CreateStreams => self.create_logs(name) && self.point_outlets(name),
+            Step::Assign => {
+                self.assign(name, rollout);
+                if rollout.phase == Phase::Starting && self.is_unlucky() {
+                    return Taken::Failed;
+                }
+                true
+            }
+            Step::Switch => {
+                let is_passing = self.nodes[name].manager.is_passing;
+                self.switch(name, |it| it.inlet().is_some() || (it.is_origin() && !is_passing))
+            }
+            // It is safe whether or not the heirs have caught up, so this does not wait for them.
+            Step::TakeOver => {
+                self.assign(name, Rollout { phase: Phase::Draining, ..rollout });
+                true
+            }
+            Step::Sweep { old, kept } => {
+                let releases = &self.nodes[name].releases;
+                let own = releases.get(&old).into_iter().flat_map(|old| old.on(layer));
+                for operator in own.filter(|it| releases[&kept].heir(it).is_none()) {
+                    (0..operator.partitions)
+                        .for_each(|index| drop(self.logs.remove(&log_of(name, operator, index))));
+                    self.logs.remove(&broadcast_of(name, operator));
+                }
+                true
+            }
+            Step::Forget => {
+                self.node(name).releases.remove(&rollout.release);
+                true
+            }
+            Step::Erase => unreachable!("no first release fails"),
+        };
+        if is_done { Taken::Done } else { Taken::NotYet }
+    }
+
+    fn create_logs(&mut self, name: &str) -> bool {
+        let node = &self.nodes[name];
+        let release = &node.releases[&node.rollout.release];
+        for operator in release.on(node.layer).filter(|it| it.lineage_since == release.number) {
             for index in 0..operator.partitions {
-                let id = self.rng.i64(..);
-                self.logs.entry(log_of(name, operator, index)).or_insert(Log { id, ..Log::default() });
-                self.start(name, operator, index);
+                let log =
+                    Log { id: self.rng.i64(..), room: self.room, release: release.number, ..Log::default() };
+                self.logs.entry(log_of(name, operator, index)).or_insert(log);
             }
             if operator.outlet().is_some_and(|link| link.is_broadcast()) {
                 self.logs.entry(broadcast_of(name, operator)).or_default();
             }
         }
-        let own = |subject: String| subject::on_node(name, &subject);
-        self.mappings.extend(release.routes(layer).into_iter().map(|route| (own(route.from), own(route.to))));
         self.logs.entry(subject::on_node(name, "garoa.p.backlog")).or_default();
-        self.point_outlets(name, &release);
-        self.nodes.get_mut(name).unwrap().releases.insert(release.number, release);
+        true
     }
 
-    fn point_outlets(&mut self, name: &str, release: &Release) {
-        for outlet in release.on(self.nodes[name].layer) {
+    fn assign(&mut self, name: &str, rollout: Rollout) {
+        let node = &self.nodes[name];
+        let live = Vec::from_iter(node.releases.range(rollout.live()).map(|(_, it)| it));
+        let own = |subject: String| subject::on_node(name, &subject);
+        let routes = live.iter().flat_map(|it| it.routes(node.layer)).map(|it| (own(it.from), own(it.to)));
+        self.mappings.insert(name.to_owned(), routes.collect());
+        let running = processes(versions(live, node.layer), rollout.taken_over());
+        let running = Vec::from_iter(running.into_iter().cloned());
+        self.apply(name, &running);
+    }
+
+    /// False while a log is too full for its marker.
+    fn switch(&mut self, name: &str, which: impl Fn(&Operator) -> bool) -> bool {
+        let node = &self.nodes[name];
+        let release = node.rollout.release;
+        let origins = node.live().filter(|it| it.number < release).flat_map(|it| it.on(node.layer));
+        let logs = BTreeSet::from_iter(origins.filter(|it| which(it)).map(|it| log_of(name, it, 0)));
+        logs.iter().all(|log| {
+            self.logs[log].release == release && self.rng.u8(..8) > 0
+                || self.append(log, Content::Record(record::Body::Switch(Switch { release })))
+        })
+    }
+
+    fn point_outlets(&mut self, name: &str) -> bool {
+        let node = &self.nodes[name];
+        let mut targets = BTreeMap::new();
+        for outlet in node.live().flat_map(|it| it.on(node.layer)) {
             let node = match outlet.outlet() {
                 None => continue,
                 Some(link) if link.is_broadcast() => name.to_owned(),
-                Some(link) if link.to == Layer::Fog => self.nodes[name].fog.clone().unwrap(),
+                Some(link) if link.to == Layer::Fog => node.fog.clone().unwrap(),
                 Some(_) => CLOUD.to_owned(),
             };
-            self.append(&log_of(name, outlet, 0), Content::Record(record::Body::Target(Target { node })));
+            targets.insert(log_of(name, outlet, 0), node);
+        }
+        targets.into_iter().all(|(log, node)| {
+            self.logs[&log].target == node
+                || self.append(&log, Content::Record(record::Body::Target(Target { node })))
+        })
+    }
+
+    fn follow(&mut self, name: &str) {
+        if !self.nodes[name].is_pointed {
+            self.node(name).is_pointed = self.point_outlets(name);
+        }
+        let (node, cloud) = (&self.nodes[name], &self.nodes[CLOUD]);
+        let goal = if node.is_online && !node.is_pinned { cloud.release().number } else { 0 };
+        let next = cloud.releases.get(&(node.rollout.release + 1)).filter(|it| it.number <= goal);
+        let next = next.map(|it| it.clone().for_node(node.rollout.first, 0));
+        match next.filter(|it| it.overlap(&Vec::from_iter(node.live())).is_none()) {
+            Some(next) => {
+                self.node(name).manager.is_passing = next.number < goal;
+                self.begin(name, next);
+            }
+            // It goes no further for now, so sources that were to pass this release by must enter it.
+            None => drop(self.switch(name, Operator::is_origin)),
+        }
+    }
+
+    /// Believes any one copy of a partition, and does not ask again.
+    fn has_drained(&mut self, name: &str) -> bool {
+        let node = &self.nodes[name];
+        let old = &node.releases[&node.rollout.oldest];
+        let own = self.hosts.iter().filter(|it| it.node == name && self.are_linked(name, &it.runs_on));
+        let drained = own.filter(|it| it.partition.has_drained(old.number));
+        let drained =
+            Vec::from_iter(drained.map(|it| (it.operator.name.clone(), it.operator.version, it.index)));
+        self.node(name).manager.drained.extend(drained);
+
+        let node = &self.nodes[name];
+        let old = &node.releases[&node.rollout.oldest];
+        let is_known_delivered = |it: &Operator| {
+            let mut layer = self.nodes.values().filter(|other| other.layer == node.layer);
+            it.outlet().is_some()
+                && node.is_online
+                && layer.all(|other| other.reported.floor(&it.id()) > old.number)
+        };
+        let has_said = |it: &Operator| {
+            (0..it.partitions)
+                .all(|index| node.manager.drained.contains(&(it.name.clone(), it.version, index)))
+        };
+        let asked = processes(versions(node.live(), node.layer), u32::MAX);
+        asked.into_iter().all(|it| old.heir(it).is_none() || has_said(it) || is_known_delivered(it))
+    }
+
+    /// Tells the cloud what this node has delivered.
+    fn report(&mut self, name: &str) {
+        let oldest = self.nodes[name].rollout.oldest;
+        let outlets = self.hosts.iter().filter(|it| it.node == name && it.operator.outlet().is_some());
+        let outlets =
+            outlets.filter(|it| it.partition.has_drained(oldest)).map(|it| (it.operator.id(), oldest + 1));
+        let delivered = Delivered { oldest, outlets: outlets.collect() };
+        if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
+            node.reported = node.reported.join(&delivered);
         }
     }
 
     /// Tells a node's inlets what the nodes below have delivered, as far as the cloud has heard.
     pub(super) fn raise_floors(&mut self, name: &str) {
-        let node = self.nodes[name].is_online.then(|| &self.nodes[name]);
+        let node = Some(&self.nodes[name]).filter(|it| it.is_online);
         let mut floors = Vec::new();
         for release in
-            node.into_iter().flat_map(|node| node.releases.range(node.oldest_live..).map(|it| it.1))
+            node.into_iter().flat_map(|it| it.live().filter(|own| own.number <= it.release().number))
         {
             for inlet in release.on(self.nodes[name].layer) {
                 let Some(link) = inlet.inlet().filter(|link| !link.is_broadcast()) else { continue };
@@ -116,58 +287,18 @@ impl World {
             }
         }
         for (log, release) in floors {
-            if self
-                .logs
-                .get_mut(&log)
-                .is_some_and(|log| std::mem::replace(&mut log.floor, release) != release)
-            {
+            if self.logs.get(&log).is_some_and(|log| log.floor != release) {
                 self.append(&log, Content::Record(record::Body::Floor(Floor { release })));
             }
         }
     }
+}
 
-    /// Believes any one host of a version's partition.
-    pub(super) fn retire(&mut self, name: &str) {
-        let node = &self.nodes[name];
-        let outlets =
-            self.hosts.iter().filter(|it| it.node == name && it.partition.has_drained(node.oldest_live));
-        let outlets = outlets.map(|host| (host.operator.id(), node.oldest_live + 1)).collect();
-        if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
-            node.reported = node.reported.join(&Delivered { oldest: node.oldest_live, outlets });
+impl Node {
+    fn store(&mut self, rollout: Rollout) {
+        if rollout.oldest != self.rollout.oldest {
+            self.manager.drained.clear();
         }
-        let node = &self.nodes[name];
-        let live = Vec::from_iter(node.releases.range(node.oldest_live..).map(|(_, release)| release));
-        let [old, later @ ..] = &live[..] else { return };
-        let own = || self.hosts.iter().filter(|host| host.node == name);
-        let has_drained = |host: &Host| {
-            let mut twins = own().filter(|twin| {
-                (&twin.operator.name, twin.operator.version, twin.index)
-                    == (&host.operator.name, host.operator.version, host.index)
-            });
-            let mut layer = self.nodes.values().filter(|other| other.layer == node.layer);
-            let is_known_delivered = host.operator.outlet().is_some()
-                && node.is_online
-                && layer.all(|other| other.reported.floor(&host.operator.id()) > old.number);
-            is_known_delivered
-                || old.heir(&host.operator).is_none()
-                || twins.any(|twin| twin.partition.has_drained(old.number))
-        };
-        if later.is_empty() || !own().all(has_drained) {
-            return;
-        }
-        let is_live = |it: &Operator| {
-            later
-                .iter()
-                .any(|release| release.operator(&it.name).is_some_and(|own| own.version == it.version))
-        };
-        self.hosts.retain(|host| host.node != name || is_live(&host.operator));
-        for route in old.routes(node.layer) {
-            self.mappings.remove(&subject::on_node(name, &route.from));
-        }
-        for operator in old.on(node.layer).filter(|it| later[0].heir(it).is_none()) {
-            (0..operator.partitions).for_each(|index| drop(self.logs.remove(&log_of(name, operator, index))));
-            self.logs.remove(&broadcast_of(name, operator));
-        }
-        self.nodes.get_mut(name).unwrap().oldest_live += 1;
+        (self.rollout, self.manager.taken) = (rollout, 0);
     }
 }

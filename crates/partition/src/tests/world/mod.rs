@@ -1,15 +1,19 @@
-//! Brokers, hosts and managers in memory, which take one small step at a time in a seeded order.
+//! Brokers, hosts, managers and orchestrators in memory, which take one small step at a time in a seeded order.
 
 mod hosts;
 mod managers;
+mod orchestrators;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use garoa_plan::{CLOUD, Layer, Operator, Release, subject};
+use garoa_placement::GuestId;
+use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout, subject};
 use garoa_proto::{Batch, Counts, Delivered, Tick, record};
 
 use self::hosts::Host;
+use self::managers::Manager;
+use self::orchestrators::{Orchestrator, Session};
 use crate::{Checkpoint, Content, Entry, Message, Time, Written};
 
 pub struct World {
@@ -20,7 +24,14 @@ pub struct World {
     /// By the writer's name, and below the cloud `NAME@NODE`.
     pub stored: BTreeMap<String, Vec<Written>>,
     pub nodes: BTreeMap<String, Node>,
-    mappings: BTreeMap<String, String>,
+    /// How often work has moved, and how often a full log has refused.
+    pub moves: u32,
+    pub refusals: u32,
+    /// That of each log.
+    room: Option<u64>,
+    /// By node.
+    mappings: BTreeMap<String, BTreeMap<String, String>>,
+    sessions: BTreeMap<GuestId, Session>,
     /// By subject, less the kind of record.
     logs: BTreeMap<String, Log>,
     hosts: Vec<Host>,
@@ -32,16 +43,25 @@ pub struct Node {
     pub is_pinned: bool,
     pub is_written_off: bool,
     fog: Option<String>,
+    /// Whether its outlets have been told of that fog.
+    is_pointed: bool,
     /// By number.
     releases: BTreeMap<u32, Release>,
-    oldest_live: u32,
+    rollout: Rollout,
+    manager: Manager,
+    orchestrator: Orchestrator,
     /// What the cloud last heard from it.
     reported: Delivered,
 }
 
 impl Node {
+    /// The newest that is committed, or else its first.
     pub fn release(&self) -> &Release {
-        self.releases.values().next_back().expect("a node joins with a release")
+        &self.releases[&self.rollout.committed().unwrap_or(self.rollout.first)]
+    }
+
+    fn live(&self) -> impl DoubleEndedIterator<Item = &Release> {
+        self.releases.range(self.rollout.live()).map(|(_, release)| release)
     }
 }
 
@@ -50,7 +70,12 @@ struct Log {
     id: i64,
     entries: BTreeMap<u64, Entry>,
     last: u64,
+    /// How many entries it takes beyond its checkpoint.
+    room: Option<u64>,
+    /// What its latest markers have said.
+    release: u32,
     floor: u32,
+    target: String,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -60,11 +85,32 @@ fn log_of(node: &str, operator: &Operator, index: u32) -> String {
 
 impl World {
     pub fn new(seed: u64, text: &str) -> World {
-        let (stored, nodes, mappings, logs, hosts) = Default::default();
-        let rng = Rng::with_seed(seed);
-        let mut world = World { rng, fault_odds: 0, now: 0, stored, nodes, mappings, logs, hosts };
-        world.deploy(CLOUD, Layer::Cloud, None, super::release(text, None));
+        World::with_room(seed, text, None)
+    }
+
+    pub fn with_room(seed: u64, text: &str, room: Option<u64>) -> World {
+        let (stored, nodes, mappings, sessions, logs, hosts) = Default::default();
+        let (rng, (fault_odds, now, moves, refusals)) = (Rng::with_seed(seed), Default::default());
+        let mut world = World {
+            rng,
+            fault_odds,
+            now,
+            stored,
+            nodes,
+            moves,
+            refusals,
+            room,
+            mappings,
+            sessions,
+            logs,
+            hosts,
+        };
+        world.deploy(CLOUD, Layer::Cloud, None, super::release(text));
         world
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.nodes.get_mut(name).expect("it has joined")
     }
 
     pub fn publish(&mut self, source: &str, json: String) {
@@ -72,9 +118,14 @@ impl World {
     }
 
     pub fn publish_at(&mut self, node: &str, source: &str, json: String) {
+        self.try_publish(node, source, json).expect("the source has room");
+    }
+
+    /// Gives the release that it enters under, unless the source is full.
+    pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<u32> {
         let log = log_of(node, self.nodes[node].release().operator(source).unwrap(), 0);
         let message = Message { sender: None, sender_sequence: None, payload: json.into() };
-        self.append(&log, Content::Message(message));
+        self.append(&log, Content::Message(message)).then(|| self.logs[&log].release)
     }
 
     /// At every source of every node.
@@ -89,21 +140,63 @@ impl World {
     fn tell(&mut self, name: &str, record: impl Fn(&Operator) -> Option<record::Body>) {
         let node = &self.nodes[name];
         let told = node.release().on(node.layer).filter_map(|it| Some((log_of(name, it, 0), record(it)?)));
-        Vec::from_iter(told).into_iter().for_each(|(log, record)| self.append(&log, Content::Record(record)));
+        Vec::from_iter(told)
+            .into_iter()
+            .for_each(|(log, record)| assert!(self.append(&log, Content::Record(record))));
     }
 
-    pub fn append(&mut self, log: &str, content: Content) {
-        let log = self.logs.get_mut(log).expect("a route leads to a log");
+    /// False if it is full.
+    pub fn append(&mut self, log: &str, content: Content) -> bool {
+        let log = self.logs.get_mut(log).expect("it is a log");
+        let saved = log.checkpoint.as_ref().map_or(0, |it| it.rank.1);
+        if log.room.is_some_and(|room| log.last - saved >= room) {
+            self.refusals += 1;
+            return false;
+        }
+        match &content {
+            Content::Record(record::Body::Switch(it)) => log.release = log.release.max(it.release),
+            Content::Record(record::Body::Floor(it)) => log.floor = it.release,
+            Content::Record(record::Body::Target(it)) => log.target.clone_from(&it.node),
+            _ => {}
+        }
         log.last += 1;
         log.entries.insert(log.last, Entry { sequence: log.last, time: self.now, size: 1, content });
+        true
     }
 
-    /// Steps without faults until everything has arrived and every old release has drained.
     pub fn settle(&mut self) {
-        self.run_until(|world| {
-            let newest = world.nodes[CLOUD].release().number;
-            world.nodes.values().all(|node| node.oldest_live == newest) && world.is_quiet()
-        });
+        self.try_to_settle().unwrap_or_else(|why| panic!("{why}"));
+    }
+
+    /// Steps without faults until everything has arrived and every old release has retired.
+    pub fn try_to_settle(&mut self) -> Result<(), String> {
+        self.try_until(|world| {
+            let newest = world.nodes[CLOUD].rollout.release;
+            let is_running = |it: &Node| (it.rollout.release, it.rollout.phase) == (newest, Phase::Running);
+            world.nodes.values().all(is_running) && world.is_quiet()
+        })
+    }
+
+    /// A log or a copy that no node's newest release has.
+    pub fn leftovers(&self) -> Option<String> {
+        let mut kept = BTreeSet::new();
+        for (name, node) in &self.nodes {
+            kept.insert(subject::on_node(name, "garoa.p.backlog"));
+            kept.extend(
+                node.release()
+                    .on(node.layer)
+                    .flat_map(|it| (0..it.partitions).map(|index| log_of(name, it, index))),
+            );
+        }
+        let is_old = |it: &&Host| {
+            it.runs_on == it.node
+                && self.nodes[&it.node]
+                    .release()
+                    .operator(&it.operator.name)
+                    .is_none_or(|own| own.version != it.operator.version)
+        };
+        let copy = self.hosts.iter().find(is_old).map(|it| it.operator.id());
+        self.logs.keys().find(|log| !kept.contains(*log)).cloned().or(copy)
     }
 
     /// Steps without faults until all has happened that can while some nodes are offline.
@@ -114,33 +207,28 @@ impl World {
     }
 
     pub fn run_until(&mut self, is_done: impl Fn(&World) -> bool) {
-        let odds = std::mem::take(&mut self.fault_odds);
-        for steps in 0.. {
-            if is_done(self) {
-                break;
-            }
-            assert!(steps < 20_000, "it does not settle:\n{}", self.stragglers());
+        self.try_until(is_done).unwrap_or_else(|why| panic!("{why}"));
+    }
+
+    fn try_until(&mut self, is_done: impl Fn(&World) -> bool) -> Result<(), String> {
+        let (odds, mut rounds) = (std::mem::take(&mut self.fault_odds), 0..20_000);
+        while !is_done(self) {
+            rounds.next().ok_or_else(|| format!("it does not settle:\n{}", self.stragglers()))?;
             (0..50).for_each(|_| self.step());
         }
         self.fault_odds = odds;
+        Ok(())
     }
 
     pub fn step(&mut self) {
-        let host = self.rng.usize(..self.hosts.len());
-        let node = self.hosts[host].node.clone();
-        match self.rng.u8(..10) {
-            0..4 => self.read(host),
-            4..7 => self.deliver(host),
-            7 => self.write(host),
-            8 => self.checkpoint(host),
-            _ if self.is_unlucky() => self.crash(host),
-            _ => self.retire(&node),
-        }
-        if self.rng.u8(..50) == 0 {
+        self.step_any_host();
+        if self.rng.u8(..8) == 0 {
             let node = self.rng.choice(self.nodes.keys()).unwrap().clone();
-            self.follow(&node);
-            self.retire(&node);
-            self.raise_floors(&node);
+            match self.rng.u8(..6) {
+                0..3 => self.manage(&node),
+                3 => self.raise_floors(&node),
+                _ => self.orchestrate(&node),
+            }
         }
     }
 
@@ -157,7 +245,7 @@ impl World {
     }
 
     pub fn oldest_live(&self, node: &str) -> u32 {
-        self.nodes[node].oldest_live
+        self.nodes[node].rollout.oldest
     }
 
     fn is_unlucky(&mut self) -> bool {
