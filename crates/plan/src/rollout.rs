@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Layer;
+
 /// Where a pipeline stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -113,6 +115,20 @@ impl Rollout {
             Phase::Retiring => vec![Step::Assign, Step::Sweep { old: oldest - 1, kept: oldest }],
             Phase::Draining | Phase::Running => vec![],
         }
+    }
+
+    /// Below the cloud, a release is in force elsewhere before it starts, so other nodes may have delivered to its
+    /// logs. It is tried again with all that it has stored.
+    pub fn steps_on(self, layer: Layer) -> Vec<Step> {
+        match self.phase {
+            Phase::Abandoning if layer != Layer::Cloud && !self.is_first() => vec![Step::Assign],
+            _ => self.steps(),
+        }
+    }
+
+    /// For the same reason, a fog does not give its first release up.
+    pub fn failed_on(self, layer: Layer) -> Rollout {
+        if layer == Layer::Fog && self.is_first() { self } else { self.failed() }
     }
 
     /// What follows once the steps are taken: `None` if the pipeline is no more.

@@ -96,9 +96,18 @@ impl Manager {
     pub async fn switch(&self, live: &[Release], which: impl Fn(&Operator) -> bool) -> Result<()> {
         let Some((newest, earlier)) = live.split_last() else { return Ok(()) };
         let origins = earlier.iter().flat_map(|it| it.on(self.layer)).filter(|it| which(it));
-        let logs =
-            BTreeMap::from_iter(origins.map(|it| (it.id(), Log::new(&self.bus, &newest.pipeline, it, 0))));
-        try_join_all(logs.values().map(|log| retry(|| log.switch(newest.number)))).await.map(drop)
+        let switch = async |origin: &Operator| {
+            let log = Log::new(&self.bus, &newest.pipeline, origin, 0);
+            match origin.inlet() {
+                Some(_) => retry(|| log.switch_even_if_full(newest.number)).await,
+                None => retry(|| log.switch(newest.number)).await,
+            }
+        };
+        let mut switches = Vec::new();
+        for origin in BTreeMap::from_iter(origins.map(|it| (it.id(), it))).into_values() {
+            switches.push(switch(origin));
+        }
+        try_join_all(switches).await.map(drop)
     }
 }
 
@@ -204,7 +213,7 @@ impl Driver {
     ) -> Option<Rollout> {
         while !rollout.steps().is_empty() {
             let taken = async {
-                for step in rollout.steps() {
+                for step in rollout.steps_on(self.manager.layer) {
                     let began = Instant::now();
                     self.take(step, rollout).instrument(tracing::info_span!("step", ?step)).await?;
                     tracing::debug!("{step:?} took {:.1?}", began.elapsed());
@@ -217,7 +226,7 @@ impl Driver {
                     let trouble = format!("while {}: {error:#}", rollout.phase.name());
                     tracing::warn!("{trouble}");
                     turn.set_trouble(Some(trouble));
-                    if rollout.failed() == rollout {
+                    if rollout.failed_on(self.manager.layer) == rollout {
                         sleep(TRY_AGAIN).await;
                         continue;
                     }

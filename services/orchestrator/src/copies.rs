@@ -40,8 +40,9 @@ impl Copies {
         let mut running = Vec::new();
         for version in versions {
             let is_same = |(known, _): &(Version, Child)| {
-                (&known.operator, known.version, known.release)
-                    == (&version.operator, version.version, version.release)
+                // The numbers of a release that was abandoned are used again.
+                (&known.operator, known.version, known.release, &known.rule)
+                    == (&version.operator, version.version, version.release, &version.rule)
             };
             let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
             match kept.unwrap_or_else(|| launch.start(version, &slot)) {

@@ -17,6 +17,9 @@ pub use reader::{Discontinuity, Traced};
 
 use crate::{Bus, Rejected, header, streams};
 
+/// More than a marker takes, with its subject and headers.
+const MARKER_BYTES: i64 = 1024;
+
 #[derive(Clone)]
 pub struct Log {
     bus: Bus,
@@ -77,6 +80,20 @@ impl Log {
     /// Appends the marker that moves a source or an inlet on to `release`.
     pub async fn switch(&self, release: u32) -> Result<(), Rejected> {
         self.bus.append(format!("{}.marker", self.subject), record::Body::Switch(Switch { release })).await
+    }
+
+    /// The same, and a log that is full grows by enough for it. An inlet may be waiting, with a full log, for a
+    /// release that its node can only reach by way of this one.
+    pub async fn switch_even_if_full(&self, release: u32) -> Result<()> {
+        let switched = self.switch(release).await;
+        if let Err(Rejected::Full) = switched
+            && let Some(mut info) = self.bus.stream_info(&self.stream).await?
+        {
+            info.config.max_bytes += MARKER_BYTES;
+            self.bus.update_stream(info.config).await?;
+            return Ok(self.switch(release).await?);
+        }
+        Ok(switched?)
     }
 
     /// Tells an inlet that no node has anything more below `release`.

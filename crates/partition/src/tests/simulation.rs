@@ -15,7 +15,7 @@ use crate::Safeguard;
 
 const FOGS: [&str; 2] = ["fog-a", "fog-b"];
 /// One seed in this many has devices and fogs, which takes ten times as long.
-const LAYERED: u64 = 5;
+const LAYERED: u64 = 7;
 
 thread_local! {
     pub(crate) static REMOVED: Cell<Option<Safeguard>> = const { Cell::new(None) };
@@ -139,7 +139,10 @@ impl Run {
             trails.sort();
             let last = if self.is_layered() { self.world.nodes[CLOUD].release().number } else { *release };
             if !self.graphs.range(release..=&last).any(|(_, graph)| graph.trails(source) == trails) {
-                return Err(format!("lost or mixed: event {n}"));
+                let due = Vec::from_iter(
+                    self.graphs.range(release..).map(|(number, it)| (number, it.trails(source))),
+                );
+                return Err(format!("lost or mixed: {trails:?}, where releases give {due:?}, for event {n}"));
             }
         }
         Ok(())
@@ -159,7 +162,11 @@ fn simulate(seed: u64) -> Result<Run, String> {
     }
     run.world.nodes.values_mut().for_each(|node| node.is_online = true);
     run.world.try_to_settle()?;
-    run.judge().map(|()| run)
+    let verdict = run.judge();
+    if verdict.is_err() && REMOVED.get().is_none() {
+        run.graphs.iter().for_each(|(release, graph)| println!("# release {release}\n{}", graph.text()));
+    }
+    verdict.map(|()| run)
 }
 
 #[test]

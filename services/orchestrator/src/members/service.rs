@@ -20,7 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{Shared, until};
 use crate::node::{Answer, NodeService, check_routes};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 /// Longer than a process may take to start.
 const APPLY_WITHIN: Duration = Duration::from_secs(45);
 
@@ -64,7 +64,7 @@ impl MembersService {
         let (names, ask) = (self.member.borrow().names().clone(), &ask);
         join_all(names.into_iter().map(|name| async move {
             let asking = async { ask(self.dial(&name).await?).await };
-            let answer = timeout(2 * ANSWER_WITHIN, asking).await.ok().and_then(Result::ok);
+            let answer = timeout(ANSWER_WITHIN, asking).await.ok().and_then(Result::ok);
             (name, answer.map(Response::into_inner))
         }))
         .await
@@ -143,7 +143,17 @@ impl Members for MembersService {
         let all =
             self.ask_all(|mut it| async move { it.describe(NodeName { name: wanted.clone() }).await }).await;
         let describe = |(name, status): (String, Option<NodeStatus>)| {
-            status.unwrap_or(NodeStatus { name, layer: CLOUD.into(), ..NodeStatus::default() })
+            let member = self.member.borrow();
+            let is_present = name == member.name() || member.others().any(|it| it.name == name);
+            let problems =
+                Vec::from_iter(is_present.then(|| "its `node` port is slow to answer, or closed".into()));
+            status.unwrap_or(NodeStatus {
+                name,
+                layer: CLOUD.into(),
+                is_present,
+                problems,
+                ..NodeStatus::default()
+            })
         };
         Ok(Response::new(NodeList {
             nodes: all.into_iter().filter(|(it, _)| is_wanted(it)).map(describe).collect(),

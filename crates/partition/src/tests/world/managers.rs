@@ -101,7 +101,7 @@ impl World {
             self.node(name).manager = Manager::default();
             return self.assign(name, rollout.failed());
         }
-        let steps = rollout.steps();
+        let steps = rollout.steps_on(self.nodes[name].layer);
         match steps.get(self.nodes[name].manager.taken).map(|step| self.take(name, *step)) {
             Some(Taken::Done) => self.node(name).manager.taken += 1,
             Some(Taken::NotYet) => {}
@@ -187,10 +187,18 @@ impl World {
         let node = &self.nodes[name];
         let release = node.rollout.release;
         let origins = node.live().filter(|it| it.number < release).flat_map(|it| it.on(node.layer));
-        let logs = BTreeSet::from_iter(origins.filter(|it| which(it)).map(|it| log_of(name, it, 0)));
-        logs.iter().all(|log| {
-            self.logs[log].release == release && self.rng.u8(..8) > 0
-                || self.append(log, Content::Record(record::Body::Switch(Switch { release })))
+        let logs = BTreeSet::from_iter(
+            origins.filter(|it| which(it)).map(|it| (log_of(name, it, 0), it.inlet().is_some())),
+        );
+        logs.iter().all(|(subject, is_inlet)| {
+            let (log, marker) =
+                (self.logs.get_mut(subject).unwrap(), record::Body::Switch(Switch { release }));
+            let room = log.room;
+            log.room = room.filter(|_| !is_inlet || log.release == release);
+            let is_switched = (log.release == release && self.rng.u8(..8) > 0)
+                || self.append(subject, Content::Record(marker));
+            self.logs.get_mut(subject).unwrap().room = room;
+            is_switched
         })
     }
 
