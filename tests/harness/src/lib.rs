@@ -2,6 +2,7 @@
 //! the process table. It shares no code with Garoa, so it cannot share a mistake.
 
 mod cap;
+mod disk;
 mod keys;
 mod link;
 mod members;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 pub use cap::{Cap, cpu_time};
+pub use disk::Disk;
 pub use keys::Keys;
 pub use link::Link;
 pub use members::MEMBERS;

@@ -18,6 +18,7 @@ enum State {
     Open,
     Closed,
     BlackHole,
+    Slow,
 }
 
 /// Dropping it closes the link.
@@ -63,6 +64,11 @@ impl Link {
         self.state.send_replace(State::BlackHole);
     }
 
+    /// Everything takes 200 ms longer, each way.
+    pub fn slow(&self) {
+        self.state.send_replace(State::Slow);
+    }
+
     /// What a black hole held up now arrives, as TCP would send it again.
     pub fn open(&self) {
         self.state.send_replace(State::Open);
@@ -91,7 +97,9 @@ async fn pump(
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let read = from.read(&mut buffer).await;
-        state.wait_for(|state| *state == State::Open).await?;
+        if *state.wait_for(|state| matches!(state, State::Open | State::Slow)).await? == State::Slow {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
         match read? {
             0 => return Ok(to.shutdown().await?),
             length => to.write_all(&buffer[..length]).await?,

@@ -4,6 +4,7 @@
 mod access;
 mod behind;
 mod by_hand;
+mod chaos;
 mod chat;
 mod dead;
 mod faults;

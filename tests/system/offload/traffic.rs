@@ -21,7 +21,7 @@ pub struct Traffic {
 }
 
 /// How many events each sender has had acknowledged.
-pub struct Sent(BTreeMap<String, u64>);
+pub struct Sent(pub BTreeMap<String, u64>);
 
 impl Traffic {
     /// At most 40 events a second.
