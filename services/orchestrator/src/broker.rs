@@ -218,11 +218,15 @@ impl Broker {
         Ok(serde_json::from_slice(&self.client.request(subject, "".into()).await?.payload)?)
     }
 
-    /// Why a member's replicas could not stand in for another's yet.
-    pub async fn problem(&self) -> Option<String> {
+    /// Why it cannot serve all its streams. On a member, that includes replicas that are behind.
+    pub async fn health_error(&self) -> Option<String> {
         let health = self.ask("HEALTHZ").await.unwrap_or_default();
         let why = health["data"]["error"].as_str().unwrap_or("it does not answer");
-        (health["data"]["status"] != "ok").then(|| format!("its broker is not up to date: {why}"))
+        (health["data"]["status"] != "ok").then(|| why.to_owned())
+    }
+
+    pub fn restart(&self) {
+        self.process.restart();
     }
 
     /// A broker does not tell those it is linked to about the mappings that a reload adds, so a copy on

@@ -111,6 +111,10 @@ impl Child {
         self.health.clone()
     }
 
+    pub fn restart(&self) {
+        send(self.health.now().pid, Signal::KILL);
+    }
+
     /// Returns once the process has exited.
     pub async fn stop(&self) {
         self.stop.send_replace(true);
@@ -217,10 +221,15 @@ async fn watch_over(process: &mut tokio::process::Child, state: &watch::Sender<S
     process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
 }
 
-async fn end(mut process: tokio::process::Child, signal: Signal) {
-    if let Some(pid) = process.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+/// 0 is no process.
+fn send(pid: u32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
         kill_process(pid, signal).ok();
     }
+}
+
+async fn end(mut process: tokio::process::Child, signal: Signal) {
+    send(process.id().unwrap_or(0), signal);
     tokio::select! {
         _ = process.wait() => {}
         () = sleep(STOP_WITHIN) => drop(process.kill().await),

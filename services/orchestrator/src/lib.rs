@@ -7,6 +7,7 @@ mod config;
 mod copies;
 mod directory;
 mod discovery;
+mod disk;
 mod gate;
 mod host;
 mod journal;
@@ -117,6 +118,7 @@ async fn run_node(config: Config) -> Result<()> {
         failed = serve(&directory, &orchestrator) => failed,
         () = measure::run(&orchestrator) => Ok(()),
         () = link(&orchestrator, relay) => Ok(()),
+        () = disk::watch(&orchestrator, directory.path()) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
     };

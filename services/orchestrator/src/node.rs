@@ -108,6 +108,7 @@ impl node_server::Node for NodeService {
         let mut status = {
             let state = self.0.state();
             let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
+            status.problems.extend(state.disk_problem.clone());
             if !request.into_inner().name.is_empty() {
                 (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
             }
@@ -115,7 +116,8 @@ impl node_server::Node for NodeService {
         };
         if let Some(member) = &self.0.member {
             member.borrow().describe(&mut status);
-            status.problems.extend(self.0.broker.problem().await);
+            let error = self.0.broker.health_error().await;
+            status.problems.extend(error.map(|error| format!("its broker is not up to date: {error}")));
         }
         Ok(Response::new(status))
     }

@@ -54,6 +54,7 @@ pub struct State {
     pub memory: Memory,
     /// The URLs that have been warned of.
     pub wrong_upstreams: BTreeSet<String>,
+    pub disk_problem: Option<String>,
     /// Of the cloud's member that last answered.
     pub cloud_url: Option<String>,
     sessions: BTreeMap<SessionId, Session>,
@@ -102,6 +103,7 @@ impl Orchestrator {
             guests: BTreeMap::new(),
             memory,
             wrong_upstreams: BTreeSet::new(),
+            disk_problem: None,
             cloud_url: None,
             sessions: BTreeMap::new(),
             is_stopping: false,

@@ -35,7 +35,7 @@ pub(super) async fn run(orchestrator: &Orchestrator, member: &Shared, node: &str
 pub async fn until_managed(orchestrator: &Arc<Orchestrator>, member: &Shared) {
     tracing::info!("waiting for the other members");
     until(member, |it| it.has_joined().then_some(())).await;
-    while orchestrator.broker.problem().await.is_some() {
+    while orchestrator.broker.health_error().await.is_some() {
         sleep(TRY_AGAIN).await;
     }
 }
