@@ -7,7 +7,7 @@ use super::origin::Layout;
 use super::pairing::{self, pair};
 use crate::Program;
 use crate::compile::Assignment;
-use crate::engine::rule;
+use crate::engine::statement::Statement;
 use crate::outline;
 
 /// Each list has an entry for each such thing of the new program, and gives positions in the old one.
@@ -39,7 +39,7 @@ pub struct Rule<'a> {
     pub number: usize,
     /// Of its state, if it has one.
     pub slot: Option<usize>,
-    pub plan: &'a rule::Rule,
+    pub plan: &'a Statement,
     pub outline: &'a outline::Statement,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Rule<'a> {
                 scope,
                 number,
                 slot: *slot,
-                plan,
+                plan: plan.general().expect("an upgradable program has no summaries"),
                 outline,
             })
         };
@@ -116,13 +116,13 @@ impl<'a> Diff<'a> {
     }
 
     pub fn context_keys(&self, scope: usize) -> Result<Layout, String> {
-        let (Some(old @ 1..), what) = (self.scopes[scope], "the context") else {
+        let Some(old @ 1..) = self.scopes[scope] else {
             return Ok(Layout::default());
         };
         let (old, new) = (&self.from.plan.contexts[old - 1], &self.to.plan.contexts[scope - 1]);
         let mut each = new.partitionings.iter().filter_map(|new| {
             let old = old.partitionings.iter().find(|old| Some(old.stream) == self.streams[new.stream])?;
-            Some(self.lens(0, new.stream).keys(&new.keys, &old.keys, what))
+            Some(self.lens(0, new.stream).keys(&new.keys, &old.keys, "the context"))
         });
         let first = each.next().unwrap_or_else(|| Err("the context partitions other streams".into()))?;
         each.try_fold(first, |first, other| match other?.reshape() == first.reshape() {

@@ -36,18 +36,18 @@ impl Rule<'_> {
             };
             Some(Write { stream, values: values.to_vec() })
         };
-        match (self.plan.select(), self.plan.general().map(|statement| &statement.action)) {
-            (Some(select), _) => {
+        match &self.plan.action {
+            Action::Select(select) => {
                 insert(select.target, &select.results.columns[..select.results.width()]).into_iter().collect()
             }
-            (_, Some(Action::Set(assignments))) => assignments
+            Action::Set(assignments) => assignments
                 .iter()
                 .map(|(it, value)| Write {
                     stream: home(*it).variables[it.index],
                     values: vec![value.clone()],
                 })
                 .collect(),
-            (_, Some(Action::Merge(merge))) => {
+            Action::Merge(merge) => {
                 let stream = home(merge.table).tables[merge.table.index].stream;
                 let write = |(action, _): &(merge::Action, _)| match action {
                     merge::Action::Insert(target, values) => insert(*target, values),
@@ -60,7 +60,6 @@ impl Rule<'_> {
                 };
                 merge.clauses.iter().flat_map(|clause| &clause.actions).filter_map(write).collect()
             }
-            _ => Vec::new(),
         }
     }
 }

@@ -43,7 +43,14 @@ pub struct Conversion {
 
 impl Conversion {
     /// `transform` is the text of a pipeline's `transform` or `adapter`, and the diagnostics' spans are in that text.
+    ///
+    /// # Panics
+    /// Unless both programs are [upgradable](crate::Options::upgradable).
     pub fn new(from: &Program, to: &Program, transform: Option<&str>) -> Result<Conversion, Vec<Diagnostic>> {
+        assert!(
+            from.options.upgradable && to.options.upgradable,
+            "only upgradable programs hold enough to convert"
+        );
         let assignments = compile::transform(transform.unwrap_or_default(), from, to)?;
         let mut report = Report::default();
         let diff = Diff::new(from, to, &assignments);

@@ -119,10 +119,6 @@ impl Layout {
         Layout { origins: origins.into_iter().collect(), old_width, old_event_width: old_width }
     }
 
-    pub fn identity(width: usize) -> Layout {
-        Layout::new((0..width).map(Expr::field).map(Origin::of), width)
-    }
-
     pub fn by_name(old: &Schema, new: &Schema) -> Layout {
         Layout::new(new.fields().iter().map(|it| Origin::namesake(&it.name, &it.ty, old)), old.fields().len())
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::diff::Rule;
-use crate::outline::{Feed, Source};
+use crate::engine::source::Source;
 
 /// For each new thing, the position of an old one. The best scores are served first, and no score is no match.
 pub fn pair<N, O, S: Ord>(new: &[N], old: &[O], score: impl Fn(&N, &O) -> Option<S>) -> Vec<Option<usize>> {
@@ -67,16 +67,13 @@ impl<'a> Features<'a> {
     fn of(rule: &Rule<'a>) -> Features<'a> {
         let (outline, sources) = (&rule.program.outline, &rule.outline.sources);
         let name = |stream: usize| outline.streams[stream].name.as_str();
-        let kind = |(index, source): (usize, &Source)| {
-            let plan = rule.plan.general().map(|statement| &statement.sources[index]);
-            let (window, recognizer) =
-                plan.map_or((true, false), |it| (it.window.is_some(), it.recognizer.is_some()));
-            [matches!(source.feed, Feed::Pattern(_)), window, recognizer]
+        let kind = |source: &Source| {
+            [source.pattern.is_some(), source.window.is_some(), source.recognizer.is_some()]
         };
         Features {
             is_stateful: rule.slot.is_some(),
             streams: sources.iter().flat_map(|source| source.feed.streams()).map(name).collect(),
-            kinds: sources.iter().enumerate().map(kind).collect(),
+            kinds: rule.plan.sources.iter().map(kind).collect(),
             targets: rule.writes().iter().map(|write| name(write.stream)).collect(),
             is_output: rule.program.output_statement == Some(rule.outline.position),
             words: rule.outline.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect(),

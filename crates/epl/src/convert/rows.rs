@@ -95,15 +95,14 @@ impl<'a> Rows<'a> {
         let sides = Lens::new(diff, scope, slots.clone());
         let layout = match (projection(old), projection(new), slots.into_iter().next()) {
             (None, None, Some((_, only))) => only,
-            (.., None) => summarized(diff, new),
             (old, new, _) => {
                 let whole =
                     |it: &[Entry]| it.iter().flat_map(|it| 0..produced_width(it)).map(Expr::field).collect();
                 sides.layout(&new.unwrap_or_else(|| whole(&entries)), &old.unwrap_or_else(|| whole(&was)))
             }
         };
-        let mut lens = match new.plan.general().map(|statement| &statement.action) {
-            Some(Action::Merge(merge)) => {
+        let mut lens = match &new.plan.action {
+            Action::Merge(merge) => {
                 let table = &diff.to.outline.home(scope, merge.table).tables[merge.table.index];
                 sides.with(
                     [&layout, &diff.layouts[table.stream], &diff.layouts[table.stream]].map(Layout::clone),
@@ -119,11 +118,5 @@ impl<'a> Rows<'a> {
 }
 
 fn projection(rule: &Rule) -> Option<Vec<Expr>> {
-    Some(rule.plan.general()?.join.as_ref()?.projection.clone())
-}
-
-/// A summary's expressions read keys and entries, so all that can be said is whether any of its stream changes.
-fn summarized(diff: &Diff, rule: &Rule) -> Layout {
-    let mut streams = rule.outline.sources.iter().flat_map(|source| source.feed.streams());
-    Layout::unrelated(crate::limit::SLOTS, streams.find_map(|stream| diff.layouts[stream].change()))
+    Some(rule.plan.join.as_ref()?.projection.clone())
 }

@@ -12,7 +12,7 @@ use super::table::{self, TableCarry};
 use crate::engine::World;
 use crate::engine::machine::{Machine, Plan};
 use crate::engine::output::Subject;
-use crate::engine::rule::RuleState;
+use crate::engine::rule::Rule;
 use crate::engine::scope::{Scope, ScopeState};
 use crate::engine::select::SelectState;
 use crate::engine::table::Shared;
@@ -162,11 +162,13 @@ impl ScopeCarry {
         }
         let world = to.world(outer, key, shared);
         for (carry, (rule, slot)) in self.statements.iter().zip(&to.statements) {
-            let Some(slot) = *slot else { continue };
+            let (Some(slot), Some(statement)) = (*slot, rule.general()) else { continue };
             let was = carry.old.map(|number| &from.statements[number]);
-            let was = was.and_then(|(rule, slot)| Some((rule, &mut old.states[(*slot)?])));
+            let was = was.and_then(|(rule, slot)| rule.general().zip(old.states[(*slot)?].general()));
             world.meter.begin(usize::MAX);
-            carry.apply(was, rule, &mut states.states[slot], &world);
+            if let Some(state) = states.states[slot].general() {
+                carry.apply(was, statement, state, &world);
+            }
             states.agenda.set(slot, rule.due(&states.states[slot]));
         }
     }
@@ -193,8 +195,8 @@ impl ScopeCarry {
         let (shared, states) = state.split();
         let world = &from.world(outer, key, shared);
         for number in self.statements.iter().filter(|carry| carry.catches_up).filter_map(|carry| carry.old) {
-            if let (rule, Some(slot)) = &from.statements[number]
-                && let (Some(select), RuleState::General(state)) = (rule.select(), &mut states.states[*slot])
+            if let (Rule::General(statement), Some(slot)) = &from.statements[number]
+                && let (Some(select), Some(state)) = (statement.select(), states.states[*slot].general())
                 && let SelectState { groups, rate: Some(rate) } = &mut state.select
             {
                 rate.catch_up(&mut Subject { results: &select.results, groups, contents: &Vec::new, world });

@@ -32,16 +32,14 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// A summary has none.
     pub fn all(rule: &Rule<'a>) -> Vec<Entry<'a>> {
-        let plans = rule.plan.general().into_iter().flat_map(|statement| &statement.sources);
         let entry = |(number, (plan, outline)): (usize, (&'a Source, &'a outline::Source))| {
             let event =
                 outline.feed.stream().map(|it| rule.program.outline.streams[it].schema.fields().len());
             let width = event.or(plan.pattern.as_ref().map(|pattern| pattern.width)).unwrap_or(0);
             Entry { number, plan, outline, width }
         };
-        plans.zip(&rule.outline.sources).enumerate().map(entry).collect()
+        rule.plan.sources.iter().zip(&rule.outline.sources).enumerate().map(entry).collect()
     }
 
     pub fn tree(&self) -> Option<Tree<'a>> {

@@ -15,7 +15,6 @@ use crate::engine::World;
 use crate::engine::join::Join;
 use crate::engine::output::RateCarry;
 use crate::engine::results::Shape;
-use crate::engine::rule::{self, RuleState};
 use crate::engine::select::Select;
 use crate::engine::statement::{Statement, StatementState};
 use crate::expr::Expr;
@@ -44,9 +43,6 @@ fn totals(select: Option<&Select>) -> Option<Totals<'_>> {
 
 /// Reports on a statement that has no successor.
 pub fn dropped(diff: &Diff, old: &Rule, report: &mut Report) {
-    if old.plan.general().is_none() {
-        return report.add(&summary(old), Fate::Dropped, "");
-    }
     Entry::all(old)
         .into_iter()
         .for_each(|source| _ = SourceCarry::new(diff, 0, (Some(source), None), &[], report));
@@ -63,9 +59,6 @@ impl StatementCarry {
         tables: &[TableCarry],
         report: &mut Report,
     ) -> StatementCarry {
-        if old.into_iter().chain([new]).any(|rule| rule.plan.general().is_none()) {
-            return StatementCarry::of_summary(diff, old, new, tables, report);
-        }
         let rows = old.map(|old| Rows::new(diff, old, new));
         let (was, entries) = (old.map(Entry::all).unwrap_or_default(), Entry::all(new));
         let pairs = rows.as_ref().map_or(vec![None; entries.len()], |rows| rows.sources.clone());
@@ -125,60 +118,8 @@ impl StatementCarry {
         self.catches_up = defers && (is_rebuilt || self.rate.is_none());
     }
 
-    /// A summary holds too little to be converted, so it is kept as it is or not at all.
-    fn of_summary(
-        diff: &Diff,
-        old: Option<&Rule>,
-        new: &Rule,
-        tables: &[TableCarry],
-        report: &mut Report,
-    ) -> StatementCarry {
-        let old = old.filter(|old| old.plan.is_stateful());
-        let kept = report.judge(
-            old,
-            Some(new).filter(|new| new.plan.is_stateful()),
-            |it| summary(it),
-            |old, new| match is_same_summary(diff, old, new) {
-                true => Ok((old.number, None)),
-                false => Err("it is not compiled for upgrades, and so holds no events".into()),
-            },
-        );
-        match new.plan.general() {
-            Some(_) => StatementCarry::new(diff, None, new, tables, &mut Report::default()),
-            None => StatementCarry { old: kept, ..StatementCarry::default() },
-        }
-    }
-
     /// Fills a `state` that has just started.
     pub fn apply(
-        &self,
-        old: Option<(&rule::Rule, &mut RuleState)>,
-        to: &rule::Rule,
-        state: &mut RuleState,
-        world: &World,
-    ) {
-        match (old, to, state) {
-            (
-                Some((rule::Rule::General(from), RuleState::General(old))),
-                rule::Rule::General(to),
-                RuleState::General(state),
-            ) => {
-                self.fill(Some((from, old)), to, state, world);
-            }
-            (_, rule::Rule::General(to), RuleState::General(state)) => self.fill(None, to, state, world),
-            (Some((_, old)), to, state) => {
-                world.meter.hold(match (to, &*old) {
-                    (rule::Rule::Sliding(sliding), RuleState::Sliding(old)) => sliding.held(old),
-                    (_, RuleState::Tumbling(old)) => old.held(),
-                    _ => 0,
-                });
-                std::mem::swap(old, state);
-            }
-            (None, ..) => {}
-        }
-    }
-
-    fn fill(
         &self,
         mut old: Option<(&Statement, &mut StatementState)>,
         to: &Statement,
@@ -211,7 +152,7 @@ impl StatementCarry {
 
 /// Whether the same rows in the windows make the same joined rows.
 fn is_same_join(rows: &Rows, old: &Rule, new: &Rule) -> bool {
-    let [was, join] = [old, new].map(|rule| rule.plan.general()?.join.as_ref());
+    let [was, join] = [old, new].map(|rule| rule.plan.join.as_ref());
     let (Some(was), Some(join)) = (was, join) else { return was.is_none() && join.is_none() };
     let shape =
         |it: &Join| it.routes.iter().flatten().map(|step| (step.source, step.optional)).collect::<Vec<_>>();
@@ -220,26 +161,4 @@ fn is_same_join(rows: &Rows, old: &Rule, new: &Rule) -> bool {
         lookups.flat_map(|it| it.keys.iter().chain(&it.residual)).chain(&join.condition).cloned().collect()
     };
     shape(was) == shape(join) && rows.sides.all_same(&conditions(join), &conditions(was))
-}
-
-fn summary(rule: &Rule) -> String {
-    let sources: Vec<&str> = rule.outline.sources.iter().map(|source| source.text.as_str()).collect();
-    format!("the state of {}", sources.join(" and "))
-}
-
-fn is_same_summary(diff: &Diff, old: &Rule, new: &Rule) -> bool {
-    let is_same_window = match (old.plan, new.plan) {
-        (rule::Rule::Sliding(a), rule::Rule::Sliding(b)) => {
-            (&a.inputs, a.length, a.time) == (&b.inputs, b.length, b.time)
-        }
-        (rule::Rule::Tumbling(a), rule::Rule::Tumbling(b)) => a.batch == b.batch,
-        _ => return false,
-    };
-    let [was, stream] = [old, new].map(|rule| rule.outline.sources[0].feed.stream());
-    let [a, b] = [old, new].map(|it| {
-        totals(it.plan.select()).map(|it| (&it.aggregation.keys, &it.aggregation.aggregates, it.condition))
-    });
-    is_same_window
-        && a == b
-        && stream.is_some_and(|it| diff.streams[it] == was && diff.layouts[it].is_identity())
 }

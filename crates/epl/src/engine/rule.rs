@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::World;
 use super::effects::Effects;
 use super::router::Port;
-use super::select::Select;
 use super::statement::{Statement, StatementState};
 use super::summary::{Sliding, SlidingState, Tumbling, TumblingState};
 use super::table::Follower;
@@ -33,17 +32,15 @@ fn mismatched() -> ! {
     unreachable!("a rule is given the state that it started")
 }
 
+impl RuleState {
+    pub fn general(&mut self) -> Option<&mut StatementState> {
+        if let RuleState::General(state) = self { Some(state) } else { None }
+    }
+}
+
 impl Rule {
     pub fn general(&self) -> Option<&Statement> {
         if let Rule::General(statement) = self { Some(statement) } else { None }
-    }
-
-    pub fn select(&self) -> Option<&Select> {
-        match self {
-            Rule::General(statement) => statement.select(),
-            Rule::Sliding(sliding) => Some(&sliding.select),
-            Rule::Tumbling(tumbling) => Some(&tumbling.select),
-        }
     }
 
     pub fn is_timed(&self) -> bool {

@@ -65,11 +65,6 @@ impl Ring {
         bytes
     }
 
-    /// The bytes that its rows hold outside the ring.
-    pub fn heap_size(&self) -> usize {
-        self.values.iter().map(Value::heap_size).sum()
-    }
-
     /// Gives back most of the memory of what were once many more rows.
     #[inline]
     pub fn shrink(&mut self) {

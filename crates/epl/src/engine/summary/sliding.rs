@@ -89,11 +89,6 @@ impl Sliding {
         self.select.results.aggregation.shrink(&mut state.groups);
     }
 
-    /// What the state has added to the meter.
-    pub fn held(&self, state: &SlidingState) -> usize {
-        state.entries.len() * self.weight() + state.entries.heap_size() + state.groups.weight()
-    }
-
     /// What an entry is counted as, besides what it holds outside itself.
     #[inline]
     fn weight(&self) -> usize {

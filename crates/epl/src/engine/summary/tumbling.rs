@@ -36,11 +36,6 @@ struct Contents {
 }
 
 impl TumblingState {
-    /// What it has added to the meter.
-    pub fn held(&self) -> usize {
-        self.groups.weight()
-    }
-
     #[inline]
     pub fn due(&self) -> i64 {
         self.beat.end
