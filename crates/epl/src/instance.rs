@@ -96,18 +96,6 @@ impl Instance {
         &mut self,
         program: &Program,
         input: usize,
-        row: Row,
-        out: &mut impl FnMut(Emitted),
-    ) -> Result<(), LimitReached> {
-        self.send_ref(program, input, &row, out)
-    }
-
-    /// [`send`](Instance::send), for a caller that keeps the row.
-    #[inline]
-    pub fn send_ref(
-        &mut self,
-        program: &Program,
-        input: usize,
         row: &Row,
         out: &mut impl FnMut(Emitted),
     ) -> Result<(), LimitReached> {

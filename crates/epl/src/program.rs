@@ -180,8 +180,8 @@ impl Program {
     }
 
     /// What each statement keeps, and which indexes were chosen.
-    pub fn explain(&self) -> String {
-        self.explanation.clone()
+    pub fn explain(&self) -> &str {
+        &self.explanation
     }
 }
 

@@ -17,7 +17,7 @@ pub use layout::{Layout, Spelling};
 pub use message::{Piece, split};
 pub use number::Decimal;
 pub use sort::Sorter;
-pub use text::{read_text, text, toml_hint};
+pub use text::{NOT_TEXT, read_text, text, toml_hint};
 pub use time::{DateOrder, TimeUnit, Zone, parse_time};
 
 /// The most that one published message may hold, and so one event.

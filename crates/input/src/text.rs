@@ -4,7 +4,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub(crate) const NOT_TEXT: &str = "this is not UTF-8 text; save it as UTF-8";
+/// How a file in another encoding is refused.
+pub const NOT_TEXT: &str = "this is not UTF-8 text; save it as UTF-8";
 
 /// A file as UTF-8, with no byte-order mark and `\n` at the end of each line. UTF-16 is known by its mark,
 /// and the bytes of any other encoding pass as they are.

@@ -1,7 +1,7 @@
 use garoa_epl::{Diagnostic, Fate, Part};
 use garoa_wasm::{KeyState, OperatorInfo};
 
-use crate::state::Held;
+use crate::state::Contents;
 use crate::{Logic, State};
 
 /// How a key's state goes from one version's logic to another's, forwards or backwards.
@@ -64,14 +64,16 @@ impl Conversion {
     ) -> Result<(), String> {
         match (&self.0, from, to, &mut state.0) {
             (Way::Epl(conversion), Logic::Epl(from), Logic::Epl(to), held) => {
-                if let Held::Epl(instance) = std::mem::replace(held, Held::Wasm(0, KeyState::default())) {
-                    *held = Held::Epl(conversion.apply(from, to, instance));
+                if let Contents::Epl(instance) =
+                    std::mem::replace(held, Contents::Wasm(0, KeyState::default()))
+                {
+                    *held = Contents::Epl(conversion.apply(from, to, instance));
                 }
             }
-            (Way::Transform, _, Logic::Wasm(to), Held::Wasm(_, held)) => {
+            (Way::Transform, _, Logic::Wasm(to), Contents::Wasm(_, held)) => {
                 *held = to.module.transform(key, held).map_err(|error| format!("its transform: {error}"))?;
             }
-            (Way::Adapter, Logic::Wasm(from), _, Held::Wasm(_, held)) => {
+            (Way::Adapter, Logic::Wasm(from), _, Contents::Wasm(_, held)) => {
                 *held = from.module.adapter(key, held).map_err(|error| format!("its adapter: {error}"))?;
             }
             (Way::None(why), ..) => return Err(why.clone()),

@@ -12,10 +12,10 @@ pub(crate) const OTHER_LOGIC: &str = "a state is only given the logic that it wa
 
 /// What one key holds, with its clock.
 #[derive(Debug)]
-pub struct State(pub(crate) Held);
+pub struct State(pub(crate) Contents);
 
 #[derive(Debug)]
-pub(crate) enum Held {
+pub(crate) enum Contents {
     Epl(Instance),
     Wasm(i64, KeyState),
 }
@@ -30,47 +30,47 @@ pub enum Effect<'a> {
 impl State {
     pub fn new(logic: &Logic, now: i64) -> State {
         State(match logic {
-            Logic::Epl(program) => Held::Epl(Instance::new(program, now)),
-            Logic::Wasm(_) => Held::Wasm(now, KeyState::default()),
+            Logic::Epl(program) => Contents::Epl(Instance::new(program, now)),
+            Logic::Wasm(_) => Contents::Wasm(now, KeyState::default()),
         })
     }
 
     pub fn now(&self) -> i64 {
         match &self.0 {
-            Held::Epl(instance) => instance.now(),
-            Held::Wasm(now, _) => *now,
+            Contents::Epl(instance) => instance.now(),
+            Contents::Wasm(now, _) => *now,
         }
     }
 
     pub fn next_due(&self) -> Option<i64> {
         match &self.0 {
-            Held::Epl(instance) => instance.next_due(),
-            Held::Wasm(_, state) => state.next_due(),
+            Contents::Epl(instance) => instance.next_due(),
+            Contents::Wasm(_, state) => state.next_due(),
         }
     }
 
     /// In bytes, by estimate.
     pub fn size(&self) -> usize {
         match &self.0 {
-            Held::Epl(instance) => instance.state_size(),
-            Held::Wasm(_, state) => state.size(),
+            Contents::Epl(instance) => instance.state_size(),
+            Contents::Wasm(_, state) => state.size(),
         }
     }
 
     /// Whether it holds nothing that a new one would not.
     pub fn is_empty(&self, logic: &Logic) -> bool {
         match &self.0 {
-            Held::Epl(instance) => {
+            Contents::Epl(instance) => {
                 instance.next_due().is_none() && instance.is_fresh(logic.program().expect(OTHER_LOGIC))
             }
-            Held::Wasm(_, state) => state.is_empty(),
+            Contents::Wasm(_, state) => state.is_empty(),
         }
     }
 
     pub fn duplicate(&self, logic: &Logic) -> State {
         State(match &self.0 {
-            Held::Epl(instance) => Held::Epl(instance.duplicate(logic.program().expect(OTHER_LOGIC))),
-            Held::Wasm(now, state) => Held::Wasm(*now, state.clone()),
+            Contents::Epl(instance) => Contents::Epl(instance.duplicate(logic.program().expect(OTHER_LOGIC))),
+            Contents::Wasm(now, state) => Contents::Wasm(*now, state.clone()),
         })
     }
 
@@ -83,10 +83,10 @@ impl State {
         out: &mut impl FnMut(Effect),
     ) -> Result<(), String> {
         match (&mut self.0, logic) {
-            (Held::Epl(instance), Logic::Epl(program)) => {
+            (Contents::Epl(instance), Logic::Epl(program)) => {
                 instance.advance(program, time, &mut rows(out)).map_err(|limit| limit.to_string())
             }
-            (Held::Wasm(now, state), Logic::Wasm(guest)) => {
+            (Contents::Wasm(now, state), Logic::Wasm(guest)) => {
                 for _ in 0..TIMERS_AT_ONCE {
                     let Some(due) = state.next_due().filter(|due| *due <= time.max(*now)) else {
                         *now = time.max(*now);
@@ -116,10 +116,10 @@ impl State {
         out: &mut impl FnMut(Effect),
     ) -> Result<(), String> {
         match (&mut self.0, logic) {
-            (Held::Epl(instance), Logic::Epl(program)) => {
-                instance.send_ref(program, *input, row, &mut rows(out)).map_err(|limit| limit.to_string())
+            (Contents::Epl(instance), Logic::Epl(program)) => {
+                instance.send(program, *input, row, &mut rows(out)).map_err(|limit| limit.to_string())
             }
-            (Held::Wasm(now, state), Logic::Wasm(guest)) => {
+            (Contents::Wasm(now, state), Logic::Wasm(guest)) => {
                 let Guest { module, inputs, .. } = &**guest;
                 let (stream, schema) = &inputs[*input];
                 let outcome = module.on_event(key, state, *now, stream, schema, row);
@@ -132,8 +132,8 @@ impl State {
 
     pub fn save(&self, logic: &Logic, out: &mut Vec<u8>) {
         match &self.0 {
-            Held::Epl(instance) => instance.save(logic.program().expect(OTHER_LOGIC), out),
-            Held::Wasm(now, state) => {
+            Contents::Epl(instance) => instance.save(logic.program().expect(OTHER_LOGIC), out),
+            Contents::Wasm(now, state) => {
                 postcard::to_io(&(now, state), out).expect("writing to a vector cannot fail");
             }
         }
@@ -142,10 +142,10 @@ impl State {
     pub fn restore(logic: &Logic, bytes: &[u8]) -> Result<State, String> {
         match logic {
             Logic::Epl(program) => {
-                Instance::restore(program, bytes).map(Held::Epl).map_err(|it| it.to_string())
+                Instance::restore(program, bytes).map(Contents::Epl).map_err(|it| it.to_string())
             }
             Logic::Wasm(_) => postcard::from_bytes(bytes)
-                .map(|(now, state)| Held::Wasm(now, state))
+                .map(|(now, state)| Contents::Wasm(now, state))
                 .map_err(|it| it.to_string()),
         }
         .map(State)

@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
         let mut ty = if self.eat("(") { self.record(depth)? } else { self.scalar()? };
         while self.eat("[]") {
             ty = Type::Array(Box::new(ty));
-            check_depth(depth + nesting(&ty))?;
+            check_depth(depth + ty.nesting())?;
         }
         Ok(ty)
     }
@@ -96,14 +96,6 @@ impl<'a> Reader<'a> {
             "" => format!("expected {what}, found the end"),
             rest => format!("expected {what}, found `{rest}`"),
         })
-    }
-}
-
-fn nesting(ty: &Type) -> usize {
-    match ty {
-        Type::Array(element) => 1 + nesting(element),
-        Type::Record(schema) => 1 + schema.fields().iter().map(|field| nesting(&field.ty)).max().unwrap_or(0),
-        _ => 0,
     }
 }
 

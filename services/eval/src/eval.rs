@@ -75,7 +75,7 @@ impl<'a> Input<'a> {
                 Ok(0) => break,
                 Ok(_) => self.step(&line, number).and_then(|step| step.map_or(Ok(()), &mut take)),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    Err(anyhow!("this is not UTF-8 text; save it as UTF-8"))
+                    Err(anyhow!(garoa_input::NOT_TEXT))
                 }
                 Err(error) => Err(error.into()),
             };

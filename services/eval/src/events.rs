@@ -78,7 +78,7 @@ impl Step {
         out: &mut impl FnMut(Emitted),
     ) -> Result<(), LimitReached> {
         instance.advance(program, self.time, out)?;
-        self.event.as_ref().map_or(Ok(()), |(input, row)| instance.send_ref(program, *input, row, out))
+        self.event.as_ref().map_or(Ok(()), |(input, row)| instance.send(program, *input, row, out))
     }
 }
 

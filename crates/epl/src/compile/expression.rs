@@ -119,8 +119,7 @@ impl Compiler<'_> {
         if let Some(c) =
             written.split('\\').skip(1).find_map(|rest| rest.chars().next().filter(|c| !"'\"u".contains(*c)))
         {
-            let warning =
-                crate::Diagnostic::warning(literal.span.clone(), format!(r"`\{c}` means just `{c}`"));
+            let warning = Diagnostic::warning(literal.span.clone(), format!(r"`\{c}` means just `{c}`"));
             self.warn(warning.help(r"write `\\` for a backslash, and `\u000a` for a line break"));
         }
     }

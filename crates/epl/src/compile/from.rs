@@ -196,19 +196,11 @@ impl Compiler<'_> {
                 && source.recognize.is_none()
         });
         let partition_keys = partitioning.map_or_else(Vec::new, |partitioning| partitioning.keys.clone());
-        let input = Input {
-            names,
-            condition: None,
-            departures: opened.departures(),
-            unidirectional: false,
-            partition_keys,
-        };
+        let input = Input { names, departures: opened.departures(), unidirectional: false, partition_keys };
         let mut compiled = self.select(select, input)?;
 
         let lookbacks = opened.relation.lookbacks.as_ref().map_or_else(Vec::new, Wanted::to_vec);
-        if opened.source.window.is_none()
-            && lookbacks.iter().any(|lookback| !matches!(lookback, Lookback::Prior(..)))
-        {
+        if opened.source.window.is_none() && lookbacks.iter().any(Lookback::reads_window) {
             return Err(error(&source.span, "`prev` needs a window").help("add one, or use `prior(1, …)`"));
         }
         let is_steady = lookbacks.is_empty() && condition.iter().all(|conjunct| conjunct.expr.is_pure());

@@ -8,7 +8,7 @@ use super::select::Input;
 use super::{Checked, Compiler, address, error};
 use crate::engine::aggregate::Departures;
 use crate::engine::join::{Join, Step};
-use crate::engine::source::{Lookback, Source};
+use crate::engine::source::Source;
 use crate::engine::statement::Action;
 use crate::engine::window::Window;
 use crate::expr::{Comparison, Expr, Function, Slots};
@@ -86,17 +86,11 @@ impl Compiler<'_> {
         let departures = if trigger.is_some() { Departures::InOrder } else { Departures::AnyOrder };
         let compiled = self.select(
             select,
-            Input {
-                names,
-                condition: None,
-                departures,
-                unidirectional: trigger.is_some(),
-                partition_keys: Vec::new(),
-            },
+            Input { names, departures, unidirectional: trigger.is_some(), partition_keys: Vec::new() },
         )?;
         for (side, source) in sides.iter().zip(sources) {
             let mut lookbacks = side.opened.relation.lookbacks.iter().flat_map(Wanted::to_vec);
-            if lookbacks.any(|lookback| !matches!(lookback, Lookback::Prior(..))) {
+            if lookbacks.any(|lookback| lookback.reads_window()) {
                 return Err(error(&source.span, "`prev` in a join is not supported").help("use `prior`"));
             }
         }

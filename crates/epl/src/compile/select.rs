@@ -19,10 +19,9 @@ use crate::outline::Totals;
 use crate::store::Scratch;
 use crate::syntax::ast::{self, Column, Name, Streams};
 
-/// What the `from` and `where` clauses hand on.
+/// What the `from` clause hands on.
 pub struct Input {
     pub names: Names,
-    pub condition: Option<Expr>,
     pub departures: Departures,
     pub unidirectional: bool,
     /// What the context partitions the stream by. It is the same for every row, so it does not ask for a row each.
@@ -93,7 +92,7 @@ impl Compiler<'_> {
         columns.extend(order);
         let streams = select.insert.as_ref().map_or(select.streams, |insert| insert.streams);
         let results = Results {
-            condition: input.condition,
+            condition: None,
             shape,
             aggregation,
             forgets: input.unidirectional,

@@ -146,8 +146,7 @@ impl Compiler<'_> {
         answer: Answer,
     ) -> Checked<Expr> {
         let Rows { table: (scope, index), slot, conjuncts, stream, terms, span, text } = rows;
-        let inputs =
-            aggregates.iter().flat_map(|it| [&it.value].into_iter().chain(&it.payload).chain(&it.filter));
+        let inputs = aggregates.iter().flat_map(Aggregate::inputs);
         let is_independent = inputs
             .chain(conjuncts.iter().map(|conjunct| &conjunct.expr))
             .all(|expr| expr.is_pure() && expr.slots() & !(1 << slot) == 0);

@@ -1,7 +1,7 @@
 //! Finds the statements that can run as summaries, which hold no events.
 
 use super::names::position;
-use crate::engine::aggregate::Departures;
+use crate::engine::aggregate::{Aggregate, Departures};
 use crate::engine::results::{Results, Shape};
 use crate::engine::rule::Rule;
 use crate::engine::select::Select;
@@ -24,10 +24,7 @@ pub fn is_summary(select: &Select, window: &Window) -> bool {
             results.columns.iter().chain(&results.having).all(|it| on_key(it, &aggregation.keys).is_some())
         }
     };
-    let inputs = aggregation
-        .aggregates
-        .iter()
-        .flat_map(|it| [&it.value].into_iter().chain(&it.payload).chain(&it.filter));
+    let inputs = aggregation.aggregates.iter().flat_map(Aggregate::inputs);
     fits_window
         && fits_shape
         && window.is_queue()

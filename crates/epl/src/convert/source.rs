@@ -16,10 +16,9 @@ use crate::engine::World;
 use crate::engine::pattern::PatternCarry;
 use crate::engine::recognize::RecognizerCarry;
 use crate::engine::source::{Lookback, Source, SourceState, history_weight};
-use crate::engine::window::{Delta, WindowCarry};
+use crate::engine::window::{Delta, WindowCarry, WindowState};
 use crate::expr::{Env, Expr, Reshape};
 use crate::outline::{self, Feed};
-use crate::store::Handle;
 
 /// A source of either program.
 #[derive(Clone, Copy)]
@@ -154,15 +153,8 @@ impl SourceCarry {
         world: &World,
     ) {
         if let (Some((table, filter)), Some(window)) = (&self.copy, &to.window) {
-            let (entered, new) = followed(*table, world).map(|(handle, row)| (handle, row.clone())).unzip();
             let mut delta = Delta::default();
-            window.copy(
-                &mut state.window,
-                &Delta { new, entered, ..Delta::default() },
-                filter,
-                world,
-                &mut delta,
-            );
+            window.copy(&mut state.window, &followed(*table, world).as_delta(), filter, world, &mut delta);
             window.settle(&mut state.window, &delta, world);
         }
         let Some((from, old)) = old else { return };
@@ -194,6 +186,7 @@ impl SourceCarry {
     pub fn visit(&self, state: &SourceState, world: &World, visit: &mut dyn FnMut(&Row)) {
         match &self.copy {
             Some((table, filter)) => followed(*table, world)
+                .entries()
                 .filter(|(_, row)| Env::new(&[row], world).passes(filter))
                 .for_each(|(_, row)| visit(row)),
             None => state.window.entries().for_each(|(_, row)| visit(row)),
@@ -201,6 +194,6 @@ impl SourceCarry {
     }
 }
 
-fn followed<'a>(table: usize, world: &'a World) -> impl Iterator<Item = (Handle, &'a Row)> {
-    world.table(world.here(table)).window.entries()
+fn followed<'a>(table: usize, world: &'a World) -> &'a WindowState {
+    &world.table(world.here(table)).window
 }

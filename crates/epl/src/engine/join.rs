@@ -77,12 +77,7 @@ impl Join {
     pub fn contents(&self, states: &[SourceState], world: &World) -> Vec<Row> {
         let mut joined = Vec::new();
         if !self.unidirectional {
-            let whole = |state: &SourceState| {
-                let (entered, new) =
-                    state.window.entries().map(|(handle, row)| (handle, row.clone())).unzip();
-                Delta { new, entered, ..Delta::default() }
-            };
-            let deltas: Vec<Delta> = states.iter().map(whole).collect();
+            let deltas: Vec<Delta> = states.iter().map(|state| state.window.as_delta()).collect();
             self.complete(states, &deltas, |delta| (&delta.new, &delta.entered), world, &mut joined);
         }
         joined

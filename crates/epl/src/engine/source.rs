@@ -35,6 +35,12 @@ pub enum Lookback {
     PrevCount,
 }
 
+impl Lookback {
+    pub fn reads_window(&self) -> bool {
+        !matches!(self, Lookback::Prior(..))
+    }
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SourceState {
     pub pattern: Option<Box<PatternState>>,
@@ -144,7 +150,7 @@ impl Source {
     /// Fills in `prev` for rows that have entered, or for the window's own in a snapshot.
     pub fn fill_prevs(&self, state: &SourceState, rows: &mut [Row], world: &World) {
         if let Some(window) = &self.window
-            && self.lookbacks.iter().any(|lookback| !matches!(lookback, Lookback::Prior(..)))
+            && self.lookbacks.iter().any(Lookback::reads_window)
         {
             for position in 0..rows.len() {
                 rows[position] = self.with_prevs(window, &state.window, rows, position, world);

@@ -45,7 +45,7 @@ pub enum Answer {
     },
 }
 
-/// No two subqueries are the same one, as each has its own table.
+/// Each is equal only to itself. Across programs, its `text` is what counts.
 impl PartialEq for Subquery {
     fn eq(&self, other: &Subquery) -> bool {
         std::ptr::eq(self, other)

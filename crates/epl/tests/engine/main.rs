@@ -48,7 +48,7 @@ impl Engine {
         let program = &self.program;
         let input = program.inputs().iter().position(|(name, _)| name == stream).unwrap();
         let row = program.inputs()[input].1.read_json(&event.to_string()).unwrap().values;
-        self.instance.send(program, input, row.into(), &mut |row| out(program, row))
+        self.instance.send(program, input, &row.into(), &mut |row| out(program, row))
     }
 
     fn send_to(&mut self, stream: &str, event: Value) -> Vec<Value> {

@@ -111,6 +111,11 @@ impl Aggregate {
         if self.distinct { Accumulator::Distinct(Box::new((Keyed::default(), plain))) } else { plain }
     }
 
+    /// All that it reads of a row.
+    pub fn inputs(&self) -> impl Iterator<Item = &Expr> + Clone {
+        [&self.value].into_iter().chain(&self.payload).chain(&self.filter)
+    }
+
     /// Lets it keep less, as it will be started again rather than have rows taken away.
     pub fn never_lose_rows(&mut self) {
         if let Method::Extreme(better) | Method::Peak(better) = self.method {

@@ -2,7 +2,7 @@
 
 use garoa_event::Row;
 
-use super::{Every, Rate, RateState, Subject, group_weight};
+use super::{Every, Rate, RateState, Subject, group_weight, row_weight};
 use crate::engine::World;
 use crate::engine::results::Results;
 use crate::engine::window::Delta;
@@ -33,7 +33,7 @@ impl RateCarry {
         let mut weight = 0;
         let mut convert = |row: &mut Row, reshape: &Reshape| {
             *row = reshape.row(row, world);
-            weight += 16 + row.heap_size();
+            weight += row_weight(row);
         };
         state.steps.iter_mut().flatten().flatten().for_each(|row| convert(row, &self.rows));
         state.held.iter_mut().flatten().for_each(|result| convert(result, &self.results));

@@ -85,8 +85,8 @@ impl RateState {
     }
 
     fn hold(&mut self, row: &Row, meter: &Meter) {
-        self.weight += 16 + row.heap_size();
-        meter.hold(16 + row.heap_size());
+        self.weight += row_weight(row);
+        meter.hold(row_weight(row));
     }
 
     fn hold_result(&mut self, result: Row, removed: bool, meter: &Meter) {
@@ -114,6 +114,10 @@ impl RateState {
         meter.release(group_weight(self.groups.key(group), results));
         self.groups.remove(group);
     }
+}
+
+fn row_weight(row: &Row) -> usize {
+    16 + row.heap_size()
 }
 
 fn group_weight(key: &[Value], results: &Results) -> usize {

@@ -127,6 +127,12 @@ impl WindowState {
         self.rows.handles().map(|handle| (handle, self.row(handle)))
     }
 
+    /// As if all of its rows had just entered.
+    pub fn as_delta(&self) -> Delta {
+        let (entered, new) = self.entries().map(|(handle, row)| (handle, row.clone())).unzip();
+        Delta { new, entered, ..Delta::default() }
+    }
+
     /// Each retained row, and when it came.
     pub fn arrivals(&self) -> impl Iterator<Item = &(Row, i64)> {
         self.rows.handles().map(|handle| &self.rows[handle])
