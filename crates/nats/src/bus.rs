@@ -327,6 +327,10 @@ impl Bus {
 
     /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.
     pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<()> {
+        // To a broker as old as 2.10, "before 1" means all.
+        if before == Some(1) {
+            return Ok(());
+        }
         let request = json!({ "filter": filter, "seq": before });
         self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await.map(drop)
     }
