@@ -4,7 +4,6 @@ use anyhow::Result;
 use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use garoa_plan::{Operator, subject};
 use garoa_proto::{Batch, record};
-use serde_json::{Value, json};
 
 use crate::{Bus, Log, streams};
 
@@ -35,10 +34,8 @@ impl Bus {
 
     /// How many batches of data wait to be replayed.
     pub async fn backlog_batches(&self, pipeline: &str) -> Result<u64> {
-        let verb = format!("STREAM.INFO.{}", streams::backlog(pipeline));
-        let info: Value = self.api(&verb, &json!({ "subjects_filter": ">" })).await?.unwrap_or_default();
-        let subjects = info["state"]["subjects"].as_object().into_iter().flatten();
-        Ok(subjects.filter(|(subject, _)| subject.ends_with(".data")).filter_map(|(_, n)| n.as_u64()).sum())
+        let subjects = self.subjects(&streams::backlog(pipeline), ">").await?;
+        Ok(subjects.iter().filter(|(subject, _)| subject.ends_with(".data")).map(|(_, count)| count).sum())
     }
 
     /// Replaces the backlog, up to `last`, with bookmarks that stand for it.

@@ -71,10 +71,6 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub async fn listen(bus: &Bus, pipeline: &str, operator: &Operator, host: &str) -> Result<Requests> {
-        Requests::listen_for(bus, pipeline, operator, host, &Vec::from_iter(0..operator.partitions)).await
-    }
-
     /// For a process that runs these partitions.
     pub async fn listen_for(
         bus: &Bus,

@@ -1,4 +1,4 @@
-//! Everything that Garoa keeps in NATS or asks of it. No other crate knows JetStream.
+//! Everything that Garoa keeps in NATS or asks of it.
 
 mod backlog;
 mod backup;
@@ -8,7 +8,6 @@ mod checkpoints;
 mod control;
 mod deliveries;
 mod erasure;
-mod latest;
 mod letters;
 mod load;
 mod log;

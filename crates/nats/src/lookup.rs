@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use garoa_partition::Time;
@@ -13,7 +14,8 @@ use crate::{Bus, Checkpoints, Log, header};
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 impl Bus {
-    /// The sequence of the last message that a stream of results or dead letters still has, or 0. An erasure can leave that short of its end.
+    /// The sequence of the last message that a stream of results or dead letters still has, or 0. An erasure
+    /// can leave that short of its end.
     pub async fn last_stored(&self, stream: &str) -> Result<u64> {
         // For `>` alone, the broker looks only at the end.
         Ok(self
@@ -26,6 +28,23 @@ impl Bus {
     pub async fn time_of(&self, stream: &str, sequence: u64) -> Result<Option<Time>> {
         let raw = self.raw_message(stream, json!({ "seq": sequence })).await?;
         Ok(raw.map(|raw| crate::millis(raw.time.unix_timestamp_nanos())))
+    }
+
+    /// What `keep` makes of each of the last `count` messages, newest first. `None` if there is no such stream.
+    /// It makes no consumer, so it can be repeated often.
+    pub async fn latest<T>(
+        &self,
+        stream: &str,
+        count: usize,
+        keep: impl Fn(StreamMessage) -> T,
+    ) -> Result<Option<Vec<T>>> {
+        let Some(extent) = self.extent(stream).await? else { return Ok(None) };
+        let mut kept = Vec::new();
+        // One at a time, since each may have megabytes.
+        for sequence in (extent.expired + 1..=extent.last).rev().take(count) {
+            kept.extend(self.message(stream, json!({ "seq": sequence })).await?.map(&keep));
+        }
+        Ok(Some(kept))
     }
 
     /// How many messages a stream has on a subject, and the time and payload of the latest.

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 
 use crate::{Bus, Sealed, retry};
 
-pub(crate) const BUCKET: &str = "garoa";
+const BUCKET: &str = "garoa";
 const FORMAT: u32 = 1;
 const BRIEF_EVERY: Duration = Duration::from_secs(1);
 
@@ -128,12 +128,12 @@ impl Bus {
         if guard.credentials().is_none() {
             return Ok(());
         }
-        guard.revoke(&self.get("revoked".into()).await?.unwrap_or_default());
+        guard.revoke(&self.revoked().await?);
         let (bus, guard) = (self.clone(), guard.clone());
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(BRIEF_EVERY).await;
-                guard.revoke(&bus.get("revoked".into()).await.ok().flatten().unwrap_or_default());
+                guard.revoke(&bus.revoked().await.unwrap_or_default());
             }
         });
         Ok(())

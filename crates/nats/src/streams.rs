@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Info};
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use garoa_input::MAX_MESSAGE_BYTES;
 use garoa_partition::log_capacity;
@@ -213,18 +212,19 @@ impl Bus {
     pub async fn sweep_broadcasts(&self, pipeline: &str, live: &[Release]) -> Result<()> {
         let outlets = live.iter().flat_map(|release| &release.operators);
         let kept = BTreeSet::from_iter(outlets.map(|outlet| broadcast(pipeline, outlet)));
-        self.delete_streams_from(&format!("{pipeline}:broadcast:"), &kept).await
+        let prefix = format!("{pipeline}:broadcast:");
+        for name in self.streams_of(pipeline).await? {
+            if name.starts_with(&prefix) && !kept.contains(&name) {
+                self.delete_stream(&name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes every stream of a pipeline.
     pub async fn delete_streams(&self, pipeline: &str) -> Result<()> {
-        self.delete_streams_from(&format!("{pipeline}:"), &BTreeSet::new()).await
-    }
-
-    async fn delete_streams_from(&self, prefix: &str, kept: &BTreeSet<String>) -> Result<()> {
-        let names: BTreeSet<String> = retry(|| self.jetstream.stream_names().try_collect()).await?;
-        for name in names.difference(kept).filter(|name| name.starts_with(prefix)) {
-            self.delete_stream(name).await?;
+        for name in self.streams_of(pipeline).await? {
+            self.delete_stream(&name).await?;
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ impl Log {
 
     /// Appends the marker that moves a source or an inlet on to `release`.
     pub async fn switch(&self, release: u32) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.marker", self.subject), record::Body::Switch(Switch { release })).await
+        self.append("marker", record::Body::Switch(Switch { release })).await
     }
 
     /// The same, and a log that is full grows by enough for it. An inlet may be waiting, with a full log, for a
@@ -95,23 +95,23 @@ impl Log {
 
     /// Tells an inlet that no node has anything more below `release`.
     pub async fn floor(&self, release: u32) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.marker", self.subject), record::Body::Floor(Floor { release })).await
+        self.append("marker", record::Body::Floor(Floor { release })).await
     }
 
     /// Points an outlet at a node.
     pub async fn target(&self, node: &str) -> Result<(), Rejected> {
         let target = record::Body::Target(Target { node: node.to_owned() });
-        self.bus.append(format!("{}.marker", self.subject), target).await
+        self.append("marker", target).await
     }
 
     /// Appends a batch that was fetched from a broadcast.
     pub async fn copy(&self, batch: Batch) -> Result<(), Rejected> {
         let kind = if batch.items.iter().any(Item::is_marker) { "marker" } else { "data" };
-        self.bus.append(format!("{}.{kind}", self.subject), record::Body::Batch(batch)).await
+        self.append(kind, record::Body::Batch(batch)).await
     }
 
     pub async fn replayed(&self, replayed: Replayed) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.data", self.subject), record::Body::Replayed(replayed)).await
+        self.append("data", record::Body::Replayed(replayed)).await
     }
 
     /// Adds a dead letter, if this log takes those. `id` makes a retry safe.
@@ -139,7 +139,7 @@ impl Log {
     }
 
     pub async fn resend(&self, resent: Resent) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.data", self.subject), record::Body::Resent(resent)).await
+        self.append("data", record::Body::Resent(resent)).await
     }
 
     /// Publishes to a source, as a user would.
@@ -149,7 +149,11 @@ impl Log {
     }
 
     pub async fn tick(&self) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.tick", self.subject), record::Body::Tick(Tick {})).await
+        self.append("tick", record::Body::Tick(Tick {})).await
+    }
+
+    async fn append(&self, kind: &str, record: record::Body) -> Result<(), Rejected> {
+        self.bus.append(format!("{}.{kind}", self.subject), record).await
     }
 }
 
