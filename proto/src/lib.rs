@@ -5,6 +5,7 @@ include!(concat!(env!("OUT_DIR"), "/garoa.v1.rs"));
 mod counts;
 mod delivered;
 mod log;
+mod span;
 
 pub use log::{RecordError, path_text};
 

@@ -6,7 +6,7 @@ mod guard;
 mod tls;
 
 pub use folder::{Credentials, read_record, write_enrolment, write_record};
-pub use garoa_access::{Caller, Keys, Revoked, Role};
+pub use garoa_access::{Caller, Revoked, Role};
 pub use grpc::{Distrusted, HANDSHAKE_WITHIN, HANDSHAKES};
 pub use guard::{Guard, Refused};
 pub use tls::Expected;
@@ -15,4 +15,4 @@ pub use tls::Expected;
 pub const FOLDER_VARIABLE: &str = "GAROA_CREDENTIALS";
 
 /// Holds [`Guard::secret`], which is new at each start.
-pub const SECRET_VARIABLE: &str = "GAROA_NODE_SECRET";
+const SECRET_VARIABLE: &str = "GAROA_NODE_SECRET";

@@ -68,7 +68,7 @@ fn operators(sample: &Sample, status: &PipelineStatus) -> Vec<Operator> {
         let place = operators.iter().position(|it| it.name == *name).unwrap_or_else(|| {
             let placements = sample.nodes.iter().flat_map(|node| &node.placements);
             let own = placements.filter(|it| it.pipeline == status.name && it.operator == *name);
-            let response = worst(own.map(|it| it.response));
+            let response = Span::worst(own.map(|it| it.response));
             operators.push(Operator {
                 name: name.clone(),
                 kind: kind.clone(),
@@ -98,15 +98,10 @@ fn pipeline(status: &PipelineStatus, operators: Vec<Operator>) -> Pipeline {
         release: status.release,
         phase: status.phase.clone(),
         rates: operators.iter().filter_map(share).reduce(Rates::add),
-        response: worst(operators.iter().map(|it| it.response)),
+        response: Span::worst(operators.iter().map(|it| it.response)),
         backlog: operators.iter().map(|it| it.backlog).sum(),
         holders: status.holders.clone(),
         problems: status.problems.clone(),
         operators,
     }
-}
-
-/// As policies judge it, so that a quick node cannot hide a slow one.
-fn worst(spans: impl Iterator<Item = Option<Span>>) -> Option<Span> {
-    spans.flatten().reduce(|a, b| Span { mean: a.mean.max(b.mean), max: a.max.max(b.max) })
 }

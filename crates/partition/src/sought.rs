@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use garoa_event::{Schema, Value};
 use garoa_input::{Piece, split};
 use garoa_plan::Operator;
+use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_proto::{Batch, Forget, item};
 use serde_json::{Map, Value as Json};
 
@@ -134,12 +135,10 @@ impl Near {
     /// Letter case and punctuation count for nothing, so `Bed-12` is nearer to `bed12` than `bed13` is.
     fn distance(&self, name: &str) -> Option<usize> {
         let plain = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        let (wanted, name) = (plain(&self.wanted), plain(name.get(..name.len().min(MAX_NAME_BYTES))?));
+        let (wanted, name) = (plain(&self.wanted), plain(name.get(..name.len().min(MAX_KEY_BYTES))?));
         let distance = strsim::osa_distance(&wanted, &name);
         let is_its_end =
             !wanted.is_empty() && !name.is_empty() && (name.ends_with(&wanted) || wanted.ends_with(&name));
         (distance <= (wanted.len() / 3).max(1) || is_its_end).then_some(distance)
     }
 }
-
-const MAX_NAME_BYTES: usize = garoa_plan::subject::MAX_KEY_BYTES;

@@ -40,11 +40,6 @@ fn millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
-/// The worst rather than the average, so that a busy, quick operator cannot hide a slow one.
-pub fn worst(spans: impl IntoIterator<Item = Option<Span>>) -> Option<Span> {
-    spans.into_iter().flatten().reduce(|a, b| Span { mean: a.mean.max(b.mean), max: a.max.max(b.max) })
-}
-
 /// What a copy did in one period.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -135,8 +130,8 @@ impl Meters {
             if let Some(last) = &meter.last {
                 usage.state_bytes = Some(usage.state_bytes.unwrap_or(0).saturating_add(last.state_bytes));
             }
-            usage.response = worst([usage.response, meter.response.take(), meter.unanswered()]);
-            usage.round_trip = worst([usage.round_trip, meter.round_trip.take()]);
+            usage.response = Span::worst([usage.response, meter.response.take(), meter.unanswered()]);
+            usage.round_trip = Span::worst([usage.round_trip, meter.round_trip.take()]);
         }
         usage
     }

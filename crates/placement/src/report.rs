@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use garoa_proto::{Measures, NodeStatus, Placement, Span, Version};
 
 use crate::job::{Copy, Job};
-use crate::meter::{Rates, worst};
+use crate::meter::Rates;
 use crate::{Effect, Host, Placer, Work};
 
 impl Placer {
@@ -14,7 +14,7 @@ impl Placer {
     }
 
     pub(crate) fn response_here(&self) -> Option<Span> {
-        worst(
+        Span::worst(
             self.jobs_here()
                 .map(Job::response)
                 .chain(self.guests.iter().map(|guest| guest.workload.response)),
@@ -44,7 +44,7 @@ impl Placer {
             *event_rates.entry(input.clone()).or_default() += rate;
         }
 
-        let response = worst(self.jobs.values().map(Job::response).chain([self.response_here()]));
+        let response = Span::worst(self.jobs.values().map(Job::response).chain([self.response_here()]));
         let mut away: Vec<_> = self
             .jobs
             .values_mut()
@@ -53,8 +53,8 @@ impl Placer {
             .collect();
         let measures = Measures {
             response,
-            round_trip: worst(away.iter().map(|copy| copy.round_trip)),
-            latency: worst(away.iter_mut().map(|copy| copy.latency.take())),
+            round_trip: Span::worst(away.iter().map(|copy| copy.round_trip)),
+            latency: Span::worst(away.iter_mut().map(|copy| copy.latency.take())),
             quality: away.iter().filter_map(|copy| quality(copy)).reduce(f64::min),
             connected: self.node.link.is_connected(),
             event_rates,

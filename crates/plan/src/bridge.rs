@@ -14,7 +14,7 @@ use crate::{settings, topic};
 
 /// A pipeline may read no other variables of a node.
 const SECRET_PREFIX: &str = "GAROA_SECRET_";
-const MAX_TEXT_BYTES: usize = 1024;
+const MAX_STRING_BYTES: usize = 1024;
 const WAITS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,8 +190,8 @@ fn version(report: &mut Report, value: &Spanned<Value>) -> MqttVersion {
 
 fn text(report: &mut Report, word: &Word) -> String {
     let text = word.get_ref();
-    if !(1..=MAX_TEXT_BYTES).contains(&text.len()) || text.contains(topic::is_forbidden) {
-        let message = format!("this must have from 1 to {MAX_TEXT_BYTES} bytes, and no control characters");
+    if !(1..=MAX_STRING_BYTES).contains(&text.len()) || text.contains(topic::is_forbidden) {
+        let message = format!("this must have from 1 to {MAX_STRING_BYTES} bytes, and no control characters");
         report.error(word.span(), message, None);
     }
     text.clone()

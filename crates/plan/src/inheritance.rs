@@ -46,7 +46,7 @@ impl Heir<'_> {
             Err(diagnostics) => return show(&table.transform, diagnostics),
         };
         let has_way_back = match Conversion::new(&to, &from, adapter.as_deref()) {
-            Ok(backwards) => backwards.is_whole() && adapter.is_some() == transform.is_some(),
+            Ok(backwards) => is.assignments.are_undone_by(&backwards),
             Err(diagnostics) => return show(&table.adapter, diagnostics),
         };
         let assigned = forwards.of_rules().map_or(&[][..], |it| it.assigned());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use garoa_event::Schema;
-use garoa_logic::{Code, ModuleFile};
+use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{Bridge, Change, Layer, PipelineText, Poll, SwitchPoint, subject};
@@ -155,6 +155,13 @@ pub struct Rule {
 pub struct Assignments {
     pub transform: Option<String>,
     pub adapter: Option<String>,
+}
+
+impl Assignments {
+    /// Whether `backwards`, which was made with the adapter, takes a converted state all the way back.
+    pub fn are_undone_by(&self, backwards: &Conversion) -> bool {
+        backwards.is_whole() && self.adapter.is_some() == self.transform.is_some()
+    }
 }
 
 /// Lines of the file that take effect in the release that adds or edits them.

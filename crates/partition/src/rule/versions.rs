@@ -48,7 +48,7 @@ impl Versions {
         let forwards = Conversion::new(&old, &new.logic, transform.as_deref())
             .map_err(|errors| errors.first().map(ToString::to_string).unwrap_or_default())?;
         let backwards = Conversion::new(&new.logic, &old, adapter.as_deref()).ok();
-        let backwards = backwards.filter(|it| it.is_whole() && adapter.is_some() == transform.is_some());
+        let backwards = backwards.filter(|it| new.assignments.are_undone_by(it));
         new.steps = Some((forwards, backwards));
         Ok(())
     }
