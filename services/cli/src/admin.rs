@@ -20,6 +20,8 @@ use crate::{pipeline_file, print, replay};
 
 /// Long enough for a manager that has died to be back.
 const RESTART: Duration = Duration::from_secs(1);
+/// The status of a large fleet is more than gRPC takes by default.
+const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -184,10 +186,11 @@ pub async fn connect(server: &str) -> Result<AdminClient<Channel>> {
         guard.credentials().is_some() || !server.starts_with("https:"),
         "{server} needs an admin's credentials; {FOLDER_VARIABLE} names their folder"
     );
+    let client = |channel| AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
     let connected = loop {
         match select_ok(endpoints.iter().map(|it| Box::pin(guard.dial(it, Expected::AtItsAddress)))).await {
             Err(_) if began.elapsed() < RESTART => tokio::time::sleep(RESTART / 50).await,
-            outcome => break outcome.map(|(channel, _)| AdminClient::new(channel)),
+            outcome => break outcome.map(|(channel, _)| client(channel)),
         }
     };
     connected.with_context(|| format!("cannot reach the manager at {server} (is `garoa up` running? --server or GAROA_SERVER names another)"))

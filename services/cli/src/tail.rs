@@ -1,5 +1,6 @@
 //! `garoa tail`: prints what a sink or the dead letters hold, and then what comes.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,7 +37,9 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         operators.filter(|it| it.kind == "sink").partition(|it| it.node == report.node);
-    let sinks = Vec::from_iter(here.iter().map(|it| it.name.as_str()));
+    // During an upgrade, a sink is listed once for each of its versions.
+    let mut seen = BTreeSet::new();
+    let sinks = Vec::from_iter(here.iter().map(|it| it.name.as_str()).filter(|name| seen.insert(*name)));
     let sink = match (&args.sink, sinks.as_slice()) {
         _ if args.dead => None,
         (Some(sink), _) if garoa_plan::is_name(sink) => Some(sink.as_str()),

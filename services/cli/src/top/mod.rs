@@ -16,8 +16,6 @@ use self::screen::Screen;
 use crate::admin;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-/// The status of a large fleet is more than gRPC takes by default.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +46,7 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     async fn look(&mut self) -> Result<Overview> {
-        let mut admin = admin::connect(self.server).await?.max_decoding_message_size(MAX_ANSWER_BYTES);
+        let mut admin = admin::connect(self.server).await?;
         let (time, mut other) = (garoa_nats::now(), admin.clone());
         let name = self.args.pipeline.clone().unwrap_or_default();
         let asking =
