@@ -137,31 +137,40 @@ impl Manager {
                 behind.retain(|node, it| {
                     it.oldest() < deployed.release && !it.is_written_off && self.followers.get(node).is_none()
                 });
+                let mut due = Vec::new();
                 for node in behind.into_keys() {
                     let key = (pipeline.clone(), node);
-                    let mut since = before.get(&key).copied().unwrap_or_else(Instant::now);
+                    let since = before.get(&key).copied().unwrap_or_else(Instant::now);
                     if since.elapsed().as_millis() >= deployed.timeout_ms().into() {
-                        match self.time_out(&pipeline, &key.1, deployed.release).await {
-                            Ok(()) => since = Instant::now(),
-                            Err(error) => tracing::warn!("cannot write {} off: {error:#}", key.1),
-                        }
+                        due.push(key.1.clone());
                     }
                     waiting.insert(key, since);
+                }
+                if due.is_empty() {
+                    continue;
+                }
+                match self.time_out(&pipeline, &due, deployed.release).await {
+                    Ok(()) => {
+                        waiting.extend(due.into_iter().map(|node| ((pipeline.clone(), node), Instant::now())))
+                    }
+                    Err(error) => tracing::warn!("cannot write {} off: {error:#}", due.join(", ")),
                 }
             }
         }
     }
 
-    async fn time_out(&self, pipeline: &str, node: &str, release: u32) -> Result<()> {
+    /// All together, since working out the holds goes through every node.
+    async fn time_out(&self, pipeline: &str, nodes: &[String], release: u32) -> Result<()> {
         let release = self.bus.release(pipeline, release).await?.context("a release is missing")?;
-        if self
-            .holds(&release)
-            .await?
-            .get(node)
-            .is_some_and(|it| it.keeps_versions_above && it.reason == ABSENT)
-        {
-            tracing::warn!("{node} has been absent for too long, and is written off from {pipeline}");
-            self.change_holder(pipeline, node, |holder| holder.is_written_off = true).await?;
+        let holds = self.holds(&release).await?;
+        for node in nodes {
+            let is_in_the_way =
+                holds.get(node).is_some_and(|it| it.keeps_versions_above && it.reason == ABSENT);
+            // It may have come back while others were written off.
+            if is_in_the_way && self.followers.get(node).is_none() {
+                tracing::warn!("{node} has been absent for too long, and is written off from {pipeline}");
+                self.change_holder(pipeline, node, |holder| holder.is_written_off = true).await?;
+            }
         }
         Ok(())
     }
