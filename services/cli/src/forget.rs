@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use garoa_proto::{Erased, ForgetRequest, Forgotten, Remnant};
 
 use crate::admin;
-use crate::inspect::{moment, printable};
+use crate::print::{escaped, moment};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub async fn run(Args { pipeline, key, wait, json }: Args, server: &str) -> Resu
     let report = admin::answer(admin::connect(server).await?.forget(request).await)?;
     let text = match json {
         true => serde_json::to_string_pretty(&report)? + "\n",
-        false => lines(&pipeline, &key, &report).iter().map(|line| printable(line) + "\n").collect(),
+        false => lines(&pipeline, &key, &report).iter().map(|line| escaped(line) + "\n").collect(),
     };
     std::io::stdout().write_all(text.as_bytes())?;
     ensure!(

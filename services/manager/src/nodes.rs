@@ -17,7 +17,7 @@ pub const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 impl Manager {
     /// With a name, in full.
-    pub async fn own_status(&self, name: &str) -> Result<NodeStatus, Status> {
+    async fn own_status(&self, name: &str) -> Result<NodeStatus, Status> {
         let mut status = self.node.clone().describe(NodeName { name: name.to_owned() }).await?.into_inner();
         status.problems.extend(self.link_problem.borrow().clone());
         Ok(NodeStatus { id: self.id.clone(), is_present: true, ..status })

@@ -1,14 +1,13 @@
 //! The node's policy file, and the stream to its policy service.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use garoa_policy::Policies;
 use garoa_proto::{Measures, Observation};
 use tokio::sync::mpsc;
 
 /// Gives the warnings about a file that can be used.
 pub fn check(file_name: &str, text: &str) -> Result<Vec<String>> {
-    let policies = Policies::parse(file_name, text).map_err(|refusal| anyhow!("{refusal}"))?;
-    Ok(policies.warnings().iter().map(ToString::to_string).collect())
+    Ok(Policies::parse(file_name, text)?.warnings().to_vec())
 }
 
 #[derive(Default)]

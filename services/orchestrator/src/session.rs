@@ -25,7 +25,7 @@ const IN_TIME: Duration = Duration::from_millis(500);
 /// Silence is counted in waits rather than by the clock, so that a node which has itself been held
 /// up does not blame the other.
 const SILENT_WAITS: u32 = 4;
-pub const SILENCE: Duration = IN_TIME.saturating_mul(SILENT_WAITS);
+const SILENCE: Duration = IN_TIME.saturating_mul(SILENT_WAITS);
 
 /// Dropping it ends the session.
 pub struct Session {

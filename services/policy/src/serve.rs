@@ -1,7 +1,7 @@
 //! The service's loop: one advice for each of the orchestrator's observations.
 
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context as _, Result, bail};
 use garoa_credentials::{Expected, Guard};
@@ -71,11 +71,10 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         if observation.restart {
             evaluator.restart();
         }
-        let now = SystemTime::now();
-        let (location, speed) = position.sample(now);
+        let (location, speed) = position.sample(SystemTime::now());
         let context = Context {
             format: CONTEXT_FORMAT,
-            time: now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64),
+            time: garoa_nats::now(),
             node: name.clone(),
             layer: args.layer.clone(),
             battery: battery.sample(),

@@ -15,7 +15,7 @@ use garoa_proto::{CopiedRelease, ResumeRequest};
 
 use self::file::{Frame, Reader, Writer};
 use crate::admin;
-use crate::inspect::moment;
+use crate::print::moment;
 
 /// How long a backup waits for an upgrade to be through its steps.
 const PATIENCE: Duration = Duration::from_secs(90);

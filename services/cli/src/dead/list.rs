@@ -1,7 +1,6 @@
 //! Dead letters as a table, or as JSON lines.
 
 use std::io::{self, Write};
-use std::time::{Duration, UNIX_EPOCH};
 
 use garoa_nats::{DeadLetter, Fate};
 use garoa_proto::path_text;
@@ -29,7 +28,6 @@ impl List {
         DeadLetter { number, time, node, home, letter }: &DeadLetter,
         fate: Option<Fate>,
     ) -> io::Result<()> {
-        let time = UNIX_EPOCH + Duration::from_millis(time.unsigned_abs());
         let payload = String::from_utf8_lossy(&letter.payload);
         let (replayed, word) = match fate {
             None => (Some(false), "no"),
@@ -38,7 +36,7 @@ impl List {
             Some(Fate::Unknown) => (None, "unknown"),
         };
         self.rows.push(if self.is_json {
-            let time = humantime::format_rfc3339_millis(time).to_string();
+            let time = print::moment(*time);
             let line = json!({
                 "number": number, "time": time, "operator": letter.operator, "node": node, "home": home,
                 "sender": letter.sender, "path": path_text(&letter.path), "reason": letter.reason,
@@ -46,7 +44,7 @@ impl List {
             });
             line.to_string()
         } else {
-            let time = humantime::format_rfc3339_seconds(time);
+            let time = print::second(*time);
             let cells = [(&*letter.operator, 50), (node, 50), (letter.sender.as_deref().unwrap_or("-"), 30)];
             let [operator, node, sender] = cells.map(|(text, width)| cell(text, width));
             let (reason, payload) = (cell(&letter.reason, 120), cell(&payload, 80));

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::comparison::{Difference, Side, Store, Tally};
+use crate::print::plain;
 
 pub struct Report<W> {
     out: W,
@@ -39,7 +40,7 @@ impl<W: Write> Report<W> {
             None => writeln!(self.out, "{sign}{payload}"),
             Some((operator, reason)) => {
                 let line = format!("{operator}: {reason}: {payload:.200}");
-                writeln!(self.out, "{sign}{}", line.replace(char::is_control, " "))
+                writeln!(self.out, "{sign}{}", plain(&line))
             }
         }
     }

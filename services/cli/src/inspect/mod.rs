@@ -6,8 +6,6 @@ mod target;
 mod text;
 pub mod why;
 
-pub use text::{moment, printable};
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Its name, or PIPELINE/OPERATOR if several pipelines have one of that name

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::Args;
 use super::target::Target;
-use super::text::{self, moment};
+use super::text;
+use crate::print::{escaped, moment};
 
 /// An attempt fails if the log is trimmed between the reading of the checkpoint and its own.
 const ATTEMPTS: usize = 10;
@@ -24,7 +25,7 @@ pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Res
     let mut notes = Vec::new();
     match (&rule.key, &key) {
         (Some(field), None) if rule.stateful => {
-            let some = Vec::from_iter(copy(&target, 0).await?.keys().take(3).map(text::printable)).join(", ");
+            let some = Vec::from_iter(copy(&target, 0).await?.keys().take(3).map(escaped)).join(", ");
             bail!(
                 "{title} has a state for each {field}; name one{}{some}",
                 if some.is_empty() { "" } else { ", such as " }

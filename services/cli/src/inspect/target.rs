@@ -6,8 +6,7 @@ use garoa_nats::{Bus, Log};
 use garoa_plan::{Layer, Operator, Release, is_name};
 use garoa_proto::PipelineStatus;
 
-use super::printable;
-use crate::admin;
+use crate::{admin, print};
 
 pub struct Target {
     pub bus: Bus,
@@ -69,7 +68,7 @@ impl Target {
 fn choose(wanted: &str, all: &[(String, String)]) -> Result<(String, String)> {
     let full = |(pipeline, name): &(String, String)| format!("{pipeline}/{name}");
     let found = Vec::from_iter(all.iter().filter(|it| it.1 == wanted || full(it) == wanted));
-    let shown = printable(wanted);
+    let shown = print::escaped(wanted);
     match found[..] {
         [only] => Ok(only.clone()),
         [] if all.is_empty() => bail!("no pipelines are deployed"),

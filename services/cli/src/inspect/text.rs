@@ -1,30 +1,9 @@
-//! How times, values and holdings are shown.
-
-use std::time::{Duration, UNIX_EPOCH};
+//! How values and holdings are shown.
 
 use garoa_epl::{Held, Holding};
-use garoa_partition::Time;
 use serde_json::{Value, json};
 
-/// The end of the year 9999.
-const LAST_DATE: Time = 253_402_300_799_999;
-
-/// In UTC, or as a bare number if it is no date.
-pub fn moment(time: Time) -> String {
-    match time {
-        0..=LAST_DATE => {
-            humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time as u64)).to_string()
-        }
-        _ => format!("{time} ms"),
-    }
-}
-
-/// Others' text, on one line and with nothing in it for a terminal to obey.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}
+use crate::print::{escaped, moment};
 
 /// The JSON that it is, or else the text.
 pub fn value(text: &str) -> Value {
@@ -71,7 +50,7 @@ pub fn holdings_lines(holdings: &[Holding], indent: &str) -> Vec<String> {
 pub fn print(is_json: bool, json: Value, lines: Vec<String>) -> anyhow::Result<()> {
     let text = match is_json {
         true => format!("{json:#}\n"),
-        false => lines.iter().map(|line| printable(line) + "\n").collect(),
+        false => lines.iter().map(|line| escaped(line) + "\n").collect(),
     };
     Ok(std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?)
 }

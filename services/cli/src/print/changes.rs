@@ -1,10 +1,8 @@
 //! Plans and histories, laid out like a diff.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use garoa_proto::{Change, Outcome, PastRelease, ReleaseList};
 
-use super::{table, warnings};
+use super::{plain, second, table, warnings};
 
 pub fn outcome(outcome: &Outcome, summary: &str) -> String {
     warnings(&outcome.warnings);
@@ -22,8 +20,7 @@ pub fn outcome(outcome: &Outcome, summary: &str) -> String {
 pub fn history(list: &ReleaseList) -> String {
     let describe = |past: &PastRelease| {
         let PastRelease { release, time, author, rollback_to, canary, .. } = past;
-        let time =
-            humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis((*time).max(0) as u64));
+        let time = second(*time);
         let what = match (release, rollback_to) {
             (1, _) => "deployed".to_owned(),
             (_, 0) if canary.is_empty() => "upgraded".to_owned(),
@@ -49,8 +46,7 @@ fn changes(changes: &[Change]) -> String {
         format!("{sign} {kind}\t{operator}\t{layer}{versions}\t{note}")
     };
     let with_details = |(row, change): (&str, &Change)| {
-        let details =
-            change.details.iter().map(|line| format!("      {}\n", line.replace(char::is_control, " ")));
+        let details = change.details.iter().map(|line| format!("      {}\n", plain(line)));
         format!("{row}\n{}", details.collect::<String>())
     };
     table(changes.iter().map(row)).lines().zip(changes).map(with_details).collect()

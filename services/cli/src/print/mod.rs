@@ -1,7 +1,8 @@
-//! The admin client's tables.
+//! What the commands print: tables, plans, times and others' text.
 
 mod changes;
 mod nodes;
+mod text;
 
 use std::io::Write;
 
@@ -9,6 +10,7 @@ pub use changes::{history, outcome};
 use garoa_proto::{Counts, Hold, OperatorStatus, RouteList, StatusReport};
 pub use nodes::{moves, node, nodes};
 use tabwriter::TabWriter;
+pub use text::{escaped, moment, plain, second};
 
 /// Lines up the cells of tab-separated rows.
 pub fn table(rows: impl IntoIterator<Item = String>) -> String {

@@ -1,18 +1,16 @@
 //! Nodes, their work and their journals.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use bytesize::ByteSize;
 use garoa_proto::{JournalEntry, NodeStatus, Placement};
 
-use super::table;
+use super::{second, table};
 
 pub fn nodes(nodes: &[NodeStatus]) -> String {
     let heading = "NODE\tLAYER\tSTATE\tLINKED TO\tCPU\tMEMORY\tRESPONSE\tRULES\tAWAY\tGUESTS";
     let rows = table([heading.to_owned()].into_iter().chain(nodes.iter().map(row)));
     let problems = nodes.iter().flat_map(|node| {
         let wiped = (node.wiped_at > 0).then(|| {
-            format!("it came back wiped at {}; what it had not delivered is lost", time(node.wiped_at))
+            format!("it came back wiped at {}; what it had not delivered is lost", second(node.wiped_at))
         });
         node.problems.iter().cloned().chain(wiped).map(|problem| format!("! {}: {problem}\n", node.name))
     });
@@ -53,16 +51,10 @@ pub fn node(node: &NodeStatus) -> String {
 }
 
 pub fn moves(entries: &[JournalEntry]) -> String {
-    table(entries.iter().map(|JournalEntry { time: at, what, pipeline, operator, from, to, reason }| {
+    table(entries.iter().map(|JournalEntry { time, what, pipeline, operator, from, to, reason }| {
         let rule = if operator.is_empty() { String::new() } else { format!("{pipeline}/{operator}") };
         let way =
             if from.is_empty() || to.is_empty() { format!("{from}{to}") } else { format!("{from} → {to}") };
-        format!("{}\t{what}\t{rule}\t{way}\t{reason}", time(*at))
+        format!("{}\t{what}\t{rule}\t{way}\t{reason}", second(*time))
     }))
-}
-
-fn time(millis: i64) -> String {
-    // Up to the year 9999, which is all that the format has.
-    let since = Duration::from_millis(millis.clamp(0, 253_402_300_799_000) as u64);
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
 }

@@ -1,12 +1,11 @@
 //! One view, as text. Problems come first, so that a short screen has them. Colour is only for a terminal.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, UNIX_EPOCH};
 
 use console::style;
 use garoa_monitor::{Operator, Overview, Pipeline};
 
-use crate::print;
+use crate::print::{self, plain};
 
 const HEADING: &str = "OPERATOR\tKIND\tIN/S\tOUT/S\tSET ASIDE\tWAITING\tBACKLOG\tRESPONSE\tMAX\tHOSTS";
 const NAMED_HOSTS: usize = 3;
@@ -28,7 +27,7 @@ pub fn draw(overview: &Overview, shows_all: bool) -> String {
         1 => style("1 problem".into()).red(),
         count => style(format!("{count} problems")).red(),
     };
-    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time.unsigned_abs()));
+    let time = print::second(*time);
     let mut text = format!("{} at {time}: {verdict}\n", style(node).bold());
     text.extend(problems.iter().map(|problem| format!("{}\n", style(problem).red())));
     text.extend(pipelines.iter().map(|it| format!("\n{}", pipeline(it, shows_all))));
@@ -38,11 +37,6 @@ pub fn draw(overview: &Overview, shows_all: bool) -> String {
     // Its problems follow the table, and have been said.
     let rows = nodes.lines().take(1 + overview.nodes.len());
     text + "\n" + &String::from_iter(rows.enumerate().map(|(index, row)| line(index == 0, row)))
-}
-
-/// Others' text, with nothing in it for a terminal to obey.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 fn line(is_heading: bool, row: &str) -> String {

@@ -40,7 +40,7 @@ impl Screen {
     pub fn show(&mut self, news: Result<String>) -> io::Result<()> {
         match news {
             Ok(text) => (self.text, self.trouble) = (text, None),
-            Err(error) => self.trouble = Some(super::frame::plain(&format!("{error:#}"))),
+            Err(error) => self.trouble = Some(crate::print::plain(&format!("{error:#}"))),
         }
         self.paint()
     }

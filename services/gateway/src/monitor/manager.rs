@@ -36,7 +36,7 @@ impl Manager {
         let mut admin = self.dial().await?;
         let (time, mut other) = (garoa_nats::now(), admin.clone());
         let (status, nodes) =
-            tokio::join!(admin.status(PipelineName::default()), other.nodes(NodeName::default()),);
+            tokio::join!(admin.status(PipelineName::default()), other.nodes(NodeName::default()));
         Ok(Sample { time, status: answer(status)?, nodes: answer(nodes)?.nodes })
     }
 

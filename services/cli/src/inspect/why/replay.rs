@@ -6,8 +6,8 @@ use garoa_plan::{Layer, Operator, plan_in_one_process};
 use garoa_proto::record;
 
 use crate::diff::Retained;
-use crate::inspect::moment;
 use crate::inspect::target::Target;
+use crate::print::moment;
 
 #[derive(Default)]
 pub struct Replayed {

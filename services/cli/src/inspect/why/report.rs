@@ -7,7 +7,8 @@ use super::replay::Replayed;
 use super::stored::{Found, Stored};
 use super::verdict::Verdict;
 use crate::inspect::target::Target;
-use crate::inspect::text::{self, counted, moment};
+use crate::inspect::text::{self, counted};
+use crate::print::moment;
 
 pub struct Report<'a> {
     pub target: &'a Target,

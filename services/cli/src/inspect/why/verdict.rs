@@ -4,7 +4,8 @@ use garoa_partition::{Cause, Stage, Stop};
 
 use super::replay::Replayed;
 use super::stored::{Found, Stored};
-use crate::inspect::text::{counted, moment, suggestion};
+use crate::inspect::text::{counted, suggestion};
+use crate::print::moment;
 
 pub struct Verdict {
     /// For programs: `waiting`, `produced`, `set_aside`, `filtered`, `held_back`, `never_arrived` or `unknown`.
