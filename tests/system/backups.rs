@@ -7,13 +7,12 @@ use anyhow::{Context, Result};
 use garoa_harness::{Node, Signal, until};
 use serde_json::json;
 
-use crate::inspect::{ask, refuses};
 use crate::ledger::{check, check_counts};
 use crate::load::{Load, flows};
 use crate::modules::module;
 use crate::pipelines::{branches, branches_trails};
 use crate::upgrades::stall_upgrade;
-use crate::{GAROA, deployed, publish, results, send, with_file};
+use crate::{GAROA, ask, deployed, publish, refuses, results, send, with_file};
 
 pub fn back_up(node: &Node, name: &str) -> Result<String> {
     let file = node.folder().join(name).display().to_string();

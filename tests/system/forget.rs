@@ -4,11 +4,10 @@ use anyhow::Result;
 use garoa_harness::{Node, Signal, until};
 use serde_json::{Value, json};
 
-use crate::inspect::{ask, refuses};
 use crate::ledger::check_counts;
 use crate::load::{Load, flows};
 use crate::pipelines::{branches, branches_trails};
-use crate::{deployed, operator_status, results, send, with_file};
+use crate::{ask, deployed, operator_status, refuses, results, send, with_file};
 
 const WARD: &str = r#"name = "p"
 source.events = { schema = "bed string, n long, note string", sender = "bed" }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::load::Load;
 use crate::modules::module;
-use crate::{deployed, results, send, with_file};
+use crate::{ask, deployed, refuses, results, send, with_file};
 
 const WARD: &str = r#"name = "p"
 source.events = { schema = "bed string, temp double", sender = "bed" }
@@ -31,16 +31,6 @@ from = ["sane"]
 key = "bed"
 epl = "select b.temp as temp from pattern [every a=sane -> b=sane(temp > a.temp + 3) where timer:within(1 hour)]"
 "#;
-
-pub fn ask(node: &Node, args: &[&str]) -> Result<Value> {
-    Ok(serde_json::from_str(&node.garoa(&[args, &["--json"]].concat())?)?)
-}
-
-#[track_caller]
-pub fn refuses(node: &Node, args: &[&str], words: &str) {
-    let refusal = node.garoa(args).unwrap_err().to_string();
-    assert!(refusal.contains(words), "{refusal}");
-}
 
 /// The values of the entries of one holding.
 pub fn held(state: &Value, what: &str) -> Vec<Value> {

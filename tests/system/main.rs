@@ -27,6 +27,7 @@ mod upgrades;
 mod ward;
 
 use std::path::PathBuf;
+use std::process::Child;
 
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
@@ -60,6 +61,17 @@ fn with_file(node: &Node, verb: &str, text: &str) -> Result<String> {
     node.garoa(&[verb, "pipeline.toml"])
 }
 
+/// What a command prints with `--json`.
+fn ask(node: &Node, args: &[&str]) -> Result<Value> {
+    Ok(serde_json::from_str(&node.garoa(&[args, &["--json"]].concat())?)?)
+}
+
+#[track_caller]
+fn refuses(node: &Node, args: &[&str], words: &str) {
+    let refusal = node.garoa(args).unwrap_err().to_string();
+    assert!(refusal.contains(words), "{refusal}");
+}
+
 /// Publishes once, and gives the broker's answer.
 fn publish(
     node: &Node,
@@ -88,6 +100,11 @@ fn results(node: &Node, count: u64) -> Result<Vec<Value>> {
     Ok(node.results("p", "out")?.into_iter().map(|stored| stored.event).collect())
 }
 
+/// The field `n` of those.
+fn numbers(node: &Node, count: u64) -> Result<Vec<u64>> {
+    Ok(results(node, count)?.iter().filter_map(|event| event["n"].as_u64()).collect())
+}
+
 /// One operator's part of the status of the pipeline `p`.
 fn operator_status(node: &Node, name: &str) -> Result<Value> {
     let status = node.status("p")?;
@@ -96,4 +113,14 @@ fn operator_status(node: &Node, name: &str) -> Result<Value> {
         .and_then(|all| all.iter().find(|it| it["name"] == name))
         .cloned()
         .context("no such operator")
+}
+
+/// A process that ends with the test.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Keys, MEMBERS, Node, Process, Signal, until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::bridges::server::Server;
 use crate::ledger::judge;
 use crate::load::{Load, flows};
 use crate::pipelines::*;
 use crate::upgrades::start_upgrade;
-use crate::{GAROA, operator_status, results, with_file};
+use crate::{GAROA, numbers, operator_status, results, with_file};
 
 fn deployed(keys: Option<&Keys>, text: &str) -> Result<Vec<Node>> {
     let members = Node::members(GAROA, keys, "")?;
@@ -200,8 +200,7 @@ fn a_feed_and_a_webhook_go_on_through_a_death_and_the_whole_cloud_restarts() -> 
     members[victim].stop(Signal::KILL)?;
     assert!(feed.wait()?.success());
 
-    let numbers = |events: Vec<Value>| Vec::from_iter(events.iter().filter_map(|it| it["n"].as_u64()));
-    assert_eq!(numbers(results(&members[0], EVENTS)?), Vec::from_iter(1..=EVENTS));
+    assert_eq!(numbers(&members[0], EVENTS)?, Vec::from_iter(1..=EVENTS));
     until("the last call", || Ok(server.got("/hook").iter().any(|it| it.n == EVENTS)))?;
     let calls = server.got("/hook");
     assert_eq!(calls.iter().filter(|it| it.attempt == 1).count(), 30);

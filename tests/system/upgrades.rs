@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::ledger::{check_nothing_is_left, settle};
 use crate::load::{Load, flows};
 use crate::pipelines::*;
-use crate::{deployed, operator_status, publish, results, send, with_file};
+use crate::{deployed, operator_status, publish, refuses, results, send, with_file};
 
 pub fn start_upgrade(node: &Node, text: &str) -> Result<Child> {
     std::fs::write(node.folder().join("next.toml"), text)?;
@@ -170,7 +170,7 @@ fn state_is_reset_only_on_request_and_a_rollback_is_a_new_release() -> Result<()
         with_file(&node, "upgrade", &SUM.replace("select sum", "SELECT  sum"))?.contains("Nothing to change")
     );
     assert!(with_file(&node, "deploy", SUM).unwrap_err().to_string().contains("already deployed"));
-    assert!(node.garoa(&["rollback", "p"]).unwrap_err().to_string().contains("no earlier release"));
+    refuses(&node, &["rollback", "p"], "no earlier release");
     send(&node, "a", r#"{"v":3}"#)?;
 
     let reset = shorter.replace("[sink", "state = \"reset\"\n[sink");
@@ -229,7 +229,7 @@ fn removing_a_pipeline_overrides_a_stalled_upgrade_and_leaves_nothing() -> Resul
     node.garoa(&["remove", "p"])?;
     assert!(!upgrade.wait()?.success());
 
-    assert!(node.garoa(&["status", "p"]).unwrap_err().to_string().contains("no pipeline `p`"));
+    refuses(&node, &["status", "p"], "no pipeline `p`");
     assert!(!node.processes().iter().any(|process| process.command.starts_with("operator p ")));
     assert!(!node.stream_names()?.iter().any(|name| name.starts_with("p:")));
     node.restart(Signal::KILL)?;

@@ -3,17 +3,19 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Process, Signal, until};
 use tempfile::TempDir;
 
+use crate::Running;
+
 const SETTINGS: &str = "user root\npersistence true\nmax_queued_messages 0\nlog_dest stderr\nlog_type subscribe\n\
                         log_type unsubscribe\nlog_type notice\nlog_type error\nper_listener_settings true\n";
 
 pub struct Mosquitto {
-    process: Child,
+    process: Running,
     pub port: u16,
     /// Wants TLS and a password, and lets `me` use only the topics under `in` and `out/allowed`.
     pub guarded_port: u16,
@@ -50,17 +52,18 @@ impl Mosquitto {
         Ok(Mosquitto { process: Mosquitto::spawn(&folder, port)?, port, guarded_port, folder })
     }
 
-    fn spawn(folder: &TempDir, port: u16) -> Result<Child> {
+    fn spawn(folder: &TempDir, port: u16) -> Result<Running> {
         let log = File::options().create(true).append(true).open(folder.path().join("log"))?;
         let mut command = Command::new("/usr/sbin/mosquitto");
-        let process = command.args(["-c", "mosquitto.conf"]).current_dir(folder).stderr(log).spawn()?;
+        let process =
+            Running(command.args(["-c", "mosquitto.conf"]).current_dir(folder).stderr(log).spawn()?);
         until("Mosquitto", || Ok(TcpStream::connect(("127.0.0.1", port)).is_ok())).map(|()| process)
     }
 
     /// Stops it in good order, so that it keeps its sessions, and starts it again.
     pub fn restart_around(&mut self, outage: impl FnOnce() -> Result<()>) -> Result<()> {
-        Process { pid: self.process.id(), command: String::new() }.signal(Signal::TERM);
-        self.process.wait()?;
+        Process { pid: self.process.0.id(), command: String::new() }.signal(Signal::TERM);
+        self.process.0.wait()?;
         outage()?;
         self.process = Mosquitto::spawn(&self.folder, self.port)?;
         Ok(())
@@ -106,11 +109,5 @@ impl Mosquitto {
         let output = self.client("mosquitto_sub", "out/#", &session).args(more).output()?;
         ensure!(output.status.success(), "{output:?}");
         Ok(String::from_utf8(output.stdout)?)
-    }
-}
-
-impl Drop for Mosquitto {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).ok();
     }
 }

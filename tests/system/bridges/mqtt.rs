@@ -2,12 +2,12 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use garoa_harness::{Node, Signal, until};
+use garoa_harness::{Signal, until};
 use serde_json::json;
 
 use super::mosquitto::Mosquitto;
 use super::{cloud, crash_during, is_well, pipeline, reports};
-use crate::{results, send, with_file};
+use crate::{numbers, results, send, with_file};
 
 /// From `in/SENDER` to `out/KEY`.
 fn bridged(broker: &Mosquitto, keys: &str) -> String {
@@ -18,10 +18,6 @@ fn bridged(broker: &Mosquitto, keys: &str) -> String {
 
 fn publish(broker: &Mosquitto, topic: &str, numbers: RangeInclusive<u64>) -> Result<()> {
     broker.publish(topic, &["-l"], &String::from_iter(numbers.map(|n| format!("{{\"n\":{n}}}\n"))))
-}
-
-fn numbers(node: &Node, count: u64) -> Result<Vec<u64>> {
-    Ok(results(node, count)?.iter().filter_map(|event| event["n"].as_u64()).collect())
 }
 
 fn nothing_is_lost(version: &str) -> Result<()> {

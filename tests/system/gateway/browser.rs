@@ -14,7 +14,7 @@ use garoa_harness::until;
 use serde_json::{Value, json};
 use tungstenite::WebSocket;
 
-use super::Running;
+use crate::Running;
 
 /// With its profile in `folder`, and no way to anything but loopback.
 pub fn chromium(folder: &Path) -> Result<Command> {

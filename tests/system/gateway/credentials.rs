@@ -7,8 +7,8 @@ use garoa_credentials::{Credentials, Expected, FOLDER_VARIABLE, Guard};
 use garoa_harness::until;
 use serde_json::{Value, json};
 
-use super::{Client, IN, OUT, Running, taxis};
-use crate::GAROA;
+use super::{Client, IN, OUT, taxis};
+use crate::{GAROA, Running};
 
 #[test]
 fn each_role_does_only_what_it_may_until_it_is_revoked() -> Result<()> {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use garoa_harness::until;
 
 use super::client::Answer;
-use super::{Client, IN, OUT, Running, taxis};
-use crate::deployed;
+use super::{Client, IN, OUT, taxis};
+use crate::{Running, deployed};
 
 const MIB: usize = 1 << 20;
 

@@ -12,8 +12,6 @@ mod real_clients;
 mod subscribing;
 mod top;
 
-use std::process::Child;
-
 use anyhow::Result;
 use garoa_harness::{Keys, Node, Signal, until};
 
@@ -57,14 +55,4 @@ fn kill_gateway(node: &Node) -> Result<()> {
     let gateway = node.process("gateway --listen")?;
     gateway.signal(Signal::KILL);
     until("a new gateway", || Ok(!gateway.is_alive() && Client::of(node).get("/healthz")?.status == 200))
-}
-
-/// A process that ends with the test.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
 }

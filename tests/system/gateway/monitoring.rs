@@ -107,7 +107,7 @@ fn the_graph_shows_how_far_the_markers_have_come() -> Result<()> {
         })
     };
     sink.signal(Signal::STOP);
-    let _upgrade = super::Running(start_upgrade(&node, &taxis(2))?);
+    let _upgrade = crate::Running(start_upgrade(&node, &taxis(2))?);
     drained(json!([true, true, false]))?;
     assert_eq!(web.get(PIPELINE)?.ok()["draining"], 1);
     sink.signal(Signal::CONT);

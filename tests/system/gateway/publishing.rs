@@ -3,11 +3,7 @@ use garoa_harness::{Node, Signal, until};
 use serde_json::{Value, json};
 
 use super::{Client, IN, OUT, taxis};
-use crate::{GAROA, deployed, results, with_file};
-
-fn numbers(node: &Node, count: u64) -> Result<Vec<u64>> {
-    Ok(results(node, count)?.iter().filter_map(|event| event["n"].as_u64()).collect())
-}
+use crate::{GAROA, deployed, numbers, results, with_file};
 
 #[test]
 fn posts_and_gets_are_stored_and_mistakes_are_named() -> Result<()> {

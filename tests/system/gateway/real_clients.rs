@@ -12,8 +12,8 @@ use garoa_harness::{Node, until};
 use serde_json::Value;
 
 use super::browser::chromium;
-use super::{IN, OUT, Running, kill_gateway, taxis};
-use crate::{GAROA, deployed, results, with_file};
+use super::{IN, OUT, kill_gateway, taxis};
+use crate::{GAROA, Running, deployed, results, with_file};
 
 #[test]
 #[ignore = "needs curl"]

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Signal, until};
 
-use super::{Running, taxis};
-use crate::{GAROA, deployed, results, send};
+use super::taxis;
+use crate::{GAROA, Running, deployed, results, send};
 
 fn row<'a>(view: &'a str, start: &str) -> Result<Vec<&'a str>> {
     let line = view.lines().find(|line| line.starts_with(start)).with_context(|| view.to_owned())?;

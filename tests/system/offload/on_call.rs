@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::{cloud, deploy, taxi};
 use crate::backups::back_up;
-use crate::inspect::{ask, held, refuses};
+use crate::inspect::held;
 use crate::stuck::reports;
-use crate::{GAROA, publish, results, send, with_file};
+use crate::{GAROA, ask, publish, refuses, results, send, with_file};
 
 #[test]
 fn a_devices_rule_is_inspected_and_forgets_wherever_it_runs() -> Result<()> {

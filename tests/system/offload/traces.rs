@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Node, until};
@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::{QUICK, pipeline};
 use crate::pipelines::chain;
-use crate::{GAROA, results, send, with_file};
+use crate::{GAROA, Running, results, send, with_file};
 
 struct Jaeger {
-    process: Child,
+    _process: Running,
     otlp_port: u16,
     query_port: u16,
 }
@@ -39,7 +39,11 @@ impl Jaeger {
         // Or it would send spans of its own to the usual port.
         command.env("OTEL_TRACES_SAMPLER", "always_off").stderr(Stdio::null());
         drop(free);
-        let jaeger = Jaeger { process: command.spawn().context("cannot run Jaeger")?, otlp_port, query_port };
+        let jaeger = Jaeger {
+            _process: Running(command.spawn().context("cannot run Jaeger")?),
+            otlp_port,
+            query_port,
+        };
         until("Jaeger", || jaeger.get("services").map(|_| true)).map(|()| jaeger)
     }
 
@@ -70,12 +74,6 @@ impl Jaeger {
             ensure!(traces.iter().any(is_whole), "none has {ways:#?} among {traces:#?}");
             Ok(true)
         })
-    }
-}
-
-impl Drop for Jaeger {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).ok();
     }
 }
 
