@@ -12,6 +12,9 @@ use crate::expr::{Arithmetic, Comparison, Expr, Function};
 use crate::limit;
 use crate::syntax::ast::{self, ExprKind};
 
+/// Each part of a period makes its sum one level deeper.
+const PERIOD_PARTS: usize = 8;
+
 /// One operand of a chain of `and`, which the planner may move or serve from an index.
 #[derive(Clone)]
 pub struct Conjunct {
@@ -203,10 +206,14 @@ impl Compiler<'_> {
                 Typed::call(Function::Array, elements, ty)
             }
             ExprKind::Index => element(operands.remove(0), operands.remove(0), span)?,
+            ExprKind::Period(units) if units.len() > PERIOD_PARTS => {
+                let error = error(span, format!("a period has at most {PERIOD_PARTS} parts"));
+                return Err(error.help("give each unit once"));
+            }
             ExprKind::Period(units) => {
                 let number = |number: i64| Typed::literal(Value::Double(number as f64));
                 let mut millis = number(0);
-                for (amount, &unit) in operands.into_iter().zip(units).take(8) {
+                for (amount, &unit) in operands.into_iter().zip(units) {
                     millis = arithmetic(
                         Arithmetic::Add,
                         millis,

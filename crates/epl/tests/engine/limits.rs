@@ -96,6 +96,7 @@ fn deep_or_explosive_texts_are_refused() {
             "levels deep",
         ),
         ("select * from R match_recognize (measures 1 pattern ((A{999}){999}))".into(), "1000 places"),
+        (format!("select * from R#time({})", "1 sec ".repeat(9)), "at most 8 parts"),
         (format!("create schema S{}", deep("(a ", "int", ")")), "levels deep"),
         (format!("create schema S(a {})", deep("", "int", "[]")), "levels deep"),
         (format!("select 1 from R where dev regexp '{}'", deep("(", "a", ")")), "pattern cannot be used"),
