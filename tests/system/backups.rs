@@ -168,9 +168,11 @@ fn a_bad_file_or_a_node_that_is_not_empty_is_refused_and_nothing_is_written() ->
     let file = back_up(&node, "backup")?;
     refuses(&node, &["restore", &file], "not empty: it has p");
     refuses(&node, &["backup", "no/such/folder"], "cannot write no/such/folder");
+    refuses(&node, &["backup", "pipeline.toml"], "is not a backup");
     flows(&node)?;
 
     let (whole, empty) = (std::fs::read(&file)?, Node::start(GAROA)?);
+    refuses(&empty, &["backup", &file], "is left as it is");
     let mut flipped = whole.clone();
     flipped[whole.len() - 6] ^= 1;
     for (bytes, words) in [

@@ -114,6 +114,26 @@ fn a_forgotten_keys_timer_does_not_fire_and_its_waiting_events_are_erased() -> R
 }
 
 #[test]
+fn a_sender_is_found_under_another_key_and_no_other_field_is_taken_for_it() -> Result<()> {
+    let text = "name = 'p'
+        source.events = { schema = 'bed string, room string, hr int', sender = 'bed' }
+        operator.busy = { from = ['events'], key = 'room', epl = 'select bed, hr, count(*) as n from events' }
+        operator.rates = { from = ['events'], epl = 'select hr from events' }
+        sink.out.from = ['busy']
+        sink.bare.from = ['rates']";
+    let node = deployed(text)?;
+    ["120", "7"].into_iter().try_for_each(|bed| send(&node, bed, r#"{"room": "r1", "hr": 120}"#))?;
+    let said = node.garoa(&["forget", "p", "120"])?;
+    assert!(said.contains("under another room") && said.contains("bare: those of its results"), "{said}");
+    assert_eq!(results(&node, 2)?, [json!({ "bed": "7", "hr": 120, "n": 2 })]);
+
+    let unkeyed = "name = 'q'\nsource.events.schema = 'hr int'\nsink.out.from = ['events']";
+    with_file(&node, "deploy", unkeyed)?;
+    refuses(&node, &["forget", "q", "120"], "which field holds the key");
+    Ok(())
+}
+
+#[test]
 fn a_stopped_operator_is_reported_and_the_other_keys_are_undisturbed_under_load() -> Result<()> {
     let node = deployed(&branches(1))?;
     let load = Load::start(&node)?;

@@ -224,3 +224,19 @@ fn why_says_what_its_replay_cannot_know() -> Result<()> {
     assert!(answer["notes"].to_string().contains("have expired"), "{answer:#}");
     Ok(())
 }
+
+#[test]
+fn why_does_not_take_its_own_replay_for_what_has_happened() -> Result<()> {
+    let text = "name = 'p'
+        source.events.schema = 'hr int'
+        operator.fast = { from = ['events'], epl = 'select hr from events where hr > 120' }
+        sink.out.from = ['fast']";
+    let node = deployed(text)?;
+    send(&node, "a", r#"{"hr": 110}"#)?;
+    with_file(&node, "upgrade", &text.replace("120", "100"))?;
+    assert_eq!(ask(&node, &["why", "fast"])?["verdict"], "would_produce");
+
+    node.process("p fast")?.signal(Signal::STOP);
+    send(&node, "a", r#"{"hr": 150}"#)?;
+    until("it to be seen waiting", || Ok(ask(&node, &["why", "fast"])?["verdict"] == "waiting"))
+}

@@ -6,7 +6,7 @@ use garoa_event::{Schema, Value};
 use garoa_input::{Piece, split};
 use garoa_plan::Operator;
 use garoa_plan::subject::MAX_KEY_BYTES;
-use garoa_proto::{Batch, Forget, item};
+use garoa_proto::{Batch, Forget, Tuple, item};
 use serde_json::{Map, Value as Json};
 
 use crate::wiring::key_text;
@@ -16,7 +16,8 @@ use crate::{Content, Message};
 #[derive(Clone, Debug)]
 pub struct Sought {
     pub key: String,
-    /// An event belongs to the key if any of these that it has says so. With none, any field will do.
+    /// An event belongs to the key if any of these that it has says so. With none, any field will do, which
+    /// is good enough for looking but not for erasing.
     pub fields: BTreeSet<String>,
 }
 
@@ -88,17 +89,33 @@ impl Sought {
             }
             Content::Record(garoa_proto::record::Body::Batch(batch)) => {
                 let Some(schema) = output(batch) else { return 0 };
-                let tuples = batch.items.iter().flat_map(|item| match &item.body {
-                    Some(item::Body::Tuples(run)) => &run.tuples[..],
-                    _ => &[],
-                });
                 let is_in =
                     |row: &[u8]| garoa_event::decode_row(row).is_ok_and(|row| self.is_in_row(schema, &row));
-                tuples.filter(|tuple| tuple.key.as_ref() == Some(&self.key) || is_in(&tuple.row)).count()
+                tuples(batch)
+                    .filter(|tuple| tuple.key.as_ref() == Some(&self.key) || is_in(&tuple.row))
+                    .count()
             }
             _ => 0,
         }
     }
+}
+
+impl Content {
+    /// How many events it has, whatever their keys.
+    pub fn events(&self) -> usize {
+        match self {
+            Content::Message(message) => split(&message.payload).len(),
+            Content::Record(garoa_proto::record::Body::Batch(batch)) => tuples(batch).count(),
+            _ => 0,
+        }
+    }
+}
+
+fn tuples(batch: &Batch) -> impl Iterator<Item = &Tuple> {
+    batch.items.iter().flat_map(|item| match &item.body {
+        Some(item::Body::Tuples(run)) => &run.tuples[..],
+        _ => &[],
+    })
 }
 
 /// The few names that are most like one that was not found.

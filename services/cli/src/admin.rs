@@ -13,6 +13,7 @@ use garoa_proto::admin_client::AdminClient;
 use garoa_proto::{
     Hold, Outcome, PinRequest, PipelineFile, PipelineName, RollbackRequest, StatusReport, WriteOffRequest,
 };
+use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
@@ -20,6 +21,7 @@ use crate::{pipeline_file, print, replay};
 
 /// Long enough for a manager that has died to be back.
 const RESTART: Duration = Duration::from_secs(1);
+pub const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 /// The status of a large fleet is more than gRPC takes by default.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 
@@ -141,7 +143,8 @@ impl Command {
 }
 
 pub async fn status(server: &str, name: String) -> Result<StatusReport> {
-    let mut report = answer(connect(server).await?.status(PipelineName { name }).await)?;
+    let asking = async { answer(connect(server).await?.status(PipelineName { name }).await) };
+    let mut report = timeout(ANSWER_WITHIN, asking).await.ok().context("the manager does not answer")??;
     // A node does not know at which of its addresses it was reached. A cloud's members name one another too.
     let (known, mut urls) = (Vec::from_iter(report.nats.split(',')), Vec::new());
     for endpoint in endpoints(server)? {

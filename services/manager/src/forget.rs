@@ -28,6 +28,14 @@ impl Manager {
         }
         let rollout = self.rollout(pipeline).await?;
         let live = self.bus.live_releases(pipeline, rollout).await.map_err(unavailable)?;
+        let (running, operators) = (self.versions(live.iter()), lineages(&live));
+        let sought = Sought::among(key, operators.iter().copied());
+        // Or a heart rate of 120 would be taken for patient 120.
+        if sought.fields.is_empty() {
+            return Err(Status::failed_precondition(format!(
+                "nothing in `{pipeline}` says which field holds the key; give an operator a `key` or a source a `sender`"
+            )));
+        }
         let mut report = Forgotten::default();
         if self.layer == Layer::Cloud {
             self.forget_below(&request, &live, &mut report).await.map_err(unavailable)?;
@@ -39,8 +47,6 @@ impl Manager {
                 .push(format!("{node}: an upgrade is under way, and its markers may hold events back"));
         }
 
-        let (running, operators) = (self.versions(live.iter()), lineages(&live));
-        let sought = Sought::among(key, operators.iter().copied());
         let wait = if *wait_ms == 0 { WAIT } else { Duration::from_millis(*wait_ms) };
         let mut eraser = Eraser { bus: &self.bus, pipeline, operators: &operators, sought, wait, report };
         for operator in operators.iter().filter(|it| running.iter().any(|own| own.id() == it.id())) {
@@ -117,6 +123,9 @@ impl Eraser<'_> {
                 format!("whatever its rule keeps under another {}", rule.key.as_deref().unwrap_or("key")),
                 None,
             ),
+            Work::Sink(retain) if self.is_anonymous(operator) => {
+                self.remains(name, "those of its results that name no key".into(), until(retain))
+            }
             _ => {}
         }
 
@@ -196,20 +205,30 @@ impl Eraser<'_> {
     }
 
     fn has_several_keys(&self) -> bool {
-        let mut keys = self.operators.iter().filter_map(|it| it.rule()?.key.as_ref());
-        keys.next().is_some_and(|first| keys.any(|key| key != first))
+        self.sought.fields.len() > 1
+    }
+
+    fn producers<'s>(&'s self, sink: &'s Operator) -> impl Iterator<Item = Option<&'s Operator>> {
+        let named = |name: &str| self.operators.iter().copied().find(|it| it.name == name);
+        sink.from.iter().map(move |from| named(from).and_then(|it| named(it.stream())))
+    }
+
+    /// Whether some results are neither filed under a key nor have a field that could hold one.
+    fn is_anonymous(&self, sink: &Operator) -> bool {
+        self.producers(sink).flatten().any(|it| {
+            it.rule().is_some_and(|rule| rule.key.is_none())
+                && self.sought.fields.iter().all(|field| it.output.index_of(field).is_none())
+        })
     }
 
     /// Whether a result that is about the key can only be on its subject. An earlier release may have filed it otherwise.
     fn is_filed_by_key(&self, sink: &Operator) -> bool {
-        let named = |name: &str| self.operators.iter().find(|it| it.name == name);
-        let is_keyed = |from: &String| {
-            let producer = named(from).and_then(|it| named(it.stream()));
+        let is_keyed = |producer: Option<&Operator>| {
             producer.is_some_and(|it| {
                 it.lineage_since == sink.lineage_since && it.rule().is_some_and(|it| it.key.is_some())
             })
         };
-        !self.has_several_keys() && sink.from.iter().all(is_keyed)
+        !self.has_several_keys() && self.producers(sink).all(is_keyed)
     }
 
     fn erased(&mut self, operator: &str, what: &str, count: u64) {

@@ -115,8 +115,12 @@ impl Manager {
         let is_it = |process: &&Process| {
             process.version.as_ref().is_some_and(|it| (&it.operator, &it.version) == (name, &runner.version))
         };
-        let process = processes.iter().find(is_it).cloned().unwrap_or_default();
+        let mut process = processes.iter().find(is_it).cloned().unwrap_or_default();
         let tally = self.bus.tally(pipeline, runner).await;
+        // It is spread over members, and this one's process may not be the silent one.
+        if tally.is_none() && process.host.contains(',') {
+            process.pid = 0;
+        }
         let counts = tally.as_ref().map(|tally| tally.counts);
         let Tally { positions, mut problems, .. } = tally.unwrap_or_default();
         problems.extend(counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings()));

@@ -66,7 +66,11 @@ fn the_metrics_account_for_every_event_through_an_upgrade_and_show_what_is_stuck
     assert_eq!(metric(&text, "events_received_total", sink), None, "a 0 would be taken for a reset");
     stuck.signal(Signal::CONT);
     reads("events_processed_total", sink, 3.0)?;
-    reads("operator_backlog_messages", "", 0.0)
+    reads("operator_backlog_messages", "", 0.0)?;
+
+    node.process("manager --")?.signal(Signal::STOP);
+    assert_eq!(web.get("/metrics")?.status, 503);
+    Ok(())
 }
 
 #[test]

@@ -47,7 +47,12 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Writer> {
-        ensure!(!path.exists() || path.is_file(), "it is not a file");
+        if path.exists() {
+            ensure!(path.is_file(), "it is not a file");
+            let mut start = Vec::new();
+            File::open(path)?.take(HEADING.len() as u64).read_to_end(&mut start)?;
+            ensure!(HEADING.as_bytes().starts_with(&start), "it exists, and is not a backup");
+        }
         let mut draft = tempfile::Builder::new().prefix(".garoa-backup-").tempfile_in(folder_of(path))?;
         writeln!(draft, "{HEADING}{FORMAT}")?;
         let frames = BufWriter::with_capacity(64 << 10, GzEncoder::new(draft, Compression::fast()));

@@ -73,6 +73,12 @@ async fn back_up(path: &Path, bus: &Bus) -> Result<()> {
                 }
                 manifest => manifest?,
             };
+        // A node that has lost its disk comes back empty, and its nightly backup must not replace the last good one.
+        ensure!(
+            !manifest.pipelines.is_empty() || !path.exists(),
+            "the cloud has no pipelines, so {} is left as it is",
+            path.display()
+        );
         let what = describe(&manifest);
         let size = writer.into_inner().finish(manifest).with_context(cannot)?;
         eprintln!("wrote {} ({}): {what}", path.display(), ByteSize(size));

@@ -15,8 +15,6 @@ use tokio::time::{sleep, timeout};
 use self::screen::Screen;
 use crate::admin;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this pipeline
@@ -52,7 +50,7 @@ impl Watch<'_> {
         let asking =
             async { tokio::join!(admin.status(PipelineName { name }), other.nodes(NodeName::default())) };
         let (status, nodes) =
-            timeout(ANSWER_WITHIN, asking).await.ok().context("the manager does not answer")?;
+            timeout(admin::ANSWER_WITHIN, asking).await.ok().context("the manager does not answer")?;
         Ok(self.meter.read(&Sample {
             time,
             status: admin::answer(status)?,

@@ -1,16 +1,20 @@
 //! Asks this node's manager. Each question has a connection of its own, so none is kept while nobody looks.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use garoa_credentials::{Expected, Guard};
 use garoa_monitor::Sample;
 use garoa_proto::admin_client::AdminClient;
 use garoa_proto::{NodeName, NodeStatus, PastRelease, PipelineName};
+use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
 use crate::failure::{Failure, Result};
 
+/// Prometheus waits ten seconds.
+const ANSWER_WITHIN: Duration = Duration::from_secs(9);
 /// The status of a large fleet is more than gRPC takes by default.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 
@@ -33,11 +37,16 @@ impl Manager {
     }
 
     pub async fn sample(&self) -> Result<Sample> {
-        let mut admin = self.dial().await?;
-        let (time, mut other) = (garoa_nats::now(), admin.clone());
-        let (status, nodes) =
-            tokio::join!(admin.status(PipelineName::default()), other.nodes(NodeName::default()));
-        Ok(Sample { time, status: answer(status)?, nodes: answer(nodes)?.nodes })
+        let asking = async {
+            let mut admin = self.dial().await?;
+            let (time, mut other) = (garoa_nats::now(), admin.clone());
+            let (status, nodes) =
+                tokio::join!(admin.status(PipelineName::default()), other.nodes(NodeName::default()));
+            Ok(Sample { time, status: answer(status)?, nodes: answer(nodes)?.nodes })
+        };
+        timeout(ANSWER_WITHIN, asking)
+            .await
+            .map_err(|_| Failure::unavailable("the manager does not answer"))?
     }
 
     /// With its journal and its policies.

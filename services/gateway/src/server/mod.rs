@@ -10,6 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::Router;
 use futures_util::FutureExt;
+use hyper::Request;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -85,7 +87,11 @@ async fn converse(
     router: Router,
 ) -> io::Result<()> {
     let (stream, router) = (TokioIo::new(Paced::new(stream, seat.clone())), TowerToHyperService::new(router));
-    let service = service_fn(|mut request| {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        // The time that its answer takes is not the client's slowness.
+        if request.body().is_end_stream() {
+            seat.has_arrived();
+        }
         request.extensions_mut().insert(seat.clone());
         router.call(request).inspect(|_| seat.has_arrived())
     });

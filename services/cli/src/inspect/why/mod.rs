@@ -27,7 +27,7 @@ pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Res
     // First, or it would have results of events that the replay has not seen.
     let stored = stored::look(&target, &path, sought.as_ref()).await?;
     let replayed = replay::run(&target, &path, sought.as_ref(), limit).await?;
-    let verdict = verdict::reach(&ends(&target), &replayed, &stored);
+    let verdict = verdict::reach(release, &ends(&target), &replayed, &stored);
     let report = report::Report {
         target: &target,
         key: sought.as_ref().map(|it| &*it.key),

@@ -35,9 +35,7 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
     concerned.retain(|it| !it.takes_letters());
     let mut stored = Stored::default();
     for operator in &concerned {
-        if let Some(sought) = sought {
-            stored.waiting.extend(waiting(target, operator, sought).await?);
-        }
+        stored.waiting.extend(waiting(target, operator, sought).await?);
         if let Work::Sink(_) = operator.work {
             let key = sought.map_or("*".into(), |it| subject::token(Some(&it.key)));
             let subject = format!("{}.{key}", subject::results(pipeline, &operator.name));
@@ -65,7 +63,7 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
     Ok(stored)
 }
 
-async fn waiting(target: &Target, operator: &Operator, sought: &Sought) -> Result<Option<Found>> {
+async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) -> Result<Option<Found>> {
     let (Target { bus, release, status, .. }, pipeline) = (target, target.pipeline());
     if !status.operators.iter().any(|it| it.name == operator.name && it.node == bus.node() && it.backlog > 0)
     {
@@ -84,7 +82,8 @@ async fn waiting(target: &Target, operator: &Operator, sought: &Sought) -> Resul
         // What is trimmed meanwhile has been read.
         let mut unread = std::pin::pin!(unread.take_until(log.trimmed_past(position)));
         while let Some(Ok(entry)) = unread.next().await {
-            if let own @ 1.. = sought.count_in(&entry.content, output) {
+            if let own @ 1.. = sought.map_or(entry.content.events(), |it| it.count_in(&entry.content, output))
+            {
                 (count, oldest) = (count + own as u64, oldest.min(entry.time));
             }
         }

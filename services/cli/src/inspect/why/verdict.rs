@@ -1,6 +1,7 @@
 //! The one-line answer.
 
 use garoa_partition::{Cause, Stage, Stop};
+use garoa_plan::Release;
 
 use super::replay::Replayed;
 use super::stored::{Found, Stored};
@@ -8,7 +9,7 @@ use crate::inspect::text::{counted, suggestion};
 use crate::print::moment;
 
 pub struct Verdict {
-    /// For programs: `waiting`, `produced`, `set_aside`, `filtered`, `held_back`, `never_arrived` or `unknown`.
+    /// For programs: `waiting`, `produced`, `would_produce`, `set_aside`, `filtered`, `held_back`, `never_arrived` or `unknown`.
     pub kind: &'static str,
     /// The operator that it is about.
     pub at: Option<String>,
@@ -16,7 +17,7 @@ pub struct Verdict {
 }
 
 /// `ends` are the stages whose results were asked about.
-pub fn reach(ends: &[&str], replayed: &Replayed, stored: &Stored) -> Verdict {
+pub fn reach(release: &Release, ends: &[&str], replayed: &Replayed, stored: &Stored) -> Verdict {
     let verdict = |kind, at: &String, summary| Verdict { kind, at: Some(at.clone()), summary };
     if let Some(Found { operator, count, time, what }) = stored.waiting.first() {
         let summary =
@@ -26,6 +27,15 @@ pub fn reach(ends: &[&str], replayed: &Replayed, stored: &Stored) -> Verdict {
     let is_end = |stage: &Stage| ends.contains(&&*stage.operator);
     let reached = || replayed.stages.iter().rev().filter(|stage| stage.events > 0);
     if let Some(stage) = reached().find(|stage| is_end(stage) && stage.results > 0) {
+        let is_earlier = release.number > 1 && stage.last_result.is_some_and(|it| it < release.terms.time);
+        if is_earlier && stored.results.is_empty() {
+            let (results, number) = (counted(stage.results, "result"), release.number);
+            let summary = format!(
+                "{} would have given {results} under release {number}, but its events met earlier rules",
+                stage.operator
+            );
+            return verdict("would_produce", &stage.operator, summary);
+        }
         let latest =
             stage.last_result.map(|time| format!(", the latest at {}", moment(time))).unwrap_or_default();
         let since =
@@ -48,7 +58,8 @@ pub fn reach(ends: &[&str], replayed: &Replayed, stored: &Stored) -> Verdict {
         );
     }
     if let Some(stage) = reached().next() {
-        let summary = format!("{} passed its events on, but under another key or none", stage.operator);
+        let summary =
+            format!("{} passed its events on, but under another key or none; ask by that", stage.operator);
         return verdict("filtered", &stage.operator, summary);
     }
     unseen(replayed, stored)
