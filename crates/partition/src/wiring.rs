@@ -106,7 +106,11 @@ impl Wiring {
             switches_since: release.switches_since(operator),
             is_rerouted: release.rerouted.contains(&operator.name),
             versions: release.operators.iter().map(|it| (it.name.clone(), (it.version, it.layer))).collect(),
-            needed: (release.paths == Paths::Dynamic).then(needed),
+            needed: match release.paths {
+                Paths::Static => None,
+                Paths::Dynamic => Some(needed()),
+                Paths::Off => Some(BTreeSet::new()),
+            },
         }
     }
 

@@ -11,7 +11,8 @@ use crate::release::Says;
 use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
-    Assignments, DEAD_LETTERS, Operator, Paths, Rule, Source, Work, bridge, clocks, code, graph, layers, poll,
+    Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Work, bridge, clocks, code, graph,
+    layers, poll,
 };
 
 /// Each is a process.
@@ -52,6 +53,10 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
         }
     }
     layers::place_sources(file, &mut done);
+    if let Some(low) = done.iter().find(|it| file.paths == Paths::Off && it.layer != Layer::Cloud) {
+        let message = format!("`{}` is below the cloud, where upgrades need paths", low.name);
+        report.error(span_of(file, &low.name), message, Some(r#"remove `paths = "off"`"#.into()));
+    }
     clocks::choose_keys(report, file, &mut done);
     warn_of_dead_ends(report, file, &done);
     Ok(done)

@@ -62,6 +62,8 @@ pub enum Paths {
     Static,
     /// A path lists only the versions that something further down depends on.
     Dynamic,
+    /// Paths are empty. Within one node, a tuple's release alone keeps versions apart.
+    Off,
 }
 
 /// One version of a source, a rule or a sink, as a release wires it.

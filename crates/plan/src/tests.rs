@@ -44,6 +44,12 @@ fn mistakes_are_refused_with_their_line_and_cause() {
     let mistakes = [
         (r#""ward""#, "ward", ":1:", "string"),
         (r#""ward""#, r#""a.b""#, ":1:8", "cannot be a name"),
+        (
+            r#""ward""#,
+            "'ward'\npaths = 'off'\nsource.s = { schema = 'v int', on = 'fog' }",
+            ":3:",
+            "need paths",
+        ),
         ("schema", "shema", ":4:1", "unknown field `shema`"),
         ("hr int", "hr intt", ":4:43", "intt"),
         ("hr int\"", "hr int\"\nsender = \"temp\"", ":5:", "a sender is a string"),

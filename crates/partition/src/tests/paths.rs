@@ -37,7 +37,7 @@ fn a_tuple_whose_path_does_not_fit_is_set_aside() {
 
 #[test]
 fn a_dynamic_path_keeps_only_what_is_depended_on() {
-    for (paths, expected) in [("static", "s@1,a@1,b@1,c@1"), ("dynamic", "c@1")] {
+    for (paths, expected) in [("static", "s@1,a@1,b@1,c@1"), ("dynamic", "c@1"), ("off", "")] {
         let mut world = World::new(0, &relay(paths));
         world.publish("s", "{}".into());
         world.settle();
