@@ -112,7 +112,7 @@ fn an_upgrade_may_retain_less_than_the_source_holds() -> Result<()> {
 }
 
 #[test]
-fn a_state_larger_than_a_message_survives() -> Result<()> {
+fn a_state_larger_than_a_message_survives_the_damage_of_any_one_part() -> Result<()> {
     let node = deployed(&PIPELINE.replace(
         "select n from events",
         "select count(*) as n, max(pad) is null as empty from events#length(100)",
@@ -120,12 +120,55 @@ fn a_state_larger_than_a_message_survives() -> Result<()> {
     for n in 1..=8 {
         until("room", || send(&node, "a", padded(n)).map(|()| true))?;
     }
+    for (n, part) in (9..).zip([".head", ".2", ".spare"]) {
+        until_checkpointed(&node)?;
+        assert!(node.corrupt("p:checkpoints", part)? > 0);
+        node.process("p slim")?.signal(Signal::KILL);
+        send(&node, "a", "{}")?;
+        assert_eq!(results(&node, n)?[n as usize - 1]["n"], n);
+    }
+    assert_eq!(node.status("p")?["problems"], json!([]));
+    Ok(())
+}
+
+fn until_checkpointed(node: &Node) -> Result<()> {
     until("a checkpoint", || {
-        Ok(node.stream("garoa.p.op.slim.v1.0.*")?.cached_info().state.messages == 0 && node.is_idle("p")?)
-    })?;
-    node.process("p slim")?.signal(Signal::KILL);
-    send(&node, "a", "{}")?;
-    assert_eq!(results(&node, 9)?[8]["n"], 9);
+        Ok(node.is_idle("p")? && node.stream("garoa.p.op.slim.v1.0.*")?.cached_info().state.messages == 0)
+    })
+}
+
+#[test]
+fn a_checkpoint_that_is_beyond_repair_is_reported_each_time_and_new_events_still_count() -> Result<()> {
+    let node = deployed(PIPELINE)?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    for n in 2..=3 {
+        results(&node, n - 1)?;
+        until_checkpointed(&node)?;
+        [".slim.v1.0.head", ".slim.v1.0.spare"]
+            .iter()
+            .try_for_each(|it| node.corrupt("p:checkpoints", it).map(drop))?;
+        node.process("p slim")?.signal(Signal::KILL);
+        send(&node, "a", format!(r#"{{"n":{n}}}"#))?;
+        assert_eq!(results(&node, n)?, numbered(n as _));
+        assert!(node.garoa(&["status"])?.contains("slim@1: storage was lost"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_log_that_is_cut_short_is_reported_and_new_events_still_count() -> Result<()> {
+    let mut node = deployed(PIPELINE)?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    send(&node, "a", r#"{"n":2}"#)?;
+    results(&node, 2)?;
+    until("a checkpoint", || Ok(node.corrupt("p:checkpoints", ".events.v1.0.spare")? > 0))?;
+    node.stop(Signal::KILL)?;
+    node.cut_short("p:in:events", 5)?;
+    node.start_again()?;
+
+    until("the loss to show", || Ok(node.garoa(&["status"])?.contains("events@1: storage was lost")))?;
+    send(&node, "a", r#"{"n":3}"#)?;
+    assert_eq!(results(&node, 3)?, numbered(3));
     Ok(())
 }
 

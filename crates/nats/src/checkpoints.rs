@@ -1,22 +1,23 @@
 //! A partition's stored checkpoint.
 //!
-//! It is a head message, which holds the first part, and as many chunks as the rest needs. The head
-//! is written last and by compare-and-set, so a checkpoint appears whole, and of two hosts the one
-//! that is behind cannot undo the other's.
+//! Its first [part](Label) is the head, which is written by compare-and-set once the others are there. So a checkpoint
+//! appears whole, and of two hosts the one that is behind cannot undo the other's. The spare follows the head, and
+//! speaks for it if that is damaged.
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use garoa_partition::Checkpoint;
+use garoa_partition::{Checkpoint, Label};
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
 use crate::{Bus, Rejected, header, streams};
 
-const PART_BYTES: usize = 512 << 10;
+const HEAD: &str = "head";
+const SPARE: &str = "spare";
 
 #[derive(Clone)]
 pub struct Checkpoints {
@@ -25,13 +26,21 @@ pub struct Checkpoints {
     prefix: String,
 }
 
-/// Two numbers in a header.
-fn pair<A: std::str::FromStr>(head: &StreamMessage, name: &str) -> Result<(A, u64)> {
-    let parse = || {
-        let (first, second) = head.headers.get(name)?.as_str().split_once(' ')?;
-        Some((first.parse().ok()?, second.parse().ok()?))
-    };
-    parse().with_context(|| format!("the checkpoint {} has no valid {name}", head.subject))
+fn name(label: Label, index: usize) -> String {
+    if index == 0 { HEAD.to_owned() } else { format!("chunk.{}.{index}", label.id) }
+}
+
+/// The messages of a checkpoint, by the ends of their subjects, in the order in which they are to be written.
+fn messages(label: Label, bytes: &Bytes) -> impl Iterator<Item = (String, Bytes)> {
+    let mut spare = Vec::new();
+    let parts = Vec::from_iter(Label::cut(bytes).enumerate()).into_iter().rev().map(Some).chain([None]);
+    parts.map(move |part| match part {
+        Some((index, part)) => {
+            Label::add_to_spare(&mut spare, &part);
+            (name(label, index), part)
+        }
+        None => (SPARE.to_owned(), std::mem::take(&mut spare).into()),
+    })
 }
 
 impl Checkpoints {
@@ -40,81 +49,111 @@ impl Checkpoints {
         Checkpoints { bus: bus.clone(), stream: streams::checkpoints(pipeline), prefix }
     }
 
-    /// The stored checkpoint, if it is ahead of `rank`.
+    /// The stored checkpoint, if it is ahead of `rank`. One that is damaged beyond repair counts as lost.
     pub async fn load_ahead_of(&self, rank: (u32, u64)) -> Result<Option<Vec<u8>>> {
-        let mut incomplete = None;
-        'head: while let Some(head) = self.part("head").await? {
-            if pair(&head, header::RANK)? <= rank {
-                break;
-            }
-            let (id, count): (u64, u64) = pair(&head, header::CHUNKS)?;
-            let mut bytes = head.payload.to_vec();
-            for index in 0..count {
-                match self.part(&format!("chunk.{id}.{index}")).await? {
-                    Some(chunk) => bytes.extend_from_slice(&chunk.payload),
-                    // Another host has just replaced it, unless the head is still the same.
-                    None if incomplete.replace(id) != Some(id) => continue 'head,
-                    None => bail!("chunk {index} of the checkpoint {} is missing", self.prefix),
+        Ok(self.load(rank).await?.map(|(_, bytes)| bytes))
+    }
+
+    async fn load(&self, ahead_of: (u32, u64)) -> Result<Option<(Label, Vec<u8>)>> {
+        'newest: while let Some(label) = self.label().await?.filter(|it| it.rank > ahead_of) {
+            let own = async |name: &str| anyhow::Ok(self.part(name).await?.filter(|(it, _)| *it == label));
+            let (mut bytes, mut missing) = (Vec::new(), Vec::new());
+            for index in 0..label.parts() {
+                match own(&name(label, index)).await? {
+                    Some((_, part)) => bytes.extend_from_slice(&part),
+                    // Another host has just replaced it.
+                    None if self.label().await? != Some(label) => continue 'newest,
+                    None if missing.is_empty() => missing.push(index),
+                    None => return Ok(self.lost()),
                 }
+                bytes.resize(label.end_of(index + 1), 0);
             }
-            return Ok(Some(bytes));
+            if let [index] = missing[..] {
+                match own(SPARE).await? {
+                    Some((_, spare)) => Label::mend(&mut bytes, index, &spare),
+                    None if self.label().await? != Some(label) => continue,
+                    None => return Ok(self.lost()),
+                }
+                tracing::warn!("part {index} of the checkpoint {} was damaged, and is mended", self.prefix);
+            }
+            return Ok(Some((label, bytes)));
         }
         Ok(None)
     }
 
+    fn lost<T>(&self) -> Option<T> {
+        tracing::error!("the checkpoint {} is damaged beyond repair", self.prefix);
+        None
+    }
+
     /// True if the stored checkpoint is now this one or a later one, and false if another host got in between.
-    pub async fn save(&self, checkpoint: &Checkpoint) -> Result<bool> {
-        let previous = self.part("head").await?;
-        if let Some(previous) = &previous
-            && pair(previous, header::RANK)? > checkpoint.rank
-        {
+    pub async fn save(&self, Checkpoint { bytes, rank, .. }: &Checkpoint) -> Result<bool> {
+        let (previous, head) = self.stored(HEAD).await?;
+        if head.is_some_and(|(label, _)| label.rank > *rank) {
             return Ok(true);
         }
 
-        let id = fastrand::u64(..);
-        let mut parts = checkpoint.bytes.chunks(PART_BYTES).map(|part| checkpoint.bytes.slice_ref(part));
-        let first = parts.next().unwrap_or_default();
-        let mut headers = HeaderMap::new();
-        headers.insert(header::RANK, format!("{} {}", checkpoint.rank.0, checkpoint.rank.1));
-        headers.insert(header::CHUNKS, format!("{id} {}", parts.len()));
-        headers.insert(
-            NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
-            previous.map_or(0, |head| head.sequence).to_string(),
-        );
-
-        let mut begins = u64::MAX;
-        for (index, chunk) in parts.enumerate() {
-            begins = begins.min(self.write(&format!("chunk.{id}.{index}"), HeaderMap::new(), chunk).await?);
-        }
-        begins = match self.write("head", headers, first).await {
-            Err(Rejected::ByStream(error)) if error.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE => {
-                return Ok(false);
+        let (label, mut begins) =
+            (Label { rank: *rank, id: fastrand::u64(..), length: bytes.len() }, u64::MAX);
+        for (name, part) in messages(label, bytes) {
+            let mut headers = HeaderMap::new();
+            headers.insert(header::SEAL, label.seal(&part));
+            if name == HEAD {
+                headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
             }
-            head => begins.min(head?),
+            begins = match self.bus.publish(self.subject(&name), headers, part).await {
+                Err(Rejected::ByStream(it)) if it.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE => {
+                    return Ok(false);
+                }
+                ack => begins.min(ack?.sequence),
+            };
+        }
+        self.bus.purge(&self.stream, Some(&self.subject("chunk.>")), Some(begins)).await.map(|()| true)
+    }
+
+    /// Gives `each` the subject, the seal and the payload of its messages, mended. Says how far into the log it is.
+    pub(crate) async fn copy(&self, mut each: impl FnMut(String, String, Bytes)) -> Result<u64> {
+        let Some((label, bytes)) = self.load((0, 0)).await? else { return Ok(0) };
+        for (name, part) in messages(label, &bytes.into()) {
+            each(self.subject(&name), label.seal(&part), part);
+        }
+        Ok(label.rank.1)
+    }
+
+    /// How far into its log the stored checkpoint is.
+    pub async fn position(&self) -> Result<u64> {
+        Ok(self.label().await?.map_or(0, |label| label.rank.1))
+    }
+
+    /// The first part, once the spare has followed it and so nothing of the checkpoint before is in force.
+    pub(crate) async fn settled_head(&self) -> Result<Option<(Label, Bytes)>> {
+        let (head, spare) = (self.part(HEAD).await?, self.part(SPARE).await?);
+        Ok(head.filter(|(label, _)| spare.is_some_and(|(it, _)| it.rank >= label.rank)))
+    }
+
+    async fn label(&self) -> Result<Option<Label>> {
+        let part = match self.part(HEAD).await? {
+            None => self.part(SPARE).await?,
+            head => head,
         };
-        self.bus
-            .purge(&self.stream, Some(&format!("{}.chunk.>", self.prefix)), Some(begins))
-            .await
-            .map(|()| true)
+        Ok(part.map(|(label, _)| label))
     }
 
-    /// With its position in the log.
-    pub(crate) async fn head(&self) -> Result<Option<(StreamMessage, u64)>> {
-        let head = self.part("head").await?;
-        head.map(|head| pair::<u32>(&head, header::RANK).map(|(_, position)| (head, position))).transpose()
+    /// `None` if it is missing or damaged.
+    async fn part(&self, name: &str) -> Result<Option<(Label, Bytes)>> {
+        Ok(self.stored(name).await?.1)
     }
 
-    /// The names of the parts that follow a head.
-    pub(crate) fn chunks(head: &StreamMessage) -> Result<impl Iterator<Item = String> + use<>> {
-        let (id, count): (u64, u64) = pair(head, header::CHUNKS)?;
-        Ok((0..count).map(move |index| format!("chunk.{id}.{index}")))
+    /// With the sequence of whatever is in its place.
+    async fn stored(&self, name: &str) -> Result<(u64, Option<(Label, Bytes)>)> {
+        let raw = self.bus.raw_message(&self.stream, json!({ "last_by_subj": self.subject(name) })).await?;
+        let open = |StreamMessage { headers, payload, .. }| {
+            Some((Label::open(headers.get(header::SEAL)?.as_str(), &payload)?, payload))
+        };
+        Ok(raw.map_or((0, None), |raw| (raw.sequence, raw.try_into().ok().and_then(open))))
     }
 
-    pub(crate) async fn part(&self, name: &str) -> Result<Option<StreamMessage>> {
-        self.bus.message(&self.stream, json!({ "last_by_subj": format!("{}.{name}", self.prefix) })).await
-    }
-
-    async fn write(&self, name: &str, headers: HeaderMap, bytes: Bytes) -> Result<u64, Rejected> {
-        Ok(self.bus.publish(format!("{}.{name}", self.prefix), headers, bytes).await?.sequence)
+    fn subject(&self, name: &str) -> String {
+        format!("{}.{name}", self.prefix)
     }
 }

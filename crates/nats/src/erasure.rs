@@ -26,11 +26,11 @@ fn erased(info: &Info) -> u64 {
 impl Checkpoints {
     /// What [`Checkpoint::forgetting`] says of the stored checkpoint, once that has passed an entry of the log.
     pub async fn forgetting(&self, position: u64) -> Result<Option<(Option<Forgetting>, End)>> {
-        let Some((head, _)) = self.head().await?.filter(|(_, reached)| *reached >= position) else {
+        let Some((_, head)) = self.settled_head().await?.filter(|(label, _)| label.rank.1 >= position) else {
             return Ok(None);
         };
         // All but the keys is most often in the first part.
-        if let Ok(found) = Checkpoint::forgetting(&head.payload) {
+        if let Ok(found) = Checkpoint::forgetting(&head) {
             return Ok(Some(found));
         }
         Ok(self.load_ahead_of((0, 0)).await?.map(|whole| Checkpoint::forgetting(&whole)).transpose()?)

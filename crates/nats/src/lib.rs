@@ -71,6 +71,5 @@ pub mod header {
     pub(crate) const STORED: &str = "Garoa-Stored";
     pub(crate) const FROM: &str = "Garoa-From";
     pub(crate) const RELEASE: &str = "Garoa-Release";
-    pub(crate) const RANK: &str = "Garoa-Rank";
-    pub(crate) const CHUNKS: &str = "Garoa-Chunks";
+    pub(crate) const SEAL: &str = "Garoa-Seal";
 }

@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use garoa_partition::Time;
 use serde_json::{Value, json};
 
-use crate::{Bus, Checkpoints, Log, header};
+use crate::{Bus, Log, header};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -75,13 +75,6 @@ impl Bus {
         names.retain(|name| name.split_once(':').is_some_and(|(own, _)| own == pipeline));
         names.sort();
         Ok(names)
-    }
-}
-
-impl Checkpoints {
-    /// How far into its log the stored checkpoint is.
-    pub async fn position(&self) -> Result<u64> {
-        Ok(self.head().await?.map_or(0, |(_, position)| position))
     }
 }
 

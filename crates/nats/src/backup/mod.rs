@@ -22,7 +22,7 @@ use serde_json::json;
 
 use self::copier::Copier;
 pub use self::restore::Restorer;
-use crate::{Bus, Checkpoints, streams};
+use crate::{Bus, Checkpoints, header, streams};
 
 /// Stands for the manager's bucket where a stream's name would.
 const STORE: &str = "";
@@ -224,18 +224,12 @@ impl Bus {
         partition: u32,
         keep: Keep<'_>,
     ) -> Result<u64> {
-        let checkpoints = Checkpoints::new(self, pipeline, operator, partition);
-        'head: for _ in 0..CUTS {
-            let Some((head, position)) = checkpoints.head().await? else { return Ok(0) };
-            for name in Checkpoints::chunks(&head)? {
-                // A newer checkpoint has replaced it.
-                let Some(chunk) = checkpoints.part(&name).await? else { continue 'head };
-                keep(&streams::checkpoints(pipeline), chunk.into());
-            }
-            keep(&streams::checkpoints(pipeline), head.into());
-            return Ok(position);
-        }
-        bail!("the checkpoint of {} is replaced faster than it can be read from here", operator.name)
+        let copy = |subject, seal, payload| {
+            let headers = vec![(header::SEAL.to_owned(), seal)];
+            let copied = Copied { time: crate::now(), subject, headers, payload, ..Copied::default() };
+            keep(&streams::checkpoints(pipeline), copied);
+        };
+        Checkpoints::new(self, pipeline, operator, partition).copy(copy).await
     }
 
     async fn copy_bridges(&self, pipeline: &str, keep: Keep<'_>) -> Result<()> {

@@ -89,7 +89,7 @@ impl Partition {
     /// Tells the partition which entries its log has. If that is not the log that it was reading, or
     /// entries are missing, storage was lost: it keeps its state, counts the loss, and goes on in a
     /// new generation so that what it sends is not taken for copies. True in that case.
-    pub fn attach(&mut self, log_id: i64, entries: RangeInclusive<u64>) -> bool {
+    pub fn attach(&mut self, log_id: i64, entries: RangeInclusive<u64>, now: Time) -> bool {
         let State { log_id: known, trail, generation, counts, writer, .. } = &mut self.state;
         let before_first = entries.start().saturating_sub(1);
         let is_same = known.replace(log_id).is_none_or(|known| known == log_id);
@@ -102,7 +102,8 @@ impl Partition {
             before_first
         });
         writer.skip_stored();
-        *generation += 1;
+        // By the clock, since the checkpoint that knew the last generation may be what was lost.
+        *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
         counts.storage_losses += 1;
         true
     }

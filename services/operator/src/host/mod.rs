@@ -160,7 +160,7 @@ impl Host {
             self.finish(Done::Written(end))?;
         }
         let (id, entries) = self.log.extent().await?;
-        if self.partition.attach(id, first..=*entries.end()) {
+        if self.partition.attach(id, first..=*entries.end(), now()) {
             tracing::error!(partition = self.index, "the log has lost entries; going on with what it has");
         }
         self.entries = self.log.read_traced(id, self.partition.position()).await?;

@@ -66,7 +66,11 @@ impl World {
             }
             partition.restore(bytes).unwrap();
         }
-        partition.attach(log.id, log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last);
+        partition.attach(
+            log.id,
+            log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last,
+            0,
+        );
         if let Some(release) = self.nodes[node].releases.get(&operator.since) {
             partition.learn(release).unwrap();
         }

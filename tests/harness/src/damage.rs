@@ -1,0 +1,58 @@
+//! What power cuts and bad disks do to a node's store.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+
+use crate::Node;
+
+fn last_block(stream: &Path) -> Result<Option<PathBuf>> {
+    let number = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();
+    let files = fs::read_dir(stream.join("msgs"))?.flatten().map(|it| it.path());
+    Ok(files.filter(|it| number(it).is_some()).max_by_key(number))
+}
+
+impl Node {
+    fn streams_folder(&self) -> PathBuf {
+        self.folder().join("node/store/jetstream/GAROA/streams")
+    }
+
+    /// Takes the last bytes off a stream of a node that has stopped.
+    pub fn cut_short(&self, stream: &str, bytes: u64) -> Result<()> {
+        let block = last_block(&self.streams_folder().join(stream))?.context("it has no messages")?;
+        let block = File::options().write(true).open(block)?;
+        Ok(block.set_len(block.metadata()?.len().saturating_sub(bytes))?)
+    }
+
+    /// Ends every stream of a node that has stopped in the middle of a message, which was never acknowledged.
+    pub fn tear_store(&self) -> Result<()> {
+        for stream in fs::read_dir(self.streams_folder())? {
+            if let Ok(Some(block)) = last_block(&stream?.path()) {
+                let half = Vec::from_iter(fs::read(&block)?.into_iter().take(25));
+                File::options().append(true).open(block)?.write_all(&half)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes a byte in the last message of each subject with this ending, and says how many there were.
+    pub fn corrupt(&self, stream: &str, ending: &str) -> Result<usize> {
+        let jetstream = self.jetstream();
+        self.block_on(async {
+            let stream = jetstream.get_stream(stream).await?;
+            let mut subjects: Vec<(String, _)> = stream.info_with_subjects(">").await?.try_collect().await?;
+            subjects.retain(|(subject, _)| subject.ends_with(ending));
+            for (subject, _) in &subjects {
+                let message = stream.get_last_raw_message_by_subject(subject).await?;
+                let (mut payload, mut headers) = (message.payload.to_vec(), async_nats::HeaderMap::new());
+                *payload.last_mut().context("it is empty")? ^= 1;
+                headers.insert("Garoa-Seal", message.headers.get("Garoa-Seal").context("no seal")?.as_str());
+                jetstream.publish_with_headers(message.subject, headers, payload.into()).await?.await?;
+            }
+            Ok(subjects.len())
+        })
+    }
+}
