@@ -4,9 +4,9 @@
 mod access;
 mod behind;
 mod by_hand;
-mod chaos;
 mod chat;
 mod dead;
+mod endurance;
 mod faults;
 mod handover;
 mod layers;
@@ -78,13 +78,15 @@ fn start(name: &'static str, layer: &str, keys: &str, policies: &str) -> Result<
     }
     let policies = format!("<policies>{policies}</policies>");
     let files = [("policies.xml", policies.as_str()), ("location", "39.92,116.39")];
+    // Long runs take a release build.
+    let program = std::env::var_os("GAROA_PROGRAM").unwrap_or(GAROA.into());
     if IS_UNGUARDED.get() {
-        return Ok(Named(Node::from_file(GAROA, &text, &files)?, name));
+        return Ok(Named(Node::from_file(program, &text, &files)?, name));
     }
     KEYS.with(|keys| {
         let credentials = if name == "cloud" { keys.of(name) } else { keys.enrol(name, layer)? };
         Ok(Named(
-            Node::guarded(GAROA, keys, &format!("credentials = {credentials:?}\n{text}"), &files)?,
+            Node::guarded(program, keys, &format!("credentials = {credentials:?}\n{text}"), &files)?,
             name,
         ))
     })

@@ -4,39 +4,24 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
-use garoa_harness::{Disk, Link, Process, Signal, rises_to, until};
-use serde_json::json;
+use garoa_harness::{Disk, Link, Process, Signal, rises_to};
 
-use super::traffic::Traffic;
-use super::{Named, cloud, start, taxi, with_file};
-use crate::ledger::{check, check_counts};
+use super::{CLOUD, TAXI, explain, judge, setting};
+use crate::offload::traffic::Traffic;
+use crate::offload::{Named, cloud, start, taxi};
+use crate::with_file;
 
-const CLOUD: usize = 0;
-const TAXI: usize = 2;
 /// After this many faults, all are mended and results must flow.
 const ROUND: usize = 10;
+/// Each checkpoint has been replaced by then. It survives one damaged part, and not two.
+const HEALED: Duration = Duration::from_secs(10);
 
 fn pipeline(revision: usize) -> String {
-    let stage = |name: &str, from: &str, on: &str| {
-        let epl = format!("select id, n, seen, trail || '{name}{revision} ' as trail from {from}");
-        format!("operator.{name} = {{ from = ['{from}'], key = 'id', on = '{on}', epl = \"{epl}\" }}\n")
-    };
-    // Its window is resized in each revision, so each inherits the state of the one before.
-    let tally =
-        format!("select id, n, count(*) as seen, '' as trail from events#length({})", 10_000_000 + revision);
-    let head = format!(
-        "name = 'p'\nsource.events = {{ schema = 'id string, n long', sender = 'id' }}\nsink.out.from = ['top']\n\
-         operator.tally = {{ from = ['events'], key = 'id', on = 'device', epl = \"{tally}\" }}\n"
-    );
-    head + &stage("low", "tally", "device") + &stage("mid", "low", "fog") + &stage("top", "mid", "cloud")
-}
-
-fn trails(revision: usize) -> Vec<String> {
-    vec![format!("low{revision} mid{revision} top{revision} ")]
+    super::pipeline(revision, "{}")
 }
 
 /// What has to be done to end a fault.
@@ -58,6 +43,7 @@ struct Chaos {
     faults: VecDeque<Mend>,
     commands: Vec<Child>,
     revision: usize,
+    damaged: Instant,
     counts: BTreeMap<&'static str, u32>,
 }
 
@@ -75,17 +61,33 @@ impl Chaos {
         with_file(&cloud, "deploy", &pipeline(1))?;
         let (rng, (faults, commands, counts)) = (Rng::with_seed(seed), Default::default());
         let (nodes, links) = ([cloud, fog, taxi], [fog_to_cloud, to_fog, to_cloud]);
-        Ok(Chaos { rng, disks, nodes, links, faults, commands, revision: 1, counts })
+        Ok(Chaos { rng, disks, nodes, links, faults, commands, revision: 1, damaged: Instant::now(), counts })
     }
 
     fn strike(&mut self) -> Result<()> {
         let which = self.rng.usize(..3);
+        let damages = self.faults.is_empty() && self.damaged.elapsed() > HEALED;
+        if damages {
+            self.damaged = Instant::now();
+        }
         let is_busy = |it: &Mend| matches!(it, Mend::Start(own) | Mend::Free(own) if *own == which);
         let is_free = !self.faults.iter().any(is_busy);
         let (node, link) = (&mut self.nodes[which], &self.links[which]);
         let process = Vec::from_iter(self.rng.choice(node.processes()));
         let signal = |processes: &[Process], signal| processes.iter().for_each(|it| it.signal(signal));
         let (name, mend) = match self.rng.u8(..16) {
+            0..8 if damages => {
+                node.stop(Signal::KILL)?;
+                node.tear_store()?;
+                node.cut_short("p:checkpoints", self.rng.u64(1..30))?;
+                ("a store is truncated", Mend::Start(which))
+            }
+            _ if damages => {
+                node.corrupt("p:checkpoints", ".head")?;
+                let operators = node.processes().into_iter().filter(|it| it.command.starts_with("operator"));
+                signal(&Vec::from_iter(operators), Signal::KILL);
+                ("checkpoints are corrupt", Mend::Nothing)
+            }
             0 | 1 if is_free => ("a node is killed", node.stop(Signal::KILL).map(|()| Mend::Start(which))?),
             2 if is_free => ("a disk is full", self.disks[which].fill().map(|()| Mend::Free(which))?),
             3 | 4 if is_free => {
@@ -160,14 +162,6 @@ impl Chaos {
         self.commands.push(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
         Ok(())
     }
-
-    fn explain(&self) -> String {
-        self.nodes.iter().map(|it| it.garoa(&["status"]).unwrap_or_else(|error| error.to_string())).collect()
-    }
-}
-
-fn setting(name: &str, usual: u64) -> Result<u64> {
-    std::env::var(name).map_or(Ok(usual), |it| it.parse().with_context(|| format!("{name} is not a number")))
 }
 
 #[test]
@@ -185,22 +179,12 @@ fn the_promises_hold_through_random_faults() -> Result<()> {
         if fault % ROUND == 0 {
             let (cloud, mut before) = (&chaos.nodes[CLOUD], None);
             let more = || cloud.stored_count("p", "out").map(|now| now - *before.get_or_insert(now));
-            rises_to("results to flow", 20, more).with_context(|| chaos.explain())?;
+            rises_to("results to flow", 20, more).with_context(|| explain(&chaos.nodes))?;
         }
     }
     chaos.mend(0)?;
     chaos.commands.drain(..).try_for_each(|mut it| it.kill().and(it.wait()).map(drop))?;
 
-    let (sent, cloud) = (traffic.stop(&chaos.nodes[TAXI])?, &chaos.nodes[CLOUD]);
-    let is_settled = || Ok(cloud.is_idle("p")? && cloud.status("p")?["problems"] == json!([]));
-    rises_to("the results", sent.total(), || cloud.stored_count("p", "out"))
-        .and_then(|()| until("it to settle", is_settled))
-        .with_context(|| chaos.explain())?;
-    let events = Vec::from_iter(cloud.results("p", "out")?.into_iter().map(|it| it.event));
-    let revisions = check(&sent.0, &events, trails, chaos.revision)?;
-    ensure!(cloud.dead_letters("p")?.is_empty(), "events were set aside");
-    check_counts(&cloud.status("p")?)?;
-    let moves = chaos.nodes[TAXI].journal("moved")?.len();
-    println!("{} events, {} revisions, {moves} moves, {:#?}", sent.total(), revisions.len(), chaos.counts);
-    Ok(())
+    println!("{:#?}", chaos.counts);
+    judge(&chaos.nodes, traffic, chaos.revision)
 }
