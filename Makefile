@@ -10,7 +10,7 @@ DASHBOARD := services/gateway/dashboard
 PROFILE := release
 ARCH :=
 
-.PHONY: build demo bench test test-all lint broker
+.PHONY: build demo bench simulate chaos soak test test-all lint broker
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
@@ -26,10 +26,24 @@ demo: build
 archive:
 	deploy/archive "$(ARCH)" $(PROFILE)
 
+# ONLY names some of them. The pages and plots go to target/bench.
 bench: build
-	$(WITH_BROKER) "$(TARGET)/release/hospital" bench
-	for which in keys chain; do $(WITH_BROKER) "$(TARGET)/release/garoa-bench" $$which || exit; done
-	for which in idle move worst; do $(WITH_BROKER) "$(TARGET)/release/taxi" bench $$which || exit; done
+	$(WITH_BROKER) "$(TARGET)/release/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
+
+# SEEDS is how many, or a range such as 7..8.
+simulate:
+	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib simulation -- --nocapture
+
+# $(call endure,TEST) runs one long test against the release build.
+endure = GAROA_PROGRAM="$(TARGET)/release/garoa" $(WITH_BROKER) \
+	cargo test --workspace --locked --test system $1 -- --ignored --nocapture
+
+# Needs root.
+chaos: build
+	GAROA_SEED=$(or $(SEED),1) GAROA_FAULTS=$(or $(FAULTS),500) $(call endure,chaos)
+
+soak: build
+	GAROA_MINUTES=$(or $(MINUTES),30) $(call endure,soak)
 
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked

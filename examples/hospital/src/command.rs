@@ -1,4 +1,4 @@
-//! The demo as a command, for this crate's program and for `garoa demo`.
+//! The demo as a command of `garoa demo`.
 
 use std::path::{Path, PathBuf};
 

@@ -14,7 +14,7 @@ use tokio::time::MissedTickBehavior;
 use crate::traces::{Point, Trace};
 
 /// All of these nodes share one machine, so its CPU says nothing about any of them.
-pub(crate) const ON_ONE_MACHINE: &str = "hosting_cpu = '100%'\nswitches.discovery = false\n";
+pub const ON_ONE_MACHINE: &str = "hosting_cpu = '100%'\nswitches.discovery = false\n";
 
 pub struct City {
     pub program: PathBuf,

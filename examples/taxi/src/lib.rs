@@ -6,6 +6,5 @@ pub mod ledger;
 pub mod story;
 pub mod taxi;
 pub mod traces;
-pub mod usage;
 
 pub use command::Demo;

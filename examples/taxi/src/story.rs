@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Cap, Node, until};
+use garoa_harness::{Cap, Node, Usage, until};
 
 use crate::city::City;
 use crate::ledger::Ledger;
 use crate::taxi::{Taxi, mean_response};
-use crate::usage::{self, Usage};
 
 const LIMIT: Duration = Duration::from_secs(5);
 const POLICIES: &str = r#"<policies>
@@ -75,7 +74,7 @@ pub fn tell(city: &City) -> Result<()> {
 
 fn rule_cores(node: &Node, time: Duration) -> f64 {
     let rules = node.processes().into_iter().filter(|it| it.command.starts_with(RULE));
-    usage::cores(&Vec::from_iter(rules.map(|rule| rule.pid)), || std::thread::sleep(time)).0
+    Usage::over(&Vec::from_iter(rules.map(|rule| rule.pid)), || std::thread::sleep(time)).0.cores
 }
 
 fn speed_up(taxi: &Taxi) {
@@ -89,8 +88,7 @@ fn speed_up(taxi: &Taxi) {
 
 /// Puts its policy in force and caps its rule. Gives what the taxi took while it still kept up.
 fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
-    let mut needed = 0.0;
-    let at_home = Usage::of(&taxi.node, || needed = rule_cores(&taxi.node, 2 * LOOK));
+    let (at_home, needed) = Usage::of(&taxi.node, || rule_cores(&taxi.node, 2 * LOOK));
     println!(
         "    At {} positions a second, {} takes {at_home}. Its rule needs {:.1}%, and now gets {:.1}%.",
         taxi.rate(),
@@ -106,7 +104,7 @@ fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
 /// Waits for the rule to leave its host, and compares before and after as the taxi's passenger would.
 fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
     let (from, began) = (taxi.host()?, Instant::now());
-    let before = Usage::of(&taxi.node, || std::thread::sleep(LOOK));
+    let (before, ()) = Usage::of(&taxi.node, || std::thread::sleep(LOOK));
     until("the policy to move the rule", || {
         std::thread::sleep(2 * BEAT);
         Ok(taxi.host()? == to)
@@ -117,7 +115,7 @@ fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
         Ok(taxi.heard_since(moved).last().is_some_and(|it| it.response < LIMIT / 2))
     })?;
     let (recovered, took) = (Instant::now(), moved.elapsed());
-    let away = Usage::of(&taxi.node, || std::thread::sleep(2 * LOOK));
+    let (away, ()) = Usage::of(&taxi.node, || std::thread::sleep(2 * LOOK));
     let worst = taxi.heard_since(began).iter().map(|it| it.response).max().unwrap_or_default();
     let after = mean_response(&taxi.heard_since(recovered)).context("no offers")?;
     println!(

@@ -8,21 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_nats::{Client, HeaderMap, Request};
-use garoa_harness::{MEMBERS, Node, Signal, rises_to, timing, until};
+use garoa_harness::{MEMBERS, Node, Signal, rises_to, until};
 
-use crate::with_file;
+use crate::report::{Figures, Report};
 
 const SENDERS: usize = 20;
 const PACE: Duration = Duration::from_millis(20);
 /// A sender that waited longer for an acknowledgement would measure itself.
 const SEND_AGAIN: Duration = Duration::from_millis(250);
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// How many times each member is ended in each way
-    #[arg(long, default_value_t = 2)]
-    rounds: usize,
-}
+/// How many times each member is ended in each way.
+const ROUNDS: usize = 2;
 
 fn pipeline(revision: usize) -> String {
     format!(
@@ -36,9 +31,10 @@ sink.out = {{ from = ["sign"] }}
     )
 }
 
-pub fn run(program: &Path, args: &Args) -> Result<()> {
+pub fn run(program: &Path, report: &mut Report) -> Result<()> {
     let mut members = Node::members(program, None, "")?;
-    with_file(&members[0], "deploy", &pipeline(0))?;
+    std::fs::write(members[0].folder().join("first.toml"), pipeline(0))?;
+    members[0].garoa(&["deploy", "first.toml"])?;
     let stop = Arc::new(AtomicBool::new(false));
     let start = |index| members[0].spawn(send(members[0].client().clone(), index, stop.clone()));
     let senders = Vec::from_iter((0..SENDERS).map(start));
@@ -50,7 +46,7 @@ pub fn run(program: &Path, args: &Args) -> Result<()> {
     ];
     let mut faults = Vec::new();
     for (way, signal, is_upgrading) in ways {
-        for victim in (0..MEMBERS.len()).cycle().take(MEMBERS.len() * args.rounds) {
+        for victim in (0..MEMBERS.len()).cycle().take(MEMBERS.len() * ROUNDS) {
             let (from, revision) = (flows(&members[0])?, faults.len() + 1);
             let mut upgrade = None;
             if is_upgrading {
@@ -77,7 +73,19 @@ pub fn run(program: &Path, args: &Args) -> Result<()> {
     stop.store(true, Ordering::Relaxed);
     let sent: u64 = senders.into_iter().map(|it| members[0].block_on(it)).sum::<Result<_, _>>()?;
     rises_to("the results", sent, || members[0].stored_count("p", "out"))?;
-    report(&gaps(&members[0], sent)?, &faults, &ways.map(|(way, ..)| way));
+
+    report
+        .say("Three replicas on one machine, and 20 senders of 50 events a second. Every result is checked.");
+    report.table("A member is | Longest gap in any sender's results, s: median | Their range");
+    let (gaps, mut worst) = (gaps(&members[0], sent)?, 0.0);
+    for (way, ..) in ways {
+        let own = faults.iter().filter(|(it, _)| *it == way);
+        let longest = own.filter_map(|(_, it)| gaps[it.start as usize..it.end as usize].iter().max());
+        let figures = Figures::of(longest.map(Duration::as_secs_f64));
+        row!(report, way, figures.median, figures.range());
+        worst = figures.worst.max(worst);
+    }
+    report.at_most("the longest gap in s", 10.0, worst);
     Ok(())
 }
 
@@ -94,20 +102,6 @@ fn gaps(cloud: &Node, sent: u64) -> Result<Vec<Duration>> {
         gaps.push(result.time.saturating_sub(std::mem::replace(last, result.time)));
     }
     Ok(gaps)
-}
-
-fn report(gaps: &[Duration], faults: &[(&str, std::ops::Range<u64>)], ways: &[&str]) {
-    println!("The longest gap in any sender's results; periodic sync, three replicas on one machine");
-    timing::heading();
-    for way in ways {
-        let own = faults.iter().filter(|(it, _)| it == way);
-        let longest =
-            own.filter_map(|(_, it)| gaps[it.start as usize..it.end as usize].iter().max().copied());
-        let figures = timing::row(&format!("a member is {way}"), longest.collect());
-        if figures.worst > 10_000.0 {
-            println!("target, results again within 10 s: MISSED");
-        }
-    }
 }
 
 /// Waits for about two seconds' worth of results, and gives how many there are.

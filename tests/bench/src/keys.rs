@@ -1,33 +1,27 @@
 //! Widens the window of an operator that holds a million keys, under a steady load.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::timing::{Timed, heading, row};
 use garoa_harness::{Node, rises_to, until};
 use serde::Deserialize;
 
-use crate::{WARM_UP, bare_hop, count, machine, target, with_file};
+use crate::admin::Admin;
+use crate::report::Report;
+use crate::timing::{Load, WARM_UP, bare_hop, count, number};
 
+const KEYS: u32 = 1_000_000;
+const RATE: u32 = 2000;
+/// Before the upgrade, and again from its start.
+const STRETCH: Duration = Duration::from_secs(15);
 const INPUT: &str = "garoa.keys.in.events.load";
 /// The window's length in each version.
-const LENGTHS: [usize; 2] = [3, 5];
+pub const LENGTHS: [usize; 2] = [3, 5];
 /// Events to a message, while filling and checking.
 const BULK: usize = 5000;
 /// Every other timed event goes to one of these, so that some windows grow to the new length.
 const BUSY_KEYS: u32 = 1000;
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
-    keys: u32,
-    /// Tuples a second
-    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
-    rate: u32,
-    /// Before the upgrade, and again from its start
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(1..))]
-    seconds: u64,
-}
 
 #[derive(Deserialize)]
 struct Total {
@@ -37,7 +31,7 @@ struct Total {
 
 /// An event can name the total that it `expects`, and then has a result only if that is wrong. So
 /// every key can be filled and checked without storing millions of results.
-fn pipeline(length: usize) -> String {
+pub fn pipeline(length: usize) -> String {
     format!(
         "name = 'keys'
         source.events.schema = 'k long, v long, n long, expects long'
@@ -50,9 +44,16 @@ fn pipeline(length: usize) -> String {
 }
 
 /// What each key's window must hold, oldest first.
-struct Windows(Vec<Vec<u32>>);
+pub struct Windows(Vec<Vec<u32>>);
 
 impl Windows {
+    pub fn fill(node: &Node, keys: u32) -> Result<Windows> {
+        let mut windows = Windows(vec![Vec::new(); keys as usize]);
+        (0..LENGTHS[0] as u32).try_for_each(|round| windows.sweep(node, round, LENGTHS[0]))?;
+        ensure!(node.stored_count("keys", "out")? == 0, "a total was wrong before the upgrade");
+        Ok(windows)
+    }
+
     /// Gives the new total.
     fn push(&mut self, key: u32, value: u32, length: usize) -> u32 {
         let window = &mut self.0[key as usize];
@@ -100,31 +101,27 @@ fn processed(node: &Node) -> Result<u64> {
     count.context("no counts")
 }
 
-pub fn run(node: &Node, &Args { keys, rate, seconds }: &Args) -> Result<()> {
-    let length = Duration::from_secs(seconds);
+pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
+    let node = &Node::start(garoa)?;
     // A large prime, so that the others each meet a key that has lain untouched.
     let key = move |n: u32| match n % 2 {
         0 => n / 2 % BUSY_KEYS,
-        _ => (u64::from(n / 2) * 2_654_435_761 % u64::from(keys)) as u32,
+        _ => (u64::from(n / 2) * 2_654_435_761 % u64::from(KEYS)) as u32,
     };
     let event = |n| format!(r#"{{"k":{},"v":{},"n":{n}}}"#, key(n), value(n));
-    let bare = bare_hop(node, rate, event)?;
+    let bare = bare_hop(node, RATE, event)?;
 
-    with_file(node, "deploy", &pipeline(LENGTHS[0]))?;
-    let mut windows = Windows(vec![Vec::new(); keys as usize]);
-    (0..LENGTHS[0] as u32).try_for_each(|round| windows.sweep(node, round, LENGTHS[0]))?;
-    ensure!(node.stored_count("keys", "out")? == 0, "a total was wrong before the upgrade");
+    let admin = Admin::deploy(node, &pipeline(LENGTHS[0]))?;
+    let mut windows = Windows::fill(node, KEYS)?;
     let megabytes = operator(node)?["memory_bytes"].as_u64().unwrap_or(0) / 1_000_000;
 
-    let timed_count = count(WARM_UP + 2 * length, rate);
-    let messages = (0..timed_count).map(|n| (INPUT.into(), event(n)));
-    let which = |result: &async_nats::Message| Ok(serde_json::from_slice::<Total>(&result.payload)?.n);
-    let timed = Timed::start(node, messages, rate, "keys:out:out", which)?;
-    timed.wait_until(WARM_UP + length);
-    with_file(node, "upgrade", &pipeline(LENGTHS[1]))?;
-    let took = timed.elapsed().saturating_sub(WARM_UP + length);
+    let (timed_count, begins) = (count(WARM_UP + 2 * STRETCH, RATE), WARM_UP + STRETCH);
+    let messages = (0..timed_count).map(|n| (INPUT.into(), event(n))).collect();
+    let load = Load { messages, rate: RATE, clients: &[node.client().clone()], stream: "keys:out:out" };
+    let timed = load.start(node, number)?;
+    timed.wait_until(begins);
+    let seconds = node.block_on(admin.upgrade(&pipeline(LENGTHS[1])))? / 1000.0;
     let latencies = timed.finish(node)?;
-    ensure!(took < length, "the upgrade took {took:.1?} and outlasted the load; raise --seconds");
 
     let mut by_version = [0; 2];
     for result in node.results("keys", "out")? {
@@ -142,13 +139,17 @@ pub fn run(node: &Node, &Args { keys, rate, seconds }: &Args) -> Result<()> {
     node.block_on(node.client().request(INPUT, r#"{"k":0,"v":1,"expects":0}"#.into()))?;
     rises_to("a wrong total to show", u64::from(timed_count) + 1, || node.stored_count("keys", "out"))?;
 
-    println!("{rate} tuples/s into {keys} keys with full windows, in {megabytes} MB; {}", machine()?);
-    println!("`garoa upgrade` took {took:.1?}; every result was right, and every key kept its window\n");
-    heading();
-    row("one bare JetStream hop", bare);
-    row(&format!("the {seconds} s before the upgrade"), latencies.during(WARM_UP, length));
-    let after = row(&format!("the {seconds} s from its start"), latencies.during(WARM_UP + length, length));
-    println!();
-    target("the worst latency from the upgrade on", after.worst);
+    report.say(&format!(
+        "The window of an operator that holds a million keys in {megabytes} MB is widened, at {RATE} events a second. \
+         The upgrade took {seconds:.1} s. Every result was right, and every key kept its window."
+    ));
+    report.table("Latency, ms | Median | p99 | Worst");
+    let (before, after) = (latencies.during(WARM_UP..begins), latencies.during(begins..Duration::MAX));
+    for (what, it) in
+        [("One bare hop", bare), ("The 15 s before", before), ("The 15 s from its start", after)]
+    {
+        row!(report, what, it.median, it.p99, it.worst);
+    }
+    report.at_most("the worst latency in ms", 50.0, after.worst);
     Ok(())
 }

@@ -1,70 +1,111 @@
-//! Benchmarks that belong to no example. Each runs a node of its own in a temporary folder.
+//! The benchmarks. Each runs nodes of its own in temporary folders, and writes a page of tables and plots.
 //!
-//! A wrong result fails the run. A missed target is only printed, since it depends on the machine.
+//! A wrong result fails the run. A missed target is only reported, since it depends on the machine.
 
+#[macro_use]
+mod report;
+
+mod admin;
 mod chain;
 mod failover;
+mod hospital;
 mod keys;
+mod plot;
+mod saturation;
+mod scaling;
+mod taxis;
+mod timing;
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use clap::Parser;
-use garoa_harness::Node;
-use garoa_harness::timing::{Timed, bare_stream};
-use serde::Deserialize;
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const WARM_UP: Duration = Duration::from_secs(2);
-const TARGET_MS: f64 = 50.0;
+use crate::report::Report;
 
 #[derive(Parser)]
-enum Command {
-    /// Upgrade an operator that holds a million keys, under load
-    Keys(keys::Args),
-    /// Measure latency through a chain of operators, with static and with dynamic paths
-    Chain(chain::Args),
-    /// Kill and restart the members of a replicated cloud, under load
-    Failover(failover::Args),
+struct Args {
+    /// [default: all]
+    benchmarks: Vec<Benchmark>,
+    /// Where the pages go. Its README.md joins the latest of each
+    #[arg(long, default_value = "target/bench")]
+    out: PathBuf,
 }
 
-/// A timed event or its result.
-#[derive(Deserialize)]
-struct Numbered {
-    n: u32,
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// The hospital's upgrade with thousands of connected beds, against two baselines
+    Upgrades,
+    /// The two smaller upgrades, by devices, rate and path mode
+    Grid,
+    /// Latency through five stages
+    Latency,
+    /// Saturated throughput, against bare JetStream
+    Throughput,
+    /// What paths cost
+    Paths,
+    /// Latency through chains of operators that alternate between two nodes
+    Chains,
+    /// An upgrade of a million keys
+    Keys,
+    /// The taxi statements, by layer, rate, window and taxis
+    Taxis,
+    /// Ten-minute windows in real time, on a device and for a region
+    Windows,
+    /// What a device's node costs, part by part
+    Agent,
+    /// Moves of a full window
+    Moves,
+    /// Both policy scenarios
+    Policies,
+    /// Killing and stopping the members of a replicated cloud
+    Failover,
+    /// Ten times the keys, operators and devices
+    Scaling,
 }
 
-fn main() -> Result<()> {
-    let program = std::env::current_exe()?.with_file_name("garoa");
-    match Command::parse() {
-        Command::Keys(args) => keys::run(&Node::start(program)?, &args),
-        Command::Chain(args) => chain::run(&Node::start(program)?, &args),
-        Command::Failover(args) => failover::run(&program, &args),
+impl Benchmark {
+    fn run(self, garoa: &Path, report: &mut Report) -> Result<()> {
+        match self {
+            Benchmark::Upgrades => hospital::upgrades::run(garoa, report),
+            Benchmark::Grid => hospital::grid::run(garoa, report),
+            Benchmark::Latency => hospital::latency::run(garoa, report),
+            Benchmark::Throughput => saturation::throughput(garoa, report),
+            Benchmark::Paths => saturation::paths(garoa, report),
+            Benchmark::Chains => chain::run(garoa, report),
+            Benchmark::Keys => keys::run(garoa, report),
+            Benchmark::Taxis => taxis::grid::run(garoa, report),
+            Benchmark::Windows => taxis::windows::run(garoa, report),
+            Benchmark::Agent => taxis::agent::run(garoa, report),
+            Benchmark::Moves => taxis::moves::run(garoa, report),
+            Benchmark::Policies => taxis::policies(garoa, report),
+            Benchmark::Failover => failover::run(garoa, report),
+            Benchmark::Scaling => scaling::run(garoa, report),
+        }
+    }
+
+    /// With what it is about.
+    fn name(self) -> (String, String) {
+        let value = self.to_possible_value().unwrap_or_default();
+        (value.get_name().to_owned(), value.get_help().map(ToString::to_string).unwrap_or_default())
     }
 }
 
-fn with_file(node: &Node, verb: &str, text: &str) -> Result<String> {
-    std::fs::write(node.folder().join("pipeline.toml"), text)?;
-    node.garoa(&[verb, "pipeline.toml"])
-}
+fn main() -> Result<()> {
+    let (Args { benchmarks, out }, all) = (Args::parse(), Benchmark::value_variants());
+    let garoa = std::env::current_exe()?.with_file_name("garoa");
+    // Each connected bed takes one.
+    let files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
 
-/// The latencies of the same events through one bare JetStream stream.
-fn bare_hop(node: &Node, rate: u32, event: impl Fn(u32) -> String) -> Result<Vec<Duration>> {
-    const LENGTH: Duration = Duration::from_secs(3);
-    bare_stream(node)?;
-    let messages = (0..count(WARM_UP + LENGTH, rate)).map(|n| ("bare.load".into(), event(n)));
-    let which = |result: &async_nats::Message| Ok(serde_json::from_slice::<Numbered>(&result.payload)?.n);
-    Ok(Timed::start(node, messages, rate, "bare", which)?.finish(node)?.during(WARM_UP, LENGTH))
-}
-
-fn count(time: Duration, rate: u32) -> u32 {
-    (time.as_secs() as u32).saturating_mul(rate)
-}
-
-fn machine() -> Result<String> {
-    Ok(format!("{} cores, periodic sync, one replica", std::thread::available_parallelism()?))
-}
-
-fn target(what: &str, millis: f64) {
-    let verdict = if millis < TARGET_MS { "met" } else { "MISSED" };
-    println!("target, {what} under {TARGET_MS} ms: {verdict} ({millis:.1} ms)");
+    for benchmark in if benchmarks.is_empty() { all } else { &benchmarks } {
+        let (name, title) = benchmark.name();
+        let mut report = Report::begin(&out, &name, &title)?;
+        benchmark.run(&garoa, &mut report).with_context(|| format!("the benchmark `{name}` failed"))?;
+        report.end()?;
+        report::join(&out, all.iter().map(|it| it.name().0))?;
+    }
+    println!("\nAll of it is in {}", out.join("README.md").display());
+    Ok(())
 }

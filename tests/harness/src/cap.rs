@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Node, Process, Signal};
+use crate::{Node, Process, Signal, cpu_time};
 
 const TURN: Duration = Duration::from_millis(1);
 /// Any longer, and a process would be taken for dead rather than slow. What it still owes is carried over.
@@ -58,13 +58,4 @@ impl Drop for Cap {
             thread.join().ok();
         }
     }
-}
-
-/// Of all of a process's threads.
-pub fn cpu_time(pid: u32) -> Duration {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let nanos = |thread: std::fs::DirEntry| {
-        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    };
-    Duration::from_nanos(threads.filter_map(nanos).sum())
 }

@@ -2,6 +2,7 @@
 //! the process table. It shares no code with Garoa, so it cannot share a mistake.
 
 mod cap;
+mod damage;
 mod disk;
 mod keys;
 mod link;
@@ -9,13 +10,13 @@ mod members;
 mod node;
 mod process;
 mod streams;
-pub mod timing;
+mod usage;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-pub use cap::{Cap, cpu_time};
+pub use cap::Cap;
 pub use disk::Disk;
 pub use keys::Keys;
 pub use link::Link;
@@ -23,6 +24,7 @@ pub use members::MEMBERS;
 pub use node::Node;
 pub use process::{Process, Signal};
 pub use streams::Stored;
+pub use usage::{Usage, cpu_time, megabytes};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -192,6 +192,11 @@ impl Node {
         self.orchestrator.0.id()
     }
 
+    /// With its children's.
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes().iter().map(|process| process.pid).chain([self.pid()]).collect()
+    }
+
     pub fn processes(&self) -> Vec<Process> {
         Process::children_of(self.orchestrator.0.id())
     }

@@ -1,19 +1,14 @@
 //! What processes take of the machine, as Linux counts it.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use garoa_harness::{Node, cpu_time};
+use crate::Node;
 
 /// The number after a label in one of a process's files.
 fn figure(pid: u32, file: &str, label: &str) -> Option<u64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
-}
-
-/// The orchestrator and its children.
-pub fn pids(node: &Node) -> Vec<u32> {
-    node.processes().iter().map(|process| process.pid).chain([node.pid()]).collect()
 }
 
 /// Megabytes resident: all that each process has to itself, and its program's pages once. Unlike the
@@ -29,15 +24,15 @@ pub fn megabytes(pids: &[u32]) -> f64 {
     (kib + programs.values().sum::<u64>()) as f64 * 1024.0 / 1e6
 }
 
-/// The cores that these processes keep busy while `wait` runs.
-pub fn cores<T>(pids: &[u32], wait: impl FnOnce() -> T) -> (f64, T) {
-    let total = || pids.iter().map(|pid| cpu_time(*pid)).sum::<Duration>();
-    let (before, began) = (total(), std::time::Instant::now());
-    let outcome = wait();
-    (total().saturating_sub(before).as_secs_f64() / began.elapsed().as_secs_f64(), outcome)
+/// Of all of a process's threads.
+pub fn cpu_time(pid: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let nanos = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.filter_map(nanos).sum())
 }
 
-/// What a whole node takes.
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub cores: f64,
@@ -45,10 +40,18 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Its CPU while `wait` runs, and its memory at the end.
-    pub fn of(node: &Node, wait: impl FnOnce()) -> Usage {
-        let pids = pids(node);
-        Usage { cores: cores(&pids, wait).0, megabytes: megabytes(&pids) }
+    /// A whole node's CPU while `work` runs, and its memory at the end.
+    pub fn of<T>(node: &Node, work: impl FnOnce() -> T) -> (Usage, T) {
+        Usage::over(&node.pids(), work)
+    }
+
+    /// The same, of these processes.
+    pub fn over<T>(pids: &[u32], work: impl FnOnce() -> T) -> (Usage, T) {
+        let total = || pids.iter().map(|pid| cpu_time(*pid)).sum::<Duration>();
+        let (before, began) = (total(), Instant::now());
+        let outcome = work();
+        let cores = total().saturating_sub(before).div_duration_f64(began.elapsed());
+        (Usage { cores, megabytes: megabytes(pids) }, outcome)
     }
 }
 

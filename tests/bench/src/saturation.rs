@@ -1,0 +1,129 @@
+//! Throughput, when senders go as fast as they are acknowledged.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use async_nats::Subject;
+use futures_util::StreamExt;
+use garoa_harness::{Node, Usage};
+use hospital::patients::{Reading, generate};
+
+use crate::admin::Admin;
+use crate::hospital::{INPUT, OF_1992, VERDICTS};
+use crate::report::{Figures, Report};
+use crate::timing::{bare_stream, check, follow, next};
+
+/// The most that is unacknowledged.
+const WINDOW_BYTES: usize = 512 << 10;
+
+/// The seconds from the first message until `stream` has delivered this many.
+fn saturate(node: &Node, subject: &str, messages: &[String], stream: &str, results: usize) -> Result<f64> {
+    let (client, mut delivered) = (node.client().clone(), follow(node, stream)?);
+    let (subject, inbox) = (Subject::from(subject), Subject::from(client.new_inbox()));
+    let (mut acks, messages) = (node.block_on(client.subscribe(inbox.clone()))?, messages.to_vec());
+    let began = Instant::now();
+    let publish = async move {
+        let (count, window) = (messages.len(), WINDOW_BYTES.div_ceil(messages[0].len()));
+        let mut messages = messages.into_iter();
+        for turn in 0..count + window {
+            if turn >= window {
+                check(&acks.next().await.context("the connection has closed")?)?;
+            }
+            if let Some(payload) = messages.next() {
+                client.publish_with_reply(subject.clone(), inbox.clone(), payload.into()).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let consume = async move {
+        for _ in 0..results {
+            next(&mut delivered).await?;
+        }
+        Ok(())
+    };
+    node.block_on(node.spawn(async { tokio::try_join!(publish, consume) }))??;
+    Ok(began.elapsed().as_secs_f64())
+}
+
+pub fn throughput(garoa: &Path, report: &mut Report) -> Result<()> {
+    report.say(
+        "Source → filter → sink, with events of 150 bytes, until the last result is delivered. Bare JetStream stores \
+         and delivers the same messages. Medians of three rounds, which take turns.",
+    );
+    report.table(
+        "Events a message | Events that pass | Events a second | Their range | Bare JetStream | % of that",
+    );
+    let mut outcomes = Vec::new();
+    for (bulk, one_in, count) in [(1, 100, 200_000), (1, 1, 100_000), (1000, 100, 2_000_000)] {
+        let event =
+            |n| format!("{{\"n\":{n},\"dev\":\"d{}\",\"v\":20.5,\"note\":\"{:x<100}\"}}\n", n % 3000, "");
+        let messages = Vec::from_iter((1..=count).step_by(bulk).map(|n| (n..n + bulk).map(event).collect()));
+        let pipeline = format!(
+            "name = 'p'
+            source.events.schema = 'n long, dev string, v double, note string'
+            operator.filter = {{ from = ['events'], epl = 'select * from events where n % {one_in} = 0' }}
+            sink.out.from = ['filter']"
+        );
+        let (mut bare, mut own) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            let node = Node::start(garoa)?;
+            bare_stream(&node)?;
+            bare.push(count as f64 / saturate(&node, "bare.load", &messages, "bare", messages.len())?);
+            let node = Node::start(garoa)?;
+            Admin::deploy(&node, &pipeline)?;
+            own.push(
+                count as f64 / saturate(&node, "garoa.p.in.events", &messages, "p:out:out", count / one_in)?,
+            );
+        }
+        let (own, bare) = (Figures::of(own), Figures::of(bare).median);
+        let percent = 100.0 * own.median / bare;
+        row!(report, bulk as u64, format!("1 in {one_in}"), own.median, own.range(), bare, percent);
+        outcomes.push((own.median, percent));
+    }
+    report.at_least(
+        "% of bare JetStream, with one event a message and 1 in 100 passing",
+        70.0,
+        outcomes[0].1,
+    );
+    report.at_least("the same with all passing", 70.0, outcomes[1].1);
+    report.at_least("events a second, with 1,000 a message", 500_000.0, outcomes[2].0);
+    Ok(())
+}
+
+pub fn paths(garoa: &Path, report: &mut Report) -> Result<()> {
+    const MODES: [&str; 3] = ["off", "static", "dynamic"];
+    const ROUNDS: usize = 15;
+    let readings = generate(3000, 20);
+    let lines = |some: &[Reading]| some.iter().map(|it| it.to_json() + "\n").collect();
+    let messages = Vec::from_iter(readings.chunks(10).map(lines));
+
+    let mut samples = MODES.map(|_| Vec::new());
+    for mode in (0..ROUNDS).flat_map(|round| [round, round + 1, round + 2]).map(|it| it % MODES.len()) {
+        let node = Node::start(garoa)?;
+        Admin::deploy(&node, &format!("paths = '{}'\n{OF_1992}", MODES[mode]))?;
+        let (usage, seconds) =
+            Usage::of(&node, || saturate(&node, INPUT, &messages, VERDICTS, readings.len()));
+        let rate = readings.len() as f64 / seconds?;
+        samples[mode].push((rate, usage.cores / rate * 1e6));
+    }
+
+    report.say(
+        "The five stages, saturated, with ten readings a message and a result for each. Means of 15 rounds, which \
+         take turns. A cost is against the same round with paths off, and its margin is two standard errors.",
+    );
+    report.table("Paths | Readings a second | µs of CPU for each | Cost, % of throughput | ±");
+    let mut costs = Vec::new();
+    for (mode, own) in MODES.iter().zip(&samples) {
+        let lost =
+            Vec::from_iter(own.iter().zip(&samples[0]).map(|(own, off)| 100.0 * (1.0 - own.0 / off.0)));
+        let cost = Figures::of(lost.clone()).mean;
+        let variance = lost.iter().map(|it| (it - cost).powi(2)).sum::<f64>() / (ROUNDS - 1) as f64;
+        let (rate, cpu) = (Figures::of(own.iter().map(|it| it.0)), Figures::of(own.iter().map(|it| it.1)));
+        row!(report, *mode, rate.mean, cpu.mean, cost, 2.0 * (variance / ROUNDS as f64).sqrt());
+        costs.push(cost);
+    }
+    report.at_most("the cost of static paths in %", 1.0, costs[1]);
+    report.at_most("that of dynamic paths", 1.0, costs[2]);
+    Ok(())
+}
