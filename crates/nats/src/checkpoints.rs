@@ -92,13 +92,15 @@ impl Checkpoints {
         if head.is_some_and(|(label, _)| label.rank > *rank) {
             return Ok(true);
         }
+        // The broker hides a head that is damaged on its disk, and yet expects to be told its sequence.
+        let is_hidden = previous == 0 && self.part(SPARE).await?.is_some();
 
         let (label, mut begins) =
             (Label { rank: *rank, id: fastrand::u64(..), length: bytes.len() }, u64::MAX);
         for (name, part) in messages(label, bytes) {
             let mut headers = HeaderMap::new();
             headers.insert(header::SEAL, label.seal(&part));
-            if name == HEAD {
+            if name == HEAD && !is_hidden {
                 headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, previous.to_string());
             }
             begins = match self.bus.publish(self.subject(&name), headers, part).await {
