@@ -19,13 +19,13 @@ pub fn cloud(garoa: &Path) -> Result<Node> {
     Node::from_file(garoa, &format!("layer = 'cloud'\n{ON_ONE_MACHINE}"), &[])
 }
 
-/// It has a policy to check, which never fires.
+/// Unless policies are switched off, it has one to check, which never fires.
 pub fn below(garoa: &Path, cloud: &Node, name: &str, layer: &str, keys: &str) -> Result<Node> {
     let policies = r#"<policies><policy type="simple" name="max_cep_response_time" value="1h" action="offloading"/></policies>"#;
+    let file = if keys.contains("switches.policies") { "" } else { "policies = 'p.xml'" };
     let cloud = cloud.endpoint("node");
-    let keys = format!(
-        "name = '{name}'\nlayer = '{layer}'\ncloud = '{cloud}'\npolicies = 'p.xml'\n{ON_ONE_MACHINE}{keys}"
-    );
+    let keys =
+        format!("name = '{name}'\nlayer = '{layer}'\ncloud = '{cloud}'\n{file}\n{ON_ONE_MACHINE}{keys}");
     Node::from_file(garoa, &keys, &[("p.xml", policies)])
 }
 
