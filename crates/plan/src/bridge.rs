@@ -210,7 +210,7 @@ fn number(report: &mut Report, number: &Spanned<i64>, key: &str, range: RangeInc
 
 fn wait(report: &mut Report, word: &Word) -> Duration {
     let wait = settings::duration(report, word);
-    if humantime::parse_duration(word.get_ref()).is_ok() && !WAITS.contains(&wait) {
+    if settings::parse_duration(word.get_ref()).is_ok() && !WAITS.contains(&wait) {
         report.error(word.span(), "this must be from 1ms to 1h", None);
     }
     wait

@@ -11,6 +11,7 @@ use crate::{Layer, Retain};
 
 const MAX_NAME_BYTES: usize = 48;
 const MAX_PARTITIONS: i64 = 64;
+const MAX_DURATION_DIGITS: usize = 12;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) const DEFAULT_RETAIN: Retain = Retain { age: DAY.saturating_mul(7), bytes: 1_000_000_000 };
 const LONGEST: Duration = DAY.saturating_mul(36_525);
@@ -29,11 +30,19 @@ pub(crate) fn name(report: &mut Report, word: &Word) {
     }
 }
 
+/// `humantime` panics on a sum of exactly 2^64 seconds, which takes more digits than this lets through.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DURATION_DIGITS {
+        return Err(format!("it has more than {MAX_DURATION_DIGITS} digits"));
+    }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
+}
+
 pub(crate) fn duration(report: &mut Report, word: &Word) -> Duration {
-    let problem = match humantime::parse_duration(word.get_ref()) {
+    let problem = match parse_duration(word.get_ref()) {
         Ok(duration) if duration <= LONGEST => return duration,
         Ok(_) => "the limit is 100 years".to_owned(),
-        Err(error) => error.to_string(),
+        Err(problem) => problem,
     };
     let help = r#"write it like "200ms", "5s" or "7 days""#.to_owned();
     report.error(word.span(), format!("this is not a duration: {problem}"), Some(help));
