@@ -110,13 +110,13 @@ impl Partition {
         let (open, ceiling) = (self.oldest_release(), self.ceiling());
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return };
         if origin.is_empty() {
-            sender.oldest = sender.oldest.max(release + 1);
+            sender.oldest = sender.oldest.max(release.saturating_add(1));
         }
         if release >= ceiling {
             sender.early_markers.push((release, origin.to_owned()));
         }
         if origin.is_empty() {
-            self.move_node(node, ceiling.min(release + 1));
+            self.move_node(node, ceiling.min(release.saturating_add(1)));
         } else if (sender.release.max(open)..ceiling).contains(&release) {
             self.send_marker(&origin::behind(&self.operator.name, node, origin), release);
         }

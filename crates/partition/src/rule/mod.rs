@@ -66,7 +66,7 @@ impl Keys {
                 Some(cause) => self.update(&key, (version, tuple.time), |slot, versions| {
                     if let Some(fired) = slot.trace.fired.filter(|it| tuple.lag.is_some() && tuple.time < *it)
                     {
-                        let late = fired - tuple.time;
+                        let late = fired.abs_diff(tuple.time);
                         return Err(format!(
                             "late by {late} ms: its key was quiet, and a timer has fired since"
                         ));
