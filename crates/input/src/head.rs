@@ -13,6 +13,8 @@ pub(crate) const MAX_LINE_BYTES: u64 = 256 << 20;
 
 /// How far down a header may be.
 const LINES: usize = 100;
+/// The same with blank lines, each of which takes far more room here than in its file.
+const ALL_LINES: usize = 100_000;
 /// After this many rows of data, no header is looked for.
 const ROWS: usize = 3;
 /// The comma is last, since the others' files may have it in their numbers.
@@ -46,6 +48,9 @@ impl Head {
             && let Some(line) = next_line(file, lines.len() as u64 + 1)?
         {
             let at = lines.len();
+            if at == ALL_LINES {
+                return Err(FileError::at(1, format!("no data starts in the first {ALL_LINES} lines")));
+            }
             lines.push(line);
             let line = lines[at].trim_ascii();
             if line.is_empty() {

@@ -78,6 +78,7 @@ fn a_file_that_cannot_be_read_says_why() {
         ("id,v\n\"a,1\nb,2\n", "line 2: a quote is not closed"),
         (&endless, "line 2: a row is over the limit"),
         ("i\0d\0\n", "UTF-8"),
+        (&"\n".repeat(200_000), "no data starts"),
     ] {
         let error = events(file, &usual()).unwrap_err();
         assert!(error.contains(cause), "{error}");
