@@ -45,18 +45,25 @@ struct Fragment {
 
 impl Automaton {
     fn connect(&mut self, from: &[usize], to: &[usize]) {
+        let mut is_target = vec![false; self.places.len()];
+        to.iter().for_each(|&place| is_target[place] = true);
         for &place in from {
             let next = &mut self.places[place].next;
             // Of two matches that are as good, the one whose thread comes first is taken. Esper's order is back
             // to the start of a loop, and then to the later parts of a sequence before the earlier.
-            next.retain(|other| !to.contains(other));
+            next.retain(|other| !is_target[*other]);
             next.splice(..0, to.iter().copied());
             next.sort_by_key(|&other| other > place);
         }
     }
 
     fn append(&mut self, mut head: Fragment, mut tail: Fragment) -> Fragment {
-        self.connect(&head.last, &tail.first);
+        // What `connect` would do, since the tail's places are all new. Its sorting is too slow for `A{0,1000}`.
+        for &place in &head.last {
+            let next = &mut self.places[place].next;
+            let at = next.partition_point(|&other| other <= place);
+            next.splice(at..at, tail.first.iter().copied());
+        }
         if head.optional {
             head.first.extend(tail.first);
         }

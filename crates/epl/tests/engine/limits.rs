@@ -58,6 +58,13 @@ fn a_row_pattern_that_doubles_with_every_event_is_cut() {
 }
 
 #[test]
+fn the_densest_row_pattern_compiles_quickly() {
+    let began = std::time::Instant::now();
+    compile("select * from R match_recognize (measures 1 as n pattern (((A{0,999})*)* B))");
+    assert!(began.elapsed().as_secs() < 20);
+}
+
+#[test]
 fn a_string_cannot_double_for_ever() {
     let mut engine = Engine::new("create variable string s = 'x'; on R set s = s || s");
     assert_eq!((0..30).find_map(|_| offer(&mut engine).err()), Some(LimitReached::String));
