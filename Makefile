@@ -106,3 +106,22 @@ wasm-target:
 
 broker:
 	@broker/install "$(BROKER)"
+
+# Coverage-guided fuzzing, for SECONDS on each target, or on those in TARGETS. It needs a C++ compiler.
+# It stops at the first fault, and leaves that input beside the corpora, in $(FUZZ).
+.PHONY: fuzz
+SECONDS := 60
+FUZZ := $(TARGET)/fuzz
+FUZZ_HOST = $(shell rustc --print host-tuple)
+FUZZER = $(FUZZ)/$(FUZZ_HOST)/debug/garoa-fuzz
+COVERAGE := level=3 inline-8bit-counters pc-table trace-compares
+
+# With --target, build scripts are not instrumented. The dev profile checks for overflow.
+fuzz:
+	RUSTFLAGS="-Cpasses=sancov-module $(COVERAGE:%=-Cllvm-args=-sanitizer-coverage-%)" \
+		cargo build -p garoa-fuzz --features guided --locked --config profile.dev.opt-level=1 \
+		--target $(FUZZ_HOST) --target-dir "$(FUZZ)"
+	for name in $(or $(TARGETS),$$("$(FUZZER)")); do \
+		mkdir -p "$(FUZZ)/corpus/$$name" && FUZZ_TARGET=$$name "$(FUZZER)" -max_total_time=$(SECONDS) -max_len=16384 \
+			-timeout=60 -artifact_prefix="$(FUZZ)/$$name-" "$(FUZZ)/corpus/$$name" || exit; \
+	done
