@@ -37,7 +37,8 @@ pub fn gate(bytes: &[u8]) {
     assert_eq!(rules.screen(&bytes[first..], &mut in_two), Ok(length - first));
     assert!(in_two == passed, "what passes depends on where the stream is cut");
 
-    // Rewriting may take a line past the limit, and only a node's frames are both checked and left as they are.
+    // Rewriting may take a line past the limit, and only a node's frames are both checked and left as they
+    // are.
     if passed.len() < garoa_access::MAX_LINE_BYTES {
         assert_eq!(rules.screen(&passed, &mut again), Ok(passed.len()));
         assert!(!matches!(role, Role::Node(_)) || again == passed, "what has passed is read in another way");

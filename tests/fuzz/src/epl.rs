@@ -1,7 +1,7 @@
 //! Rules, edits of rules, and the engine's saved state.
 //!
-//! State is not given a forged checksum. The decoder behind that trusts its counts and handles, so it is covered by
-//! the state that all these rules save, and the checks in front of it by damaged checkpoints.
+//! State is not given a forged checksum. The decoder behind that trusts its counts and handles, so it is
+//! covered by the state that all these rules save, and the checks in front of it by damaged checkpoints.
 
 use std::iter;
 

@@ -1,7 +1,8 @@
 //! Fuzz targets for the decoders and parsers that Garoa wrote itself.
 //!
-//! A target takes any bytes, and panics if Garoa does, or if what was read does not survive being written and read
-//! again. The test runs each on its seeds and on a fixed set of mutations, and `make fuzz` searches by coverage.
+//! A target takes any bytes, and panics if Garoa does, or if what was read does not survive being written and
+//! read again. The test runs each on its seeds and on a fixed set of mutations, and `make fuzz` searches by
+//! coverage.
 
 mod access;
 mod epl;

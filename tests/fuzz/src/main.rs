@@ -1,5 +1,5 @@
-//! `FUZZ_TARGET=TARGET garoa-fuzz [libFuzzer's options] FOLDER` searches, from the target's seeds and what is in the
-//! folder. Given a file instead, it runs that one input. With no target, it lists them.
+//! `FUZZ_TARGET=TARGET garoa-fuzz [libFuzzer's options] FOLDER` searches, from the target's seeds and what is
+//! in the folder. Given a file instead, it runs that one input. With no target, it lists them.
 
 #![no_main]
 

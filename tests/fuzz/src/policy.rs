@@ -47,7 +47,8 @@ pub fn policy_seeds() -> Seeds {
         repo!("policies/small-device.xml"),
         repo!("policies/vehicle.xml"),
         r#"<policies type="CNF"><policy type="composed" action="stop" priority="1">
-        <rule name="max_event_rate" event="vitals" value="30/min"/><rule name="min_cores" value="&#50; cores"/>
+        <rule name="max_event_rate" event="vitals" value="30/min"/>
+        <rule name="min_cores" value="&#50; cores"/>
         <rule name="max_round_trip_time" statistic='max' value="1.5 min"/></policy></policies>"#,
     ])
 }

@@ -58,7 +58,7 @@ impl Automaton {
     }
 
     fn append(&mut self, mut head: Fragment, mut tail: Fragment) -> Fragment {
-        // What `connect` would do, since the tail's places are all new. Its sorting is too slow for `A{0,1000}`.
+        // As `connect`, since the tail's places are all new. Its sorting is too slow for `A{0,1000}`.
         for &place in &head.last {
             let next = &mut self.places[place].next;
             let at = next.partition_point(|&other| other <= place);
