@@ -80,7 +80,7 @@ test-compose test-tutorial: test-%: broker
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
 	cargo check --workspace --all-targets --locked
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --features garoa-fuzz/guided --locked -- -D warnings
 	cd guest && cargo fmt --all --check
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings
 	cd $(ASSEMBLYSCRIPT) && npm run --silent lint

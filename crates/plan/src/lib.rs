@@ -41,7 +41,7 @@ pub use release::{
 pub use report::Refusal;
 pub use rollout::{Phase, Rollout, Step};
 pub use running::{processes, versions};
-pub use settings::is_name;
+pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;
 
 #[cfg(test)]

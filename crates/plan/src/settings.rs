@@ -31,7 +31,7 @@ pub(crate) fn name(report: &mut Report, word: &Word) {
 }
 
 /// `humantime` panics on a sum of exactly 2^64 seconds, which takes more digits than this lets through.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DURATION_DIGITS {
         return Err(format!("it has more than {MAX_DURATION_DIGITS} digits"));
     }

@@ -72,7 +72,7 @@ pub struct Upgrade {
     #[arg(long, value_name = "NODES", value_delimiter = ',')]
     canary: Vec<String>,
     /// Write off an absent node that keeps old versions running for this long
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = garoa_plan::parse_duration)]
     timeout: Option<Duration>,
 }
 

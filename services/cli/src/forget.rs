@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(allow_negative_numbers = true)]
     key: String,
     /// How long to wait for each operator
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = garoa_plan::parse_duration)]
     wait: Duration,
     /// Print JSON
     #[arg(long)]

@@ -13,7 +13,7 @@ pub struct Pace {
     #[arg(long, value_name = "FACTOR", value_parser = positive)]
     speed: Option<f64>,
     /// With --speed, the longest wait between two events
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "speed")]
+    #[arg(long, value_name = "DURATION", value_parser = garoa_plan::parse_duration, requires = "speed")]
     max_gap: Option<Duration>,
 }
 

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, required = true, value_name = "SOURCE=DATA")]
     input: Vec<Input>,
     /// How long the clock runs on after the last event, closing windows and firing timers
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = garoa_plan::parse_duration)]
     linger: Duration,
     #[command(flatten)]
     options: data::Options,

@@ -49,7 +49,7 @@ struct Filter {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Only those of the last while, such as 2h
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = garoa_plan::parse_duration)]
     since: Option<Duration>,
     /// Only those that have not been replayed
     #[arg(long)]

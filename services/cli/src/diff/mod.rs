@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "SOURCE=DATA")]
     input: Vec<Input>,
     /// How long the clock runs on at the end, closing windows and firing timers
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = garoa_plan::parse_duration)]
     linger: Duration,
     /// Fields of results to leave out of the comparison
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 fn interval(text: &str) -> Result<Duration> {
-    let every = humantime::parse_duration(text)?;
+    let every = garoa_plan::parse_duration(text).map_err(anyhow::Error::msg)?;
     ensure!((100..=60_000).contains(&every.as_millis()), "it must be from 100ms to 1m");
     Ok(every)
 }

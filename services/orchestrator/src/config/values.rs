@@ -83,7 +83,7 @@ value!(Region(String), r#"a geohash, such as "wx4g""#, garoa_policy::region);
 
 value!(Time(Duration), r#"a time from 10ms to 30 days, such as "5s""#, |text| {
     let allowed = Duration::from_millis(10)..=Duration::from_secs(30 * 24 * 3600);
-    humantime::parse_duration(text).ok().filter(|time| allowed.contains(time))
+    garoa_plan::parse_duration(text).ok().filter(|time| allowed.contains(time))
 });
 
 value!(Size(u64), r#"a size from 10KB to 100TB, such as "64MB""#, |text| {
