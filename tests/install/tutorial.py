@@ -36,7 +36,7 @@ def matches(shown: str, printed: str) -> bool:
 
 def check(command: str, shown: str, terminals: ExitStack) -> None:
     deadline, stays = time.monotonic() + PATIENCE, STAYS.match(command)
-    log = Path(terminals.enter_context(tempfile.NamedTemporaryFile()).name)
+    log = Path(terminals.enter_context(tempfile.TemporaryDirectory())) / "log"
     process = None
     while True:
         if process is None or not stays:
