@@ -84,7 +84,7 @@ fn run(program: &Program, instance: &mut Instance, events: &[Event]) -> Result<V
     };
     for (input, row) in events {
         instance.advance(program, instance.now() + 900, &mut out)?;
-        instance.send_ref(program, *input, row, &mut out)?;
+        instance.send(program, *input, row, &mut out)?;
     }
     Ok(rows)
 }
