@@ -69,8 +69,7 @@ fn the_metrics_account_for_every_event_through_an_upgrade_and_show_what_is_stuck
     reads("operator_backlog_messages", "", 0.0)?;
 
     node.process("manager --")?.signal(Signal::STOP);
-    assert_eq!(web.get("/metrics")?.status, 503);
-    Ok(())
+    until("a scrape to be refused", || Ok(web.get("/metrics")?.status == 503))
 }
 
 #[test]
