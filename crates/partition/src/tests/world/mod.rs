@@ -202,7 +202,7 @@ impl World {
     /// Steps without faults until all has happened that can while some nodes are offline.
     pub fn rest(&mut self) {
         self.run_until(World::is_quiet);
-        (0..40 * self.hosts.len()).for_each(|_| self.step());
+        (0..400 * self.hosts.len()).for_each(|_| self.step());
         self.run_until(World::is_quiet);
     }
 
