@@ -128,7 +128,16 @@ fn a_state_larger_than_a_message_survives_the_damage_of_any_one_part() -> Result
         assert_eq!(results(&node, n)?[n as usize - 1]["n"], n);
     }
     assert_eq!(node.status("p")?["problems"], json!([]));
-    Ok(())
+
+    // With no event to cause it, a mended checkpoint is stored afresh.
+    until_checkpointed(&node)?;
+    node.corrupt("p:checkpoints", ".slim.v1.0.head")?;
+    let checkpoints = node.stream("garoa.p.checkpoint.>")?;
+    let spare =
+        || node.block_on(checkpoints.get_last_raw_message_by_subject("garoa.p.checkpoint.slim.v1.0.spare"));
+    let before = spare()?.sequence;
+    node.process("p slim")?.signal(Signal::KILL);
+    until("a new checkpoint", || Ok(spare()?.sequence > before))
 }
 
 fn until_checkpointed(node: &Node) -> Result<()> {

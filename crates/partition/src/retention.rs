@@ -96,6 +96,11 @@ impl Trail {
         self.is_hurried = true;
     }
 
+    /// Makes one due in the usual time, even if nothing is read. The stored one may be damaged or lack its spare.
+    pub fn renew(&mut self) {
+        self.unsaved_bytes = 1;
+    }
+
     pub fn begin_saving(&mut self) {
         (self.unsaved_bytes, self.is_hurried) = (0, false);
     }

@@ -46,7 +46,8 @@ impl Node {
             let mut subjects: Vec<(String, _)> = stream.info_with_subjects(">").await?.try_collect().await?;
             subjects.retain(|(subject, _)| subject.ends_with(ending));
             for (subject, _) in &subjects {
-                let message = stream.get_last_raw_message_by_subject(subject).await?;
+                // Its version may have retired meanwhile.
+                let Ok(message) = stream.get_last_raw_message_by_subject(subject).await else { continue };
                 let (mut payload, mut headers) = (message.payload.to_vec(), async_nats::HeaderMap::new());
                 *payload.last_mut().context("it is empty")? ^= 1;
                 headers.insert("Garoa-Seal", message.headers.get("Garoa-Seal").context("no seal")?.as_str());

@@ -62,6 +62,7 @@ impl Partition {
     pub fn restore(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         let keys;
         (self.state, keys) = checkpoint::decode(bytes).map_err(checkpoint::unreadable)?;
+        self.state.trail.renew();
         self.keys.restore(keys).map_err(checkpoint::unreadable)
     }
 
