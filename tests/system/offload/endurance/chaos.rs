@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use garoa_harness::{Disk, Link, Process, Signal, rises_to};
+use garoa_harness::{Disk, Link, Process, Signal, rises_to, until};
 
 use super::{CLOUD, TAXI, explain, judge, setting};
 use crate::offload::traffic::Traffic;
@@ -83,7 +83,7 @@ impl Chaos {
                 ("a store is truncated", Mend::Start(which))
             }
             _ if damages => {
-                node.corrupt("p:checkpoints", ".head")?;
+                until("the broker", || node.corrupt("p:checkpoints", ".head").map(|_| true))?;
                 let operators = node.processes().into_iter().filter(|it| it.command.starts_with("operator"));
                 signal(&Vec::from_iter(operators), Signal::KILL);
                 ("checkpoints are corrupt", Mend::Nothing)
