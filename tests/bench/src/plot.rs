@@ -47,7 +47,7 @@ impl Plot {
             line.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
         }
         let mut legend = chart.configure_series_labels();
-        legend.position(SeriesLabelPosition::UpperLeft).label_font(font).background_style(WHITE).draw()?;
+        legend.position(SeriesLabelPosition::UpperMiddle).label_font(font).draw()?;
         Ok(page.present()?)
     }
 }
