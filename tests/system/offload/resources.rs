@@ -60,7 +60,6 @@ fn a_rule_that_keeps_a_core_busy_is_moved_by_max_cpu_and_again_after_a_restart()
     // Each event is compared with the thousand before it.
     let rule = "select count(*) as seen from load as a where (select count(*) from load#length(1000) as b where a.n * b.n > 0) >= 0";
     deploy(&cloud, &taxi, &other("n long", rule))?;
-    let traffic = Traffic::start(&taxi);
 
     let mut sent = 0;
     let mut press_until = |taxi: &Named, what, is_done: &dyn Fn() -> Result<bool>| {
@@ -78,6 +77,8 @@ fn a_rule_that_keeps_a_core_busy_is_moved_by_max_cpu_and_again_after_a_restart()
     press_until(&taxi, "a move", &|| Ok(taxi.host("other")? == "cloud"))?;
     taxi.assert_first_to_leave("other", "max_cpu");
 
+    // Only now, since on a starved machine a rule that waits for a core looks as busy as one that has it.
+    let traffic = Traffic::start(&taxi);
     taxi.restart(Signal::KILL)?;
     press_until(&taxi, "the same move", &|| Ok(taxi.host("other")? == "cloud"))?;
     taxi.check_counts(sent)?;
