@@ -199,10 +199,14 @@ impl World {
         self.logs.keys().find(|log| !kept.contains(*log)).cloned().or(copy)
     }
 
-    /// Steps without faults until all has happened that can while some nodes are offline.
+    /// Steps, at first with faults, until all has happened that can while some nodes are offline.
     pub fn rest(&mut self) {
         self.run_until(World::is_quiet);
-        (0..400 * self.hosts.len()).for_each(|_| self.step());
+        (0..40 * self.hosts.len()).for_each(|_| self.step());
+        // A manager takes one step in many, and nothing shows that it has none left.
+        let odds = std::mem::take(&mut self.fault_odds);
+        (0..5000).for_each(|_| self.step());
+        self.fault_odds = odds;
         self.run_until(World::is_quiet);
     }
 
