@@ -82,8 +82,11 @@ async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) 
         // What is trimmed meanwhile has been read.
         let mut unread = std::pin::pin!(unread.take_until(log.trimmed_past(position)));
         while let Some(Ok(entry)) = unread.next().await {
-            if let own @ 1.. = sought.map_or(entry.content.events(), |it| it.count_in(&entry.content, output))
-            {
+            let own = match sought {
+                Some(sought) => sought.count_in(&entry.content, output),
+                None => entry.content.events(),
+            };
+            if own > 0 {
                 (count, oldest) = (count + own as u64, oldest.min(entry.time));
             }
         }
