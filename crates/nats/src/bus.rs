@@ -326,12 +326,14 @@ impl Bus {
     }
 
     /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.
-    pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<()> {
+    /// Says how many there were.
+    pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<u64> {
         // To a broker as old as 2.10, "before 1" means all.
         if before == Some(1) {
-            return Ok(());
+            return Ok(0);
         }
         let request = json!({ "filter": filter, "seq": before });
-        self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await.map(drop)
+        let answer = self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await?;
+        Ok(answer.and_then(|it| it["purged"].as_u64()).unwrap_or(0))
     }
 }

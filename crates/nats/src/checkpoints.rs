@@ -110,7 +110,7 @@ impl Checkpoints {
                 ack => begins.min(ack?.sequence),
             };
         }
-        self.bus.purge(&self.stream, Some(&self.subject("chunk.>")), Some(begins)).await.map(|()| true)
+        self.bus.purge(&self.stream, Some(&self.subject("chunk.>")), Some(begins)).await.map(|_| true)
     }
 
     /// Gives `each` the subject, the seal and the payload of its messages, mended. Says how far into the log it is.

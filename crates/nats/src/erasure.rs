@@ -52,13 +52,8 @@ impl Bus {
 
     /// Erases the messages on a subject, up to sequence `last`, and says how many there were.
     pub async fn erase_subject(&self, stream: &str, subject: &str, last: u64) -> Result<u64> {
-        let request = json!({ "filter": subject, "seq": last.saturating_add(1) });
-        // To the broker, "before 1" means all.
-        let answer = match last {
-            0 => None,
-            _ => self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await?,
-        };
-        self.note_erased(stream, answer.and_then(|it| it["purged"].as_u64()).unwrap_or(0)).await
+        let count = self.purge(stream, Some(subject), Some(last.saturating_add(1))).await?;
+        self.note_erased(stream, count).await
     }
 
     /// The same for the messages that `is_wanted` picks by their sender and their payload. It reads them all.

@@ -231,6 +231,6 @@ impl Bus {
         for key in self.keys(keys).await? {
             self.put_bytes(key, Bytes::new()).await?;
         }
-        self.purge(&format!("KV_{BUCKET}"), Some(&subject_of(keys)), None).await
+        self.purge(&format!("KV_{BUCKET}"), Some(&subject_of(keys)), None).await.map(drop)
     }
 }

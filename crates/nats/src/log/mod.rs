@@ -71,7 +71,7 @@ impl Log {
 
     /// Deletes the entries up to and including `sequence`.
     pub async fn trim(&self, sequence: u64) -> Result<()> {
-        self.bus.purge(&self.stream, None, Some(sequence + 1)).await
+        self.bus.purge(&self.stream, None, Some(sequence + 1)).await.map(drop)
     }
 
     /// Appends the marker that moves a source or an inlet on to `release`.
