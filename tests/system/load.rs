@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,60 +10,81 @@ use async_nats::{Client, HeaderMap};
 use garoa_harness::{Node, rises_to};
 use tokio::task::JoinHandle;
 
-const SENDERS: usize = 6;
-const PER_MESSAGE: u64 = 3;
-const PACE: Duration = Duration::from_millis(10);
-
-pub struct Load {
-    stop: Arc<AtomicBool>,
-    senders: Vec<JoinHandle<(String, u64)>>,
-}
+/// A steady load for the ledger, which is seen to flow at its start and at its end.
+pub struct Load(Senders);
 
 impl Load {
     pub fn start(node: &Node) -> Result<Load> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let start = |index| node.spawn(send(node.client().clone(), format!("s{index}"), stop.clone()));
-        let load = Load { senders: (0..SENDERS).map(start).collect(), stop: stop.clone() };
-        flows(node).map(|()| load)
+        let senders =
+            Senders::start(node, &["s0", "s1", "s2", "s3", "s4", "s5"], Duration::from_millis(10), 3);
+        flows(node).map(|()| Load(senders))
     }
 
-    /// How many events each sender has had acknowledged.
     pub fn stop(self, node: &Node) -> Result<BTreeMap<String, u64>> {
         flows(node)?;
-        self.stop.store(true, Ordering::Relaxed);
-        self.senders.into_iter().map(|sender| Ok(node.block_on(sender)?)).collect()
+        self.0.stop(node)
     }
 }
 
-/// Waits until more results have been stored.
 pub fn flows(node: &Node) -> Result<()> {
+    stores_more(node, 60)
+}
+
+/// Waits until the sink `out` has stored so many more results.
+pub fn stores_more(node: &Node, more: u64) -> Result<()> {
     let mut before = None;
-    rises_to("results to flow", 60, || {
+    rises_to("results to flow", more, || {
         let count = node.stored_count("p", "out")?;
         Ok(count - *before.get_or_insert(count))
     })
 }
 
-async fn send(client: Client, id: String, stop: Arc<AtomicBool>) -> (String, u64) {
-    let mut sent = 0;
-    while !stop.load(Ordering::Relaxed) {
-        let lines: String = (sent + 1..=sent + PER_MESSAGE).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+pub struct Senders {
+    /// 0 ends them.
+    per_message: Arc<AtomicU64>,
+    tasks: Vec<JoinHandle<(String, u64)>>,
+}
+
+impl Senders {
+    pub fn start(node: &Node, ids: &[&'static str], pace: Duration, per_message: u64) -> Senders {
+        let per_message = Arc::new(AtomicU64::new(per_message));
+        let tasks = ids
+            .iter()
+            .map(|&id| node.spawn(send(node.client().clone(), id, pace, per_message.clone())))
+            .collect();
+        Senders { per_message, tasks }
+    }
+
+    pub fn set_per_message(&self, events: u64) {
+        self.per_message.store(events, Ordering::Relaxed);
+    }
+
+    /// How many events each has had acknowledged.
+    pub fn stop(self, node: &Node) -> Result<BTreeMap<String, u64>> {
+        self.set_per_message(0);
+        self.tasks.into_iter().map(|task| Ok(node.block_on(task)?)).collect()
+    }
+}
+
+async fn send(
+    client: Client,
+    id: &'static str,
+    pace: Duration,
+    per_message: Arc<AtomicU64>,
+) -> (String, u64) {
+    let (subject, mut sent) = (format!("garoa.p.in.events.{id}"), 0);
+    while let count @ 1.. = per_message.load(Ordering::Relaxed) {
+        let lines: String = (sent + 1..=sent + count).map(|n| format!("{{\"n\":{n}}}\n")).collect();
         let mut headers = HeaderMap::new();
         headers.insert("Garoa-Seq", sent.to_string());
         loop {
-            tokio::time::sleep(PACE).await;
-            let reply = client
-                .request_with_headers(
-                    format!("garoa.p.in.events.{id}"),
-                    headers.clone(),
-                    lines.clone().into(),
-                )
-                .await;
-            if reply.is_ok_and(|reply| reply.payload.starts_with(br#"{"stream""#)) {
+            tokio::time::sleep(pace).await;
+            let reply = client.request_with_headers(subject.clone(), headers.clone(), lines.clone().into());
+            if reply.await.is_ok_and(|reply| reply.payload.starts_with(br#"{"stream""#)) {
                 break;
             }
         }
-        sent += PER_MESSAGE;
+        sent += count;
     }
-    (id, sent)
+    (id.to_owned(), sent)
 }

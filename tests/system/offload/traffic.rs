@@ -1,24 +1,15 @@
 //! Numbered events at a rate that can change, and the results that they must give.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use async_nats::{Client, HeaderMap};
 use garoa_harness::{Node, rises_to};
 use serde_json::json;
-use tokio::task::JoinHandle;
 
-const SENDERS: [&str; 2] = ["a", "b"];
-const PACE: Duration = Duration::from_millis(50);
+use crate::load::{Senders, stores_more};
 
-pub struct Traffic {
-    /// 0 ends it.
-    per_message: Arc<AtomicU64>,
-    senders: Vec<JoinHandle<(String, u64)>>,
-}
+pub struct Traffic(Senders);
 
 /// How many events each sender has had acknowledged.
 pub struct Sent(pub BTreeMap<String, u64>);
@@ -26,23 +17,20 @@ pub struct Sent(pub BTreeMap<String, u64>);
 impl Traffic {
     /// At most 40 events a second.
     pub fn start(device: &Node) -> Traffic {
-        let per_message = Arc::new(AtomicU64::new(1));
-        let senders = SENDERS.map(|id| device.spawn(send(device.client().clone(), id, per_message.clone())));
-        Traffic { per_message, senders: senders.into() }
+        Traffic(Senders::start(device, &["a", "b"], Duration::from_millis(50), 1))
     }
 
     /// Up to 600 events a second.
     pub fn surge(&self) {
-        self.per_message.store(15, Ordering::Relaxed);
+        self.0.set_per_message(15);
     }
 
     pub fn ebb(&self) {
-        self.per_message.store(1, Ordering::Relaxed);
+        self.0.set_per_message(1);
     }
 
     pub fn stop(self, device: &Node) -> Result<Sent> {
-        self.per_message.store(0, Ordering::Relaxed);
-        self.senders.into_iter().map(|sender| Ok(device.block_on(sender)?)).collect::<Result<_>>().map(Sent)
+        self.0.stop(device).map(Sent)
     }
 
     /// Sees it flow, stops it, and checks the sinks on the device and in the cloud.
@@ -54,13 +42,8 @@ impl Traffic {
     }
 }
 
-/// Waits until the device has stored more results.
 pub fn flows(device: &Node) -> Result<()> {
-    let mut before = None;
-    rises_to("results to flow", 12, || {
-        let count = device.stored_count("p", "out")?;
-        Ok(count - *before.get_or_insert(count))
-    })
+    stores_more(device, 12)
 }
 
 impl Sent {
@@ -86,26 +69,4 @@ impl Sent {
         assert_eq!(seen, self.0, "in {sink}");
         Ok(())
     }
-}
-
-async fn send(client: Client, id: &'static str, per_message: Arc<AtomicU64>) -> (String, u64) {
-    let mut sent = 0;
-    while let count @ 1.. = per_message.load(Ordering::Relaxed) {
-        let lines: String = (sent + 1..=sent + count).map(|n| format!("{{\"n\":{n}}}\n")).collect();
-        let mut headers = HeaderMap::new();
-        headers.insert("Garoa-Seq", sent.to_string());
-        loop {
-            tokio::time::sleep(PACE).await;
-            let reply = client.request_with_headers(
-                format!("garoa.p.in.events.{id}"),
-                headers.clone(),
-                lines.clone().into(),
-            );
-            if reply.await.is_ok_and(|reply| reply.payload.starts_with(br#"{"stream""#)) {
-                break;
-            }
-        }
-        sent += count;
-    }
-    (id.to_owned(), sent)
 }

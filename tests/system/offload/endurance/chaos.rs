@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use garoa_harness::{Disk, Link, Process, Signal, rises_to, until};
+use garoa_harness::{Disk, Link, Process, Signal, until};
 
 use super::{CLOUD, TAXI, explain, judge, setting};
+use crate::load::stores_more;
 use crate::offload::traffic::Traffic;
 use crate::offload::{Named, cloud, start, taxi};
 use crate::with_file;
@@ -177,9 +178,7 @@ fn the_promises_hold_through_random_faults() -> Result<()> {
         std::thread::sleep(Duration::from_millis(chaos.rng.u64(..longest)));
         chaos.mend(usize::from(fault % ROUND > 0))?;
         if fault % ROUND == 0 {
-            let (cloud, mut before) = (&chaos.nodes[CLOUD], None);
-            let more = || cloud.stored_count("p", "out").map(|now| now - *before.get_or_insert(now));
-            rises_to("results to flow", 20, more).with_context(|| explain(&chaos.nodes))?;
+            stores_more(&chaos.nodes[CLOUD], 20).with_context(|| explain(&chaos.nodes))?;
         }
     }
     chaos.mend(0)?;
