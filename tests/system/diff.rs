@@ -7,7 +7,7 @@ use anyhow::Result;
 use garoa_harness::{Node, rises_to, until};
 use serde_json::{Value, json};
 
-use crate::{GAROA, deployed, publish, send, with_file};
+use crate::{GAROA, deployed, publish, send, until_idle, with_file};
 
 fn pipeline(schema: &str, epl: &str) -> String {
     format!(
@@ -186,7 +186,7 @@ fn sources_are_merged_by_arrival() -> Result<()> {
     for n in 1..=2 {
         for (source, json) in [("limits", json!({ "most": n * 10 })), ("events", json!({ "n": n }))] {
             publish(&node, &format!("garoa.p.in.{source}.a"), &[], json.to_string())?;
-            until("the pipeline to be idle", || node.is_idle("p"))?;
+            until_idle(&node)?;
         }
     }
     let said = at(&node, &joined.replace("#lastevent", "#lastevent where n < 0"), "p", "new.toml")?;

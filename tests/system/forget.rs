@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::ledger::check_counts;
 use crate::load::{Load, flows};
 use crate::pipelines::{branches, branches_trails};
-use crate::{ask, deployed, operator_status, refuses, results, send, with_file};
+use crate::{ask, deployed, operator_status, refuses, results, send, until_idle, with_file};
 
 const WARD: &str = r#"name = "p"
 source.events = { schema = "bed string, n long, note string", sender = "bed" }
@@ -85,9 +85,10 @@ fn a_key_leaves_no_state_timer_result_or_dead_letter_and_stays_gone_through_cras
     node.restart(Signal::KILL)?;
     with_file(&node, "upgrade", &WARD.replace("length(9)", "length(8)"))?;
     assert!(ask(&node, &["state", "tally", "bed12"])?["state"].is_null());
-    ["bed12", "bed7"]
-        .into_iter()
-        .try_for_each(|bed| send(&node, bed, r#"{"n": 1}"#).and_then(|()| results(&node, 0).map(drop)))?;
+    for bed in ["bed12", "bed7"] {
+        send(&node, bed, r#"{"n": 1}"#)?;
+        until_idle(&node)?;
+    }
     assert_eq!(results(&node, 5)?, [seen("bed7", 1), seen("bed12", 1), seen("bed7", 2)]);
     assert_eq!(traces(&node, "private")?, ["p:in:events"]);
     assert_eq!(operator_status(&node, "out")?["expired"], 0);

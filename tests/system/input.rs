@@ -3,11 +3,10 @@
 use std::io::Write;
 
 use anyhow::Result;
-use garoa_harness::until;
 use serde_json::{Value, json};
 
 use crate::ledger::check_counts;
-use crate::{deployed, operator_status, publish, results, send, with_file};
+use crate::{deployed, operator_status, publish, results, send, until_idle, with_file};
 
 const ECHO: &str = r#"name = "p"
 [source.events]
@@ -135,16 +134,15 @@ fn keys_and_senders_stay_text() -> Result<()> {
     let node =
         deployed(&ECHO.replace("[operator", "sender = \"id\"\n[operator").replace("partitions = 2", ""))?;
     let ids = ["a.b", "*", ">", "two words", "line\r\nbreak", "\"", "é", "%41", "_", "~", ""];
-    let mut stored = 0;
     for (v, id) in ids.iter().enumerate() {
         std::fs::write(node.folder().join("one.jsonl"), json!({ "id": id, "v": v }).to_string())?;
         node.garoa(&["feed", "p", "events", "one.jsonl"])?;
-        stored += 1;
     }
     send(&node, "bed%207", r#"{"id":"someone else"}"#)?;
-    results(&node, stored + 1)?;
+    results(&node, 12)?;
 
     let tailed = node.garoa(&["tail", "p", "--count", "12"])?;
+    assert_eq!(tailed.lines().count(), 12);
     for (line, id) in tailed.lines().zip(ids.iter().chain(&["bed 7"])) {
         let line: Value = serde_json::from_str(line)?;
         assert_eq!((&line["key"], &line["event"]["id"]), (&json!(id), &json!(id)));
@@ -167,7 +165,7 @@ fn a_stray_message_among_the_results_displaces_none() -> Result<()> {
 #[test]
 fn a_bad_pipeline_file_changes_nothing_that_runs() -> Result<()> {
     let node = deployed(ECHO)?;
-    until("every process to answer", || node.is_idle("p"))?;
+    until_idle(&node)?;
     let running = |node: &garoa_harness::Node| {
         let pids: std::collections::BTreeSet<_> =
             node.processes().iter().map(|process| process.pid).collect();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::load::Load;
 use crate::modules::module;
-use crate::{ask, deployed, refuses, results, send, with_file};
+use crate::{ask, deployed, refuses, results, send, until_idle, with_file};
 
 const WARD: &str = r#"name = "p"
 source.events = { schema = "bed string, temp double", sender = "bed" }
@@ -41,7 +41,7 @@ pub fn held(state: &Value, what: &str) -> Vec<Value> {
 
 fn read(node: &Node, bed: &str, temps: &[f64]) -> Result<()> {
     temps.iter().try_for_each(|temp| send(node, bed, json!({ "temp": temp }).to_string()))?;
-    results(node, 0).map(drop)
+    until_idle(node)
 }
 
 #[track_caller]

@@ -93,10 +93,14 @@ fn send(node: &Node, sender: &str, payload: impl Into<Vec<u8>>) -> Result<()> {
     Ok(())
 }
 
+fn until_idle(node: &Node) -> Result<()> {
+    until("the pipeline to be idle", || node.is_idle("p"))
+}
+
 /// The events in the sink `out` of the pipeline `p`, once it has `count` and nothing is on its way.
 fn results(node: &Node, count: u64) -> Result<Vec<Value>> {
     garoa_harness::rises_to("results", count, || node.stored_count("p", "out"))?;
-    until("the pipeline to be idle", || node.is_idle("p"))?;
+    until_idle(node)?;
     Ok(node.results("p", "out")?.into_iter().map(|stored| stored.event).collect())
 }
 

@@ -1,11 +1,11 @@
 //! WebAssembly operators and functions, which `make modules` builds.
 
 use anyhow::Result;
-use garoa_harness::{Signal, rises_to, until};
+use garoa_harness::{Signal, rises_to};
 use serde_json::json;
 
 use crate::load::{Load, flows};
-use crate::{deployed, own_file, results, send, with_file};
+use crate::{deployed, own_file, results, send, until_idle, with_file};
 
 pub fn module(name: &str) -> String {
     own_file(&format!("target/modules/{name}.wasm"))
@@ -71,7 +71,7 @@ fn a_module_converts_its_state_and_one_that_cannot_start_leaves_the_old_release_
     let readings =
         || Ok(node.results("p", "bursts")?.iter().filter_map(|it| it.event["readings"].as_u64()).sum());
     rises_to("every reading to be in a burst", sent, readings)?;
-    until("the pipeline to be idle", || node.is_idle("p"))?;
+    until_idle(&node)?;
     assert_eq!(readings()?, sent);
     for burst in node.results("p", "bursts")? {
         assert_eq!(burst.event["mean"], if burst.path.ends_with("burst@1") { 212.0 } else { 100.0 });

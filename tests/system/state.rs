@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result};
-use garoa_harness::{Node, Signal, rises_to, until};
+use garoa_harness::{Node, Signal, rises_to};
 use serde_json::{Value, json};
 
 use crate::load::{Load, flows};
-use crate::{deployed, publish, results, send, with_file};
+use crate::{deployed, publish, results, send, until_idle, with_file};
 
 /// The load's senders go through the same rule as `probe`, each under its own key.
 fn pipeline(epl: &str) -> String {
@@ -123,7 +123,7 @@ fn a_silence_timer_fires_once_and_a_replaced_one_does_not_live_on() -> Result<()
     beat("quiet", 60, false)?;
     flows(&node)?;
     load.stop(&node)?;
-    until("the pipeline to be idle", || node.is_idle("p"))?;
+    until_idle(&node)?;
     assert_eq!((alarms(3)?.len(), node.dead_letters("p")?.len()), (3, 0));
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use garoa_harness::{Node, Signal, rises_to, until};
 use serde_json::json;
 
-use crate::load::{Load, flows};
+use crate::load::Load;
 use crate::pipelines::{branches, chain};
 use crate::upgrades::stall_upgrade;
 use crate::{deployed, operator_status, publish, send};
@@ -111,15 +111,16 @@ fn an_operator_that_is_far_behind_is_a_problem_only_if_it_keeps_crashing() -> Re
 #[test]
 fn a_pipeline_under_load_or_at_rest_never_has_one() -> Result<()> {
     let node = deployed(&branches(1))?;
-    let mut load = Some(Load::start(&node)?);
-    // Longer than it takes for a wait to count as a problem.
-    for _ in ["busy", "idle"] {
+    let stays_well = || {
         let began = std::time::Instant::now();
+        // Longer than it takes for a wait to count as a problem.
         until("long enough", || {
             assert_eq!(node.status("p")?["problems"], json!([]));
             Ok(began.elapsed().as_secs() >= 7)
-        })?;
-        load.take().map(|load| flows(&node).and_then(|()| load.stop(&node))).transpose()?;
-    }
-    Ok(())
+        })
+    };
+    let load = Load::start(&node)?;
+    stays_well()?;
+    load.stop(&node)?;
+    stays_well()
 }

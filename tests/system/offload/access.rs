@@ -190,7 +190,7 @@ fn a_device_reaches_nothing_of_anothers_and_a_revoked_one_is_cut_off() -> Result
         start("rogue", "device", &format!("cloud = {:?}\nfogs = [{:?}]", cloud.url(), east.url()), "")?;
     rogue.links_to("east")?;
     deploy(&cloud, &taxi, "")?;
-    until("the pipeline", || rogue.stream("garoa.p.in.events.*").map(|_| true))?;
+    rogue.gets_pipeline()?;
     let mut overheard = Vec::new();
     for subject in ["garoa.p.op.>", "garoa.p.out.far.*", "node.taxi.>"] {
         overheard.push(rogue.block_on(rogue.client().subscribe(subject))?);
@@ -231,7 +231,7 @@ fn a_device_reaches_nothing_of_anothers_and_a_revoked_one_is_cut_off() -> Result
     cloud.garoa(&["keys", "revoke", "rogue"])?;
     rogue.links_to("")?;
     rogue.logs("have been revoked")?;
-    until("it to be absent", || Ok(cloud.describe("rogue")?["is_present"] == false))?;
+    cloud.sees("rogue", false)?;
     send(&rogue, "r", r#"{"n":2}"#)?;
     send(&taxi, "c", r#"{"n":1}"#)?;
     rises_to("the taxi's result", sent + 2, || cloud.stored_count("p", "far"))?;

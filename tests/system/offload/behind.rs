@@ -19,10 +19,6 @@ fn signed(near: u32, far: u32, depends_on: &str) -> String {
     )
 }
 
-fn present(cloud: &Named, device: &str, is_present: bool) -> Result<()> {
-    until(device, || Ok(cloud.describe(device)?["is_present"] == is_present))
-}
-
 fn upgrade(cloud: &Named, text: &str, flags: &[&str]) -> Result<String> {
     std::fs::write(cloud.folder().join("next.toml"), text)?;
     cloud.garoa(&[&["upgrade", "next.toml"], flags].concat())
@@ -59,7 +55,7 @@ fn a_change_in_the_cloud_completes_while_a_device_is_offline_and_reaches_one_tha
     let cloud = cloud()?;
     let link = Link::to(&cloud)?;
     let taxi = taxi(link.url(), &[], "", "")?;
-    present(&cloud, "taxi", true)?;
+    cloud.sees("taxi", true)?;
     let signed = |near, far| signed(near, far, "depends_on = [],");
     with_file(&cloud, "deploy", &signed(1, 1))?;
     let traffic = Traffic::start(&taxi);
@@ -96,7 +92,7 @@ fn a_canary_takes_only_its_nodes_tuples_until_it_is_rolled_back_or_taken_to_the_
     let cloud = cloud()?;
     let keys = format!("cloud = {:?}", cloud.url());
     let devices = [start("canary", "device", &keys, "")?, start("other", "device", &keys, "")?];
-    devices.iter().try_for_each(|device| present(&cloud, device.1, true))?;
+    devices.iter().try_for_each(|device| cloud.sees(device.1, true))?;
     with_file(&cloud, "deploy", &signed(1, 1, ""))?;
     let both = || anyhow::Ok([revisions(&cloud, &devices[0])?, revisions(&cloud, &devices[1])?]);
 
@@ -125,12 +121,12 @@ fn an_absent_device_is_written_off_after_the_timeout_and_its_backlog_is_replayed
     let mut cloud = cloud()?;
     let link = Link::to(&cloud)?;
     let taxi = taxi(link.url(), &[], "", "")?;
-    present(&cloud, "taxi", true)?;
+    cloud.sees("taxi", true)?;
     with_file(&cloud, "deploy", &signed(1, 1, ""))?;
     assert_eq!(revisions(&cloud, &taxi)?, [1, 1]);
 
     link.close();
-    present(&cloud, "taxi", false)?;
+    cloud.sees("taxi", false)?;
     (1..=5).try_for_each(|n| send(&taxi, "a", format!(r#"{{"n":{n}}}"#)))?;
     upgrade(&cloud, &signed(2, 2, ""), &["--timeout", "1s"])?;
     until("the old release to retire", || Ok(cloud.status("p")?["phase"] == "running"))?;

@@ -66,10 +66,7 @@ fn a_host_runs_on_through_an_upgrade_of_its_guests_pipeline() -> Result<()> {
     flows(&taxi)?;
 
     with_file(&cloud, "upgrade", &pipeline(&echo(2)))?;
-    until("the host to run only the new version", || {
-        let guests = cloud.processes().into_iter().filter(|it| it.command.starts_with("operator p echo v"));
-        Ok(guests.map(|it| it.command.contains(" v2 ")).eq([true]))
-    })?;
+    cloud.runs_only("echo", 2)?;
     assert_eq!((taxi.host("echo")?, taxi.runs("echo")), ("cloud".into(), false));
     traffic.settle(&taxi, &cloud)?.check(&cloud, "other")
 }

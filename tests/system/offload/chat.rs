@@ -29,7 +29,7 @@ fn every_message_is_intact_with_three_versions_live() -> Result<()> {
     let device = |name, link: &Link| start(name, "device", &format!("cloud = {:?}", link.url()), "");
     let devices = [device("awake", &links[0])?, device("asleep", &links[1])?, device("dozing", &links[2])?];
     for device in &devices {
-        until("the device to join", || Ok(cloud.describe(device.1)?["is_present"] == true))?;
+        cloud.sees(device.1, true)?;
     }
     let file = |version: u32| own_file(&format!("examples/chat/chat-{version}.toml"));
     cloud.garoa(&["deploy", &file(1)])?;
@@ -52,7 +52,7 @@ fn every_message_is_intact_with_three_versions_live() -> Result<()> {
             Ok(cloud.status("chat")?["holders"][devices[leaving].1].is_null())
         })?;
         links[leaving].close();
-        until("it to be absent", || Ok(cloud.describe(devices[leaving].1)?["is_present"] == false))?;
+        cloud.sees(devices[leaving].1, false)?;
         let mut upgrade = cloud.command(&["upgrade", &file(version)]).stdout(Stdio::null()).spawn()?;
         until("the upgrade", || Ok(talk().is_ok() && upgrade.try_wait()?.is_some()))?;
         assert!(upgrade.wait()?.success());

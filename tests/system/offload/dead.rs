@@ -29,7 +29,7 @@ fn letters_go_back_to_the_nodes_that_set_them_aside_or_wait_for_them() -> Result
     let taxi = taxi(to_cloud.url(), &[to_fog.url()], "", "")?;
     taxi.links_to("north")?;
     with_file(&cloud, "deploy", &pipeline())?;
-    until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+    taxi.gets_pipeline()?;
     send(&taxi, "a", json!({ "note": "n".repeat(300), "n": 1 }).to_string())?;
     has_letters(&cloud, 3)?;
     for (operator, home) in [("device", "taxi"), ("fog", "north"), ("cloud", "cloud")] {

@@ -34,7 +34,7 @@ fn upgrades_reach_every_layer_and_wait_for_no_absent_device() -> Result<()> {
     let fog = fog("fog-a", &cloud, "", "")?;
     let (to_cloud, to_fog) = (Link::to(&cloud)?, Link::to(&fog)?);
     let taxi = taxi(to_cloud.url(), &[to_fog.url()], "", "")?;
-    until("the taxi to join", || Ok(cloud.describe("taxi")?["is_present"] == true))?;
+    cloud.sees("taxi", true)?;
     with_file(&cloud, "deploy", &relayed(1, 1))?;
     let traffic = Traffic::start(&taxi);
     flows(&taxi)?;
@@ -45,7 +45,7 @@ fn upgrades_reach_every_layer_and_wait_for_no_absent_device() -> Result<()> {
     flows(&taxi)?;
 
     [&to_cloud, &to_fog].into_iter().for_each(Link::close);
-    until("the taxi to be absent", || Ok(cloud.describe("taxi")?["is_present"] == false))?;
+    cloud.sees("taxi", false)?;
     for release in [3, 4] {
         with_file(&cloud, "upgrade", &relayed(release, release))?;
     }
@@ -80,7 +80,7 @@ fn an_event_is_stored_only_by_the_node_that_it_is_for() -> Result<()> {
     with_file(&cloud, "deploy", pipeline)?;
     for device in &devices {
         device.links_to("cloud")?;
-        until("the pipeline", || device.stream("garoa.p.in.events.*").map(|_| true))?;
+        device.gets_pipeline()?;
     }
 
     send(&devices[0], "a", r#"{"n":1}"#)?;

@@ -1,5 +1,5 @@
-//! Work that moves between real nodes under load. Every test ends by checking each result against
-//! what the same input gives with no move. Nodes have credentials, so all of it goes through their gates.
+//! Devices, fogs and a cloud. Nodes have credentials, so all of it goes through their gates. A test that moves
+//! work under load ends by checking each result against what the same input gives with no move.
 
 mod access;
 mod behind;
@@ -151,6 +151,20 @@ impl Named {
         until(&format!("{} to link to {upstream:?}", self.1), || Ok(self.own()?["upstream"] == upstream))
     }
 
+    /// Waits until this cloud takes a device for present, or for absent.
+    fn sees(&self, device: &str, is_present: bool) -> Result<()> {
+        until(&format!("`is_present` of {device} to be {is_present}"), || {
+            Ok(self.describe(device)?["is_present"] == is_present)
+        })
+    }
+
+    /// Waits until the source `events` is here.
+    fn gets_pipeline(&self) -> Result<()> {
+        until(&format!("the pipeline to reach {}", self.1), || {
+            self.stream("garoa.p.in.events.*").map(|_| true)
+        })
+    }
+
     fn logs(&self, words: &str) -> Result<()> {
         until(words, || Ok(std::fs::read_to_string(self.folder().join("node.log"))?.contains(words)))
     }
@@ -173,6 +187,15 @@ impl Named {
         self.processes()
             .iter()
             .any(|process| process.command.starts_with(&format!("operator p {operator} v")))
+    }
+
+    /// Waits until it has one process of an operator, and that is of this version.
+    fn runs_only(&self, operator: &str, version: u32) -> Result<()> {
+        let (any, wanted) = (format!("operator p {operator} v"), format!(" v{version} "));
+        until(&format!("{} to run only v{version} of {operator}", self.1), || {
+            let copies = self.processes().into_iter().filter(|it| it.command.starts_with(&any));
+            Ok(copies.map(|it| it.command.contains(&wanted)).eq([true]))
+        })
     }
 
     fn obeys(&self, policies: &str) -> Result<()> {

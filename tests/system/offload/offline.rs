@@ -55,7 +55,7 @@ fn a_wiped_device_is_reported_and_its_new_events_count() -> Result<()> {
         if life == 1 {
             deploy(&cloud, &taxi, "")?;
         }
-        until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+        taxi.gets_pipeline()?;
         assert_eq!(cloud.garoa(&["nodes"])?.contains("wiped"), life == 2);
         send(&taxi, "a", format!(r#"{{"n":{life}}}"#))?;
         send(&taxi, "a", "not JSON")?;
@@ -76,7 +76,7 @@ fn senders_are_told_when_the_offline_buffer_is_full() -> Result<()> {
     let taxi = taxi(link.url(), &[], r#"buffer = "4MB""#, "")?;
     let pipeline = "name = 'p'\nsource.events = { schema = 'n long, pad string', on = 'device' }\nsink.out.from = ['events']";
     crate::with_file(&cloud, "deploy", pipeline)?;
-    until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+    taxi.gets_pipeline()?;
     link.close();
 
     let (pad, mut stored, mut refusals) = ("x".repeat(100_000), 0, 0);
@@ -88,7 +88,6 @@ fn senders_are_told_when_the_offline_buffer_is_full() -> Result<()> {
     })?;
 
     link.open();
-    let numbers = crate::results(&cloud, stored)?.iter().map(|event| event["n"].as_u64()).collect::<Vec<_>>();
-    assert_eq!(numbers, Vec::from_iter((0..stored).map(Some)));
+    assert_eq!(crate::numbers(&cloud, stored)?, Vec::from_iter(0..stored));
     Ok(())
 }

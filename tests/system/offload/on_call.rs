@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{cloud, deploy, taxi};
 use crate::backups::back_up;
 use crate::inspect::held;
-use crate::stuck::reports;
+use crate::stuck::{is_well, reports};
 use crate::{GAROA, ask, publish, refuses, results, send, with_file};
 
 #[test]
@@ -42,7 +42,7 @@ fn a_devices_rule_is_inspected_and_forgets_wherever_it_runs() -> Result<()> {
     reports(&taxi, "no link to the one above")?;
     reports(&taxi, "cloud has taken none of its output")?;
     link.open();
-    reports(&cloud, "[]")?;
+    is_well(&cloud)?;
     assert_eq!(results(&taxi, 4)?.pop(), Some(json!({ "id": "a", "n": 1, "seen": 1, "total": 1 })));
 
     taxi.obeys(r#"<policy type="simple" name="max_event_rate" value="1" action="stop" repetitions="1"/>"#)?;
@@ -63,7 +63,7 @@ fn a_device_goes_on_with_the_restored_cloud_and_the_gap_is_reported() -> Result<
         sink.far = { from = ['events'] }
         sink.out = { from = ['notices'], on = 'device' }";
     with_file(&cloud, "deploy", pipeline)?;
-    until("the pipeline", || taxi.stream("garoa.p.in.events.*").map(|_| true))?;
+    taxi.gets_pipeline()?;
     let exchange = |cloud: &Node, n: u64| {
         let (event, numbers) =
             (json!({ "n": n }), |all: Vec<garoa_harness::Stored>| all.last().map(|it| it.event.clone()));
@@ -98,5 +98,5 @@ fn a_device_goes_on_with_the_restored_cloud_and_the_gap_is_reported() -> Result<
         [1, 5]
     );
     reports(&cloud, "storage was lost")?;
-    until("the device to follow", || Ok(cloud.describe("taxi")?["is_present"] == true))
+    cloud.sees("taxi", true)
 }

@@ -6,20 +6,13 @@ use anyhow::Result;
 use garoa_harness::{Signal, until};
 
 use super::traffic::{Traffic, flows};
-use super::{Named, cloud, deploy, fog, pipeline, taxi};
+use super::{cloud, deploy, fog, pipeline, taxi};
 use crate::ledger::check_counts;
 use crate::upgrades::start_upgrade;
 
 /// An edit that changes no result.
 fn revision(number: u32) -> String {
     pipeline("").replace("from events\"", &format!("from events where n > -{number}\""))
-}
-
-fn runs_only(node: &Named, version: u32) -> Result<()> {
-    until(&format!("{} to run only v{version}", node.1), || {
-        let copies = node.processes().into_iter().filter(|it| it.command.starts_with("operator p tally v"));
-        Ok(copies.map(|it| it.command.contains(&format!(" v{version} "))).eq([true]))
-    })
 }
 
 #[test]
@@ -47,7 +40,7 @@ fn an_upgrade_during_a_move_and_a_move_during_an_upgrade_keep_every_promise() ->
         until("the move", || taxi.move_to("east").map(|_| true))?;
     }
     taxi.sends("tally", "east")?;
-    runs_only(&east, 2)?;
+    east.runs_only("tally", 2)?;
     flows(&taxi)?;
 
     // With its sink held up, the old release cannot drain.
@@ -60,7 +53,7 @@ fn an_upgrade_during_a_move_and_a_move_during_an_upgrade_keep_every_promise() ->
     sink.signal(Signal::CONT);
     assert!(upgrade.wait()?.success());
     taxi.sends("tally", "cloud")?;
-    runs_only(&cloud, 3)?;
+    cloud.runs_only("tally", 3)?;
     until("the fog to stop its copies", || Ok(!east.runs("tally")))?;
 
     traffic.settle(&taxi, &cloud)?;
