@@ -7,7 +7,7 @@ use crate::ledger::settle;
 use crate::load::{Load, flows};
 use crate::pipelines::*;
 use crate::upgrades::{stall_upgrade, start_upgrade};
-use crate::{deployed, operator_status, with_file};
+use crate::{Running, deployed, operator_status, with_file};
 
 const BROKER: &str = "broker.conf";
 const MANAGER: &str = "manager --listen";
@@ -121,21 +121,16 @@ fn two_hosts_of_one_partition_cancel_out() -> Result<()> {
     let twin = |name| {
         node.command(&["operator", "p", name, "v1", "--release", "1", "--nats", node.endpoint("nats")])
             .spawn()
+            .map(Running)
     };
     let twins = [twin("events")?, twin("tally")?, twin("out")?];
-    let outcome = (|| {
-        until("copies", || Ok(operator_status(&node, "first")?["counts"]["repeated"].as_u64() > Some(100)))?;
-        // The twin trims the log past this one, which then has to take its checkpoint over.
-        let original = node.process("p tally")?;
-        original.signal(Signal::STOP);
-        until_checkpointed(&node)?;
-        original.signal(Signal::CONT);
-        with_file(&node, "upgrade", &chain(2))
-    })();
-    for mut twin in twins {
-        twin.kill()?;
-        twin.wait()?;
-    }
-    outcome?;
+    until("copies", || Ok(operator_status(&node, "first")?["counts"]["repeated"].as_u64() > Some(100)))?;
+    // The twin trims the log past this one, which then has to take its checkpoint over.
+    let original = node.process("p tally")?;
+    original.signal(Signal::STOP);
+    until_checkpointed(&node)?;
+    original.signal(Signal::CONT);
+    with_file(&node, "upgrade", &chain(2))?;
+    drop(twins);
     settle(&node, load, chain_trails, 2)
 }

@@ -27,7 +27,7 @@ mod upgrades;
 mod ward;
 
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
@@ -59,6 +59,13 @@ fn deployed(text: &str) -> Result<Node> {
 fn with_file(node: &Node, verb: &str, text: &str) -> Result<String> {
     std::fs::write(node.folder().join("pipeline.toml"), text)?;
     node.garoa(&[verb, "pipeline.toml"])
+}
+
+/// What a program prints or, as the error, its standard error.
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// What a command prints with `--json`.

@@ -11,7 +11,7 @@ use crate::ledger::judge;
 use crate::load::{Load, flows};
 use crate::pipelines::*;
 use crate::upgrades::start_upgrade;
-use crate::{GAROA, numbers, operator_status, results, with_file};
+use crate::{GAROA, Running, numbers, operator_status, refuses, results, with_file};
 
 fn deployed(keys: Option<&Keys>, text: &str) -> Result<Vec<Node>> {
     let members = Node::members(GAROA, keys, "")?;
@@ -113,7 +113,7 @@ fn a_manager_that_was_frozen_cannot_undo_its_successors_work() -> Result<()> {
     let load = Load::start(&members[0])?;
     let frozen = &members[having(&members, "manager --listen")?];
     let manager = frozen.process("manager --listen")?;
-    let orchestrator = Process { pid: frozen.pid(), command: String::new() };
+    let orchestrator = Process::of(frozen.pid());
     let other = members.iter().find(|it| it.pid() != frozen.pid()).context("no other")?;
     orchestrator.signal(Signal::STOP);
     let outcome = (|| {
@@ -159,8 +159,7 @@ fn work_leaves_a_drained_member_and_the_program_is_replaced_member_by_member() -
     assert!(said.contains("p/second") && said.contains("cloud-2 is drained (partition"), "{said}");
     assert!(operators(&members[1]).is_empty());
     members[0].garoa(&["drain", "cloud-2", "--undo"])?;
-    let refusal = members[0].garoa(&["drain", "cloud"]).unwrap_err().to_string();
-    assert!(refusal.contains("cloud-1, cloud-2, cloud-3"), "{refusal}");
+    refuses(&members[0], &["drain", "cloud"], "cloud-1, cloud-2, cloud-3");
 
     copy(&next)?;
     std::fs::rename(&next, &program)?;
@@ -247,10 +246,7 @@ fn a_broker_with_a_devices_certificate_does_not_join() -> Result<()> {
     std::fs::write(&file, text)?;
 
     let program = std::env::var("NATS_SERVER").unwrap_or("nats-server".into());
-    let mut stranger = std::process::Command::new(program).arg("--config").arg(file).spawn()?;
+    let _stranger = Running(std::process::Command::new(program).arg("--config").arg(file).spawn()?);
     let log = members[1].folder().join("node/broker.log");
-    let refused =
-        until("it to be refused", || Ok(std::fs::read_to_string(&log)?.contains("certificate not pinned")));
-    stranger.kill().and(stranger.wait())?;
-    refused
+    until("it to be refused", || Ok(std::fs::read_to_string(&log)?.contains("certificate not pinned")))
 }

@@ -3,18 +3,12 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use garoa_harness::until;
 use serde_json::json;
 
 use crate::pipelines::chain;
-use crate::{GAROA, deployed, results, with_file};
-
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
+use crate::{GAROA, Running, deployed, output, results, with_file};
 
 #[test]
 #[ignore = "needs the nats CLI"]
@@ -35,16 +29,13 @@ fn the_nats_cli_lists_publishes_and_shows_markers() -> Result<()> {
     let log = node.folder().join("markers");
     let file = File::create(&log)?;
     let mut watch = nats(&["sub", "garoa.p.op.*.*.*.marker", "--translate", &format!("{GAROA} decode")]);
-    let mut watcher = watch.stdout(file.try_clone()?).stderr(file).spawn()?;
+    let _watcher = Running(watch.stdout(file.try_clone()?).stderr(file).spawn()?);
     let saw = |text: &str| until(text, || Ok(fs::read_to_string(&log)?.contains(text)));
-    let watched = saw("Subscribing").and_then(|()| with_file(&node, "upgrade", &chain(2))).and_then(|_| {
-        ["garoa.p.op.first.v1.0.marker", r#""switch_to_release":2"#, r#""marker":{"origin":"events"}"#]
-            .into_iter()
-            .try_for_each(saw)
-    });
-    watcher.kill()?;
-    watcher.wait()?;
-    watched
+    saw("Subscribing")?;
+    with_file(&node, "upgrade", &chain(2))?;
+    saw("garoa.p.op.first.v1.0.marker")?;
+    saw(r#""switch_to_release":2"#)?;
+    saw(r#""marker":{"origin":"events"}"#)
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl Drop for Orchestrator {
         if let Ok(None) = self.0.try_wait() {
             // A stopped broker would keep the orchestrator waiting.
             Process::children_of(self.0.id()).iter().for_each(|child| child.signal(Signal::CONT));
-            Process { pid: self.0.id(), command: String::new() }.signal(Signal::TERM);
+            Process::of(self.0.id()).signal(Signal::TERM);
             self.0.wait().ok();
         }
     }
@@ -127,7 +127,7 @@ impl Node {
     /// Ends the orchestrator with a signal, and sees its children end too.
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
         let children = self.processes();
-        Process { pid: self.orchestrator.0.id(), command: String::new() }.signal(signal);
+        Process::of(self.pid()).signal(signal);
         self.orchestrator.0.wait()?;
         until("the children to end", || Ok(!children.iter().any(Process::is_alive)))
     }
@@ -198,7 +198,7 @@ impl Node {
     }
 
     pub fn processes(&self) -> Vec<Process> {
-        Process::children_of(self.orchestrator.0.id())
+        Process::children_of(self.pid())
     }
 
     /// Waits for the child whose command line has these words.

@@ -16,6 +16,11 @@ fn table(which: ProcessesToUpdate) -> System {
 }
 
 impl Process {
+    /// For signalling it. Its arguments are left empty.
+    pub fn of(pid: u32) -> Process {
+        Process { pid, command: String::new() }
+    }
+
     pub fn children_of(parent: u32) -> Vec<Process> {
         let system = table(ProcessesToUpdate::All);
         let children =

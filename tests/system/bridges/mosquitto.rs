@@ -62,7 +62,7 @@ impl Mosquitto {
 
     /// Stops it in good order, so that it keeps its sessions, and starts it again.
     pub fn restart_around(&mut self, outage: impl FnOnce() -> Result<()>) -> Result<()> {
-        Process { pid: self.process.0.id(), command: String::new() }.signal(Signal::TERM);
+        Process::of(self.process.0.id()).signal(Signal::TERM);
         self.process.0.wait()?;
         outage()?;
         self.process = Mosquitto::spawn(&self.folder, self.port)?;

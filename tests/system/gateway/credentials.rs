@@ -2,13 +2,13 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use garoa_credentials::{Credentials, Expected, FOLDER_VARIABLE, Guard};
 use garoa_harness::until;
 use serde_json::{Value, json};
 
 use super::{Client, IN, OUT, taxis};
-use crate::{GAROA, Running};
+use crate::{GAROA, Running, output};
 
 #[test]
 fn each_role_does_only_what_it_may_until_it_is_revoked() -> Result<()> {
@@ -19,11 +19,7 @@ fn each_role_does_only_what_it_may_until_it_is_revoked() -> Result<()> {
         command.args(line.split(' ')).current_dir(&folder).env(FOLDER_VARIABLE, "keys/admin");
         command
     };
-    let garoa = |line: &str| {
-        let output = command(line).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
-    };
+    let garoa = |line: &str| output(&mut command(line));
     let token = |line: &str| {
         let made = garoa(&format!("keys enrol {line}"))?;
         anyhow::Ok(fs::read_to_string(file(made.trim()).join("token"))?)

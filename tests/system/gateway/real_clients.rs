@@ -7,13 +7,13 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use garoa_harness::{Node, until};
 use serde_json::Value;
 
 use super::browser::chromium;
 use super::{IN, OUT, kill_gateway, taxis};
-use crate::{GAROA, Running, deployed, results, with_file};
+use crate::{GAROA, Running, deployed, output, results, with_file};
 
 #[test]
 #[ignore = "needs curl"]
@@ -28,9 +28,7 @@ fn curl_publishes_and_resumes() -> Result<()> {
         command
     };
     let json = |path: &str, args: &[&str]| {
-        let output = curl(path, args).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(serde_json::from_slice::<Value>(&output.stdout)?)
+        anyhow::Ok(serde_json::from_str::<Value>(&output(&mut curl(path, args))?)?)
     };
     json(&format!("{IN}/a"), &["-d", r#"{"n":1}"#])?;
     results(&node, 1)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use garoa_harness::{Signal, until};
 
 use super::taxis;
-use crate::{GAROA, Running, deployed, results, send};
+use crate::{GAROA, Running, deployed, refuses, results, send};
 
 fn row<'a>(view: &'a str, start: &str) -> Result<Vec<&'a str>> {
     let line = view.lines().find(|line| line.starts_with(start)).with_context(|| view.to_owned())?;
@@ -40,8 +40,8 @@ fn once_prints_plain_rates_hosts_and_problems() -> Result<()> {
     sink.signal(Signal::STOP);
     let view = node.garoa(&["top", "--once"])?;
     assert!(view.lines().nth(1).is_some_and(|line| line.starts_with("! p: out@1")), "{view}");
-    assert!(node.garoa(&["top", "q"]).is_err_and(|it| it.to_string().contains("no pipeline `q`")));
-    assert!(node.garoa(&["top", "--every", "0s"]).is_err_and(|it| it.to_string().contains("from 100ms")));
+    refuses(&node, &["top", "q"], "no pipeline `q`");
+    refuses(&node, &["top", "--every", "0s"], "from 100ms");
     Ok(())
 }
 

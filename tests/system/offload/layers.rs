@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::traffic::{Traffic, flows};
 use super::{IS_UNGUARDED, cloud, fog, start, tally, taxi};
-use crate::{publish, send, with_file};
+use crate::{publish, refuses, send, with_file};
 
 /// `tally` in the cloud, behind a relay on the device and one on the fog.
 fn relayed(on_device: u32, on_fog: u32) -> String {
@@ -86,9 +86,7 @@ fn an_event_is_stored_only_by_the_node_that_it_is_for() -> Result<()> {
     send(&devices[0], "a", r#"{"n":1}"#)?;
     rises_to("its result", 1, || devices[0].stored_count("p", "out"))?;
     assert!(send(&cloud, "a", r#"{"n":2}"#).is_err(), "the cloud has no such source");
-    assert!(
-        cloud.garoa(&["feed", "p", "events", "pipeline.toml"]).unwrap_err().to_string().contains("--server")
-    );
+    refuses(&cloud, &["feed", "p", "events", "pipeline.toml"], "--server");
     // A sensor reaches the cloud's source through its nearest node, and every device hears the broadcast.
     assert_eq!(publish(&devices[1], "garoa.p.in.notices.a", &[], r#"{"n":3}"#)?["domain"], "cloud");
     assert_eq!(crate::results(&devices[0], 2)?, [json!({ "n": 1 }), json!({ "n": 3 })]);

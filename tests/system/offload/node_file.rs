@@ -1,5 +1,6 @@
 //! What a node file may say, and what a node keeps in its directory.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -7,6 +8,15 @@ use garoa_harness::{Node, Signal};
 
 use super::{WHEN_BUSY, WHEN_SLOW, cloud, start, taxi};
 use crate::GAROA;
+
+fn is_refused(folder: &Path, text: &str, words: &str) -> Result<()> {
+    let file = folder.join("node.toml");
+    std::fs::write(&file, text)?;
+    let output = Command::new(GAROA).arg("node").arg(file).output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains(words), "{text}: {said}");
+    Ok(())
+}
 
 #[test]
 fn a_mistake_in_a_node_file_is_refused_with_its_line() -> Result<()> {
@@ -28,14 +38,8 @@ fn a_mistake_in_a_node_file_is_refused_with_its_line() -> Result<()> {
         (r#"policies = "none.xml""#, "node.toml:4: cannot read"),
         (r#"policies = "bad.xml""#, "bad.xml:2"),
     ] {
-        let file = folder.path().join("node.toml");
-        std::fs::write(
-            &file,
-            format!("\u{feff}name = \"taxi\"\r\nlayer = \"device\"\r\ndir = \"node\"\r\n{line}\r\n"),
-        )?;
-        let output = Command::new(GAROA).arg("node").arg(file).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && said.contains(words), "{line}: {said}");
+        let text = format!("\u{feff}name = \"taxi\"\r\nlayer = \"device\"\r\ndir = \"node\"\r\n{line}\r\n");
+        is_refused(folder.path(), &text, words)?;
     }
     assert!(!folder.path().join("node").exists());
     Ok(())
@@ -53,13 +57,9 @@ fn a_mistake_in_the_members_is_refused() -> Result<()> {
         ("c = '192.0.2.1:3'", "need `credentials`"),
         ("fog = 'localhost:3'", "not that of a layer"),
     ] {
-        let file = folder.path().join("node.toml");
         let head =
             "name = 'c'\nlayer = 'cloud'\ndir = 'node'\n[members]\na = 'localhost:1'\nb = 'localhost:2'";
-        std::fs::write(&file, format!("{head}\n{third}"))?;
-        let output = Command::new(GAROA).arg("node").arg(file).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && said.contains(words), "{third}: {said}");
+        is_refused(folder.path(), &format!("{head}\n{third}"), words)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{QUICK, pipeline};
 use crate::pipelines::chain;
-use crate::{GAROA, Running, results, send, with_file};
+use crate::{GAROA, Running, output, results, send, with_file};
 
 struct Jaeger {
     _process: Running,
@@ -55,9 +55,8 @@ impl Jaeger {
 
     fn get(&self, path: &str) -> Result<Value> {
         let url = format!("http://127.0.0.1:{}/api/{path}", self.query_port);
-        let output = Command::new("curl").args(["--silent", "--fail", "--noproxy", "*", &url]).output()?;
-        ensure!(output.status.success(), "no answer at {url}");
-        Ok(serde_json::from_slice::<Value>(&output.stdout)?["data"].take())
+        let answer = output(Command::new("curl").args(["-sS", "--fail", "--noproxy", "*", &url]))?;
+        Ok(serde_json::from_str::<Value>(&answer)?["data"].take())
     }
 
     fn traces(&self, service: &str) -> Result<Vec<Trace>> {

@@ -96,8 +96,7 @@ impl Chaos {
                 ("a broker is killed", Mend::Nothing)
             }
             5 if is_free => {
-                let all =
-                    [node.processes(), vec![Process { pid: node.pid(), command: String::new() }]].concat();
+                let all = [node.processes(), vec![Process::of(node.pid())]].concat();
                 signal(&all, Signal::STOP);
                 ("a node is frozen", Mend::Continue(all))
             }
