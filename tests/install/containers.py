@@ -144,22 +144,8 @@ class Project:
             run("ip", "-netns", name, "link", "set", "lo", "up")
             if service.get("network_mode") != "none":
                 address, port = f"172.30.0.{number}", f"port{time.monotonic_ns() % 10**10}"
-                run(
-                    "ip",
-                    "link",
-                    "add",
-                    "name",
-                    port,
-                    "up",
-                    "master",
-                    "switch",
-                    "type",
-                    "veth",
-                    "peer",
-                    "eth0",
-                    "netns",
-                    name,
-                )
+                peer = ["type", "veth", "peer", "eth0", "netns", name]
+                run("ip", "link", "add", "name", port, "up", "master", "switch", *peer)
                 run("ip", "-netns", name, "address", "add", f"{address}/24", "dev", "eth0")
                 run("ip", "-netns", name, "link", "set", "eth0", "up")
                 hosts += " ".join([address, name, *(service["networks"]["default"] or {}).get("aliases", [])]) + "\n"
@@ -177,35 +163,12 @@ class Project:
             ["mount", "-o", "remount,bind,ro", ROOT],
         ]
         environment = [f"{key}={value}" for key, value in {"PATH": PATH, **service.get("environment", {})}.items()]
-        steps.append(
-            [
-                *(
-                    "exec",
-                    "chroot",
-                    ROOT,
-                    "setpriv",
-                    "--reuid",
-                    user,
-                    "--regid",
-                    group,
-                    "--clear-groups",
-                    "--no-new-privs",
-                ),
-                *("--pdeathsig", "KILL", "env", "-i", "-C", service.get("working_dir", "/"), *environment, *words),
-            ]
-        )
+        setpriv = ["setpriv", "--reuid", user, "--regid", group, "--clear-groups", "--no-new-privs"]
+        env = ["env", "-i", "-C", service.get("working_dir", "/"), *environment]
+        steps.append(["exec", "chroot", ROOT, *setpriv, "--pdeathsig", "KILL", *env, *words])
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
-        return [
-            "nsenter",
-            f"--net=/run/netns/{name}",
-            "unshare",
-            "--mount",
-            "--pid",
-            "--kill-child",
-            "sh",
-            "-c",
-            script,
-        ]
+        unshare = ["unshare", "--mount", "--pid", "--kill-child"]
+        return ["nsenter", f"--net=/run/netns/{name}", *unshare, "sh", "-c", script]
 
 
 def mount(volume: dict[str, Any]) -> list[str | Path]:

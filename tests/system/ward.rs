@@ -61,8 +61,7 @@ fn readings_are_dropped_at_their_first_failed_stage_from_the_upgrade_on() -> Res
 
 #[test]
 fn no_average_mixes_units_though_a_device_misses_the_change_to_celsius() -> Result<()> {
-    let (ledger, [beds, ward]) =
-        hospital::units::run(Path::new(GAROA), &patients::generate(40, 100), &Criteria::Celsius.file())?;
+    let (ledger, [beds, ward]) = hospital::units::run(Path::new(GAROA), &patients::generate(40, 100))?;
     assert!(ledger.balances() && ledger.carried_over == 40, "{ledger}");
     assert!(beds.balance() && beds.to_celsius == 40 && beds.to_fahrenheit == 0, "{beds}");
     // The ward's window goes back for the returning device's backlog, and then forward again.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use garoa_harness::Node;
 
 use crate::averages::Averages;
-use crate::criteria::{Criteria, Upgrade};
+use crate::criteria::Upgrade;
 use crate::{demo, patients, units};
 
 /// Upgrade a hospital's pipeline in mid-stream, and check every result
@@ -24,8 +24,9 @@ impl Demo {
         let readings =
             data.map_or_else(|| Ok(patients::generate(3000, 36)), |folder| patients::read(&folder))?;
         let (ledger, averages) = match upgrade {
-            Upgrade::Celsius => units::run(garoa, &readings, &Criteria::Celsius.file_name())
-                .map(|(ledger, averages)| (ledger, Vec::from(averages)))?,
+            Upgrade::Celsius => {
+                units::run(garoa, &readings).map(|(ledger, averages)| (ledger, Vec::from(averages)))?
+            }
             _ => (demo::run(&Node::start(garoa)?, upgrade, &readings)?, Vec::new()),
         };
         println!("Ledger\n{ledger}");

@@ -15,8 +15,8 @@ use crate::patients::Reading;
 /// Long enough for a device to leave and to return while the other is sending.
 const LEAST_SECONDS: usize = 10;
 
-/// `celsius` is the file to upgrade to. Gives the verdicts, the beds' averages and the ward's.
-pub fn run(garoa: &Path, readings: &[Reading], celsius: &str) -> Result<(Ledger, [Averages; 2])> {
+/// Gives the verdicts, the beds' averages and the ward's.
+pub fn run(garoa: &Path, readings: &[Reading]) -> Result<(Ledger, [Averages; 2])> {
     let start = |name: &str, keys: String| {
         Node::from_file(garoa, &format!("name = {name:?}\n{keys}\nswitches.discovery = false\n"), &[])
     };
@@ -48,7 +48,7 @@ pub fn run(garoa: &Path, readings: &[Reading], celsius: &str) -> Result<(Ledger,
     println!("west loses its link, and goes on taking readings in °F\n");
     from_west.allow(60);
     until("west to be absent", || Ok(cloud.describe("west")?["is_present"] == false))?;
-    println!("$ garoa upgrade celsius.toml\n{}", cloud.garoa(&["upgrade", celsius])?);
+    println!("$ garoa upgrade celsius.toml\n{}", cloud.garoa(&["upgrade", "celsius.toml"])?);
 
     let without_backlog = delivered + from_east.allow(85);
     averaged(delivered + from_east.count * 55 / 100)?;
