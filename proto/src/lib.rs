@@ -9,5 +9,8 @@ mod span;
 
 pub use log::{RecordError, path_text};
 
+/// For clients of the admin API. The status of a large fleet is more than gRPC takes by default.
+pub const MAX_ANSWER_BYTES: usize = 32 << 20;
+
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -31,7 +31,7 @@ pub enum RestoreError {
 }
 
 /// Rises with any change to the types of the state, or to how the compiler lays them out.
-const FORMAT: u8 = 3;
+const FORMAT: u8 = 4;
 
 impl Instance {
     /// Starts the program's statements at `now_ms`.
@@ -129,7 +129,7 @@ impl Instance {
     }
 
     /// A copy that goes its own way.
-    pub fn duplicate(&self, _program: &Program) -> Instance {
+    pub fn duplicate(&self) -> Instance {
         Instance::of(Machine::from_snapshot(&self.machine.snapshot()))
     }
 

@@ -99,7 +99,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Vec<Value>, A::Error> {
         let fields = self.schema.fields();
-        let mut values = vec![None; fields.len()];
+        let mut values = Vec::from_iter(fields.iter().map(|_| None));
         let mut next = 0;
         while let Some((Name(name), json)) = object.next_entry::<Name, &RawValue>()? {
             // Senders mostly keep the schema's order.

@@ -164,8 +164,38 @@ impl fmt::Display for Value {
 }
 
 /// An event's values, in the order of its schema. Immutable and cheap to clone.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Row(Rc<[Value]>);
+
+/// Every tuple is decoded at every hop, so its values go straight to their place.
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Row, D::Error> {
+        /// A count above this may be damage, and is not trusted with an allocation.
+        const USUAL_LEN: usize = 256;
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Row;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a row")
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, mut values: A) -> Result<Row, A::Error> {
+                let Some(len @ ..=USUAL_LEN) = values.size_hint() else {
+                    return Vec::deserialize(de::value::SeqAccessDeserializer::new(values)).map(Row::from);
+                };
+                let mut row: Rc<[Value]> = (0..len).map(|_| Value::Null).collect();
+                for place in Rc::get_mut(&mut row).unwrap_or_default() {
+                    *place = values.next_element()?.unwrap_or_default();
+                }
+                Ok(Row(row))
+            }
+        }
+
+        deserializer.deserialize_seq(Visitor)
+    }
+}
 
 impl Row {
     /// The bytes that the row keeps alive, counted as if nothing were shared.

@@ -67,9 +67,9 @@ impl State {
         }
     }
 
-    pub fn duplicate(&self, logic: &Logic) -> State {
+    pub fn duplicate(&self) -> State {
         State(match &self.0 {
-            Contents::Epl(instance) => Contents::Epl(instance.duplicate(logic.program().expect(OTHER_LOGIC))),
+            Contents::Epl(instance) => Contents::Epl(instance.duplicate()),
             Contents::Wasm(now, state) => Contents::Wasm(*now, state.clone()),
         })
     }

@@ -72,7 +72,7 @@ pub struct Requests {
 
 impl Requests {
     /// For a process that runs these partitions.
-    pub async fn listen_for(
+    pub async fn listen(
         bus: &Bus,
         pipeline: &str,
         operator: &Operator,

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt};
 use garoa_plan::{Bridge, Layer, Release, subject};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{BridgeState, Bus, header, streams};
 
@@ -30,7 +31,7 @@ struct Cursor {
 pub struct Deliveries {
     state: BridgeState<Cursor>,
     cursor: Cursor,
-    /// The stream's last sequence when this was opened.
+    /// The sequence of the last result that the stream had when this was opened. Later ones may have been erased.
     end: u64,
     messages: BoxStream<'static, Result<(u64, async_nats::Message)>>,
 }
@@ -40,12 +41,14 @@ impl Deliveries {
     pub async fn open(bus: &Bus, pipeline: &str, sink: &str, bridge: &Bridge) -> Result<Option<Deliveries>> {
         let stream = streams::sink(pipeline, sink);
         let Some(info) = bus.stream_info(&stream).await? else { return Ok(None) };
-        let (stream_id, end) = (streams::id(&info), info.state.last_sequence);
+        let stream_id = streams::id(&info);
+        let last = json!({ "last_by_subj": format!("{}.*", subject::results(pipeline, sink)) });
+        let end = bus.raw_message(&stream, last).await?.map_or(0, |last| last.sequence);
         let state = BridgeState::<Cursor>::new(bus, pipeline, sink, bridge.kind());
         let stored = state.load().await?.filter(|cursor| cursor.stream_id == stream_id);
         let mut cursor = stored.unwrap_or(Cursor { stream_id, ..Cursor::default() });
         // A power cut can leave the stream shorter than it was.
-        cursor.sequence = cursor.sequence.min(end);
+        cursor.sequence = cursor.sequence.min(info.state.last_sequence);
         let messages = bus.follow(&stream, cursor.sequence + 1).await?.boxed();
         let mut deliveries = Deliveries { state, cursor, end, messages };
         deliveries.skip_to(info.state.first_sequence);

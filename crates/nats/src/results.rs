@@ -126,7 +126,7 @@ impl Bus {
         let messages = consumer.messages().await?.filter_map(|message| std::future::ready(message.ok()));
         let numbered = messages.map(|message| {
             let info = message.info().map_err(|error| anyhow::anyhow!(error))?;
-            let time = (info.published.unix_timestamp_nanos() / 1_000_000) as Time;
+            let time = crate::millis(info.published.unix_timestamp_nanos());
             Ok((info.stream_sequence, time, message.message))
         });
         Ok(numbered.try_filter(move |(sequence, ..)| std::future::ready(*sequence >= first)))

@@ -175,6 +175,12 @@ impl Bus {
         self.sealed(pipeline, number).await?.map(|it| it.open(pipeline, number, &self.guard)).transpose()
     }
 
+    /// Those of these releases that are stored.
+    pub async fn releases(&self, pipeline: &str, numbers: impl Iterator<Item = u32>) -> Result<Vec<Release>> {
+        let releases = try_join_all(numbers.map(|number| self.release(pipeline, number))).await?;
+        Ok(releases.into_iter().flatten().collect())
+    }
+
     pub async fn sealed(&self, pipeline: &str, number: u32) -> Result<Option<Sealed>> {
         self.get(format!("release.{pipeline}.{number}")).await
     }

@@ -8,6 +8,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::numbering::tuples_in;
+use crate::output::Rows;
 use crate::stalls::Wait;
 use crate::wiring::Wiring;
 
@@ -61,6 +62,8 @@ pub(crate) struct Outbox {
     backlog: VecDeque<Batch>,
     #[serde(skip)]
     is_backlog_in_flight: bool,
+    #[serde(skip)]
+    pub rows: Rows,
 }
 
 #[derive(Serialize, Deserialize)]

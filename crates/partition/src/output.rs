@@ -1,8 +1,8 @@
 //! Where an operator's work goes: to its readers, or to the dead letters.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use garoa_event::{Schema, Value, decode_row, encode_row};
-use garoa_proto::{Arrival, Counts, Follows, Hop, Letter, Marker, Progress, Tuple, item};
+use garoa_proto::{Arrival, Counts, Follows, Hop, Letter, Marker, Progress, Tuple, Tuples, item};
 
 use crate::Time;
 use crate::outbox::Outbox;
@@ -20,6 +20,31 @@ pub(crate) struct Output<'a> {
     /// The path up to this operator, and the path on from it.
     pub cause: &'a [Hop],
     path: Vec<Hop>,
+}
+
+/// Encodes rows into shared blocks, since an allocation for each would cost as much as the encoding.
+#[derive(Default)]
+pub(crate) struct Rows {
+    scratch: Vec<u8>,
+    block: BytesMut,
+}
+
+impl Rows {
+    /// Small, because one waiting row keeps its whole block.
+    const BLOCK_BYTES: usize = 4 << 10;
+
+    fn encode(&mut self, values: &[Value]) -> Bytes {
+        self.scratch.clear();
+        encode_row(values, &mut self.scratch);
+        if self.scratch.len() > Rows::BLOCK_BYTES / 4 {
+            return std::mem::take(&mut self.scratch).into();
+        }
+        if self.block.capacity() < self.scratch.len() {
+            self.block = BytesMut::with_capacity(Rows::BLOCK_BYTES);
+        }
+        self.block.extend_from_slice(&self.scratch);
+        self.block.split().freeze()
+    }
 }
 
 /// What a result takes over from the event behind it.
@@ -41,8 +66,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn emit(&mut self, Stamp { time, lag }: Stamp, key: &Key, values: &[Value]) {
-        let mut row = Vec::with_capacity(values.len() * 10);
-        encode_row(values, &mut row);
+        let row = self.outbox.rows.encode(values);
         if row.len() > MAX_TUPLE_BYTES {
             self.counts.received += 1;
             return self.set_aside(
@@ -51,21 +75,22 @@ impl<'a> Output<'a> {
             );
         }
         self.counts.emitted += 1;
-        self.send(&Tuple { time, lag, key: None, row: row.into() }, key, values, None);
+        self.send(Tuple { time, lag, key: None, row }, key, values, None);
     }
 
     /// An outlet or an inlet passes things on as they came, and is no part of their path.
     pub fn pass_on(&mut self, body: item::Body) {
         let tuples = match body {
-            item::Body::Tuples(mut run) => {
+            item::Body::Tuples(Tuples { path, tuples }) => {
+                let count = tuples.len() as u64;
                 let is_divided = self.wiring.tuple_readers().any(|(_, reader)| reader.is_divided());
-                for tuple in &mut run.tuples {
+                for mut tuple in tuples {
                     // A reader sets aside what cannot be decoded, in whichever partition.
                     let values = is_divided.then(|| decode_row(&tuple.row).ok()).flatten();
                     let key = tuple.key.take();
-                    self.send(tuple, &key, values.as_deref().unwrap_or_default(), Some(&run.path));
+                    self.send(tuple, &key, values.as_deref().unwrap_or_default(), Some(&path));
                 }
-                run.tuples.len() as u64
+                count
             }
             item::Body::Letter(letter) => {
                 self.post(letter);
@@ -79,11 +104,15 @@ impl<'a> Output<'a> {
         self.counts.emitted += tuples;
     }
 
-    fn send(&mut self, tuple: &Tuple, key: &Key, values: &[Value], path: Option<&[Hop]>) {
+    fn send(&mut self, mut tuple: Tuple, key: &Key, values: &[Value], path: Option<&[Hop]>) {
         let path = path.unwrap_or(&self.path);
-        for (index, reader) in self.wiring.tuple_readers() {
-            for partition in reader.partitions_for(values) {
-                let tuple = Tuple { key: if reader.wants_key { key.clone() } else { None }, ..tuple.clone() };
+        let mut readers = self.wiring.tuple_readers().peekable();
+        while let Some((index, reader)) = readers.next() {
+            let partitions = reader.partitions_for(values);
+            for partition in partitions.clone() {
+                let is_last = partition + 1 == partitions.end && readers.peek().is_none();
+                let row = if is_last { std::mem::take(&mut tuple.row) } else { tuple.row.clone() };
+                let tuple = Tuple { key: if reader.wants_key { key.clone() } else { None }, row, ..tuple };
                 self.outbox.push_tuple(self.wiring, index, partition, self.origin, path, tuple);
             }
         }

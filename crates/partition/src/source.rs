@@ -51,32 +51,47 @@ impl Intake {
         }
     }
 
-    pub fn take(&mut self, message: Message, source: &Source, output: &mut Output) {
-        let pieces = split(&message.payload);
+    pub fn take(&mut self, message: &Message, source: &Source, output: &mut Output) {
         let set_aside = |output: &mut Output, reason, text: &[u8]| {
             // One that is too long stays so, and is refused again if the letter is replayed.
             let sender =
                 message.sender.as_ref().map(|it| it[..it.ceil_char_boundary(MAX_KEY_BYTES + 1)].to_owned());
             output.set_aside_from(sender, reason, Bytes::copy_from_slice(text));
         };
-        match self.is_new(&message) {
+        match self.is_new(message) {
             Ok(true) => {}
-            Ok(false) => return output.counts.repeated += pieces.len() as u64,
+            Ok(false) => return output.counts.repeated += split(&message.payload).len() as u64,
             Err(reason) => {
                 output.counts.received += 1;
                 return set_aside(output, reason, &message.payload);
             }
         }
-        for piece in pieces {
+        let (sender, schema) = (&message.sender, &output.wiring.operator.output);
+        let mut take = |piece, reading: Option<Reading>| {
             output.counts.received += 1;
             match piece {
                 Piece::Json(json) => {
-                    if let Err(reason) = self.event(json, &message.sender, source, output) {
+                    let reading = reading.map_or_else(|| read(json, sender, source, schema), Ok);
+                    if let Err(reason) = reading.and_then(|it| self.event(&it, json, sender, source, output))
+                    {
                         set_aside(output, reason, json.as_bytes());
                     }
                 }
                 Piece::Malformed { text, reason } => set_aside(output, reason, text),
             }
+        };
+        // Splitting parses a message too, so it is put off for as long as each line reads as an event.
+        let mut lines = str::from_utf8(&message.payload).unwrap_or_default().trim_ascii().split('\n');
+        let mut taken = 0;
+        let is_whole = lines.all(|line| {
+            let json = line.trim_ascii();
+            let Ok(reading) = read(json, sender, source, schema) else { return false };
+            take(Piece::Json(json), Some(reading));
+            taken += 1;
+            true
+        });
+        if !is_whole {
+            split(&message.payload).into_iter().skip(taken).for_each(|piece| take(piece, None));
         }
     }
 
@@ -96,6 +111,7 @@ impl Intake {
 
     fn event(
         &mut self,
+        reading: &Reading,
         json: &str,
         sender: &Key,
         source: &Source,
@@ -103,9 +119,8 @@ impl Intake {
     ) -> Result<(), String> {
         let schema = &output.wiring.operator.output;
         let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
-        let reading = read(json, sender, source, schema)?;
         let Some(at) = position(&source.time) else {
-            emit(Stamp { time: self.now, lag: None }, &reading, output);
+            emit(Stamp { time: self.now, lag: None }, reading, output);
             return Ok(());
         };
 
@@ -114,12 +129,12 @@ impl Intake {
         let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
         check_length("key", &key)?;
         if self.is_never_late && self.clocks.has_passed(&key, time) {
-            emit(Stamp { time, lag: None }, &reading, output);
+            emit(Stamp { time, lag: None }, reading, output);
             return Ok(());
         }
         let waiting = || Waiting { sender: sender.clone(), json: json.to_owned() };
         match self.clocks.take(key, time, self.now, source.lateness, waiting)? {
-            Some(stamp) => emit(stamp, &reading, output),
+            Some(stamp) => emit(stamp, reading, output),
             None => self.release(self.now, source, output),
         }
         Ok(())

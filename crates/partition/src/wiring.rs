@@ -238,7 +238,11 @@ fn key_in(producer: &Operator, reader: &Operator) -> Option<usize> {
 pub(crate) type Key = Option<String>;
 
 pub(crate) fn key_text(value: &Value) -> Key {
-    (!value.is_null()).then(|| value.to_string())
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.as_str().to_owned()),
+        other => Some(other.to_string()),
+    }
 }
 
 pub(crate) fn check_length(what: &str, key: &Key) -> Result<(), String> {

@@ -308,16 +308,22 @@ impl Release {
     }
 
     /// For each edge within a layer, the mapping from what the producer publishes to the version that receives it.
+    /// The dead letters of all have one, since the broker tries every mapping on every publish.
     pub fn routes(&self, layer: Layer) -> Vec<Route> {
+        let logs = |reader| subject::logs(&self.pipeline, reader);
         let mut routes = Vec::new();
         for producer in self.on(layer) {
-            for reader in self.readers(&producer.name).filter(|reader| reader.layer == layer) {
-                routes.push(Route {
-                    from: format!("{}.*.*", subject::edge(self, producer, &reader.name)),
-                    to: format!("{}.$1.$2", subject::logs(&self.pipeline, reader)),
-                });
+            for reader in self.readers(&producer.name).filter(|it| it.layer == layer && !it.takes_letters()) {
+                let from = format!("{}.*.*", subject::edge(self, producer, &reader.name));
+                routes.push(Route { from, to: format!("{}.$1.$2", logs(reader)) });
             }
         }
+        routes.extend(self.on(layer).filter(|it| it.takes_letters() && it.inlet().is_none()).map(|reader| {
+            Route {
+                from: format!("{}.*.*", subject::edges_to(self, &reader.name)),
+                to: format!("{}.$3.$4", logs(reader)),
+            }
+        }));
         routes
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Report<'a> {
     }
 
     fn in_pipeline_file(&mut self, diagnostic: Diagnostic) {
-        self.in_file(&self.text.file_name, &self.text.text, &diagnostic);
+        self.in_file(&self.text.file_name, &without_logins(&self.text.text), &diagnostic);
     }
 
     pub fn refusal(&self) -> Refusal {
@@ -99,6 +99,17 @@ impl<'a> Report<'a> {
     pub fn into_warnings(self) -> Vec<String> {
         self.warnings
     }
+}
+
+/// A password in a URL must not show beside some other mistake on its line.
+fn without_logins(text: &str) -> String {
+    let hide = |rest: &str| {
+        let url = rest.split(['"', '\'', '\n']).next().unwrap_or_default();
+        let login = url.rfind('@').unwrap_or(0);
+        "*".repeat(login) + &rest[login..]
+    };
+    let mut parts = text.split("://");
+    Vec::from_iter(parts.next().map(str::to_owned).into_iter().chain(parts.map(hide))).join("://")
 }
 
 /// Where byte `at` of a TOML string's `value` stands in the string as `written`, with its quotes,

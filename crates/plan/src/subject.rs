@@ -77,6 +77,11 @@ pub fn edge(release: &Release, producer: &Operator, reader: &str) -> String {
     format!("garoa.{pipeline}.op.{}.v{}.r{number}.{reader}", producer.name, producer.version)
 }
 
+/// The [`edge`] of any producer.
+pub fn edges_to(Release { pipeline, number, .. }: &Release, reader: &str) -> String {
+    format!("garoa.{pipeline}.op.*.*.r{number}.{reader}")
+}
+
 /// An operator's checkpoints, less the partition and the part.
 pub fn checkpoints(pipeline: &str, operator: &Operator) -> String {
     format!("garoa.{pipeline}.checkpoint.{}.v{}", operator.name, operator.lineage)

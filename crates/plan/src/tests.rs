@@ -380,6 +380,7 @@ fn mistakes_in_bridges_are_refused_with_their_line_and_no_secret_is_shown() {
         (source("url = 'h:1883', topic = 't'"), 5, "mqtt://HOST"),
         (source("url = 'mqtt://h/t', topic = 't'"), 5, "only a host and a port"),
         (source("url = 'mqtt://me:hunter2@h', topic = 't'"), 5, "no user name or password"),
+        (source("url = 'mqtt://me:hunter2@h', topic = 't', colour = 1"), 5, "colour"),
         (source("url = 'mqtt://me:hunter2/x@h', topic = 't'"), 5, "no user name or password"),
         (source("url = 'mqtt://h', topic = 'a/#/b'"), 5, "whole level"),
         (source("url = 'mqtt://h', topic = 'bed{sender}'"), 5, "whole level"),

@@ -25,7 +25,7 @@ pub fn sample_every() -> Result<Option<Duration>> {
         _ if !is_on() => Ok(None),
         None => Ok(Some(Duration::from_secs(1))),
         Some("never") => Ok(None),
-        Some(text) => humantime::parse_duration(text).map(Some).ok().with_context(|| {
+        Some(text) => garoa_plan::parse_duration(text).map(Some).ok().with_context(|| {
             format!("{SAMPLE_EVERY} is {text:?}, and must be a time such as `10s`, or `never`")
         }),
     }

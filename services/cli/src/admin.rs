@@ -22,8 +22,6 @@ use crate::{pipeline_file, print, replay};
 /// Long enough for a manager that has died to be back.
 const RESTART: Duration = Duration::from_secs(1);
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-/// The status of a large fleet is more than gRPC takes by default.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -189,7 +187,7 @@ pub async fn connect(server: &str) -> Result<AdminClient<Channel>> {
         guard.credentials().is_some() || !server.starts_with("https:"),
         "{server} needs an admin's credentials; {FOLDER_VARIABLE} names their folder"
     );
-    let client = |channel| AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+    let client = |channel| AdminClient::new(channel).max_decoding_message_size(garoa_proto::MAX_ANSWER_BYTES);
     let connected = loop {
         match select_ok(endpoints.iter().map(|it| Box::pin(guard.dial(it, Expected::AtItsAddress)))).await {
             Err(_) if began.elapsed() < RESTART => tokio::time::sleep(RESTART / 50).await,

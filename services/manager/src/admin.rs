@@ -64,7 +64,7 @@ impl Admin for Manager {
         let (rollout, live) = self.live(&name).await?;
         // A canary and its promotion are one change.
         let latest =
-            self.releases(&name, rollout.release - 1..=rollout.release).await.map_err(unavailable)?;
+            self.bus.releases(&name, rollout.release - 1..=rollout.release).await.map_err(unavailable)?;
         let stable = latest
             .iter()
             .rev()
@@ -241,7 +241,7 @@ impl Manager {
             rollout.live().last().ok_or_else(|| Status::not_found(format!("`{name}` is being removed")))?;
         // Its code is compared with the new release's.
         let (mut live, running) = tokio::try_join!(
-            self.releases(name, rollout.oldest..newest),
+            self.bus.releases(name, rollout.oldest..newest),
             self.bus.release_with_modules(name, newest, None)
         )
         .map_err(unavailable)?;

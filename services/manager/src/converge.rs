@@ -68,7 +68,7 @@ impl Manager {
         if wanted.has_changed()? || stored.is_some_and(is_unwanted) {
             return Ok(false);
         }
-        let live = self.releases(name, stored.map(Rollout::live).unwrap_or_default()).await?;
+        let live = self.bus.releases(name, stored.map(Rollout::live).unwrap_or_default()).await?;
         let last =
             stored.map_or(goal.release, |it| goal.goal(self.bus.node(), self.layer.name(), it.release));
         let rollout = stored.map_or(Rollout::deploy(goal.deployment, last), Rollout::upgrade);
@@ -149,7 +149,7 @@ impl Manager {
                     for name in self.bus.pipelines().await? {
                         let _turn = self.turns.take(&name).await;
                         let live = self.bus.rollout(&name).await?.map(Rollout::live).unwrap_or_default();
-                        for release in self.releases(&name, live).await? {
+                        for release in self.bus.releases(&name, live).await? {
                             self.point_outlets(&release).await?;
                         }
                     }

@@ -48,12 +48,6 @@ impl Manager {
         }
     }
 
-    /// Those of these releases that are stored.
-    pub async fn releases(&self, pipeline: &str, numbers: impl Iterator<Item = u32>) -> Result<Vec<Release>> {
-        let releases = try_join_all(numbers.map(|number| self.bus.release(pipeline, number))).await?;
-        Ok(releases.into_iter().flatten().collect())
-    }
-
     /// Gives the driver that takes a stored release from there. `live` are the releases before it.
     pub async fn begin(&self, rollout: Rollout, release: Release, live: Vec<Release>) -> Result<Driver> {
         let pipeline = release.pipeline.clone();
@@ -183,7 +177,8 @@ impl Driver {
     /// Reads the rollout, and every release that it may need.
     async fn look_up(&mut self) -> Result<Rollout> {
         let rollout = self.manager.bus.rollout(&self.pipeline).await?.context("it has no rollout")?;
-        let releases = self.manager.releases(&self.pipeline, rollout.oldest - 1..rollout.release + 1).await?;
+        let releases =
+            self.manager.bus.releases(&self.pipeline, rollout.oldest - 1..rollout.release + 1).await?;
         *self = Driver::new(&self.manager, &self.pipeline, releases);
         Ok(rollout)
     }
@@ -336,7 +331,6 @@ impl Driver {
             release: operator.since,
             kind: operator.kind().into(),
             rule: operator.rule().map(|rule| rule.code.to_string()).unwrap_or_default(),
-            is_stateful: operator.is_stateful(),
             highest: operator.rule().map(|rule| rule.highest.to_string()).unwrap_or_default(),
             partitions: operator.partitions,
         };

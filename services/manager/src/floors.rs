@@ -73,7 +73,7 @@ impl Manager {
     async fn tell_inlets(&self, pipeline: &str, wanted: &Deployed) -> Result<()> {
         let Some(rollout) = self.bus.rollout(pipeline).await? else { return Ok(()) };
         let live =
-            self.releases(pipeline, rollout.oldest..rollout.committed().map_or(0, |it| it + 1)).await?;
+            self.bus.releases(pipeline, rollout.oldest..rollout.committed().map_or(0, |it| it + 1)).await?;
         let mut floors = BTreeMap::new();
         for release in &live {
             for inlet in release.on(self.layer) {
@@ -102,6 +102,6 @@ impl Manager {
     async fn tidy(&self, pipeline: &str) -> Result<()> {
         let Some(_turn) = self.turns.try_take(pipeline) else { return Ok(()) };
         let live = self.bus.rollout(pipeline).await?.map(Rollout::live).unwrap_or_default();
-        self.sweep_broadcasts(pipeline, &self.releases(pipeline, live).await?).await
+        self.sweep_broadcasts(pipeline, &self.bus.releases(pipeline, live).await?).await
     }
 }

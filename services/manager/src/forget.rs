@@ -27,7 +27,7 @@ impl Manager {
             return Err(Status::invalid_argument(format!("a key has at most {MAX_KEY_BYTES} bytes")));
         }
         let rollout = self.rollout(pipeline).await?;
-        let live = self.bus.live_releases(pipeline, rollout).await.map_err(unavailable)?;
+        let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
         let (running, operators) = (self.versions(live.iter()), lineages(&live));
         let sought = Sought::among(key, operators.iter().copied());
         // Or a heart rate of 120 would be taken for patient 120.

@@ -85,7 +85,7 @@ impl Manager {
         holders.retain(|_, holder| holder.oldest() < newest.number || holder.is_pinned);
         let wanted = BTreeSet::from_iter(holders.values().flat_map(|it| [it.oldest(), it.oldest() + 1]));
         let mut releases =
-            self.releases(pipeline, wanted.into_iter().filter(|it| *it < newest.number)).await?;
+            self.bus.releases(pipeline, wanted.into_iter().filter(|it| *it < newest.number)).await?;
         releases.push(newest.clone());
         let find = |number| releases.iter().find(|it| it.number == number).context("a release is missing");
 

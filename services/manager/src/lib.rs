@@ -166,7 +166,7 @@ impl Manager {
         let mut holders = self.bus.holders(pipeline).await?;
         holders.retain(|_, holder| holder.deployment == rollout.deployment);
         self.holders.with(pipeline, |all| *all = holders);
-        match self.releases(pipeline, rollout.committed().into_iter()).await {
+        match self.bus.releases(pipeline, rollout.committed().into_iter()).await {
             Ok(releases) => self.note(pipeline, Some(rollout).zip(releases.last())),
             // It does not run here, and the other nodes keep theirs.
             Err(error) => {

@@ -15,7 +15,7 @@ use crate::stuck::{self, Unread};
 
 impl Manager {
     pub async fn describe(&self, name: String, rollout: Rollout) -> Result<PipelineStatus> {
-        let releases = self.releases(&name, rollout.live()).await?;
+        let releases = self.bus.releases(&name, rollout.live()).await?;
         let processes =
             self.node.clone().inspect(PipelineName { name: name.clone() }).await?.into_inner().processes;
         let mut describing = Vec::new();

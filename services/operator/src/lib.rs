@@ -90,7 +90,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         try_join_all(hosts.iter_mut().map(Host::rehearse)).await?;
     }
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
-    let requests = Requests::listen_for(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
+    let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
     ready();
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);

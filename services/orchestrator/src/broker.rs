@@ -26,9 +26,8 @@ const MEMBER: &str = include_str!("../../../broker/member.conf");
 const MEMBER_TLS: &str = include_str!("../../../broker/member-tls.conf");
 const PINGS: &str = include_str!("../../../broker/pings.conf");
 const USERS: &str = include_str!("../../../broker/users.conf");
-const ANYONE: &str = r#"    users: [{ user: "garoa" }]"#;
-const LINK_LOGIN: &str =
-    r#"  authorization { user: "gated", password: "{{secret}}", account: GAROA, timeout: 6 }"#;
+const ANYONE: &str = r#"  users: [{ user: "garoa" }]"#;
+const LINK_LOGIN: &str = r#"  authorization { user: "gated", password: "{{secret}}", timeout: 6 }"#;
 /// An older broker ignores `no_advertise`, and those below would then go around their relays. They
 /// skip an address that is not a URL.
 const ADVERTISE_NOTHING: &str = r#"  advertise: "%none:1""#;
@@ -59,7 +58,7 @@ pub struct Broker {
     process: Child,
     /// In the system account.
     client: Client,
-    /// In Garoa's account, on a node whose work can move.
+    /// In the global account, on a node whose work can move.
     advertiser: Option<Client>,
     file: PathBuf,
     /// Lacks only the mappings.
@@ -194,19 +193,25 @@ impl Broker {
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.
+    ///
+    /// A reload holds every client up, so only new mappings cause one. Those that have gone do no harm until then.
     pub async fn map(&self, pipeline: &str, routes: Vec<Route>) -> Result<()> {
         let mut mappings = self.mappings.lock().await;
-        if mappings.is_in_force && mappings.by_pipeline.get(pipeline) == Some(&routes) {
+        let known = mappings.by_pipeline.get(pipeline).map_or(&[][..], Vec::as_slice);
+        if mappings.is_in_force && known == routes {
             return Ok(());
         }
+        let needs_reload = !mappings.is_in_force || routes.iter().any(|route| !known.contains(route));
         mappings.is_in_force = false;
         mappings.by_pipeline.insert(pipeline.to_owned(), routes);
         mappings.by_pipeline.retain(|_, routes| !routes.is_empty());
         write(&self.file, &self.template, &mappings.by_pipeline)?;
 
-        let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
-        if let Some(error) = reply.get("error") {
-            bail!("the broker refused the routes: {}", error["description"]);
+        if needs_reload {
+            let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
+            if let Some(error) = reply.get("error") {
+                bail!("the broker refused the routes: {}", error["description"]);
+            }
         }
         self.advertise(&mut mappings).await?;
         mappings.is_in_force = true;
@@ -262,6 +267,6 @@ pub fn is_plain_subject(subject: &str) -> bool {
 
 fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {
     let lines: Vec<_> =
-        mappings.values().flatten().map(|Route { from, to }| format!(r#"      "{from}": "{to}""#)).collect();
+        mappings.values().flatten().map(|Route { from, to }| format!(r#"  "{from}": "{to}""#)).collect();
     replace(file, &template.replace("{{mappings}}", &lines.join("\n")), 0o600)
 }

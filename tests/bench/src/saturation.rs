@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use async_nats::Subject;
 use futures_util::StreamExt;
-use garoa_harness::{Node, Usage};
+use garoa_harness::Node;
 use hospital::patients::{Reading, generate};
 
 use crate::admin::Admin;
@@ -93,34 +93,42 @@ pub fn throughput(garoa: &Path, report: &mut Report) -> Result<()> {
 
 pub fn paths(garoa: &Path, report: &mut Report) -> Result<()> {
     const MODES: [&str; 3] = ["off", "static", "dynamic"];
-    const ROUNDS: usize = 15;
-    let readings = generate(3000, 20);
+    const STARTS: usize = 10;
+    const ROUNDS: usize = 20;
+    let readings = generate(3000, 2);
     let lines = |some: &[Reading]| some.iter().map(|it| it.to_json() + "\n").collect();
     let messages = Vec::from_iter(readings.chunks(10).map(lines));
 
-    let mut samples = MODES.map(|_| Vec::new());
-    for mode in (0..ROUNDS).flat_map(|round| [round, round + 1, round + 2]).map(|it| it % MODES.len()) {
-        let node = Node::start(garoa)?;
-        Admin::deploy(&node, &format!("paths = '{}'\n{OF_1992}", MODES[mode]))?;
-        let (usage, seconds) =
-            Usage::of(&node, || saturate(&node, INPUT, &messages, VERDICTS, readings.len()));
-        let rate = readings.len() as f64 / seconds?;
-        samples[mode].push((rate, usage.cores / rate * 1e6));
+    // The machine's speed drifts by more than paths cost, so the turns are short.
+    let mut rates = MODES.map(|_| Vec::new());
+    for _ in 0..STARTS {
+        let mut nodes = Vec::new();
+        for mode in MODES {
+            let node = Node::start(garoa)?;
+            Admin::deploy(&node, &format!("paths = '{mode}'\n{OF_1992}"))?;
+            nodes.push((node, Vec::new()));
+        }
+        for turn in (0..ROUNDS).flat_map(|round| [round, round + 1, round + 2]) {
+            let (node, seconds) = &mut nodes[turn % MODES.len()];
+            seconds.push(saturate(node, INPUT, &messages, VERDICTS, readings.len())?);
+        }
+        for (rates, (_, seconds)) in rates.iter_mut().zip(nodes) {
+            rates.push(readings.len() as f64 / Figures::of(seconds).median);
+        }
     }
 
     report.say(
-        "The five stages, saturated, with ten readings a message and a result for each. Means of 15 rounds, which \
-         take turns. A cost is against the same round with paths off, and its margin is two standard errors.",
+        "The five stages, saturated, with ten readings a message and a result for each. Three nodes take 20 turns of \
+         6,000 readings, and are started ten times. A cost compares the median turns of a start, and its margin is \
+         two standard errors.",
     );
-    report.table("Paths | Readings a second | µs of CPU for each | Cost, % of throughput | ±");
+    report.table("Paths | Readings a second | Cost, % of throughput | ±");
     let mut costs = Vec::new();
-    for (mode, own) in MODES.iter().zip(&samples) {
-        let lost =
-            Vec::from_iter(own.iter().zip(&samples[0]).map(|(own, off)| 100.0 * (1.0 - own.0 / off.0)));
+    for (mode, own) in MODES.iter().zip(&rates) {
+        let lost = Vec::from_iter(own.iter().zip(&rates[0]).map(|(own, off)| 100.0 * (1.0 - own / off)));
         let cost = Figures::of(lost.clone()).mean;
-        let variance = lost.iter().map(|it| (it - cost).powi(2)).sum::<f64>() / (ROUNDS - 1) as f64;
-        let (rate, cpu) = (Figures::of(own.iter().map(|it| it.0)), Figures::of(own.iter().map(|it| it.1)));
-        row!(report, *mode, rate.mean, cpu.mean, cost, 2.0 * (variance / ROUNDS as f64).sqrt());
+        let variance = lost.iter().map(|it| (it - cost).powi(2)).sum::<f64>() / (STARTS - 1) as f64;
+        row!(report, *mode, Figures::of(own.clone()).mean, cost, 2.0 * (variance / STARTS as f64).sqrt());
         costs.push(cost);
     }
     report.at_most("the cost of static paths in %", 1.0, costs[1]);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use garoa_harness::{Node, Usage, rises_to, until};
 
 use crate::admin::Admin;
-use crate::report::Report;
+use crate::report::{Figures, Report};
 use crate::timing::SECOND;
 use crate::{chain, keys, taxis};
 
@@ -16,7 +16,7 @@ type Costs = [f64; 3];
 type Case = fn(&Path, u32) -> Result<Costs>;
 
 pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
-    report.say("What the cloud's node takes for a load, and how long an upgrade of all of it then takes.");
+    report.say("What the cloud's node takes for a load, and the median time of five upgrades of all of it.");
     report.table("Of | From | To | CPU, s | × | Memory, MB | × | Update time, ms | ×");
     let cases: [(_, _, Case); 3] =
         [("keys", 100_000, of_keys), ("operators", 4, of_operators), ("devices", 3, of_devices)];
@@ -31,24 +31,29 @@ pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn costs(cloud: &Node, admin: &Admin, next: &str, load: impl FnOnce() -> Result<()>) -> Result<Costs> {
+fn costs(
+    cloud: &Node,
+    admin: &Admin,
+    releases: [&str; 2],
+    load: impl FnOnce() -> Result<()>,
+) -> Result<Costs> {
     let began = Instant::now();
     let (usage, loaded) = Usage::of(cloud, load);
     let cpu = loaded.map(|()| usage.cores * began.elapsed().as_secs_f64())?;
-    Ok([cpu, usage.megabytes, cloud.block_on(admin.upgrade(next))?])
+    let times = [1, 0, 1, 0, 1].map(|next| cloud.block_on(admin.upgrade(releases[next])));
+    Ok([cpu, usage.megabytes, Figures::of(Result::<Vec<_>>::from_iter(times)?).median])
 }
 
 /// Three events for each.
 fn of_keys(garoa: &Path, count: u32) -> Result<Costs> {
-    let node = Node::start(garoa)?;
-    let admin = Admin::deploy(&node, &keys::pipeline(keys::LENGTHS[0]))?;
-    costs(&node, &admin, &keys::pipeline(keys::LENGTHS[1]), || keys::Windows::fill(&node, count).map(drop))
+    let (node, [old, new]) = (Node::start(garoa)?, keys::LENGTHS.map(keys::pipeline));
+    costs(&node, &Admin::deploy(&node, &old)?, [&old, &new], || keys::Windows::fill(&node, count).map(drop))
 }
 
 fn of_operators(garoa: &Path, count: u32) -> Result<Costs> {
     let (node, text) = (Node::start(garoa)?, chain::pipeline(count, "static", "cloud"));
     let next = text.replace("hops + 1", "1 + hops");
-    costs(&node, &Admin::deploy(&node, &text)?, &next, || {
+    costs(&node, &Admin::deploy(&node, &text)?, [&text, &next], || {
         chain::latency(&node, count, "static", 3 * SECOND).map(drop)
     })
 }
@@ -66,7 +71,7 @@ fn of_devices(garoa: &Path, count: u32) -> Result<Costs> {
     let start = |n| taxis::below(garoa, &cloud, &format!("d{n}"), "device", "");
     let devices = (0..count).map(start).collect::<Result<Vec<_>>>()?;
     devices.iter().try_for_each(|it| until("the pipeline to reach a device", || it.is_idle("p")))?;
-    costs(&cloud, &admin, &text.replace("+ 1", "+ 2"), || {
+    costs(&cloud, &admin, [text, &text.replace("+ 1", "+ 2")], || {
         for device in devices.iter().cycle().take((EVENTS * count) as usize) {
             device.block_on(device.client().publish("garoa.p.in.events", r#"{"n":0}"#.into()))?;
             std::thread::sleep(SECOND / 10 / count);

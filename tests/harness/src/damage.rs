@@ -17,7 +17,7 @@ fn last_block(stream: &Path) -> Result<Option<PathBuf>> {
 
 impl Node {
     fn streams_folder(&self) -> PathBuf {
-        self.folder().join("node/store/jetstream/GAROA/streams")
+        self.folder().join("node/store/jetstream/$G/streams")
     }
 
     /// Takes the last bytes off a stream of a node that has stopped.

@@ -49,7 +49,7 @@ pub struct Files {
 /// The handles that may match, each once.
 #[derive(Default)]
 pub struct Found<'a> {
-    bucket: Members<'a, Handle>,
+    bucket: Members<'a>,
     rest: Vec<List>,
 }
 

@@ -1,28 +1,30 @@
 use garoa_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Keyed, Link, List, Members, NONE, beside, packed};
+use super::{Handle, Keyed, Link, List, NONE, Paged, list};
+
+/// The handles in a bucket.
+pub type Members<'a> = list::Members<'a, Paged<(Link, Handle)>>;
 
 /// Sorts the handles of some slab into buckets by key. A bucket keeps its order, and goes once it is empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
     buckets: Keyed<List>,
     /// For each handle, its neighbours and its bucket.
-    #[serde(with = "packed")]
-    members: Vec<(Link, Handle)>,
+    members: Paged<(Link, Handle)>,
 }
 
 impl Index {
     #[inline]
     pub fn insert(&mut self, key: &[Value], handle: Handle) {
         let bucket = self.buckets.find_or_insert(key, List::default);
-        beside(&mut self.members, handle).1 = bucket;
+        self.members[handle as usize].1 = bucket;
         self.buckets[bucket].push(&mut self.members, handle);
     }
 
     /// Notes that `handle` is in no bucket, so that it may be removed like the others.
     pub fn omit(&mut self, handle: Handle) {
-        beside(&mut self.members, handle).1 = NONE;
+        self.members[handle as usize].1 = NONE;
     }
 
     #[inline]
@@ -58,7 +60,7 @@ impl Index {
     }
 
     #[inline]
-    pub fn members(&self, bucket: List) -> Members<'_, Handle> {
+    pub fn members(&self, bucket: List) -> Members<'_> {
         bucket.iter(&self.members)
     }
 

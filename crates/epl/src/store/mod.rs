@@ -4,16 +4,21 @@
 //! stands, and anything in it is removed in constant time. Nothing here iterates in hash order.
 
 mod agenda;
+mod cells;
 mod index;
 mod keyed;
+mod list;
 pub mod packed;
+mod paged;
 mod ring;
 mod scratch;
 mod slab;
 
 pub use agenda::{Agenda, NEVER};
-pub use index::Index;
+pub use index::{Index, Members};
 pub use keyed::{Key, Keyed};
+pub use list::{Handle, Link, List, NONE};
+pub use paged::Paged;
 pub use ring::Ring;
 pub use scratch::{Scratch, recycle, unboxed};
-pub use slab::{Handle, Link, List, Members, NONE, Slab, beside};
+pub use slab::{PagedSlab, Slab, beside};

@@ -1,159 +1,11 @@
-use std::iter::successors;
+use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::packed::{self, Packed};
-
-/// A place in a [`Slab`]. It is used again once its value has been released.
-pub type Handle = u32;
-pub const NONE: Handle = Handle::MAX;
-
-/// An item's neighbours in a [`List`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Link {
-    before: Handle,
-    after: Handle,
-}
-
-/// A handle as a number to pack, with `NONE` next to the small ones.
-fn number(handle: Handle) -> i64 {
-    handle.cast_signed().into()
-}
-
-impl Packed for Link {
-    type Numbers = [i64; 2];
-
-    fn numbers(&self) -> [i64; 2] {
-        [self.before, self.after].map(number)
-    }
-
-    fn from_numbers([before, after]: [i64; 2]) -> Link {
-        Link { before: before as Handle, after: after as Handle }
-    }
-}
-
-impl Packed for (Link, ()) {
-    type Numbers = [i64; 2];
-
-    fn numbers(&self) -> [i64; 2] {
-        self.0.numbers()
-    }
-
-    fn from_numbers(numbers: [i64; 2]) -> (Link, ()) {
-        (Link::from_numbers(numbers), ())
-    }
-}
-
-impl Packed for (Link, Handle) {
-    type Numbers = [i64; 3];
-
-    fn numbers(&self) -> [i64; 3] {
-        [self.0.before, self.0.after, self.1].map(number)
-    }
-
-    fn from_numbers([before, after, handle]: [i64; 3]) -> (Link, Handle) {
-        (Link::from_numbers([before, after]), handle as Handle)
-    }
-}
-
-/// A doubly linked list, threaded through a slice whose items each have a [`Link`].
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct List {
-    first: Handle,
-    last: Handle,
-    len: u32,
-}
-
-impl Default for List {
-    fn default() -> List {
-        List { first: NONE, last: NONE, len: 0 }
-    }
-}
-
-fn some(handle: Handle) -> Option<Handle> {
-    (handle != NONE).then_some(handle)
-}
-
-impl List {
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len as usize
-    }
-
-    #[inline]
-    pub fn first(&self) -> Option<Handle> {
-        some(self.first)
-    }
-
-    #[inline]
-    pub fn push<T>(&mut self, items: &mut [(Link, T)], handle: Handle) {
-        items[handle as usize].0 = Link { before: self.last, after: NONE };
-        match some(self.last) {
-            Some(last) => items[last as usize].0.after = handle,
-            None => self.first = handle,
-        }
-        self.last = handle;
-        self.len += 1;
-    }
-
-    #[inline]
-    pub fn remove<T>(&mut self, items: &mut [(Link, T)], handle: Handle) {
-        let Link { before, after } = items[handle as usize].0;
-        match some(before) {
-            Some(before) => items[before as usize].0.after = after,
-            None => self.first = after,
-        }
-        match some(after) {
-            Some(after) => items[after as usize].0.before = before,
-            None => self.last = before,
-        }
-        self.len -= 1;
-    }
-
-    #[inline]
-    pub fn iter<T>(self, items: &[(Link, T)]) -> Members<'_, T> {
-        Members { items, next: self.first }
-    }
-
-    /// The item `steps` from the last, or from the first.
-    pub fn nth<T>(self, items: &[(Link, T)], steps: usize, from_last: bool) -> Option<Handle> {
-        match from_last {
-            true => successors(some(self.last), |&handle| some(items[handle as usize].0.before)).nth(steps),
-            false => self.iter(items).nth(steps),
-        }
-    }
-}
-
-/// The handles in a [`List`].
-pub struct Members<'a, T> {
-    items: &'a [(Link, T)],
-    next: Handle,
-}
-
-impl<T> Default for Members<'_, T> {
-    fn default() -> Self {
-        Members { items: &[], next: NONE }
-    }
-}
-
-impl<T> Members<'_, T> {
-    /// Goes on with another list through the same items.
-    pub fn turn_to(&mut self, list: List) {
-        self.next = list.first;
-    }
-}
-
-impl<T> Iterator for Members<'_, T> {
-    type Item = Handle;
-
-    #[inline]
-    fn next(&mut self) -> Option<Handle> {
-        let handle = some(self.next)?;
-        self.next = self.items[handle as usize].0.after;
-        Some(handle)
-    }
-}
+use super::list::{Handle, Link, Linked, List, NONE, some};
+use super::packed;
+use super::paged::{Item, Paged};
 
 /// The entry for `handle` in a vector that runs beside a slab, which grows to have one.
 #[inline]
@@ -164,22 +16,62 @@ pub fn beside<T: Default>(entries: &mut Vec<T>, handle: Handle) -> &mut T {
     &mut entries[handle as usize]
 }
 
-/// Values with stable handles, in the order that they were inserted.
-#[derive(Debug)]
-pub struct Slab<T> {
-    slots: Vec<(Link, Option<T>)>,
-    order: List,
-    /// The vacant slots, chained by `Link::after`.
-    vacant: Handle,
+type Slot<T> = (Link, Option<T>);
+
+/// Where a [`Slab`] keeps its values.
+pub trait Slots<T>: Linked<Option<T>> {
+    fn count(&self) -> usize;
+
+    fn add(&mut self, slot: Slot<T>);
 }
 
-impl<T> Default for Slab<T> {
-    fn default() -> Slab<T> {
-        Slab { slots: Vec::new(), order: List::default(), vacant: NONE }
+impl<T> Slots<T> for Vec<Slot<T>> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn add(&mut self, slot: Slot<T>) {
+        if self.capacity() == 0 {
+            // Most keys of a million hold one thing.
+            self.reserve_exact(1);
+        }
+        self.push(slot);
     }
 }
 
-impl<T> Slab<T> {
+impl<T> Slots<T> for Paged<Slot<T>>
+where
+    Slot<T>: Item,
+{
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn add(&mut self, slot: Slot<T>) {
+        let end = self.len();
+        self[end] = slot;
+    }
+}
+
+/// Values with stable handles, in the order that they were inserted.
+#[derive(Debug)]
+pub struct Slab<T, S = Vec<Slot<T>>> {
+    slots: S,
+    order: List,
+    /// The vacant slots, chained by `Link::after`.
+    vacant: Handle,
+    values: PhantomData<T>,
+}
+
+pub type PagedSlab<T> = Slab<T, Paged<Slot<T>>>;
+
+impl<T, S: Default> Default for Slab<T, S> {
+    fn default() -> Self {
+        Slab { slots: S::default(), order: List::default(), vacant: NONE, values: PhantomData }
+    }
+}
+
+impl<T, S: Slots<T>> Slab<T, S> {
     #[inline]
     pub fn len(&self) -> usize {
         self.order.len()
@@ -219,12 +111,8 @@ impl<T> Slab<T> {
                 handle
             }
             None => {
-                if self.slots.capacity() == 0 {
-                    // Most keys of a million hold one thing.
-                    self.slots.reserve_exact(1);
-                }
-                self.slots.push((Link::default(), Some(value)));
-                self.slots.len() as Handle - 1
+                self.slots.add((Link::default(), Some(value)));
+                self.slots.count() as Handle - 1
             }
         };
         self.order.push(&mut self.slots, handle);
@@ -254,11 +142,11 @@ impl<T> Slab<T> {
     /// Whether the slab is empty after having been large, and so is worth replacing with a new one.
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.is_empty() && self.slots.len() > 256
+        self.is_empty() && self.slots.count() > 256
     }
 }
 
-impl<T> Index<Handle> for Slab<T> {
+impl<T, S: Slots<T>> Index<Handle> for Slab<T, S> {
     type Output = T;
 
     #[inline]
@@ -267,7 +155,7 @@ impl<T> Index<Handle> for Slab<T> {
     }
 }
 
-impl<T> IndexMut<Handle> for Slab<T> {
+impl<T, S: Slots<T>> IndexMut<Handle> for Slab<T, S> {
     #[inline]
     fn index_mut(&mut self, handle: Handle) -> &mut T {
         self.slots[handle as usize].1.as_mut().expect("a live handle")
@@ -302,6 +190,25 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Slab<T> {
         let Saved(links, values, order, vacant) = Saved::deserialize(deserializer)?;
         let mut slots: Vec<_> = values.into_iter().map(|Unlinked(link, value)| (link, value)).collect();
         slots.iter_mut().zip(links).for_each(|(slot, link)| slot.0 = link);
-        Ok(Slab { slots, order, vacant })
+        Ok(Slab { slots, order, vacant, values: PhantomData })
+    }
+}
+
+impl<T> Serialize for PagedSlab<T>
+where
+    Slot<T>: Item,
+{
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.slots, self.order, self.vacant).serialize(serializer)
+    }
+}
+
+impl<'de, T> Deserialize<'de> for PagedSlab<T>
+where
+    Slot<T>: Item,
+{
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (slots, order, vacant) = Deserialize::deserialize(deserializer)?;
+        Ok(Slab { slots, order, vacant, values: PhantomData })
     }
 }

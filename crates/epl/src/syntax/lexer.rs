@@ -36,7 +36,8 @@ pub fn tokenize(text: &str) -> Result<Vec<Token>, Diagnostic> {
             }
             '`' => (Some(Kind::Quoted), rest[1..].find('`').ok_or_else(|| unclosed("name"))? + 2),
             '\'' | '"' => {
-                let (value, length) = string(rest, first).ok_or_else(|| unclosed("string"))?;
+                let (value, length) =
+                    string(rest, first).map_err(|why| Diagnostic::error(at..at + 1, why))?;
                 (Some(Kind::Literal(value.as_str().into())), length)
             }
             _ if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) => {
@@ -74,16 +75,20 @@ fn span_of(text: &str, belongs: impl Fn(char) -> bool) -> usize {
     text.find(|c| !belongs(c)).unwrap_or(text.len())
 }
 
-fn string(text: &str, quote: char) -> Option<(String, usize)> {
+fn string(text: &str, quote: char) -> Result<(String, usize), &'static str> {
+    const UNCLOSED: &str = "this string is never closed";
     let mut value = String::new();
     let mut characters = text.char_indices().skip(1);
     loop {
-        match characters.next()? {
-            (at, c) if c == quote => return Some((value, at + 1)),
-            (_, '\\') => match characters.next()? {
-                (at, 'u') if code_point(&text[at + 1..]).is_some() => {
-                    value.extend(code_point(&text[at + 1..]));
-                    characters.nth(3);
+        match characters.next().ok_or(UNCLOSED)? {
+            (at, c) if c == quote => return Ok((value, at + 1)),
+            (_, '\\') => match characters.next().ok_or(UNCLOSED)? {
+                (at, 'u') if code_unit(&text[at - 1..]).is_some() => {
+                    let units = (at - 1..).step_by(6).map_while(|at| code_unit(&text[at..]));
+                    let decoded = char::decode_utf16(units).next().and_then(Result::ok);
+                    let decoded = decoded.ok_or("this string has half of a surrogate pair")?;
+                    value.push(decoded);
+                    characters.nth(6 * decoded.len_utf16() - 3);
                 }
                 (_, c) => value.push(c),
             },
@@ -92,8 +97,8 @@ fn string(text: &str, quote: char) -> Option<(String, usize)> {
     }
 }
 
-fn code_point(text: &str) -> Option<char> {
-    char::from_u32(u32::from_str_radix(text.get(..4)?, 16).ok()?)
+fn code_unit(text: &str) -> Option<u16> {
+    u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok()
 }
 
 /// The number at the start of `text`, if it is in range, and its length.

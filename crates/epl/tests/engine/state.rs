@@ -97,6 +97,27 @@ fn state_is_saved_compactly_and_in_pieces() {
 }
 
 #[test]
+fn a_long_window_of_partial_matches_is_packed_and_loses_none() {
+    const COUNT: i64 = 150_000;
+    const WINDOW: i64 = 100_000;
+    let mut engine = Engine::new(
+        "select a.v as v from pattern [every a=R(v >= 0) -> R(dev = a.dev, v < 0) where timer:within(100 sec)]",
+    );
+    for time in 0..COUNT {
+        engine.advance(time);
+        engine.send(&format!("d{}", time / 50 % 7), time);
+        if time == COUNT - 20_000 {
+            engine.instance = Instance::restore(&engine.program, &engine.saved()).unwrap();
+        }
+    }
+    for dev in 0..7 {
+        let due = (COUNT - WINDOW..COUNT).filter(|time| time / 50 % 7 == dev);
+        assert!(engine.send(&format!("d{dev}"), -1).into_iter().eq(due.map(|it| json!({ "v": it as f64 }))));
+    }
+    assert!(engine.is_fresh());
+}
+
+#[test]
 fn timers_fire_at_their_own_times_and_the_clock_never_goes_back() {
     let mut engine = Engine::new("select rstream current_timestamp as at from R#time(1 sec)");
     for time in [0, 300] {
@@ -133,6 +154,14 @@ fn layout_comments_and_keyword_case_are_not_changes() {
 }
 
 #[test]
+fn an_escape_may_be_a_surrogate_pair_but_not_half_of_one() {
+    let mut engine = Engine::new(r"select '\u00e9\uD83D\uDE95\u0041!' as s from R");
+    assert_eq!(engine.send("a", 1), [json!({"s": "é🚕A!"})]);
+    let refusal = garoa_epl::Program::compile(r"select '\uD83D!'", &[]).err().unwrap();
+    assert_eq!(refusal[0].message, "this string has half of a surrogate pair");
+}
+
+#[test]
 fn the_output_is_the_last_select_that_inserts_into_nothing() {
     let mut engine =
         Engine::new("select dev from R; select *, v * 2 as w from R; insert into S select v from R");
@@ -163,7 +192,7 @@ fn thousands_of_filters_share_an_index_and_keep_their_order() {
 fn a_duplicate_goes_its_own_way() {
     let mut engine = Engine::new("select sum(v) as s from R#length(3)");
     engine.send("a", 1);
-    let copy = engine.instance.duplicate(&engine.program);
+    let copy = engine.instance.duplicate();
     engine.send("a", 2);
     engine.instance = copy;
     assert_eq!(engine.send("a", 4), [json!({"s": 5.0})]);

@@ -111,7 +111,7 @@ impl Bus {
         rollout: Rollout,
         keep: Keep<'_>,
     ) -> Result<Vec<Stream>> {
-        let live = self.live_releases(pipeline, rollout).await?;
+        let live = self.releases(pipeline, rollout.live()).await?;
         let mut parts = self.parts(pipeline, &live, keep).await?;
         // These can be long, and the other logs are not followed for as long as they take.
         for part in
@@ -125,12 +125,6 @@ impl Bus {
             }
         }
         bail!("its logs are trimmed faster than they can be read from here")
-    }
-
-    /// Oldest first.
-    pub async fn live_releases(&self, pipeline: &str, rollout: Rollout) -> Result<Vec<Release>> {
-        let releases = try_join_all(rollout.live().map(|number| self.release(pipeline, number))).await?;
-        Ok(releases.into_iter().flatten().collect())
     }
 
     /// Every stream but the checkpoints, each before all that write to it.

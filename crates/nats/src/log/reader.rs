@@ -47,13 +47,15 @@ struct Reader {
 }
 
 enum Mode {
-    Subscribed(Subscription),
+    Subscribed(Box<Subscription>),
     Fetching { left: u32 },
 }
 
 struct Subscription {
     subscriber: Subscriber,
     delivered: u64,
+    /// The library reads a delivery's numbers only beside one of these, which is slow to clone.
+    context: Option<jetstream::Context>,
     disconnects: watch::Receiver<()>,
     /// Of a replicated log. The leader before may be about to stop.
     elections: Option<Subscriber>,
@@ -80,7 +82,7 @@ impl Log {
     }
 
     /// A plain push consumer, because the library's ordered one hides gaps.
-    async fn subscribe(&self, position: u64) -> Result<Subscription> {
+    async fn subscribe(&self, position: u64) -> Result<Box<Subscription>> {
         let (inbox, disconnects) = (self.bus.new_inbox(), self.bus.disconnects.subscribe());
         let subscriber = self.bus.client.subscribe(inbox.clone()).await?;
         let name = format!("reader-{:x}", fastrand::u64(..));
@@ -106,7 +108,7 @@ impl Log {
             created = self.bus.api::<Value>(&verb, &request) => drop(created?.with_context(|| format!("there is no log {}", self.stream))?),
             _ = broken.changed() => {}
         }
-        Ok(Subscription { subscriber, delivered: 0, disconnects, elections })
+        Ok(Box::new(Subscription { subscriber, delivered: 0, context: None, disconnects, elections }))
     }
 
     async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
@@ -224,16 +226,19 @@ impl Subscription {
         sender_sequence: Option<String>,
     ) -> Option<Entry> {
         let size = (message.length - message.reply.as_ref()?.len() + OVERHEAD) as u64;
-        let message = jetstream::Message { message, context: log.bus.jetstream.clone() };
+        let context = self.context.take().unwrap_or_else(|| log.bus.jetstream.clone());
+        let message = jetstream::Message { message, context };
         let info = message.info().ok().filter(|info| info.consumer_sequence == self.delivered + 1)?;
         self.delivered += 1;
         let (sequence, time) = (info.stream_sequence, millis(info.published.unix_timestamp_nanos()));
+        let jetstream::Message { message, context } = message;
+        self.context = Some(context);
         let stored = message.headers.as_ref().and_then(|it| Some(it.get(header::STORED)?.as_str()));
         Some(Entry {
             sequence,
             time: crate::first_stored(stored, time),
             size,
-            content: log.content(&message.subject, sender_sequence, message.payload.clone()),
+            content: log.content(&message.subject, sender_sequence, message.payload),
         })
     }
 }

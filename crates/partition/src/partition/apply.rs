@@ -90,7 +90,7 @@ impl Partition {
         let mut output = Output::new(wiring, outbox, counts, name, &[]);
         intake.advance(time, source, &mut output);
         match content {
-            Content::Message(message) => intake.take(message.clone(), source, &mut output),
+            Content::Message(message) => intake.take(message, source, &mut output),
             Content::Record(record::Body::Tick(_)) => output.progress(intake.now),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
                 // Waiting events go on under the next release, if it keeps the same clocks.

@@ -57,7 +57,7 @@ impl Slot {
     /// A new key's copy of the template. What that would have put out before the key existed is not the key's.
     pub(super) fn copy_at(&self, versions: &Versions, time: Time) -> Option<Slot> {
         let logic = &versions[self.trace.version];
-        let mut state = self.state.duplicate(logic);
+        let mut state = self.state.duplicate();
         state.advance(logic, None, time, &mut |_| {}).ok()?;
         Some(Slot { state, cause: None, ..*self })
     }

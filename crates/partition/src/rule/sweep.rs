@@ -63,7 +63,7 @@ impl Keys {
     pub fn rehearse(&self, version: u32) -> Result<(), String> {
         let small = self.slots.iter().take(SAMPLE).filter(|(_, slot)| slot.state.size() < 1 << 20);
         for (key, slot) in small.filter(|(_, slot)| slot.trace.version + 1 == version) {
-            let mut state = slot.state.duplicate(&self.versions[slot.trace.version]);
+            let mut state = slot.state.duplicate();
             self.versions.convert(key, &mut state, &mut { slot.trace.version }, version)?;
         }
         Ok(())

@@ -15,7 +15,7 @@ const DRAINED_WITHIN: Duration = Duration::from_millis(250);
 /// `None` if there is no such pipeline.
 pub async fn describe(bus: &Bus, layer: Layer, pipeline: &str) -> Result<Option<Value>> {
     let Some(rollout) = bus.rollout(pipeline).await? else { return Ok(None) };
-    let live = bus.live_releases(pipeline, rollout).await?;
+    let live = bus.releases(pipeline, rollout.live()).await?;
     let draining = live.first().filter(|oldest| rollout.committed() > Some(oldest.number));
 
     // Each name once, as the newest release that has it has it.

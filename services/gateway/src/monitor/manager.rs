@@ -15,8 +15,6 @@ use crate::failure::{Failure, Result};
 
 /// Prometheus waits ten seconds.
 const ANSWER_WITHIN: Duration = Duration::from_secs(9);
-/// The status of a large fleet is more than gRPC takes by default.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 pub struct Manager {
@@ -33,7 +31,7 @@ impl Manager {
         let channel = self.guard.dial(&endpoint, Expected::Node(own)).await;
         let channel =
             channel.map_err(|error| Failure::unavailable(format!("the manager does not answer: {error}")))?;
-        Ok(AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES))
+        Ok(AdminClient::new(channel).max_decoding_message_size(garoa_proto::MAX_ANSWER_BYTES))
     }
 
     pub async fn sample(&self) -> Result<Sample> {

@@ -7,7 +7,7 @@ use super::pool::{Memory, Pool, Timer, weight};
 use super::{Kind, Node, Pattern, PatternState};
 use crate::engine::World;
 use crate::expr::{Env, Expr, Reshape};
-use crate::store::{Handle, NEVER, unboxed};
+use crate::store::{Handle, NEVER, Paged, unboxed};
 
 #[derive(Debug)]
 pub struct PatternCarry {
@@ -80,14 +80,14 @@ impl Work<'_> {
 
     fn pool(&mut self, number: usize, pool: &mut Pool) {
         let (was, node) = (&self.from.nodes[number], &self.to.nodes[number]);
-        let mut values = vec![Value::Null; pool.siblings.len() * node.kept.len()];
+        let mut values = Paged::<Value>::default();
         pool.files = None;
         pool.sorted.clear();
         let mut next = pool.tries.first();
         while let Some(handle) = next {
             next = pool.tries.after(handle);
             self.convert(pool.values(was, handle), &was.kept, &node.kept);
-            let kept = values[handle as usize * node.kept.len()..].iter_mut().zip(&node.kept);
+            let kept = values.row_mut(handle as usize, node.kept.len()).iter_mut().zip(&node.kept);
             kept.for_each(|(value, &column)| value.clone_from(&self.new[column]));
             if let Some(filing) = node.filing() {
                 unboxed(&mut pool.files).insert(filing, handle, &Env::new(&[&self.new], self.world));

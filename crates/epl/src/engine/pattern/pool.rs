@@ -8,37 +8,53 @@ use crate::engine::World;
 use crate::engine::lookup::Files;
 use crate::expr::Env;
 use crate::limit::Meter;
-use crate::store::packed::{self, Packed};
-use crate::store::{Handle, Keyed, Link, List, NEVER, Slab, beside, unboxed};
+use crate::store::packed::Packed;
+use crate::store::{Handle, Keyed, Link, List, NEVER, Paged, PagedSlab, beside, unboxed};
 
 /// The tries of one node. Each part of a try has a vector of its own, which stays empty if the node has no use
-/// for that part, so an open match costs about a hundred bytes and no allocation.
+/// for that part, so an open match costs about a hundred bytes and no allocation, and a fifth of that while it lies idle
+/// in a large pool.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pool {
     /// In the order that they started.
-    pub tries: Slab<Try>,
+    pub tries: PagedSlab<Try>,
     /// Chains the tries that have one parent.
-    #[serde(with = "packed")]
-    pub siblings: Vec<(Link, ())>,
+    pub siblings: Paged<(Link, ())>,
     /// For each try, a list for each of the node's children.
-    children: Vec<List>,
+    children: Paged<List>,
     /// For each try, the node's `kept` values.
-    pub values: Vec<Value>,
-    #[serde(with = "packed")]
-    pub timers: Vec<Timer>,
+    pub values: Paged<Value>,
+    pub timers: Paged<Timer>,
     pub memories: Vec<Memory>,
     /// The timers in order, unless they all run equally long and so are in the order of `tries`.
     pub sorted: BTreeSet<(Timer, Handle)>,
     pub files: Option<Box<Files>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Try {
     pub parent: Handle,
     pub phase: Phase,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+impl Packed for (Link, Option<Try>) {
+    type Numbers = [i64; 4];
+
+    fn numbers(&self) -> [i64; 4] {
+        let [before, after] = self.0.numbers();
+        let (parent, phase) =
+            self.1.as_ref().map_or((0, -1), |it| (it.parent.cast_signed(), it.phase as i64));
+        [before, after, parent.into(), phase]
+    }
+
+    fn from_numbers([before, after, parent, phase]: [i64; 4]) -> Self {
+        let phase =
+            [Phase::Running, Phase::Starting, Phase::Ended].into_iter().find(|it| *it as i64 == phase);
+        (Link::from_numbers([before, after]), phase.map(|phase| Try { parent: parent as Handle, phase }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Running,
     /// It has not yet started all of its children.
@@ -107,7 +123,7 @@ impl Pool {
 
     #[inline]
     pub fn values(&self, node: &Node, handle: Handle) -> &[Value] {
-        &self.values[handle as usize * node.kept.len()..][..node.kept.len()]
+        self.values.row(handle as usize, node.kept.len())
     }
 
     /// Copies the values that a try has kept to their places in `frame`.
@@ -120,7 +136,7 @@ impl Pool {
 
     #[inline]
     pub fn children(&mut self, node: &Node, handle: Handle, child: usize) -> &mut List {
-        &mut self.children[handle as usize * node.children.len() + child]
+        &mut self.children.row_mut(handle as usize, node.children.len())[child]
     }
 
     #[inline]
@@ -131,12 +147,7 @@ impl Pool {
     #[inline]
     pub fn insert(&mut self, node: &Node, parent: Handle, frame: &[Value], world: &World) -> Handle {
         let handle = self.tries.insert(Try { parent, phase: Phase::Running });
-        if handle as usize == self.siblings.len() {
-            self.siblings.push(Default::default());
-            self.children.extend(node.children.iter().map(|_| List::default()));
-            self.values.extend(node.kept.iter().map(|_| Value::Null));
-        }
-        let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
+        let values = self.values.row_mut(handle as usize, node.kept.len());
         for (value, &column) in values.iter_mut().zip(&node.kept) {
             value.clone_from(&frame[column]);
         }
@@ -165,7 +176,7 @@ impl Pool {
     #[inline]
     pub fn release(&mut self, node: &Node, handle: Handle, meter: &Meter) {
         self.tries.release(handle);
-        let values = &mut self.values[handle as usize * node.kept.len()..][..node.kept.len()];
+        let values = self.values.row_mut(handle as usize, node.kept.len());
         meter.release(weight(values));
         values.iter_mut().for_each(Value::discard);
         if let Some(memory) = self.memories.get_mut(handle as usize) {
@@ -175,7 +186,7 @@ impl Pool {
 
     #[inline]
     pub fn set_timer(&mut self, node: &Node, handle: Handle, timer: Timer) {
-        *beside(&mut self.timers, handle) = timer;
+        self.timers[handle as usize] = timer;
         if !node.has_even_timers() {
             self.sorted.insert((timer, handle));
         }

@@ -207,8 +207,18 @@ impl World {
         let subject = subject::on_node(node, subject);
         let log = subject.rsplit_once('.')?.0;
         let (edge, partition) = log.rsplit_once('.')?;
+        let mappings = self.mappings.get(node)?;
         let mapped =
-            self.mappings.get(node)?.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition));
+            mappings.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition)).or_else(|| {
+                let [reader, release, _, _, prefix] = Vec::from_iter(edge.rsplitn(5, '.'))[..] else {
+                    return None;
+                };
+                Some(
+                    mappings
+                        .get(&format!("{prefix}.*.*.{release}.{reader}.*.*"))?
+                        .replace("$3.$4", partition),
+                )
+            });
         mapped.or(Some(log.to_owned())).filter(|log| self.logs.contains_key(log))
     }
 

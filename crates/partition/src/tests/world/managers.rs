@@ -105,7 +105,10 @@ impl World {
         match steps.get(self.nodes[name].manager.taken).map(|step| self.take(name, *step)) {
             Some(Taken::Done) => self.node(name).manager.taken += 1,
             Some(Taken::NotYet) => {}
-            Some(Taken::Failed) => self.node(name).store(rollout.failed()),
+            Some(Taken::Failed) => {
+                let node = self.node(name);
+                node.store(rollout.failed_on(node.layer))
+            }
             None if !steps.is_empty() => self.node(name).store(rollout.succeeded().unwrap()),
             None if rollout.phase == Phase::Draining && self.has_drained(name) => {
                 self.node(name).store(rollout.drained())
