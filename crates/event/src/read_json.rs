@@ -147,7 +147,9 @@ fn read_value(ty: &Type, json: &str, ignored: &mut u32) -> Result<Value, ReadErr
         (Type::Double, b"\"NaN\"") => Value::Double(f64::NAN),
         (Type::Double, b"\"Infinity\"") => Value::Double(f64::INFINITY),
         (Type::Double, b"\"-Infinity\"") => Value::Double(f64::NEG_INFINITY),
-        (Type::String, [b'"', inner @ .., b'"']) if !inner.contains(&b'\\') => json[1..json.len() - 1].into(),
+        (Type::String, [b'"', inner @ .., b'"']) if memchr::memchr(b'\\', inner).is_none() => {
+            json[1..json.len() - 1].into()
+        }
         (Type::String, [b'"', ..]) => Value::String(serde_json::from_str(json).map_err(|_| wrong_type())?),
         (Type::Array(element), [b'[', ..]) => {
             let items = serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().enumerate();

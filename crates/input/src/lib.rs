@@ -14,7 +14,7 @@ mod time;
 
 pub use file::{Event, FileError, read_file};
 pub use layout::{Layout, Spelling};
-pub use message::{Piece, split};
+pub use message::{Piece, lines, split};
 pub use number::Decimal;
 pub use sort::Sorter;
 pub use text::{NOT_TEXT, read_text, text, toml_hint};

@@ -41,6 +41,14 @@ pub fn split(message: &[u8]) -> Vec<Piece<'_>> {
     pieces
 }
 
+/// A message's lines, trimmed. If the first of them are each a JSON object, those are also the first pieces of [`split`].
+/// One that is not text has one empty line.
+pub fn lines(message: &[u8]) -> impl Iterator<Item = &str> {
+    let (text, mut start) = (str::from_utf8(message).unwrap_or_default().trim_ascii(), 0);
+    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| text[std::mem::replace(&mut start, end + 1)..end].trim_ascii())
+}
+
 /// Adds all the values in `text`, with arrays opened, or none of them.
 fn values<'a>(text: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> serde_json::Result<()> {
     let before = pieces.len();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use garoa_event::{Reading, Schema, Type, Value};
-use garoa_input::{Piece, parse_time, split};
+use garoa_input::{Piece, lines, parse_time, split};
 use garoa_plan::Source;
 use garoa_plan::subject::MAX_KEY_BYTES;
 use serde::{Deserialize, Serialize};
@@ -81,10 +81,8 @@ impl Intake {
             }
         };
         // Splitting parses a message too, so it is put off for as long as each line reads as an event.
-        let mut lines = str::from_utf8(&message.payload).unwrap_or_default().trim_ascii().split('\n');
         let mut taken = 0;
-        let is_whole = lines.all(|line| {
-            let json = line.trim_ascii();
+        let is_whole = lines(&message.payload).all(|json| {
             let Ok(reading) = read(json, sender, source, schema) else { return false };
             take(Piece::Json(json), Some(reading));
             taken += 1;

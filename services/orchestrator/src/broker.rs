@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use async_nats::{Client, Subscriber};
+use async_nats::Client;
 use garoa_credentials::Credentials;
 use garoa_nats::{Bus, retry};
 use garoa_placement::Layer;
@@ -58,8 +58,6 @@ pub struct Broker {
     process: Child,
     /// In the system account.
     client: Client,
-    /// In the global account, on a node whose work can move.
-    advertiser: Option<Client>,
     file: PathBuf,
     /// Lacks only the mappings.
     template: String,
@@ -70,8 +68,6 @@ pub struct Broker {
 struct Mappings {
     by_pipeline: BTreeMap<String, Vec<Route>>,
     is_in_force: bool,
-    /// By subject. They get nothing, since what is published there is mapped.
-    interest: BTreeMap<String, Subscriber>,
 }
 
 fn find_program() -> Result<PathBuf> {
@@ -183,13 +179,7 @@ impl Broker {
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
             }
         };
-        let advertiser = match config.layer {
-            Layer::Cloud => None,
-            _ => Some(
-                Bus::connect_as(&url, "orchestrator", config.guard.clone(), None).await?.client().clone(),
-            ),
-        };
-        Ok(Broker { url, addresses, process, client, advertiser, file, template, mappings: Mutex::default() })
+        Ok(Broker { url, addresses, process, client, file, template, mappings: Mutex::default() })
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.
@@ -213,7 +203,6 @@ impl Broker {
                 bail!("the broker refused the routes: {}", error["description"]);
             }
         }
-        self.advertise(&mut mappings).await?;
         mappings.is_in_force = true;
         Ok(())
     }
@@ -232,21 +221,6 @@ impl Broker {
 
     pub fn restart(&self) {
         self.process.restart();
-    }
-
-    /// A broker does not tell those it is linked to about the mappings that a reload adds, so a copy on
-    /// a host above would find nowhere to send its output. It does tell them about subscriptions.
-    async fn advertise(&self, Mappings { by_pipeline, interest, .. }: &mut Mappings) -> Result<()> {
-        let Some(client) = &self.advertiser else { return Ok(()) };
-        let mut old = std::mem::take(interest);
-        for Route { from, .. } in by_pipeline.values().flatten() {
-            let subscriber = match old.remove(from) {
-                Some(subscriber) => subscriber,
-                None => client.subscribe(from.clone()).await?,
-            };
-            interest.insert(from.clone(), subscriber);
-        }
-        Ok(())
     }
 
     pub async fn routes(&self, pipeline: &str) -> Vec<Route> {

@@ -1,7 +1,7 @@
 //! Published messages, and data files.
 
 use garoa_epl::parse_schema;
-use garoa_input::{Layout, Piece, Spelling, parse_time, read_file, read_text, split, toml_hint};
+use garoa_input::{Layout, Piece, Spelling, lines, parse_time, read_file, read_text, split, toml_hint};
 use serde_json::value::RawValue;
 
 use crate::event::SCHEMA;
@@ -46,6 +46,8 @@ thread_local! {
 }
 
 pub fn message(bytes: &[u8]) {
+    let events = lines(bytes).take_while(|line| SCHEMA.with(|schema| schema.read_json(line).is_ok()));
+    assert!(split(bytes).starts_with(&Vec::from_iter(events.map(Piece::Json))));
     for piece in split(bytes) {
         if let Piece::Json(json) = piece {
             serde_json::from_str::<&RawValue>(json).unwrap();
