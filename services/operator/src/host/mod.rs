@@ -172,8 +172,10 @@ impl Host {
         tokio::pin!(alarm);
         loop {
             let time = now();
+            let before = self.pending.len();
             self.send();
             self.write();
+            let has_output = self.pending.len() > before;
             self.save(time);
             self.stalls.watch(&self.partition, time);
             let release = self.partition.switched_to();
@@ -197,7 +199,13 @@ impl Host {
                 biased;
                 Some(done) = self.pending.next() => self.finish(done)?,
                 Some(ask) = self.asks.recv() => self.answer(ask),
-                Some(entry) = self.entries.next(), if may_read => self.read(entry).await?,
+                Some(entry) = self.entries.next(), if may_read => {
+                    // The connection shares this thread. What it sends now is on its way while more is made.
+                    if has_output {
+                        yield_now().await;
+                    }
+                    self.read(entry).await?
+                }
                 () = &mut alarm => {}
                 () = yield_now(), if self.is_encoding => {}
             }
@@ -225,8 +233,7 @@ impl Host {
         }
         self.meter.busy += began.elapsed();
         if began.elapsed() >= BURST_TIME || self.is_encoding {
-            // The connection shares this thread, and the broker hangs up on one that misses its pings.
-            self.send();
+            // The broker hangs up on a connection that misses its pings.
             yield_now().await;
         }
         Ok(())
