@@ -18,7 +18,11 @@ pub fn reports(node: &Node, words: &str) -> Result<()> {
 }
 
 pub fn is_well(node: &Node) -> Result<()> {
-    reports(node, "[]")
+    until("no problems", || {
+        let problems = node.status("p")?["problems"].to_string();
+        ensure!(problems == "[]", "{problems}");
+        Ok(true)
+    })
 }
 
 /// Changes which subjects a stream takes, and gives those that it took.

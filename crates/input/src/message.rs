@@ -24,8 +24,9 @@ pub fn split(message: &[u8]) -> Vec<Piece<'_>> {
     if let Err(error) = values(text, &mut pieces) {
         let lines = || text.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
         // The lines of a broken array or an indented object are not events, even those that parse.
-        let is_event =
-            |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<&RawValue>(line).is_ok();
+        let is_event = |line: &[u8]| {
+            line.starts_with(b"{") && serde_json::from_slice::<&RawValue>(line.trim_ascii()).is_ok()
+        };
         let in_array = text.starts_with(b"[") && lines().any(|line| line.trim_ascii().ends_with(b"},"));
         if in_array || !lines().any(is_event) {
             return vec![malformed(message, &error)];

@@ -104,7 +104,7 @@ impl<'a> Report<'a> {
 /// A password in a URL must not show beside some other mistake on its line.
 fn without_logins(text: &str) -> String {
     let hide = |rest: &str| {
-        let url = rest.split(['"', '\'', '\n']).next().unwrap_or_default();
+        let url = rest.split(['"', ' ', '\n']).next().unwrap_or_default();
         let login = url.rfind('@').unwrap_or(0);
         "*".repeat(login) + &rest[login..]
     };

@@ -140,6 +140,12 @@ fn template(
 
 impl Broker {
     pub async fn start(config: &Config, dir: &Path, ports: Ports, relay_port: Option<u16>) -> Result<Broker> {
+        // The broker would pass over it, and the node would start empty, with nobody revoked.
+        ensure!(
+            !dir.join("store/jetstream/GAROA").exists(),
+            "{} was made by an unreleased build, whose store this program cannot open",
+            dir.display()
+        );
         let program = find_program()?;
         let password = garoa_access::secret()?;
         let addresses = match config.is_guarded() {

@@ -91,7 +91,7 @@ fn a_crowd_costs_bounded_memory_and_locks_nobody_out() -> Result<()> {
     assert!(grown < 80 * MIB, "it grew by {} MiB", grown / MIB);
 
     let streams = Vec::from_iter((0..128).map_while(|_| web.events(OUT).ok()));
-    assert!(streams.len() < 112);
+    assert!((1..112).contains(&streams.len()));
     web.post(IN, "{}")?.ok();
     Ok(())
 }

@@ -25,6 +25,7 @@ fn a_message_is_an_object_an_array_or_lines() {
 #[test]
 fn a_malformed_line_spoils_only_itself() {
     assert_eq!(pieces("{\"a\":\n{}\nfoo\nbar\n{} x\n{}"), ["!{\"a\":", "{}", "!foo", "!bar", "!{} x", "{}"]);
+    assert_eq!(pieces("{}\x0c\nfoo"), ["{}", "!foo"]);
     assert_eq!(pieces("[oops\n{}"), ["![oops", "{}"]);
 }
 
