@@ -1,6 +1,8 @@
 //! What a release may not do while earlier ones still run.
 
-use crate::{Release, Work, graph};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Operator, Release, Work, graph};
 
 const MAX_LIVE: usize = 10;
 
@@ -24,7 +26,7 @@ impl Release {
                 help: "`garoa status` shows who holds the oldest",
             });
         }
-        self.cycle(live).or_else(|| self.early_return(live))
+        self.cycle(live).or_else(|| self.early_return(live)).or_else(|| self.overtaking(live))
     }
 
     /// Full logs around a cycle would wait for each other for ever.
@@ -37,6 +39,33 @@ impl Release {
             operator: cycle.first().map(|(name, _)| name.to_string()),
             message: format!("with the running release, this would form a cycle: {}", hops.join(" → ")),
             help: "make the change in two upgrades",
+        })
+    }
+
+    /// Tuples that take other links wait for those of the release before, and no others. If that one did not bring
+    /// them to an operator at all, they could overtake what an earlier one still has on its way there.
+    fn overtaking(&self, live: &[&Release]) -> Option<Overlap> {
+        let all = Vec::from_iter(live.iter().copied().chain([self]).map(|it| (it, it.ways_up())));
+        let [earlier @ .., running, own] = &all[..] else { return None };
+        let comes_back = |operator: &Operator, source: &Operator| {
+            let [before, is] = [running, own].map(|it| links(it, operator, source));
+            let is_other = |was: Vec<Vec<String>>| {
+                !was.is_empty() && was != is && was.iter().chain(&is).any(|way| way.len() > 1)
+            };
+            before.is_empty()
+                && !is.is_empty()
+                && earlier.iter().any(|it| is_other(links(it, operator, source)))
+        };
+        let mut pairs = self.operators.iter().flat_map(|it| self.sources().map(move |source| (it, source)));
+        let (operator, source) =
+            pairs.find(|(it, source)| crate::is_name(&it.name) && comes_back(it, source))?;
+        Some(Overlap {
+            operator: Some(operator.name.clone()),
+            message: format!(
+                "`{}` would reach `{}` by new links, and could overtake what an earlier release still has on its way there",
+                source.name, operator.name
+            ),
+            help: "wait for that one to drain; `garoa status` shows who holds it",
         })
     }
 
@@ -59,4 +88,14 @@ impl Release {
             help: "wait for that, or use another name",
         })
     }
+}
+
+type Ways<'a> = (&'a Release, BTreeMap<&'a str, BTreeSet<Vec<String>>>);
+
+/// The ways from a source to an operator in some release, by the ids of the inlets and the source.
+fn links((release, ways): &Ways, operator: &Operator, source: &Operator) -> Vec<Vec<String>> {
+    let ids =
+        |way: &Vec<String>| way.iter().filter_map(|it| release.operator(it)).map(Operator::id).collect();
+    let ways = release.heir(operator).and_then(|it| ways.get(it.name.as_str())).into_iter().flatten();
+    ways.filter(|way| way.last() == Some(&source.name)).map(ids).collect()
 }

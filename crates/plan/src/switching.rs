@@ -16,6 +16,9 @@ pub struct SwitchPoint {
     pub since: u32,
     /// No later release's `since` will be below this.
     barrier: u32,
+    /// The last release to rewire something that the same tuples reach without passing the inlet.
+    #[serde(default)]
+    rewired_around: u32,
     /// With dynamic paths: the entries that tuples have not always carried, and since when they have.
     carried_since: BTreeMap<String, u32>,
 }
@@ -50,6 +53,7 @@ fn switch_point(running: &Release, next: &Release, inlet: &Operator, before: &Sw
         is_changed(name) && rule.is_some_and(|rule| rule.assignments.transform.is_some())
     };
 
+    let rewired_around = if around.iter().any(is_rewired) { next.number } else { before.rewired_around };
     let fits = running.heir(inlet).is_some_and(|old| old.output == inlet.output)
         && above.is_disjoint(&next.rerouted)
         // What the same tuples also reach by another way would meet them in two releases.
@@ -59,7 +63,7 @@ fn switch_point(running: &Release, next: &Release, inlet: &Operator, before: &Sw
     } else if below.iter().any(|name| is_rewired(name) || is_transformed(name)) {
         // Such a change may rest on any that came before it.
         let latest = above.iter().filter_map(|name| next.operator(name)).map(|it| it.since).max();
-        barrier = barrier.max(latest.unwrap_or(0));
+        barrier = barrier.max(latest.unwrap_or(0)).max(before.rewired_around);
     }
 
     let rules = below.iter().filter_map(|name| next.operator(name)).filter(|it| it.rule().is_some());
@@ -80,7 +84,8 @@ fn switch_point(running: &Release, next: &Release, inlet: &Operator, before: &Sw
     } else {
         pairs.chain(carried_since.values().copied()).fold(barrier, u32::max)
     };
-    SwitchPoint { since: if since > inlet.lineage_since { since } else { 0 }, barrier, carried_since }
+    let since = if since > inlet.lineage_since { since } else { 0 };
+    SwitchPoint { since, barrier, rewired_around, carried_since }
 }
 
 /// What lies above an inlet, and all that those tuples reach without passing it.

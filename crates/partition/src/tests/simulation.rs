@@ -195,6 +195,14 @@ fn the_promises_hold() {
     assert!(seeds.count() < 30 || !covered.contains(&0), "something was never tried");
 }
 
+/// In these, one release takes a source's route to the sink away, and a later one gives it another.
+#[test]
+fn a_route_that_comes_back_by_other_links_neither_doubles_nor_overtakes() {
+    for seed in [23905, 58226, 72177] {
+        assert_eq!(simulate(seed).err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn they_are_broken_without_any_one_safeguard() {
     for (safeguard, broken) in [
