@@ -26,7 +26,7 @@ impl Release {
                 help: "`garoa status` shows who holds the oldest",
             });
         }
-        self.cycle(live).or_else(|| self.early_return(live)).or_else(|| self.overtaking(live))
+        self.cycle(live).or_else(|| self.early_return(live))
     }
 
     /// Full logs around a cycle would wait for each other for ever.
@@ -44,7 +44,9 @@ impl Release {
 
     /// Tuples that take other links wait for those of the release before, and no others. If that one did not bring
     /// them to an operator at all, they could overtake what an earlier one still has on its way there.
-    fn overtaking(&self, live: &[&Release]) -> Option<Overlap> {
+    ///
+    /// Only for the cloud. A fog's drain may need it to take the release first, so it would wait for ever.
+    pub(crate) fn overtaking(&self, live: &[&Release]) -> Option<Overlap> {
         let all = Vec::from_iter(live.iter().copied().chain([self]).map(|it| (it, it.ways_up())));
         let [earlier @ .., running, own] = &all[..] else { return None };
         let comes_back = |operator: &Operator, source: &Operator| {

@@ -93,7 +93,8 @@ fn plan_release(
         (&old.operators, old.paths, &old.terms.canary)
             == (&release.operators, release.paths, &release.terms.canary)
     });
-    if let Some(Overlap { operator, message, help }) = release.overlap(live).filter(|_| !unchanged) {
+    let overlap = release.overlap(live).or_else(|| release.overtaking(live));
+    if let Some(Overlap { operator, message, help }) = overlap.filter(|_| !unchanged) {
         report.error(check::span_of(&file, &operator.unwrap_or_default()), message, Some(help.into()));
     }
     report.verdict()?;

@@ -198,7 +198,7 @@ fn the_promises_hold() {
 /// In these, one release takes a source's route to the sink away, and a later one gives it another.
 #[test]
 fn a_route_that_comes_back_by_other_links_neither_doubles_nor_overtakes() {
-    for seed in [23905, 58226, 72177] {
+    for seed in [13832, 23905, 58226, 72177] {
         assert_eq!(simulate(seed).err(), None, "seed {seed}");
     }
 }
