@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use garoa_event::{Field, Schema, Type};
 
+use super::catalog::check_size;
 use super::expression::conjunction;
 use super::lookup::Searched;
 use super::names::{Captures, Names, Relation, position};
 use super::{Checked, Compiler, error};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::engine::lookup::Filing;
 use crate::engine::pattern::{Event, Kind, Node, Pattern, Role};
 use crate::engine::router::Port;
@@ -228,7 +229,7 @@ impl Compiler<'_> {
             match (&pattern.kind, position) {
                 (PatternKind::FollowedBy, _) => known.extend(&set),
                 (PatternKind::Repeat { .. }, 0) => {
-                    set.iter().for_each(|&tag| repeated(&mut draft.tags[tag].ty));
+                    set.iter().try_for_each(|&tag| repeated(&mut draft.tags[tag].ty, &pattern.span))?;
                     set.iter().filter(|_| self.upgradable).for_each(|&tag| draft.capture_whole(tag));
                 }
                 // An event that fits both ends the repetition rather than adding to it.
@@ -332,8 +333,9 @@ impl Compiler<'_> {
 }
 
 /// A tag in a repetition is an array, and stays one array however many repetitions it is in.
-fn repeated(ty: &mut Type) {
+fn repeated(ty: &mut Type, span: &Span) -> Checked<()> {
     if let Type::Record(_) = ty {
         *ty = Type::Array(Box::new(ty.clone()));
     }
+    check_size(ty, span)
 }

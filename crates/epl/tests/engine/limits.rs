@@ -106,6 +106,10 @@ fn deep_or_explosive_texts_are_refused() {
         (format!("select * from R#time({})", "1 sec ".repeat(9)), "at most 8 parts"),
         (format!("create schema S{}", deep("(a ", "int", ")")), "levels deep"),
         (format!("create schema S(a {})", deep("", "int", "[]")), "levels deep"),
+        (
+            format!("create schema S(a int{}); select 1 from pattern [[2] s=S]", "[]".repeat(31)),
+            "levels deep",
+        ),
         (format!("select 1 from R where dev regexp '{}'", deep("(", "a", ")")), "pattern cannot be used"),
         ("create expression f { x => f(x) }; select f(1) from R".into(), "levels deep"),
         (
