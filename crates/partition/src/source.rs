@@ -83,7 +83,8 @@ impl Intake {
         // Splitting parses a message too, so it is put off for as long as each line reads as an event.
         let mut taken = 0;
         let is_whole = lines(&message.payload).all(|json| {
-            let Ok(reading) = read(json, sender, source, schema) else { return false };
+            let reading = json.starts_with('{').then(|| read(json, sender, source, schema));
+            let Some(Ok(reading)) = reading else { return false };
             take(Piece::Json(json), Some(reading));
             taken += 1;
             true

@@ -25,13 +25,15 @@ impl std::error::Error for Refusal {}
 
 pub(crate) struct Report<'a> {
     pub text: &'a PipelineText,
+    /// The pipeline file as it may be shown.
+    shown: String,
     errors: Vec<String>,
     warnings: Vec<String>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(text: &'a PipelineText) -> Self {
-        Report { text, errors: Vec::new(), warnings: Vec::new() }
+        Report { text, shown: without_logins(&text.text), errors: Vec::new(), warnings: Vec::new() }
     }
 
     pub fn error(&mut self, span: Range<usize>, message: impl Into<String>, help: Option<String>) {
@@ -40,7 +42,7 @@ impl<'a> Report<'a> {
 
     /// An error at a string that may hold a secret, and so is not shown.
     pub fn secret(&mut self, word: &Word, message: &str, help: &str) {
-        let (span, mut text) = (word.span(), self.text.text.clone());
+        let (span, mut text) = (word.span(), self.shown.clone());
         text.replace_range(span.clone(), &"*".repeat(span.len()));
         let (message, help) = (message.to_owned(), Some(help.to_owned()));
         self.in_file(
@@ -84,7 +86,7 @@ impl<'a> Report<'a> {
     }
 
     fn in_pipeline_file(&mut self, diagnostic: Diagnostic) {
-        self.in_file(&self.text.file_name, &without_logins(&self.text.text), &diagnostic);
+        self.in_file(&self.text.file_name, &self.shown.clone(), &diagnostic);
     }
 
     pub fn refusal(&self) -> Refusal {
