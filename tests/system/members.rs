@@ -145,8 +145,8 @@ fn work_leaves_a_drained_member_and_the_program_is_replaced_member_by_member() -
     let folder = tempfile::tempdir()?;
     let (program, next) = (folder.path().join("garoa"), folder.path().join("next"));
     // Another process copies it, or a test that forks meanwhile would keep it open for writing.
-    let copy = |to| anyhow::Ok(std::process::Command::new("cp").arg(GAROA).arg(to).status()?);
-    copy(&program)?;
+    let copy = |to| anyhow::Ok(std::process::Command::new("cp").arg(GAROA).arg(to).status()?.success());
+    assert!(copy(&program)?);
     let mut members = Node::members(&program, None, "")?;
     with_file(&members[0], "deploy", &chain(1))?;
     let load = Load::start(&members[0])?;
@@ -161,7 +161,7 @@ fn work_leaves_a_drained_member_and_the_program_is_replaced_member_by_member() -
     members[0].garoa(&["drain", "cloud-2", "--undo"])?;
     refuses(&members[0], &["drain", "cloud"], "cloud-1, cloud-2, cloud-3");
 
-    copy(&next)?;
+    assert!(copy(&next)?);
     std::fs::rename(&next, &program)?;
     for victim in 0..members.len() {
         members[victim].stop(Signal::TERM)?;

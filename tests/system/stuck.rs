@@ -10,17 +10,17 @@ use crate::upgrades::stall_upgrade;
 use crate::{deployed, operator_status, publish, send};
 
 pub fn reports(node: &Node, words: &str) -> Result<()> {
-    until(words, || {
-        let problems = node.status("p")?["problems"].to_string();
-        ensure!(problems.contains(words), "{problems}");
-        Ok(true)
-    })
+    until_problems(node, words, |problems| problems.contains(words))
 }
 
 pub fn is_well(node: &Node) -> Result<()> {
-    until("no problems", || {
+    until_problems(node, "no problems", |problems| problems == "[]")
+}
+
+fn until_problems(node: &Node, what: &str, are_so: impl Fn(&str) -> bool) -> Result<()> {
+    until(what, || {
         let problems = node.status("p")?["problems"].to_string();
-        ensure!(problems == "[]", "{problems}");
+        ensure!(are_so(&problems), "{problems}");
         Ok(true)
     })
 }

@@ -73,13 +73,16 @@ pub fn sending_node(subject: &str) -> Option<&str> {
 /// What a producer publishes to, less the partition and the kind of record. It does not name the
 /// receiving version: the release's mapping does.
 pub fn edge(release: &Release, producer: &Operator, reader: &str) -> String {
-    let Release { pipeline, number, .. } = release;
-    format!("garoa.{pipeline}.op.{}.v{}.r{number}.{reader}", producer.name, producer.version)
+    edges(release, &format!("{}.v{}", producer.name, producer.version), reader)
 }
 
 /// The [`edge`] of any producer.
-pub fn edges_to(Release { pipeline, number, .. }: &Release, reader: &str) -> String {
-    format!("garoa.{pipeline}.op.*.*.r{number}.{reader}")
+pub fn edges_to(release: &Release, reader: &str) -> String {
+    edges(release, "*.*", reader)
+}
+
+fn edges(Release { pipeline, number, .. }: &Release, version: &str, reader: &str) -> String {
+    format!("garoa.{pipeline}.op.{version}.r{number}.{reader}")
 }
 
 /// An operator's checkpoints, less the partition and the part.
