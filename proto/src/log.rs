@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Hop, Item, Record, item, record};
+use crate::{Batch, Hop, Item, Record, item, record};
 
 const FORMAT: u32 = 1;
 
@@ -40,6 +40,13 @@ impl Item {
 
     pub fn is_marker(&self) -> bool {
         matches!(self.body, Some(item::Body::Marker(_)))
+    }
+}
+
+impl Batch {
+    /// The newest release that it shows to exist. A marker shows the one after its own.
+    pub fn newest_release(&self) -> u32 {
+        self.release.saturating_add(self.items.iter().any(Item::is_marker).into())
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) struct Inbox {
     /// The sources among all those, by clock.
     clocks: BTreeMap<String, BTreeSet<String>>,
     held_bytes: usize,
-    /// The markers that have come from sources on other nodes: their release, their node and their way.
+    /// The markers that have come from other nodes: their release, their node and their way.
     passed: BTreeSet<(u32, String, Vec<String>)>,
     /// Origins whose open gates wait for markers of others.
     stalled: BTreeSet<String>,
@@ -153,22 +153,31 @@ impl Inbox {
     fn must_wait(&self, origin: &str, wirings: &Wirings) -> bool {
         let Some(gate) = self.gates(origin).and_then(VecDeque::front) else { return false };
         match gate.held.front().and_then(|(_, item)| item.body.as_ref()) {
-            Some(item::Body::Follows(Follows { release })) => {
-                let Some((node, source)) = origin::node(origin).zip(origin::source(origin)) else {
-                    return false;
-                };
-                let ways = wirings.get(release).into_iter().flatten().flat_map(|wiring| &wiring.ways);
-                ways.filter(|way| way.last().is_some_and(|last| last == source)).any(|way| {
-                    self.release_of(&way[0]).is_some_and(|open| open <= *release)
-                        && !self.passed.contains(&(*release, node.into(), way.clone()))
-                })
-            }
+            Some(item::Body::Follows(follows)) => self.has_more_by_old_ways(origin, follows, wirings),
             // It would close the gates under it, with what is stalled there.
             Some(item::Body::Marker(_)) => self
                 .under(origin)
                 .any(|(_, gates)| gates[0].release <= gate.release && !gates[0].held.is_empty()),
             _ => false,
         }
+    }
+
+    fn has_more_by_old_ways(&self, origin: &str, follows: &Follows, wirings: &Wirings) -> bool {
+        let Some((node, source)) = origin::node(origin).zip(origin::source(origin)) else { return false };
+        let followed =
+            wirings.values().flatten().filter(|it| (follows.since..=follows.release).contains(&it.release));
+        let last_used =
+            BTreeMap::from_iter(followed.flat_map(|it| it.ways.iter().map(|way| (way, it.release))));
+        last_used.into_iter().any(|(way, release)| {
+            let Some((_, inlets)) = way.split_last().filter(|(last, _)| *last == source) else {
+                return false;
+            };
+            // The marker of its whole node will do.
+            let has_passed = |way: &[String]| self.passed.contains(&(release, node.into(), way.to_vec()));
+            self.release_of(&way[0]).is_some_and(|open| open <= release)
+                && !has_passed(way)
+                && !has_passed(inlets)
+        })
     }
 
     /// A gate has closed, so these may go on.
@@ -204,7 +213,7 @@ impl Inbox {
     }
 
     fn close(&mut self, origin: &str, release: u32) {
-        if let Some(node) = origin::source(origin).and(origin::node(origin)) {
+        if let Some(node) = origin::node(origin) {
             self.passed.insert((release, node.to_owned(), origin::way(origin)));
         }
         let side = self.side(origin);
@@ -261,9 +270,11 @@ impl Inbox {
     /// If too much is held back: each origin that has tuples waiting, with their release.
     pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
         let all = (self.held_bytes > HELD_BYTES).then(|| self.local.iter().chain(&self.remote));
-        let waiting =
-            all.into_iter().flatten().filter(|(_, gates)| gates.iter().any(|it| !it.held.is_empty()));
-        waiting.filter_map(|(origin, gates)| Some((origin.as_str(), gates.get(1)?.release)))
+        all.into_iter().flatten().filter_map(|(origin, gates)| {
+            // Only a gate that is stalled holds anything while it is open.
+            let first = gates.iter().position(|gate| !gate.held.is_empty())?;
+            Some((origin.as_str(), gates[first.min(1)].release))
+        })
     }
 
     /// The releases whose markers hold tuples back, each with how much its channels have brought.

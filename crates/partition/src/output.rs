@@ -97,7 +97,7 @@ impl<'a> Output<'a> {
                 1
             }
             item::Body::Progress(progress) => return self.progress(progress.time),
-            item::Body::Follows(follows) => return self.follows(follows.release),
+            item::Body::Follows(follows) => return self.follows(follows),
             item::Body::Marker(_) => return,
         };
         self.counts.processed += tuples;
@@ -152,8 +152,8 @@ impl<'a> Output<'a> {
         self.tell_all_partitions(item::Body::Marker(Marker {}), |_| true);
     }
 
-    pub fn follows(&mut self, release: u32) {
-        self.tell_all_partitions(item::Body::Follows(Follows { release }), |reader| !reader.takes_letters);
+    pub fn follows(&mut self, follows: Follows) {
+        self.tell_all_partitions(item::Body::Follows(follows), |reader| !reader.takes_letters);
     }
 
     pub fn progress(&mut self, time: Time) {

@@ -25,13 +25,14 @@ pub mod subject;
 mod succession;
 mod switching;
 pub mod topic;
+mod ways;
 
 pub use bridge::{Bridge, Mqtt, MqttVersion, Webhook};
 pub use changes::Change;
 pub use file::{MAX_MODULES_BYTES, MAX_TEXT_BYTES, PipelineText};
 pub use layers::Layer;
 pub use lineages::lineages;
-pub use overlap::Overlap;
+pub use overlap::{MAX_LIVE, Overlap};
 pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
 pub use release::{

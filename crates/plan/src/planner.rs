@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::report::{Refusal, Report};
 use crate::succession::{Succession, succeed};
-use crate::{Operator, Overlap, PipelineText, Release, Terms, changes, check, is_name, layers, switching};
+use crate::{
+    Operator, Overlap, PipelineText, Release, Terms, changes, check, is_name, layers, switching, ways,
+};
 
 /// A release that is fit to run.
 #[derive(Debug)]
@@ -59,6 +61,7 @@ fn plan_release(
         operators: Vec::new(),
         switch_points: BTreeMap::new(),
         rerouted: BTreeSet::new(),
+        former_ways: Vec::new(),
         stable: running.filter(|_| !terms.canary.is_empty()).map(|it| it.stable.unwrap_or(it.number)),
         terms,
         changes: Vec::new(),
@@ -87,14 +90,14 @@ fn plan_release(
     let removals = Vec::from_iter(removed.map(changes::removal));
     release.changes.extend(removals);
     release.changes.retain(|change| is_name(&change.operator));
+    ways::compare(running, &mut release);
     switching::connect(running, &mut release);
 
     let unchanged = running.is_some_and(|old| {
         (&old.operators, old.paths, &old.terms.canary)
             == (&release.operators, release.paths, &release.terms.canary)
     });
-    let overlap = release.overlap(live).or_else(|| release.overtaking(live));
-    if let Some(Overlap { operator, message, help }) = overlap.filter(|_| !unchanged) {
+    if let Some(Overlap { operator, message, help }) = release.overlap(live).filter(|_| !unchanged) {
         report.error(check::span_of(&file, &operator.unwrap_or_default()), message, Some(help.into()));
     }
     report.verdict()?;

@@ -7,6 +7,7 @@ use garoa_event::Schema;
 use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
+use crate::ways::FormerWay;
 use crate::{Bridge, Change, Layer, PipelineText, Poll, SwitchPoint, subject};
 
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
@@ -28,8 +29,11 @@ pub struct Release {
     pub operators: Vec<Operator>,
     /// By inlet.
     pub switch_points: BTreeMap<String, SwitchPoint>,
-    /// The sources whose tuples come to some operator by other links than in the release before.
+    /// The sources whose tuples come to some operator by other links than those that may still be on their way.
     pub rerouted: BTreeSet<String>,
+    /// The ways of earlier releases that this one lacks, for as long as those releases can be live beside it.
+    #[serde(default)]
+    pub(crate) former_ways: Vec<FormerWay>,
     pub terms: Terms,
     /// If it is a canary: the release that the other nodes stay on.
     pub stable: Option<u32>,

@@ -23,9 +23,8 @@ pub struct SwitchPoint {
     carried_since: BTreeMap<String, u32>,
 }
 
-/// Works out the switch points of `next`, and which of its sources are rerouted.
+/// Works out the switch points of `next`.
 pub(crate) fn connect(running: Option<&Release>, next: &mut Release) {
-    next.rerouted = running.map(|running| rerouted(running, next)).unwrap_or_default();
     let point = |inlet: &Operator| {
         let before = running.and_then(|running| running.switch_points.get(&running.heir(inlet)?.name));
         let both = running.zip(before).filter(|_| !inlet.takes_letters());
@@ -103,39 +102,4 @@ fn reached_without(release: &Release, inlet: &Operator) -> BTreeSet<String> {
 fn needed<'a>(release: &'a Release, inlet: &Operator, above: &BTreeSet<String>) -> BTreeSet<&'a String> {
     let rules = release.downstream(&inlet.name).into_iter().filter(|it| it.rule().is_some());
     rules.flat_map(|rule| &rule.depends_on).filter(|name| above.contains(*name)).collect()
-}
-
-fn rerouted(running: &Release, next: &Release) -> BTreeSet<String> {
-    let (before, after) = (running.ways_up(), next.ways_up());
-    let is_rerouted = |source: &&Operator| {
-        let own = |ways: &BTreeSet<Vec<String>>| {
-            Vec::from_iter(ways.iter().filter(|way| way.last() == Some(&source.name)).cloned())
-        };
-        next.downstream(&source.name).into_iter().filter(|it| !it.takes_letters()).any(|operator| {
-            let Some(old) = running.operator(&operator.name) else { return false };
-            let (was, is) = (own(&before[old.name.as_str()]), own(&after[operator.name.as_str()]));
-            !was.is_empty() && !is.is_empty() && (was != is || old.layer != operator.layer)
-        })
-    };
-    next.sources().filter(is_rerouted).map(|source| source.name.clone()).collect()
-}
-
-impl Release {
-    /// For each operator, the ways by which tuples come up to it: the inlets that they pass, last first, and
-    /// then their source.
-    pub fn ways_up(&self) -> BTreeMap<&str, BTreeSet<Vec<String>>> {
-        let mut ways: BTreeMap<&str, BTreeSet<Vec<String>>> = BTreeMap::new();
-        for operator in &self.operators {
-            let inputs = operator.from.iter().filter_map(|name| ways.get(name.as_str())).flatten().cloned();
-            let own = match operator.inlet() {
-                _ if operator.source().is_some() => BTreeSet::from([vec![operator.name.clone()]]),
-                _ if operator.takes_letters() => BTreeSet::new(),
-                Some(link) if link.is_broadcast() => BTreeSet::new(),
-                Some(_) => inputs.map(|way| [vec![operator.name.clone()], way].concat()).collect(),
-                None => inputs.collect(),
-            };
-            ways.insert(&operator.name, own);
-        }
-        ways
-    }
 }

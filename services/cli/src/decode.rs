@@ -66,7 +66,7 @@ fn describe_item(Item { origin, body }: &Item) -> Json {
         }
         Some(item::Body::Marker(_)) => json!({ "marker": { "origin": origin } }),
         Some(item::Body::Follows(follows)) => {
-            json!({ "marker": { "origin": origin, "follows_release": follows.release } })
+            json!({ "marker": { "origin": origin, "follows_release": follows.release, "since": follows.since } })
         }
         None => Json::Null,
     }

@@ -43,7 +43,8 @@ impl Admin for Manager {
             Err(status) if status.code() == tonic::Code::NotFound => Vec::new(),
             live => live?.1,
         };
-        let plan = plan(&text, &live, terms).map_err(refused)?;
+        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
+        let plan = plan(&text, held.iter().chain(&live), terms).map_err(refused)?;
         let mut outcome = self.outcome(&plan).await?;
         let holds = self.holds(&plan.release).await.map_err(unavailable)?;
         outcome.warnings.extend(left_behind(&plan.release, &holds).filter(|_| !plan.unchanged));
@@ -54,7 +55,9 @@ impl Admin for Manager {
         let (called, (name, text, terms)) = (Instant::now(), read(request)?);
         let turn = self.turn(&name).await?;
         let (rollout, live) = self.live(&name).await?;
-        self.change(plan(&text, &live, terms).map_err(refused)?, rollout.upgrade(), live, turn, called).await
+        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
+        let plan = plan(&text, held.iter().chain(&live), terms).map_err(refused)?;
+        self.change(plan, rollout.upgrade(), live, turn, called).await
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Answer<Outcome> {
@@ -73,7 +76,8 @@ impl Admin for Manager {
         let earlier = earlier
             .map_err(unavailable)?
             .ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
-        let plan = plan_rollback(&earlier, &live, terms).map_err(refused)?;
+        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
+        let plan = plan_rollback(&earlier, held.iter().chain(&live), terms).map_err(refused)?;
         self.change(plan, rollout.upgrade(), live, turn, called).await
     }
 

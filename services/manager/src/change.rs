@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use garoa_plan::{Layer, Release, Rollout};
+use garoa_plan::{Layer, MAX_LIVE, Release, Rollout};
 use garoa_proto::{Deployed, Hold, Pipelines};
 use tokio::time::{sleep, timeout};
 
@@ -46,9 +46,18 @@ impl Manager {
         let holds = self.holds(&release).await?;
         let is_held = holds.values().any(Hold::is_lasting);
         let hears = release.operators.iter().any(|it| it.inlet().is_some_and(|link| link.is_broadcast()));
-        let is_there = |own: &Deployed| match own.delivered.contains_key(release.lowest_layer().name()) {
-            is_lowest if is_held && (hears || !is_lowest) => own.release >= release.number,
-            _ => own.oldest() >= release.number,
+        // So may what a device has for a fog.
+        let is_fog_absent = self.holders.with(&release.pipeline, |all| {
+            all.iter().any(|(node, it)| it.layer == Layer::Fog.name() && self.is_absent(node, it))
+        });
+        let is_there = |own: &Deployed| {
+            let is_on = |layer: Layer| own.delivered.contains_key(layer.name());
+            let cannot_drain = (is_held && (hears || !is_on(release.lowest_layer())))
+                || (is_fog_absent && is_on(Layer::Device));
+            match cannot_drain {
+                true => own.release >= release.number.min(own.oldest() + MAX_LIVE - 1),
+                false => own.oldest() >= release.number,
+            }
         };
         let mut warnings = self.followed(&release.pipeline, rollout, &holds, is_there).await;
         warnings.extend(left_behind(&release, &holds));

@@ -116,6 +116,24 @@ impl Manager {
         Ok(holds)
     }
 
+    /// The releases before the cloud's `live` ones that devices keep live on fogs. A release that cannot run beside
+    /// them must be refused, or the devices that took it would find no fog to take their tuples.
+    pub async fn held_by_fogs(&self, live: &[Release]) -> Result<Vec<Release>> {
+        let Some((oldest, newest)) = live.first().zip(live.last()) else { return Ok(Vec::new()) };
+        let is_up_to_date = |(node, it): &(&String, &Holder)| {
+            it.layer == Layer::Fog.name() && it.release >= newest.number && self.followers.get(node).is_some()
+        };
+        let held = self
+            .holders
+            .with(&newest.pipeline, |all| all.iter().filter(is_up_to_date).map(|it| it.1.oldest()).min());
+        self.bus.releases(&newest.pipeline, held.unwrap_or(oldest.number)..oldest.number).await
+    }
+
+    /// And not yet written off.
+    pub fn is_absent(&self, node: &str, holder: &Holder) -> bool {
+        !holder.is_written_off && self.followers.get(node).is_none()
+    }
+
     pub async fn holder(&self, pipeline: &str, node: &str) -> Result<(Holder, Release), Status> {
         if node == garoa_plan::CLOUD {
             return Err(Status::failed_precondition("the cloud always has the newest release"));
@@ -134,9 +152,7 @@ impl Manager {
             let (pipelines, before) = (self.committed.borrow().by_name.clone(), std::mem::take(&mut waiting));
             for (pipeline, deployed) in pipelines.into_iter().filter(|(_, it)| it.timeout_ms.is_some()) {
                 let mut behind = self.holders.with(&pipeline, |all| all.clone());
-                behind.retain(|node, it| {
-                    it.oldest() < deployed.release && !it.is_written_off && self.followers.get(node).is_none()
-                });
+                behind.retain(|node, it| it.oldest() < deployed.release && self.is_absent(node, it));
                 let mut due = Vec::new();
                 for node in behind.into_keys() {
                     let key = (pipeline.clone(), node);

@@ -19,7 +19,7 @@ fn signed(near: u32, far: u32, depends_on: &str) -> String {
     )
 }
 
-fn upgrade(cloud: &Named, text: &str, flags: &[&str]) -> Result<String> {
+pub fn upgrade(cloud: &Named, text: &str, flags: &[&str]) -> Result<String> {
     std::fs::write(cloud.folder().join("next.toml"), text)?;
     cloud.garoa(&[&["upgrade", "next.toml"], flags].concat())
 }
@@ -37,7 +37,7 @@ fn signatures(event: &Value) -> [u64; 2] {
 }
 
 /// Stops the traffic. Each event must have come once and in order. Gives the revisions met, in that order.
-fn settle(traffic: Traffic, device: &Named, cloud: &Named) -> Result<Vec<[u64; 2]>> {
+pub fn settle(traffic: Traffic, device: &Named, cloud: &Named) -> Result<Vec<[u64; 2]>> {
     let sent = traffic.stop(device)?.total();
     rises_to("every event", sent, || cloud.stored_count("p", "out"))?;
     let events = Vec::from_iter(cloud.results("p", "out")?.into_iter().map(|it| it.event));

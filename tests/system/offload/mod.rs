@@ -8,6 +8,7 @@ mod chat;
 mod dead;
 mod endurance;
 mod faults;
+mod fogs;
 mod handover;
 mod layers;
 mod members;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use garoa_plan::Work;
-use garoa_proto::{Batch, Item, Letter, Tuples, item, record};
+use garoa_proto::{Batch, Follows, Item, Letter, Tuples, item, record};
 
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
@@ -55,14 +55,11 @@ impl Partition {
         Ok(())
     }
 
-    /// Opens gates for the releases that an entry shows to exist. A marker shows the next one.
+    /// Opens gates for the releases that an entry shows to exist.
     fn extend_horizon(&mut self, content: &Content) -> Result<(), UnknownRelease> {
         let mentioned = match content {
             Content::Record(record::Body::Switch(switch)) => switch.release,
-            Content::Record(record::Body::Batch(batch)) => batch
-                .release
-                .saturating_add(batch.items.iter().any(Item::is_marker).into())
-                .min(self.ceiling()),
+            Content::Record(record::Body::Batch(batch)) => batch.newest_release().min(self.ceiling()),
             _ => 0,
         };
         let horizon = mentioned.max(self.state.horizon).max(self.operator.lineage_since);
@@ -104,7 +101,8 @@ impl Partition {
                 if let Some(next) =
                     super::wiring(&self.wirings, Some(wiring.release + 1)).filter(|it| it.is_rerouted)
                 {
-                    Output::new(next, outbox, counts, name, &[]).follows(wiring.release);
+                    let follows = Follows { since: wiring.operator.lineage_since, release: wiring.release };
+                    Output::new(next, outbox, counts, name, &[]).follows(follows);
                 }
                 self.originate(time, content);
             }
@@ -154,9 +152,7 @@ impl Partition {
                 Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body)
             }
             Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
-            Some(item::Body::Follows(it)) => {
-                Output::new(wiring, outbox, counts, &origin, &[]).follows(it.release)
-            }
+            Some(item::Body::Follows(it)) => Output::new(wiring, outbox, counts, &origin, &[]).follows(it),
             Some(item::Body::Letter(letter)) => writer.letter(wiring, &origin, letter),
             None => {}
         }

@@ -11,11 +11,11 @@ fn events(world: &World, sink: &str) -> Vec<Value> {
     stored.map(|written| serde_json::from_slice(&written.payload).unwrap()).collect()
 }
 
-fn column(world: &World, sink: &str, field: &str) -> Vec<Value> {
+pub fn column(world: &World, sink: &str, field: &str) -> Vec<Value> {
     events(world, sink).into_iter().map(|mut event| event[field].take()).collect()
 }
 
-fn set_online(world: &mut World, node: &str, is_online: bool) {
+pub fn set_online(world: &mut World, node: &str, is_online: bool) {
     world.nodes.get_mut(node).unwrap().is_online = is_online;
 }
 
@@ -39,7 +39,7 @@ fn two_layers(on_device: &str, in_cloud: &str) -> String {
     )
 }
 
-fn send(world: &mut World, device: &str, v: u32) {
+pub fn send(world: &mut World, device: &str, v: u32) {
     world.publish_at(device, "s", format!(r#"{{"id":"{device}","v":{v}}}"#));
     world.rest();
 }

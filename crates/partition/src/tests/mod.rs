@@ -1,3 +1,4 @@
+mod fogs;
 mod forgetting;
 mod graph;
 mod layers;

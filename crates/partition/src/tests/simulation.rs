@@ -16,6 +16,8 @@ use crate::Safeguard;
 const FOGS: [&str; 2] = ["fog-a", "fog-b"];
 /// One seed in this many has devices and fogs, which takes ten times as long.
 const LAYERED: u64 = 7;
+/// One in this many has more upgrades than can be live at once.
+const RESTLESS: u64 = 11;
 
 thread_local! {
     pub(crate) static REMOVED: Cell<Option<Safeguard>> = const { Cell::new(None) };
@@ -56,13 +58,13 @@ impl Run {
         self.world.nodes.len() > 1
     }
 
-    fn act(&mut self, may_roam: bool) {
+    fn act(&mut self, may_roam: bool, is_restless: bool) {
         let (is_layered, world) = (self.is_layered(), &mut self.world);
         let (node, source) =
             (world.rng.choice(&self.senders).unwrap().clone(), SOURCES[world.rng.usize(..2)]);
         let fog = FOGS[world.rng.usize(..2)];
         let any = if world.rng.bool() { &node } else { fog };
-        match world.rng.u8(..30) {
+        match if is_restless && world.rng.u8(..4) == 0 { 0 } else { world.rng.u8(..30) } {
             0..4 => {
                 let mut graph = self.graphs[&world.nodes[CLOUD].release().number].clone();
                 graph.mutate(&mut world.rng);
@@ -83,6 +85,8 @@ impl Run {
                 self.senders.push("late".to_owned());
                 world.join("late", Layer::Device, Some(fog));
             }
+            // For a fog, it is as if its manager alone were cut off.
+            13 if is_layered => world.nodes.get_mut(any).unwrap().is_pinned = world.rng.bool(),
             _ => {
                 let id = format!("{node}/{source}/{}", world.rng.u8(..if is_layered { 1 } else { 3 }));
                 let (_, releases) = self.sent.entry(id.clone()).or_insert((source, Vec::new()));
@@ -154,13 +158,13 @@ fn simulate(seed: u64) -> Result<Run, String> {
     let mut run = Run::new(seed);
     let (actions, steps) = if run.is_layered() { (60, 400) } else { (80, 60) };
     for _ in 0..actions {
-        run.act(seed % 2 == 1);
+        run.act(seed % 2 == 1, seed.is_multiple_of(RESTLESS));
         (0..run.world.rng.u16(..steps)).for_each(|_| run.world.step());
         if run.world.counts().any(|it| it.received != it.processed + it.set_aside + it.waiting) {
             return Err("unaccounted for".into());
         }
     }
-    run.world.nodes.values_mut().for_each(|node| node.is_online = true);
+    run.world.nodes.values_mut().for_each(|node| (node.is_online, node.is_pinned) = (true, false));
     run.world.try_to_settle()?;
     let verdict = run.judge();
     if verdict.is_err() && REMOVED.get().is_none() {
@@ -193,14 +197,6 @@ fn the_promises_hold() {
         "seeds {seeds:?}: {events} events, {upgrades} upgrades, {moves} moves, {refusals} refusals by full logs"
     );
     assert!(seeds.count() < 30 || !covered.contains(&0), "something was never tried");
-}
-
-/// In these, one release takes a source's route to the sink away, and a later one gives it another.
-#[test]
-fn a_route_that_comes_back_by_other_links_neither_doubles_nor_overtakes() {
-    for seed in [13832, 23905, 58226, 72177] {
-        assert_eq!(simulate(seed).err(), None, "seed {seed}");
-    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
+use garoa_plan::Layer;
 use garoa_proto::record;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -15,7 +16,7 @@ use super::{BURST, Host, RETRY};
 use crate::throttle::is_light;
 
 /// A link that is down may stay so for days.
-const RETRY_LINK: Duration = Duration::from_millis(200);
+pub(super) const RETRY_LINK: Duration = Duration::from_millis(200);
 
 /// The end of something that ran beside the loop.
 pub(super) enum Done {
@@ -40,7 +41,15 @@ impl Host {
             }
             let pause = OptionFuture::from(self.batch_gap.filter(|_| is_light(&batch)).map(sleep));
             let span = self.tracer.sending(channel, &subject, &batch);
+            let is_for_fog = self
+                .operator
+                .outlet()
+                .is_some_and(|link| (link.from, link.to) == (Layer::Device, Layer::Fog));
+            let fog = node.as_ref().filter(|_| is_for_fog).map(|_| (self.fogs.clone(), self.bus.clone()));
             self.spawn(async move {
+                if let Some((fogs, own)) = fog {
+                    fogs.until_it_has(&own, bus.node(), &pipeline, batch.newest_release()).await;
+                }
                 let rollout = match bus.append(subject, record::Body::Batch(batch)).instrument(span).await {
                     Ok(()) => return pause.map(|_| Ok(Done::Sent(channel))).await,
                     Err(Rejected::Full) => None,

@@ -1,6 +1,7 @@
 //! The loop between one partition and NATS.
 
 mod effects;
+mod fogs;
 mod tracer;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::effects::Done;
+use self::fogs::Fogs;
 use self::tracer::Tracer;
 use crate::meter::Meter;
 use crate::requests::Ask;
@@ -66,6 +68,7 @@ pub struct Host {
     /// A source reads nothing until then, unless it has still to reach this release.
     slowed: (Time, u32),
     batch_gap: Option<Duration>,
+    fogs: Rc<Fogs>,
     throttle: Rc<Throttle>,
     turns: Turns,
     meter: Meter,
@@ -105,6 +108,7 @@ impl Host {
             asked_remote_at: 0,
             slowed: (0, 0),
             batch_gap: batch_gap(release, operator),
+            fogs: Rc::default(),
             throttle,
             turns: Turns::new(),
             meter: Meter::new(operator),
@@ -267,7 +271,7 @@ impl Host {
         Ok(())
     }
 
-    /// A device may hear of a release before its fog does. One that makes a release up must not stall the others.
+    /// A power cut can take a release from a fog. A device that makes one up must not stall the others.
     async fn may_yet_come(&self, release: u32) -> bool {
         self.operator.inlet().is_some()
             && self.operator.layer == Layer::Fog

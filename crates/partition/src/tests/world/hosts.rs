@@ -127,11 +127,9 @@ impl World {
             |(subject, log): (&String, &Log)| log.id == 0 || self.hosts.iter().any(|it| it.log == *subject);
         let is_placed = || self.nodes.values().all(|it| it.is_pointed && it.orchestrator.is_at_rest());
         let has_done_all = |host: &Host| {
-            let is_cut_off =
-                |sent: &Transmit| sent.node.as_ref().is_some_and(|to| !self.are_linked(&host.node, to));
             self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
                 && host.partition.unstored().next().is_none()
-                && host.in_flight.iter().all(is_cut_off)
+                && host.in_flight.iter().all(|it| !self.can_take(&host.node, it.node.as_ref(), &it.batch))
                 && self.next_broadcast(host).is_none()
         };
         self.hosts.iter().all(has_done_all) && is_placed() && self.logs.iter().all(is_run)
@@ -182,13 +180,20 @@ impl World {
         broadcasts.for_each(|(_, log)| log.entries.clear());
     }
 
+    /// A device sends to a fog only what that one has the release for.
+    fn can_take(&self, from: &str, to: Option<&String>, batch: &Batch) -> bool {
+        to.filter(|to| *to != from).is_none_or(|to| {
+            self.are_linked(from, to) && self.nodes[to].rollout.committed() >= Some(batch.newest_release())
+        })
+    }
+
     fn deliver(&mut self, at: usize) {
         let Some(which) = self.rng.choice(0..self.hosts[at].in_flight.len()) else { return };
         let Transmit { channel, node, subject, batch, .. } = self.hosts[at].in_flight.remove(which);
         let from = self.hosts[at].node.clone();
         let to = node.clone().unwrap_or(from.clone());
-        let is_linked = self.are_linked(&from, &to);
-        let log = self.map(&to, &subject).filter(|_| is_linked && !self.is_unlucky());
+        let can_take = self.can_take(&from, node.as_ref(), &batch);
+        let log = self.map(&to, &subject).filter(|_| can_take && !self.is_unlucky());
         let batch = Batch { node: node.map_or(batch.node, |_| from), ..batch };
         let is_stored = log.is_some_and(|log| self.append(&log, Content::Record(record::Body::Batch(batch))));
         let is_acknowledged = is_stored && !self.is_unlucky();
@@ -208,17 +213,14 @@ impl World {
         let log = subject.rsplit_once('.')?.0;
         let (edge, partition) = log.rsplit_once('.')?;
         let mappings = self.mappings.get(node)?;
-        let mapped =
-            mappings.get(&format!("{edge}.*.*")).map(|to| to.replace("$1.$2", partition)).or_else(|| {
-                let [reader, release, _, _, prefix] = Vec::from_iter(edge.rsplitn(5, '.'))[..] else {
-                    return None;
-                };
-                Some(
-                    mappings
-                        .get(&format!("{prefix}.*.*.{release}.{reader}.*.*"))?
-                        .replace("$3.$4", partition),
-                )
-            });
+        let of_any_producer = || {
+            let [reader, release, _, _, prefix] = Vec::from_iter(edge.rsplitn(5, '.'))[..] else {
+                return None;
+            };
+            mappings.get(&format!("{prefix}.*.*.{release}.{reader}.*.*"))
+        };
+        let to = mappings.get(&format!("{edge}.*.*")).or_else(of_any_producer);
+        let mapped = to.and_then(|to| Some(format!("{}{partition}", to.split_once('$')?.0)));
         mapped.or(Some(log.to_owned())).filter(|log| self.logs.contains_key(log))
     }
 

@@ -40,8 +40,14 @@ impl World {
     pub fn begin_upgrade(&mut self, text: &str) -> Option<u32> {
         let cloud = Some(&self.nodes[CLOUD]).filter(|it| it.rollout.steps().is_empty())?;
         let text = PipelineText { text: text.into(), ..PipelineText::default() };
-        let plan =
-            garoa_plan::plan(&text, cloud.live(), Default::default()).ok().filter(|it| !it.unchanged)?;
+        let newest = cloud.release().number;
+        let fogs = self
+            .nodes
+            .values()
+            .filter(|it| it.layer == Layer::Fog && it.is_online && it.release().number == newest);
+        let oldest = fogs.map(|it| it.reported.oldest).fold(cloud.rollout.oldest, u32::min);
+        let live = cloud.releases.range(oldest..=newest).map(|(_, it)| it);
+        let plan = garoa_plan::plan(&text, live, Default::default()).ok().filter(|it| !it.unchanged)?;
         let number = plan.release.number;
         self.begin(CLOUD, plan.release);
         Some(number)
