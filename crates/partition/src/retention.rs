@@ -36,6 +36,9 @@ pub(crate) struct Trail {
     expired_up_to: u64,
     #[serde(skip)]
     unsaved_bytes: u64,
+    /// The size of the last checkpoint.
+    #[serde(skip)]
+    saved_bytes: u64,
     #[serde(skip)]
     is_hurried: bool,
     #[serde(skip)]
@@ -73,8 +76,9 @@ impl Trail {
 
     pub fn checkpoint_due(&mut self, now: Time, room: u64) -> bool {
         let is_time = now >= *self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
+        // Writing a large state costs more than the log that it frees, so that log may be longer.
         self.is_hurried
-            || self.unsaved_bytes >= room / 4
+            || self.unsaved_bytes >= self.saved_bytes.clamp(room / 4, room / 2)
             || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
     }
 
@@ -106,6 +110,7 @@ impl Trail {
     }
 
     pub fn saved(&mut self, now: Time, state_bytes: usize) {
+        self.saved_bytes = state_bytes as u64;
         self.next_checkpoint = Some(now + CHECKPOINT_EVERY + (state_bytes / 1000) as Time);
     }
 

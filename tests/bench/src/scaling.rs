@@ -15,14 +15,20 @@ use crate::{chain, keys, taxis};
 type Costs = [f64; 3];
 type Case = fn(&Path, u32) -> Result<Costs>;
 
+const ROUNDS: usize = 3;
+
 pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
     report.say("What the cloud's node takes for a load, and the median time of five upgrades of all of it.");
+    report.say(&format!("Each is the median of {ROUNDS} rounds."));
     report.table("Of | From | To | CPU, s | × | Memory, MB | × | Update time, ms | ×");
     let cases: [(_, _, Case); 3] =
         [("keys", 100_000, of_keys), ("operators", 4, of_operators), ("devices", 3, of_devices)];
     let mut steepest = 0.0;
     for (what, size, costs) in cases {
-        let (small, large) = (costs(garoa, size)?, costs(garoa, 10 * size)?);
+        let round = |_| Ok([costs(garoa, size)?, costs(garoa, 10 * size)?]);
+        let rounds = Result::<Vec<_>>::from_iter((0..ROUNDS).map(round))?;
+        let median = |size: usize, cost: usize| Figures::of(rounds.iter().map(|it| it[size][cost])).median;
+        let [small, large] = [0, 1].map(|size| [0, 1, 2].map(|cost| median(size, cost)));
         let [cpu, memory, update] = [0, 1, 2].map(|it| large[it] / small[it]);
         row!(report, what, size, 10 * size, large[0], cpu, large[1], memory, large[2], update);
         steepest = cpu.max(memory).max(update).max(steepest);
