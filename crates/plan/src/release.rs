@@ -123,6 +123,10 @@ impl Link {
     pub fn is_broadcast(&self) -> bool {
         self.to < self.from
     }
+
+    pub fn is_up_to_fog(&self) -> bool {
+        (self.from, self.to) == (Layer::Device, Layer::Fog)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use garoa_plan::{Layer, MAX_LIVE, Release, Rollout};
+use garoa_plan::{Layer, Link, MAX_LIVE, Operator, Release, Rollout};
 use garoa_proto::{Deployed, Hold, Pipelines};
 use tokio::time::{sleep, timeout};
 
@@ -26,6 +26,8 @@ impl Manager {
         turn: Turn,
     ) -> Result<(Instant, Vec<String>)> {
         let is_layered = live.iter().chain([&release]).any(|it| it.lowest_layer() != Layer::Cloud);
+        let is_to_fog = |it: &Operator| it.outlet().is_some_and(Link::is_up_to_fog);
+        let needs_fogs = live.iter().chain([&release]).flat_map(|it| &it.operators).any(is_to_fog);
         // In a task of its own, which goes on when the caller hangs up.
         let (manager, own) = (self.clone(), release.clone());
         let driving = tokio::spawn(async move {
@@ -40,20 +42,18 @@ impl Manager {
         }
         tokio::select! {
             retired = driving => drop(retired??),
-            () = self.held_back(&release) => {}
+            () = self.held_back(&release, needs_fogs) => {}
         }
         // What a node hears from above, or from the nodes below it, may be held by those that stay behind.
         let holds = self.holds(&release).await?;
         let is_held = holds.values().any(Hold::is_lasting);
         let hears = release.operators.iter().any(|it| it.inlet().is_some_and(|link| link.is_broadcast()));
-        // So may what a device has for a fog.
-        let is_fog_absent = self.holders.with(&release.pipeline, |all| {
-            all.iter().any(|(node, it)| it.layer == Layer::Fog.name() && self.is_absent(node, it))
-        });
+        // A device cannot drain a release while it has some of it for an absent fog.
+        let absent = self.absent_fogs(&release.pipeline).filter(|_| needs_fogs);
         let is_there = |own: &Deployed| {
             let is_on = |layer: Layer| own.delivered.contains_key(layer.name());
             let cannot_drain = (is_held && (hears || !is_on(release.lowest_layer())))
-                || (is_fog_absent && is_on(Layer::Device));
+                || (absent.is_some() && is_on(Layer::Device));
             match cannot_drain {
                 true => own.release >= release.number.min(own.oldest() + MAX_LIVE - 1),
                 false => own.oldest() >= release.number,
@@ -61,11 +61,14 @@ impl Manager {
         };
         let mut warnings = self.followed(&release.pipeline, rollout, &holds, is_there).await;
         warnings.extend(left_behind(&release, &holds));
+        warnings.extend(absent.map(|fogs| {
+            format!("warning: what devices have for {fogs} (absent) waits, and keeps their old releases live; one that has {MAX_LIVE} takes no more")
+        }));
         Ok((Instant::now(), warnings))
     }
 
-    /// Waits until the upgrade is committed, and a node that will not follow it soon keeps old versions running.
-    async fn held_back(&self, release: &Release) {
+    /// Waits until the upgrade is committed, and old versions run for a node that may not deliver soon.
+    async fn held_back(&self, release: &Release, needs_fogs: bool) {
         loop {
             sleep(LOOK_AGAIN).await;
             let is_committed =
@@ -77,12 +80,21 @@ impl Manager {
                         .ok()
                         .flatten()
                         .is_some_and(|it| it.taken_over() >= release.number);
-            if is_committed
-                && self.holds(release).await.is_ok_and(|holds| holds.values().any(Hold::is_lasting))
-            {
+            let is_fog_absent = needs_fogs && self.absent_fogs(&release.pipeline).is_some();
+            let is_lasting = |hold: &Hold| hold.is_lasting() || (hold.keeps_versions_above && is_fog_absent);
+            if is_committed && self.holds(release).await.is_ok_and(|holds| holds.values().any(is_lasting)) {
                 return;
             }
         }
+    }
+
+    /// Their names, if there are any.
+    fn absent_fogs(&self, pipeline: &str) -> Option<String> {
+        self.holders.with(pipeline, |all| {
+            let fogs =
+                all.iter().filter(|(node, it)| it.layer == Layer::Fog.name() && self.is_awaited(node, it));
+            Some(Vec::from_iter(fogs.map(|(node, _)| node.as_str())).join(", ")).filter(|it| !it.is_empty())
+        })
     }
 
     /// Waits for the nodes that follow it to get there too, and warns of those that are slow to.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use garoa_plan::{Layer, Operator, Release};
+use garoa_plan::{Layer, MAX_LIVE, Operator, Release};
 use garoa_proto::{Delivered, Deployed, Hold, Holder};
 use tokio::time::sleep;
 use tonic::Status;
@@ -116,21 +116,21 @@ impl Manager {
         Ok(holds)
     }
 
-    /// The releases before the cloud's `live` ones that devices keep live on fogs. A release that cannot run beside
+    /// The releases before the cloud's `live` ones that are live on fogs that are present. A release that cannot run beside
     /// them must be refused, or the devices that took it would find no fog to take their tuples.
     pub async fn held_by_fogs(&self, live: &[Release]) -> Result<Vec<Release>> {
         let Some((oldest, newest)) = live.first().zip(live.last()) else { return Ok(Vec::new()) };
-        let is_up_to_date = |(node, it): &(&String, &Holder)| {
-            it.layer == Layer::Fog.name() && it.release >= newest.number && self.followers.get(node).is_some()
+        let must_take_it = |(node, it): &(&String, &Holder)| {
+            let stays_behind = it.is_pinned || it.is_written_off || newest.leaves_out(node, Layer::Fog);
+            it.layer == Layer::Fog.name() && !stays_behind && self.followers.get(node).is_some()
         };
-        let held = self
-            .holders
-            .with(&newest.pipeline, |all| all.iter().filter(is_up_to_date).map(|it| it.1.oldest()).min());
-        self.bus.releases(&newest.pipeline, held.unwrap_or(oldest.number)..oldest.number).await
+        let fogs = |all: &mut BTreeMap<_, _>| all.iter().filter(must_take_it).map(|it| it.1.oldest()).min();
+        let held = self.holders.with(&newest.pipeline, fogs).unwrap_or(oldest.number);
+        self.bus.releases(&newest.pipeline, (held..oldest.number).take(MAX_LIVE as usize)).await
     }
 
-    /// And not yet written off.
-    pub fn is_absent(&self, node: &str, holder: &Holder) -> bool {
+    /// Whether a node is absent, and has not been written off.
+    pub fn is_awaited(&self, node: &str, holder: &Holder) -> bool {
         !holder.is_written_off && self.followers.get(node).is_none()
     }
 
@@ -152,7 +152,7 @@ impl Manager {
             let (pipelines, before) = (self.committed.borrow().by_name.clone(), std::mem::take(&mut waiting));
             for (pipeline, deployed) in pipelines.into_iter().filter(|(_, it)| it.timeout_ms.is_some()) {
                 let mut behind = self.holders.with(&pipeline, |all| all.clone());
-                behind.retain(|node, it| it.oldest() < deployed.release && self.is_absent(node, it));
+                behind.retain(|node, it| it.oldest() < deployed.release && self.is_awaited(node, it));
                 let mut due = Vec::new();
                 for node in behind.into_keys() {
                     let key = (pipeline.clone(), node);

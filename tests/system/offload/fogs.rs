@@ -21,6 +21,17 @@ fn signed(near: u32, far: u32) -> String {
     )
 }
 
+/// A change of the way around the fog keeps the cloud's old versions until the device has delivered.
+fn with_shortcut(near: u32, revision: u32) -> String {
+    format!(
+        "{}
+        operator.low = {{ from = ['events'], on = 'device', epl = 'select n + {revision} as n from events' }}
+        operator.top = {{ from = ['low'], epl = 'select n from low where n < -{revision}' }}
+        sink.rare.from = ['top']",
+        signed(near, 1)
+    )
+}
+
 #[test]
 fn a_fog_catches_up_though_its_device_has_gone_far_ahead() -> Result<()> {
     let cloud = cloud()?;
@@ -29,7 +40,7 @@ fn a_fog_catches_up_though_its_device_has_gone_far_ahead() -> Result<()> {
     east.links_to("cloud")?;
     let taxi = taxi(cloud.url(), &[east.url()], "", "")?;
     taxi.links_to("east")?;
-    with_file(&cloud, "deploy", &signed(1, 1))?;
+    with_file(&cloud, "deploy", &with_shortcut(1, 1))?;
     let traffic = Traffic::start(&taxi);
     flows(&cloud)?;
 
@@ -37,10 +48,11 @@ fn a_fog_catches_up_though_its_device_has_gone_far_ahead() -> Result<()> {
     cloud.sees("east", false)?;
     let last = MAX_LIVE + 2;
     for near in 2..=last {
-        std::fs::write(cloud.folder().join("next.toml"), signed(near, 1))?;
+        std::fs::write(cloud.folder().join("next.toml"), with_shortcut(near, if near > 4 { 2 } else { 1 }))?;
         let output = cloud.command(&["upgrade", "next.toml"]).output()?;
         let warnings = String::from_utf8(output.stderr)?;
         assert!(output.status.success() && !warnings.contains("still at it"), "{warnings}");
+        assert!(warnings.contains("for east (absent) waits"), "{warnings}");
     }
     link.open();
     until("the last release's results", || {

@@ -149,7 +149,8 @@ impl<'a> Restorer<'a> {
                 let bytes = self.bus.existing(&name).await?.state.bytes as i64;
                 config.max_bytes = bytes.max(config.max_bytes + stamped * STAMP_BYTES);
             }
-            // At each start, a broker as old as 2.10 empties a stream that still begins there. Replicas need it.
+            // A broker as old as 2.10 empties a stream that begins at `first_sequence` whenever it starts.
+            // A replica that is behind still needs the setting, and members have a later broker.
             config.first_sequence.take_if(|_| self.bus.member().is_none());
             self.bus.api::<Info>(&format!("STREAM.UPDATE.{name}"), &self.bus.replicated(&config)?).await?;
         }

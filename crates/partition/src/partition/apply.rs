@@ -101,6 +101,7 @@ impl Partition {
                 if let Some(next) =
                     super::wiring(&self.wirings, Some(wiring.release + 1)).filter(|it| it.is_rerouted)
                 {
+                    // On a node that joined late, its lineage began then.
                     let follows = Follows { since: wiring.operator.lineage_since, release: wiring.release };
                     Output::new(next, outbox, counts, name, &[]).follows(follows);
                 }

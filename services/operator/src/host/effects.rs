@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
-use garoa_plan::Layer;
+use garoa_plan::Link;
 use garoa_proto::record;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -41,10 +41,7 @@ impl Host {
             }
             let pause = OptionFuture::from(self.batch_gap.filter(|_| is_light(&batch)).map(sleep));
             let span = self.tracer.sending(channel, &subject, &batch);
-            let is_for_fog = self
-                .operator
-                .outlet()
-                .is_some_and(|link| (link.from, link.to) == (Layer::Device, Layer::Fog));
+            let is_for_fog = self.operator.outlet().is_some_and(Link::is_up_to_fog);
             let fog = node.as_ref().filter(|_| is_for_fog).map(|_| (self.fogs.clone(), self.bus.clone()));
             self.spawn(async move {
                 if let Some((fogs, own)) = fog {

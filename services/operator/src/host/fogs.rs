@@ -7,7 +7,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::Result;
 use garoa_nats::Bus;
+use garoa_plan::Rollout;
 use tokio::time::sleep;
 
 use super::effects::RETRY_LINK;
@@ -22,16 +24,22 @@ impl Fogs {
     pub async fn until_it_has(&self, bus: &Bus, fog: &str, pipeline: &str, release: u32) {
         let mut pause = FIRST_PAUSE;
         while self.0.borrow().get(fog).is_none_or(|known| *known < release) {
-            match committed(bus, fog, pipeline).await.filter(|it| *it >= release) {
-                Some(known) => drop(self.0.borrow_mut().insert(fog.to_owned(), known)),
-                None => sleep(pause).await,
+            match committed(bus, fog, pipeline).await {
+                Ok(Some(known)) if known >= release => {
+                    self.0.borrow_mut().insert(fog.to_owned(), known);
+                }
+                answer => {
+                    tracing::debug!("waiting for {fog} to have release {release}; it has {answer:?}");
+                    sleep(pause).await
+                }
             }
             pause = RETRY_LINK.min(pause * 2);
         }
     }
 }
 
-async fn committed(bus: &Bus, fog: &str, pipeline: &str) -> Option<u32> {
-    let (above, own) = (bus.at(fog).rollout(pipeline).await.ok()??, bus.rollout(pipeline).await.ok()??);
-    above.committed().filter(|_| above.deployment == own.deployment)
+/// `None` also while one of the two has an earlier pipeline of this name.
+async fn committed(bus: &Bus, fog: &str, pipeline: &str) -> Result<Option<u32>> {
+    let (above, own) = (bus.at(fog).rollout(pipeline).await?, bus.rollout(pipeline).await?);
+    Ok(above.filter(|it| Some(it.deployment) == own.map(|own| own.deployment)).and_then(Rollout::committed))
 }

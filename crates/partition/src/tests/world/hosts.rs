@@ -180,7 +180,7 @@ impl World {
         broadcasts.for_each(|(_, log)| log.entries.clear());
     }
 
-    /// A device sends to a fog only what that one has the release for.
+    /// A node is sent only what it has the release for, which the cloud always has.
     fn can_take(&self, from: &str, to: Option<&String>, batch: &Batch) -> bool {
         to.filter(|to| *to != from).is_none_or(|to| {
             self.are_linked(from, to) && self.nodes[to].rollout.committed() >= Some(batch.newest_release())
