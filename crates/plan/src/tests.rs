@@ -396,6 +396,7 @@ fn mistakes_in_bridges_are_refused_with_their_line_and_no_secret_is_shown() {
         (sink("webhook", "url = 'https://me:hunter2@h/'"), 17, "no user name or password"),
         (sink("webhook", "url = 'ftp://h/'"), 17, "http://HOST"),
         (hook("secret_env = 'HOME'"), 17, "GAROA_SECRET_"),
+        (sink("webhook", "url = 'https://me:hunter2@h/', secret_env = 'HOME'"), 17, "GAROA_SECRET_"),
         (hook("attempts = 0"), 17, "from 1 to"),
         (hook("timeout = '0s'"), 17, "from 1ms to 1h"),
     ] {
