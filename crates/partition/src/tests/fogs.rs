@@ -58,3 +58,18 @@ fn a_fog_catches_up_with_more_releases_than_can_be_live_though_its_devices_are_a
         assert_eq!(column(world, "out", "v"), Vec::from_iter(revisions));
     });
 }
+
+#[test]
+fn an_empty_fog_under_a_lost_ones_name_takes_what_was_waiting_for_it() {
+    each_world(&pipeline(0, "mid"), |world| {
+        set_online(world, "fog", false);
+        send(world, "a", 1);
+        world.upgrade(&pipeline(1, "mid"));
+        world.rest();
+        send(world, "a", 2);
+        world.join("fog", Layer::Fog, None);
+        world.settle();
+        assert_eq!(column(world, "out", "v"), [2]);
+        assert_eq!(world.backlog("fog").filter(|it| !it.items.is_empty()).count(), 1);
+    });
+}
