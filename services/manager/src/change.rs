@@ -48,12 +48,11 @@ impl Manager {
         let holds = self.holds(&release).await?;
         let is_held = holds.values().any(Hold::is_lasting);
         let hears = release.operators.iter().any(|it| it.inlet().is_some_and(|link| link.is_broadcast()));
-        // A device cannot drain a release while it has some of it for an absent fog.
+        // A device cannot drain a release while it has some of it for an absent fog, and the other fogs wait for it.
         let absent = self.absent_fogs(&release.pipeline).filter(|_| needs_fogs);
         let is_there = |own: &Deployed| {
-            let is_on = |layer: Layer| own.delivered.contains_key(layer.name());
-            let cannot_drain = (is_held && (hears || !is_on(release.lowest_layer())))
-                || (absent.is_some() && is_on(Layer::Device));
+            let is_lowest = own.delivered.contains_key(release.lowest_layer().name());
+            let cannot_drain = absent.is_some() || (is_held && (hears || !is_lowest));
             match cannot_drain {
                 true => own.release >= release.number.min(own.oldest() + MAX_LIVE - 1),
                 false => own.oldest() >= release.number,
