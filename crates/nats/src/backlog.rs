@@ -9,10 +9,12 @@ use crate::{Bus, Log, streams};
 
 const MAX_BYTES: i64 = 1_000_000_000;
 
-pub(crate) fn config(bus: &Bus, pipeline: &str) -> Config {
+/// It also takes what is sent to the `former` logs, which this node never had.
+pub(crate) fn config<'a>(bus: &Bus, pipeline: &str, former: impl IntoIterator<Item = &'a String>) -> Config {
+    let diverted = former.into_iter().map(|logs| bus.all_records_of(logs));
     Config {
         name: streams::backlog(pipeline),
-        subjects: vec![bus.own(&subject::backlog(pipeline, "*"))],
+        subjects: diverted.chain([bus.own(&subject::backlog(pipeline, "*"))]).collect(),
         max_bytes: MAX_BYTES,
         discard: DiscardPolicy::New,
         ..Config::default()
@@ -20,9 +22,13 @@ pub(crate) fn config(bus: &Bus, pipeline: &str) -> Config {
 }
 
 impl Bus {
+    fn all_records_of(&self, logs: &str) -> String {
+        self.own(&format!("{logs}.*.*"))
+    }
+
     /// From now on, the backlog takes what is still sent to an inlet whose log has been deleted.
     pub(crate) async fn divert_to_backlog(&self, pipeline: &str, inlet: &Operator) -> Result<()> {
-        let subject = self.own(&format!("{}.*.*", subject::logs(pipeline, inlet)));
+        let subject = self.all_records_of(&subject::logs(pipeline, inlet));
         match self.stream_info(&streams::backlog(pipeline)).await?.map(|info| info.config) {
             Some(mut config) if !config.subjects.contains(&subject) => {
                 config.subjects.push(subject);

@@ -142,8 +142,13 @@ impl Bus {
                 self.check_input_is_free(pipeline, operator).await?;
             }
         }
-        if release.on(layer).any(|it| it.lineage_since == release.number && is_way_up(it)) {
-            configs.push(crate::backlog::config(self, pipeline));
+        // This fog may stand in for one that is gone, and get what waited for that.
+        let former =
+            Vec::from_iter(release.former_fog_logs.iter().filter(|_| is_first && layer == Layer::Fog));
+        if !former.is_empty()
+            || release.on(layer).any(|it| it.lineage_since == release.number && is_way_up(it))
+        {
+            configs.push(crate::backlog::config(self, pipeline, former));
         }
         try_join_all(configs.into_iter().map(|config| self.create_stream(config))).await?;
         self.begin_deliveries(release, layer).await

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::report::{Refusal, Report};
 use crate::succession::{Succession, succeed};
 use crate::{
-    Operator, Overlap, PipelineText, Release, Terms, changes, check, is_name, layers, switching, ways,
+    Link, Operator, Overlap, PipelineText, Release, Terms, changes, check, is_name, layers, subject,
+    switching, ways,
 };
 
 /// A release that is fit to run.
@@ -62,6 +63,7 @@ fn plan_release(
         switch_points: BTreeMap::new(),
         rerouted: BTreeSet::new(),
         former_ways: Vec::new(),
+        former_fog_logs: running.map(|running| running.former_fog_logs.clone()).unwrap_or_default(),
         stable: running.filter(|_| !terms.canary.is_empty()).map(|it| it.stable.unwrap_or(it.number)),
         terms,
         changes: Vec::new(),
@@ -90,6 +92,11 @@ fn plan_release(
     let removals = Vec::from_iter(removed.map(changes::removal));
     release.changes.extend(removals);
     release.changes.retain(|change| is_name(&change.operator));
+    for old in running.iter().flat_map(|it| &it.operators) {
+        if old.inlet().is_some_and(Link::is_up_to_fog) && release.heir(old).is_none() {
+            release.former_fog_logs.insert(subject::logs(&release.pipeline, old));
+        }
+    }
     ways::compare(running, &mut release);
     switching::connect(running, &mut release);
 

@@ -34,6 +34,9 @@ pub struct Release {
     /// The ways of earlier releases that this one lacks, for as long as those releases can be live beside it.
     #[serde(default)]
     pub(crate) former_ways: Vec<FormerWay>,
+    /// The logs of the fogs' inlets that it and earlier releases have removed. A device can still have tuples for one.
+    #[serde(default)]
+    pub former_fog_logs: BTreeSet<String>,
     pub terms: Terms,
     /// If it is a canary: the release that the other nodes stay on.
     pub stable: Option<u32>,
@@ -217,6 +220,11 @@ impl Release {
     /// What each node of a layer is home to.
     pub fn on(&self, layer: Layer) -> impl DoubleEndedIterator<Item = &Operator> {
         self.operators.iter().filter(move |operator| operator.layer == layer)
+    }
+
+    /// Whether it has operators on the layer, or those that it once had may have left a backlog there.
+    pub fn may_have_tuples_on(&self, layer: Layer) -> bool {
+        self.on(layer).next().is_some() || (layer == Layer::Fog && !self.former_fog_logs.is_empty())
     }
 
     /// The release as a node runs it that joined at release `first`, and whose logs hold `buffer` bytes each.

@@ -67,7 +67,7 @@ impl Manager {
         let nodes = self.bus.node_statuses().await?;
         for layer in [Layer::Device, Layer::Fog]
             .into_iter()
-            .filter(|it| live.iter().any(|own| own.on(*it).count() > 0))
+            .filter(|it| live.iter().any(|own| own.may_have_tuples_on(*it)))
         {
             let (mut names, mut calls) = (Vec::new(), Vec::new());
             for node in nodes.iter().filter(|node| node.layer == layer.name()) {

@@ -64,11 +64,12 @@ impl Manager {
 
     async fn add_followers(&self, status: &mut PipelineStatus, releases: &[Release]) -> Result<()> {
         let is_used = |layer: Layer| releases.iter().any(|release| release.on(layer).next().is_some());
-        if !is_used(Layer::Device) && !is_used(Layer::Fog) {
+        let is_asked = |layer: Layer| releases.iter().any(|release| release.may_have_tuples_on(layer));
+        if !is_asked(Layer::Device) && !is_asked(Layer::Fog) {
             return Ok(());
         }
         let mut nodes = self.bus.node_statuses().await?;
-        nodes.retain(|node| node.layer.parse().is_ok_and(is_used));
+        nodes.retain(|node| node.layer.parse().is_ok_and(is_asked));
         nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
         let mut asking = Vec::new();
         for node in &nodes {
@@ -97,7 +98,9 @@ impl Manager {
                     own.problems
                 }
             };
-            status.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", node.name)));
+            if node.layer.parse().is_ok_and(is_used) {
+                status.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", node.name)));
+            }
         }
         status.operators.splice(..0, operators);
         Ok(())

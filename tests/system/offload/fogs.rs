@@ -1,13 +1,13 @@
-//! A fog that has more releases to take than can be live at once.
+//! Fogs that are behind their devices, absent or replaced.
 
 use anyhow::Result;
-use garoa_harness::{Link, until};
+use garoa_harness::{Link, rises_to, until};
 use garoa_plan::MAX_LIVE;
 
 use super::behind::{settle, upgrade};
 use super::traffic::{Traffic, flows};
-use super::{cloud, fog, start, taxi};
-use crate::with_file;
+use super::{Named, cloud, fog, start, taxi};
+use crate::{send, with_file};
 
 /// `near` is a revision of the device's stage and the fog's together. The cloud's depends on neither.
 fn signed(near: u32, far: u32) -> String {
@@ -32,6 +32,16 @@ fn with_shortcut(near: u32, revision: u32) -> String {
     )
 }
 
+/// The upgrade must name the absent fog, and wait for no node that this holds up.
+fn upgrade_without_east(cloud: &Named, text: &str) -> Result<()> {
+    std::fs::write(cloud.folder().join("next.toml"), text)?;
+    let output = cloud.command(&["upgrade", "next.toml"]).output()?;
+    let warnings = String::from_utf8(output.stderr)?;
+    assert!(output.status.success() && !warnings.contains("still at it"), "{warnings}");
+    assert!(warnings.contains("for east (absent) waits"), "{warnings}");
+    Ok(())
+}
+
 #[test]
 fn a_fog_catches_up_though_its_device_has_gone_far_ahead() -> Result<()> {
     let cloud = cloud()?;
@@ -48,11 +58,7 @@ fn a_fog_catches_up_though_its_device_has_gone_far_ahead() -> Result<()> {
     cloud.sees("east", false)?;
     let last = MAX_LIVE + 2;
     for near in 2..=last {
-        std::fs::write(cloud.folder().join("next.toml"), with_shortcut(near, if near > 4 { 2 } else { 1 }))?;
-        let output = cloud.command(&["upgrade", "next.toml"]).output()?;
-        let warnings = String::from_utf8(output.stderr)?;
-        assert!(output.status.success() && !warnings.contains("still at it"), "{warnings}");
-        assert!(warnings.contains("for east (absent) waits"), "{warnings}");
+        upgrade_without_east(&cloud, &with_shortcut(near, if near > 4 { 2 } else { 1 }))?;
     }
     link.open();
     until("the last release's results", || {
@@ -89,5 +95,40 @@ fn a_release_that_no_fog_could_take_is_refused_until_the_absent_device_is_writte
     until("the upgrade", || upgrade(&cloud, &one_more, &[]).map(|_| true))?;
     flows(&cloud)?;
     assert_eq!(settle(traffic, &taxi, &cloud)?.last(), Some(&[2, u64::from(MAX_LIVE) + 1]));
+    Ok(())
+}
+
+#[test]
+fn an_empty_fog_takes_what_waited_for_a_lost_one_though_the_link_to_it_has_been_removed() -> Result<()> {
+    let cloud = cloud()?;
+    let (east, west) = (fog("east", &cloud, "", "")?, fog("west", &cloud, "", "")?);
+    let taxi = taxi(cloud.url(), &[east.url()], "", "")?;
+    taxi.links_to("east")?;
+    with_file(&cloud, "deploy", &signed(1, 1))?;
+    let send = |n: u32| send(&taxi, "a", format!(r#"{{"n":{n}}}"#));
+    let has_results = |count| rises_to("the results", count, || cloud.stored_count("p", "out"));
+    send(1)?;
+    has_results(1)?;
+
+    drop(east);
+    cloud.sees("east", false)?;
+    (2..=4).try_for_each(send)?;
+    upgrade_without_east(&cloud, &signed(2, 1))?;
+    upgrade_without_east(&cloud, &signed(2, 1).replace("on = 'fog', ", ""))?;
+    send(5)?;
+
+    let east = fog("east", &cloud, "", "")?;
+    for node in [&taxi, &west, &east, &cloud] {
+        until(&format!("the old releases to retire on {}", node.1), || {
+            Ok(node.status("p")?["phase"] == "running")
+        })?;
+    }
+    has_results(2)?;
+    let forgotten = cloud.command(&["forget", "p", "nobody", "--json"]).output()?.stdout;
+    assert!(String::from_utf8(forgotten)?.contains("east: its backlog waits"));
+    cloud.garoa(&["replay", "p"])?;
+    has_results(5)?;
+    let met = cloud.results("p", "out")?.into_iter().map(|it| ["n", "near"].map(|key| it.event[key].clone()));
+    assert_eq!(Vec::from_iter(met), [[1, 1], [5, 2], [2, 1], [3, 1], [4, 1]]);
     Ok(())
 }
