@@ -17,7 +17,8 @@ use tokio::sync::Mutex;
 
 use crate::child::Child;
 use crate::config::Config;
-use crate::directory::{Ports, private_addresses, replace};
+use crate::directory::replace;
+use crate::ports::{Ports, Reservation};
 
 const NODE: &str = include_str!("../../../broker/node.conf");
 const HUB: &str = include_str!("../../../broker/hub.conf");
@@ -55,6 +56,8 @@ pub struct Broker {
     pub url: String,
     /// Where it listens for clients and for links.
     pub addresses: [SocketAddr; 2],
+    /// Those, if the gates stand at the node's ports.
+    _private: Option<[Reservation; 2]>,
     process: Child,
     /// In the system account.
     client: Client,
@@ -148,9 +151,11 @@ impl Broker {
         );
         let program = find_program()?;
         let password = garoa_access::secret()?;
-        let addresses = match config.is_guarded() {
-            true => private_addresses(ports)?,
-            false => [ports.nats, ports.leaf].map(|port| config.bound(port)),
+        let private =
+            if config.is_guarded() { Some([Reservation::private()?, Reservation::private()?]) } else { None };
+        let addresses = match &private {
+            Some(private) => private.each_ref().map(|it| it.address),
+            None => [ports.nats, ports.leaf].map(|port| config.bound(port)),
         };
         let url = format!("nats://{}", addresses[0]);
         let version = version(&program, config.members.as_ref().map_or(OLDEST, |_| MODERN)).await?;
@@ -185,7 +190,16 @@ impl Broker {
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
             }
         };
-        Ok(Broker { url, addresses, process, client, file, template, mappings: Mutex::default() })
+        Ok(Broker {
+            url,
+            addresses,
+            _private: private,
+            process,
+            client,
+            file,
+            template,
+            mappings: Mutex::default(),
+        })
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.

@@ -16,6 +16,7 @@ mod members;
 mod node;
 mod orchestrator;
 mod policies;
+mod ports;
 mod relay;
 mod services;
 mod session;
@@ -93,7 +94,7 @@ pub async fn run_file(file: &Path) -> Result<()> {
 async fn run_node(config: Config) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let directory = Directory::lock(&config.dir).await?;
-    let (id, ports) = directory.identify(&config).await?;
+    let (id, ports, _reserved) = directory.identify(&config).await?;
     let relay = match config.upstreams().is_empty() {
         true => None,
         false => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?),

@@ -19,11 +19,12 @@ use crate::broker::Broker;
 use crate::child::Child;
 use crate::config::Config;
 use crate::copies::{Copies, Launch, Slot};
-use crate::directory::{Ports, load, store};
+use crate::directory::{load, store};
 use crate::host::Guest;
 use crate::journal::Journal;
 use crate::members;
 use crate::policies::Adviser;
+use crate::ports::Ports;
 use crate::relay::{self, Target};
 use crate::session::Session;
 

@@ -35,8 +35,7 @@ impl Link {
             Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + 1 + MADE.fetch_add(1, Ordering::Relaxed));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let state = watch::Sender::new(State::Open);
-        let port = |name| node.endpoint(name).rsplit(':').next()?.parse::<u16>().ok();
-        for port in ["nats", "grpc", "node", "leaf"].into_iter().filter_map(port) {
+        for port in ["nats", "grpc", "node", "leaf"].into_iter().filter_map(|name| node.port(name)) {
             let (listener, state) =
                 (runtime.block_on(TcpListener::bind((address, port)))?, state.subscribe());
             runtime.spawn(async move {
@@ -45,7 +44,7 @@ impl Link {
                 }
             });
         }
-        let url = format!("http://{address}:{}", port("node").context("the node has no URL")?);
+        let url = format!("http://{address}:{}", node.port("node").context("the node has no URL")?);
         Ok(Link { url, state, _runtime: runtime })
     }
 

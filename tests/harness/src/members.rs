@@ -1,11 +1,10 @@
 //! A replicated cloud.
 
-use std::net::TcpListener;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
-use crate::{Keys, Node};
+use crate::{Keys, Node, Port};
 
 pub const MEMBERS: [&str; 3] = ["cloud-1", "cloud-2", "cloud-3"];
 
@@ -14,13 +13,10 @@ impl Node {
     /// user's would, and so work while it is down.
     pub fn members(program: impl AsRef<Path>, keys: Option<&Keys>, text: &str) -> Result<Vec<Node>> {
         let program = program.as_ref();
-        // Apart from those that nodes choose for themselves, and from those of outgoing connections.
-        let ports = std::iter::repeat_with(|| fastrand::u16(8_000..10_000));
-        let free =
-            Vec::from_iter(ports.flat_map(|it| TcpListener::bind(("127.0.0.1", it))).take(MEMBERS.len()));
+        let ports = [Port::free()?, Port::free()?, Port::free()?];
         let mut table = String::new();
-        for (name, listener) in MEMBERS.iter().zip(free) {
-            table += &format!("members.{name} = \"{}\"\n", listener.local_addr()?);
+        for (name, port) in MEMBERS.iter().zip(&ports) {
+            table += &format!("members.{name} = \"127.0.0.1:{}\"\n", port.number);
         }
         let start = |name: &str| {
             let text = format!("name = {name:?}\nlayer = \"cloud\"\n{table}{text}");
@@ -39,6 +35,7 @@ impl Node {
         });
         let started = started.into_iter().map(|it| it.map_err(|_| anyhow!("a member's thread panicked"))?);
         let mut members: Vec<Node> = started.collect::<Result<_>>()?;
+        members.iter_mut().zip(ports).for_each(|(member, port)| member.kept.push(port));
 
         let [nats, grpc] =
             ["nats", "grpc"].map(|it| Vec::from_iter(members.iter().map(|own| own.endpoint(it).to_owned())));

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
-use crate::{Keys, Process, Signal, until};
+use crate::{Keys, Port, Process, Signal, until};
 
 const NODE_FILE: &str = "node.toml";
 
@@ -26,6 +26,8 @@ pub struct Node {
     client: Client,
     runtime: Runtime,
     folder: TempDir,
+    /// So that it can come back on them.
+    pub(crate) kept: Vec<Port>,
 }
 
 struct Orchestrator(Child);
@@ -110,7 +112,17 @@ impl Node {
         let text = |name: &str| endpoints[name].as_str().map(str::to_owned).context("an endpoint is missing");
         let (client, server) =
             (runtime.block_on(connect(&[text("nats")?], admin.as_deref()))?, text("grpc")?);
-        Ok(Node { orchestrator, program, admin, endpoints, server, client, runtime, folder })
+        Ok(Node {
+            orchestrator,
+            program,
+            admin,
+            endpoints,
+            server,
+            client,
+            runtime,
+            folder,
+            kept: Vec::new(),
+        })
     }
 
     pub(crate) fn reach_through(&mut self, nats: &[String], grpc: &[String]) -> Result<()> {
@@ -129,7 +141,10 @@ impl Node {
         let children = self.processes();
         Process::of(self.pid()).signal(signal);
         self.orchestrator.0.wait()?;
-        until("the children to end", || Ok(!children.iter().any(Process::is_alive)))
+        until("the children to end", || Ok(!children.iter().any(Process::is_alive)))?;
+        let ports = ["nats", "grpc", "http", "node", "leaf"].map(|name| self.port(name));
+        self.kept.extend(ports.into_iter().flatten().flat_map(Port::keep));
+        Ok(())
     }
 
     pub fn start_again(&mut self) -> Result<()> {
@@ -142,6 +157,10 @@ impl Node {
     /// `nats`, `grpc`, `http`, `node` (for other nodes' files) or `leaf`.
     pub fn endpoint(&self, name: &str) -> &str {
         self.endpoints[name].as_str().unwrap_or_default()
+    }
+
+    pub(crate) fn port(&self, name: &str) -> Option<u16> {
+        self.endpoint(name).rsplit(':').next()?.parse().ok()
     }
 
     /// Has the node's own directory in `node`, and room for other files.

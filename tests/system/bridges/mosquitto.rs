@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Process, Signal, until};
+use garoa_harness::{Port, Process, Signal, until};
 use tempfile::TempDir;
 
 use crate::Running;
@@ -20,13 +20,14 @@ pub struct Mosquitto {
     /// Wants TLS and a password, and lets `me` use only the topics under `in` and `out/allowed`.
     pub guarded_port: u16,
     pub folder: TempDir,
+    _kept: [Port; 2],
 }
 
 impl Mosquitto {
     pub fn start() -> Result<Mosquitto> {
         let folder = tempfile::tempdir()?;
-        let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-        let (port, guarded_port) = (free[0].local_addr()?.port(), free[1].local_addr()?.port());
+        let kept = [Port::free()?, Port::free()?];
+        let (port, guarded_port) = (kept[0].number, kept[1].number);
         let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let listeners = format!(
             "listener {port} 127.0.0.1\nallow_anonymous true\nlistener {guarded_port} 127.0.0.1\n\
@@ -48,8 +49,7 @@ impl Mosquitto {
                 .status()?
                 .success()
         );
-        drop(free);
-        Ok(Mosquitto { process: Mosquitto::spawn(&folder, port)?, port, guarded_port, folder })
+        Ok(Mosquitto { process: Mosquitto::spawn(&folder, port)?, port, guarded_port, folder, _kept: kept })
     }
 
     fn spawn(folder: &TempDir, port: u16) -> Result<Running> {

@@ -3,7 +3,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use garoa_harness::until;
+use garoa_harness::{Port, until};
 
 use super::client::Answer;
 use super::{Client, IN, OUT, taxis};
@@ -65,7 +65,8 @@ fn large_deep_and_slow_requests_are_refused() -> Result<()> {
 #[test]
 fn a_crowd_costs_bounded_memory_and_locks_nobody_out() -> Result<()> {
     let node = deployed(&taxis(1))?;
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let port = Port::free()?;
+    let address = format!("127.0.0.1:{}", port.number);
     let mut gateway = node.command(&["gateway", "--listen", &address, "--nats", node.endpoint("nats")]);
     let gateway = Running(gateway.args(["--connections", "128"]).stdout(Stdio::null()).spawn()?);
     until("the gateway", || Ok(Client::at(&address).get("/healthz")?.status == 200))?;

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Node, until};
+use garoa_harness::{Node, Port, until};
 use serde_json::Value;
 
 use super::{QUICK, pipeline};
@@ -23,8 +23,8 @@ type Trace = BTreeSet<String>;
 
 impl Jaeger {
     fn start() -> Result<Jaeger> {
-        let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-        let (otlp_port, query_port) = (free[0].local_addr()?.port(), free[1].local_addr()?.port());
+        let free = [Port::free()?, Port::free()?];
+        let (otlp_port, query_port) = (free[0].number, free[1].number);
         let unused = [
             "admin.http.",
             "collector.otlp.http.",
@@ -38,7 +38,6 @@ impl Jaeger {
         command.args(ports.map(|(server, port)| format!("--{server}host-port=127.0.0.1:{port}")));
         // Or it would send spans of its own to the usual port.
         command.env("OTEL_TRACES_SAMPLER", "always_off").stderr(Stdio::null());
-        drop(free);
         let jaeger = Jaeger {
             _process: Running(command.spawn().context("cannot run Jaeger")?),
             otlp_port,

@@ -13,7 +13,7 @@ use toml::Spanned;
 use super::values::{LayerName, MemberAddress, Name, Region, Share, Size, Time, Url, Urls};
 use super::{Config, Members, Switches};
 use crate::broker::Sync;
-use crate::directory::Ports;
+use crate::ports::Ports;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

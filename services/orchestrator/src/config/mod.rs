@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 pub use self::values::Address;
 use crate::broker::Sync;
-use crate::directory::Ports;
+use crate::ports::Ports;
 
 /// Copies of an operator cancel only if the same engine runs both.
 pub const ENGINE: &str = env!("CARGO_PKG_VERSION");

@@ -12,8 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::{Shared, TRY_AGAIN, until};
-use crate::directory::private_addresses;
 use crate::orchestrator::Orchestrator;
+use crate::ports::Reservation;
 use crate::services;
 
 /// A caller waits for this long while there is no manager, which covers an election.
@@ -23,11 +23,11 @@ const CHECK_TERM_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(orchestrator: &Orchestrator, member: &Shared, node: &str) -> Result<()> {
     let Orchestrator { config, ports, .. } = orchestrator;
-    let [own, _] = private_addresses(*ports)?;
+    let own = Reservation::private()?;
     let listener = TcpListener::bind(config.bound(ports.grpc)).await.context("cannot listen for gRPC")?;
     tokio::select! {
-        failed = stand_by(orchestrator, member, node, own) => failed,
-        () = pass_on(listener, member, own) => Ok(()),
+        failed = stand_by(orchestrator, member, node, own.address) => failed,
+        () = pass_on(listener, member, own.address) => Ok(()),
     }
 }
 
