@@ -22,7 +22,7 @@ pub(crate) fn config<'a>(bus: &Bus, pipeline: &str, former: impl IntoIterator<It
 }
 
 impl Bus {
-    fn all_records_of(&self, logs: &str) -> String {
+    pub(crate) fn all_records_of(&self, logs: &str) -> String {
         self.own(&format!("{logs}.*.*"))
     }
 

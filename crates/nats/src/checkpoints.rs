@@ -10,7 +10,7 @@ use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use garoa_partition::{Checkpoint, Label};
+use garoa_partition::{Checkpoint, Fault, Label};
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
@@ -125,6 +125,24 @@ impl Checkpoints {
     /// How far into its log the stored checkpoint is.
     pub async fn position(&self) -> Result<u64> {
         Ok(self.label().await?.map_or(0, |label| label.rank.1))
+    }
+
+    /// What [`Checkpoint::needs`] says of the stored checkpoint.
+    pub async fn needs(&self) -> Result<Option<(u32, Vec<u32>)>> {
+        self.read_front(&self.part(HEAD).await?.map(|(_, head)| head).unwrap_or_default(), Checkpoint::needs)
+            .await
+    }
+
+    /// Reads what comes before the keys, which is most often in the first part.
+    pub(crate) async fn read_front<T>(
+        &self,
+        head: &[u8],
+        read: fn(&[u8]) -> Result<T, Fault>,
+    ) -> Result<Option<T>> {
+        if let Ok(found) = read(head) {
+            return Ok(Some(found));
+        }
+        Ok(self.load_ahead_of((0, 0)).await?.map(|whole| read(&whole)).transpose()?)
     }
 
     /// The first part, once the spare has followed it and so nothing of the checkpoint before is in force.

@@ -29,11 +29,7 @@ impl Checkpoints {
         let Some((_, head)) = self.settled_head().await?.filter(|(label, _)| label.rank.1 >= position) else {
             return Ok(None);
         };
-        // All but the keys is most often in the first part.
-        if let Ok(found) = Checkpoint::forgetting(&head) {
-            return Ok(Some(found));
-        }
-        Ok(self.load_ahead_of((0, 0)).await?.map(|whole| Checkpoint::forgetting(&whole)).transpose()?)
+        self.read_front(&head, Checkpoint::forgetting).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! A pipeline's WebAssembly modules, kept by hash in the manager's bucket, in as many parts as they need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -52,7 +52,14 @@ impl Bus {
         Ok(Some(release))
     }
 
-    pub async fn forget_modules(&self, pipeline: &str) -> Result<()> {
-        self.erase(&format!("module.{pipeline}.>")).await
+    /// Deletes all but those of the releases that are `kept`.
+    pub async fn forget_modules(&self, pipeline: &str, kept: &[Release]) -> Result<()> {
+        let keys = self.keys(&format!("module.{pipeline}.>")).await?;
+        let stored = BTreeSet::from_iter(keys.iter().filter_map(|key| key.rsplit('.').nth(1)));
+        let kept = BTreeSet::from_iter(kept.iter().flat_map(|release| release.modules().into_keys()));
+        for hash in stored.difference(&kept) {
+            self.erase(&format!("module.{pipeline}.{hash}.*")).await?;
+        }
+        Ok(())
     }
 }

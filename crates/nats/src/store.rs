@@ -181,6 +181,12 @@ impl Bus {
         Ok(releases.into_iter().flatten().collect())
     }
 
+    /// In order.
+    pub async fn all_releases(&self, pipeline: &str) -> Result<Vec<Release>> {
+        let names = self.names(&format!("release.{pipeline}")).await?;
+        self.releases(pipeline, BTreeSet::from_iter(names.iter().flat_map(|it| it.parse())).into_iter()).await
+    }
+
     pub async fn sealed(&self, pipeline: &str, number: u32) -> Result<Option<Sealed>> {
         self.get(format!("release.{pipeline}.{number}")).await
     }
@@ -201,6 +207,18 @@ impl Bus {
     pub async fn forget_releases(&self, pipeline: &str, only: Option<u32>) -> Result<()> {
         self.erase(&format!("release.{pipeline}.{}", only.map_or("*".into(), |number| number.to_string())))
             .await
+    }
+
+    /// The oldest release that was in use when old ones were last deleted.
+    pub async fn pruned_at(&self, pipeline: &str) -> Result<Option<u32>> {
+        self.get(format!("pruned.{pipeline}")).await
+    }
+
+    pub async fn put_pruned_at(&self, pipeline: &str, release: Option<u32>) -> Result<()> {
+        match release {
+            Some(release) => self.put(format!("pruned.{pipeline}"), &release).await,
+            None => self.erase(&format!("pruned.{pipeline}")).await,
+        }
     }
 
     pub(crate) async fn bucket(&self) -> Result<&kv::Store> {

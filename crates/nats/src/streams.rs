@@ -108,7 +108,7 @@ fn broadcast_config(bus: &Bus, pipeline: &str, outlet: &Operator) -> Option<Conf
     let Retain { age, bytes } = outlet.outlet().filter(|link| link.is_broadcast())?.retain;
     Some(Config {
         name: broadcast(pipeline, outlet),
-        subjects: vec![bus.own(&format!("{}.*.*", subject::broadcast(pipeline, outlet)))],
+        subjects: vec![bus.all_records_of(&subject::broadcast(pipeline, outlet))],
         max_age: age,
         max_bytes: bytes.max(MIN_BUFFER) as i64,
         duplicate_window: age.min(RETRY_WINDOW),

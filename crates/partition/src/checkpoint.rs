@@ -52,10 +52,21 @@ pub(crate) struct State {
     pub forgetting: Option<Forgetting>,
 }
 
+impl State {
+    pub fn oldest_release(&self) -> u32 {
+        self.inbox.oldest_release().unwrap_or(self.horizon + 1)
+    }
+}
+
 impl Checkpoint {
     /// The releases that [`Partition::restore`](crate::Partition::restore) needs for these bytes.
     pub fn releases(bytes: &[u8]) -> Result<Vec<u32>, Fault> {
         Ok(read_releases(bytes).map_err(unreadable)?.0)
+    }
+
+    /// The oldest release that a replay from it goes through, and its [releases](Self::releases). The keys may be cut off.
+    pub fn needs(bytes: &[u8]) -> Result<(u32, Vec<u32>), Fault> {
+        Ok((decode(bytes).map_err(unreadable)?.0.oldest_release(), Checkpoint::releases(bytes)?))
     }
 
     /// The last key that it had forgotten and, for a writer, how much it had stored. The keys may be cut off.

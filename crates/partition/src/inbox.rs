@@ -212,6 +212,19 @@ impl Inbox {
         Some(under)
     }
 
+    /// Closes the gates of earlier releases, with what they hold. Gives the origins, each before its ancestors.
+    pub fn close_below(&mut self, release: u32) -> Vec<String> {
+        let origins = Vec::from_iter(self.local.keys().chain(self.remote.keys()).rev().cloned());
+        for origin in &origins {
+            while let Some(gate) = self.gates(origin).map(|it| &it[0]).filter(|it| it.release < release) {
+                let (closed, held) = (gate.release, gate.held.iter().map(|(_, item)| item.encoded_len()));
+                self.held_bytes -= held.sum::<usize>();
+                self.close(origin, closed);
+            }
+        }
+        origins
+    }
+
     fn close(&mut self, origin: &str, release: u32) {
         if let Some(node) = origin::node(origin) {
             self.passed.insert((release, node.to_owned(), origin::way(origin)));

@@ -222,9 +222,13 @@ impl Release {
         self.operators.iter().filter(move |operator| operator.layer == layer)
     }
 
+    pub fn uses(&self, layer: Layer) -> bool {
+        self.on(layer).next().is_some()
+    }
+
     /// Whether it has operators on the layer, or those that it once had may have left a backlog there.
     pub fn may_have_tuples_on(&self, layer: Layer) -> bool {
-        self.on(layer).next().is_some() || (layer == Layer::Fog && !self.former_fog_logs.is_empty())
+        self.uses(layer) || (layer == Layer::Fog && !self.former_fog_logs.is_empty())
     }
 
     /// The release as a node runs it that joined at release `first`, and whose logs hold `buffer` bytes each.

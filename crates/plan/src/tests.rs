@@ -415,3 +415,26 @@ fn editing_a_bridge_makes_a_release_and_no_version() {
     assert_eq!(plan.release.changes.last().unwrap().details, ["~ webhook at https://example.org"]);
     assert!(through(&[&hooked, &hooked]).unwrap().unchanged);
 }
+
+#[test]
+fn old_releases_are_needed_for_versions_keys_and_removed_sinks() {
+    let with_pager = format!("{WARD}[sink.pager]\nfrom = ['fever']");
+    let above = |text: &str, temp: &str| edit(text, "> 80", temp);
+    let texts = [
+        WARD.to_owned(),
+        with_pager.clone(),
+        above(&with_pager, "> 81"),
+        above(WARD, "> 82"),
+        above(WARD, "> 83"),
+        edit(&above(WARD, "> 83"), "100.4", "100.5"),
+        edit(&above(WARD, "> 83"), "100.4", "100.6"),
+    ];
+    let texts = texts.each_ref().map(String::as_str);
+    let stored = Vec::from_iter((1..=7).map(|count| through(&texts[..count]).unwrap().release));
+    let needed =
+        |layer, named: &[u32]| Vec::from_iter(needed(&stored, layer, 7, &named.iter().copied().collect()));
+    // The source is from 1, the pager was last in 3, and `valid` is from 5.
+    assert_eq!(needed(Layer::Cloud, &[]), [1, 3, 5, 7]);
+    assert_eq!(needed(Layer::Cloud, &[6]), [1, 3, 5, 6, 7]);
+    assert_eq!(needed(Layer::Device, &[]), [7]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use garoa_nats::{Bus, Log};
 use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout};
@@ -50,8 +50,10 @@ impl Pipeline {
         // Before the first commit there is nothing to disturb, and so sources have subscribed when `deploy` returns.
         let newest = rollout.committed().unwrap_or(rollout.release);
         for number in rollout.first.max(self.read + 1)..=newest {
-            let release = self.bus.release(&self.name, number).await?;
-            let release = release.with_context(|| format!("release {number} is not stored"))?;
+            let Some(release) = self.bus.release(&self.name, number).await? else {
+                ensure!(number < rollout.oldest, "release {number} is not stored");
+                continue;
+            };
             if let Some(letters) = self.letters(&release).await? {
                 self.learn(&release, letters);
             } else if rollout.committed().is_none() {

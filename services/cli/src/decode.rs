@@ -31,6 +31,7 @@ fn describe(record: record::Body) -> Json {
         record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
         record::Body::Tick(_) => json!({ "tick": {} }),
         record::Body::Floor(floor) => json!({ "marker": { "nothing_below_release": floor.release } }),
+        record::Body::Retired(retired) => json!({ "marker": { "retired_below_release": retired.below } }),
         record::Body::Target(target) => json!({ "marker": { "send_to": target.node } }),
         record::Body::Replayed(replayed) => {
             let subjects = Json::from_iter(replayed.written.iter().map(|written| written.subject.as_str()));

@@ -17,8 +17,6 @@ use crate::change::left_behind;
 use crate::planning::{check_can_differ, past, read, refused, terms};
 use crate::turns::Turn;
 
-const MAX_HISTORY: u32 = 200;
-
 type Answer<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
@@ -85,7 +83,7 @@ impl Admin for Manager {
         let name = request.into_inner().name;
         let newest = self.rollout(&name).await?.committed().unwrap_or(0);
         let mut releases = Vec::new();
-        for number in newest.saturating_sub(MAX_HISTORY) + 1..=newest {
+        for number in newest.saturating_sub(garoa_plan::HISTORY) + 1..=newest {
             releases.extend(self.bus.release(&name, number).await.map_err(unavailable)?.as_ref().map(past));
         }
         Ok(Response::new(ReleaseList { releases }))

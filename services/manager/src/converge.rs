@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use garoa_logic::ModuleFile;
-use garoa_nats::{Log, Sealed, retry};
-use garoa_plan::{CLOUD, Layer, Operator, Release, Rollout};
+use garoa_nats::Sealed;
+use garoa_plan::{Layer, Operator, Release, Rollout};
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::{Deployed, ModuleName, NodeName, Pipelines, ReleaseName};
 use tokio::sync::watch;
@@ -122,18 +122,10 @@ impl Manager {
         self.bus.put_sealed(name, rollout.release, &sealed).await.map(|()| release)
     }
 
-    /// Tells a release's outlets where to send. One that is told again ignores it.
+    /// Tells a release's outlets where to send.
     pub async fn point_outlets(&self, release: &Release) -> Result<()> {
         for outlet in release.on(self.layer) {
-            let target = match outlet.outlet() {
-                Some(link) if link.is_broadcast() => Some(self.bus.node().to_owned()),
-                Some(link) if link.to == Layer::Fog => self.bus.above(Layer::Fog).await?,
-                link => link.map(|_| CLOUD.to_owned()),
-            };
-            if let Some(target) = target {
-                let log = Log::new(&self.bus, &release.pipeline, outlet, 0);
-                retry(|| log.target(&target)).await?;
-            }
+            self.bus.point(&release.pipeline, outlet).await?;
         }
         Ok(())
     }

@@ -38,6 +38,7 @@ impl Manager {
         let mut driver = Driver::new(self, &pipeline, []);
         match driver.look_up().await {
             Ok(rollout) => {
+                tokio::spawn(self.clone().tell_retired(driver.live(rollout).unwrap_or_default()));
                 // A release that is starting may have no logs yet, and its own steps will see to it.
                 if let Err(error) = driver.assign(rollout.failed()).await {
                     tracing::error!("{pipeline} has not started: {error:#}");
@@ -46,6 +47,20 @@ impl Manager {
             }
             Err(error) => tracing::error!("cannot resume {pipeline}: {error:#}"),
         }
+    }
+
+    /// A power cut can take a marker from a log, and leave the record that its release has drained.
+    async fn tell_retired(self, live: Vec<Release>) {
+        let Some(oldest) = live.first() else { return };
+        let mut telling = Vec::new();
+        for operator in oldest.on(self.layer).filter(|it| it.lineage_since < oldest.number) {
+            for partition in 0..operator.partitions {
+                let log = Log::new(&self.bus, &oldest.pipeline, operator, partition);
+                telling.push(async move { retry(|| log.retired(oldest.number)).await });
+            }
+        }
+        // A log may be full, or have retired since.
+        join_all(telling).await;
     }
 
     /// Gives the driver that takes a stored release from there. `live` are the releases before it.
@@ -277,7 +292,8 @@ impl Driver {
             Step::Erase => {
                 bus.delete_streams(pipeline).await?;
                 bus.forget_holders(pipeline).await?;
-                bus.forget_modules(pipeline).await?;
+                bus.forget_modules(pipeline, &[]).await?;
+                bus.put_pruned_at(pipeline, None).await?;
                 self.manager.holders.with(pipeline, BTreeMap::clear);
                 self.manager.spent.with(pipeline, BTreeSet::clear);
                 bus.forget_releases(pipeline, None).await

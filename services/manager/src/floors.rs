@@ -99,7 +99,7 @@ impl Manager {
     }
 
     /// Sweeps broadcasts as the nodes below catch up, unless the pipeline is being changed: that sweeps them too.
-    async fn tidy(&self, pipeline: &str) -> Result<()> {
+    pub async fn tidy(&self, pipeline: &str) -> Result<()> {
         let Some(_turn) = self.turns.try_take(pipeline) else { return Ok(()) };
         let live = self.bus.rollout(pipeline).await?.map(Rollout::live).unwrap_or_default();
         self.sweep_broadcasts(pipeline, &self.bus.releases(pipeline, live).await?).await

@@ -15,6 +15,7 @@ mod forget;
 mod holders;
 mod nodes;
 mod planning;
+mod pruning;
 mod restored;
 mod spent;
 mod status;
@@ -243,6 +244,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     }
     join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
     tokio::spawn(manager.clone().follow_cloud(args.cloud));
+    tokio::spawn(manager.clone().prune_releases());
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
     } else {

@@ -8,6 +8,7 @@ use garoa_nats::{Tally, streams};
 use garoa_plan::{Layer, Operator, Release, Rollout};
 use garoa_proto::{OperatorStatus, PipelineName, PipelineStatus, Process, StatusReport, call};
 use tokio::time::timeout;
+use tonic::Status;
 
 use crate::Manager;
 use crate::nodes::ANSWER_WITHIN;
@@ -62,8 +63,16 @@ impl Manager {
         self.bus.bridge_problems(pipeline).await.unwrap_or(silence.into_iter().collect())
     }
 
+    /// `None` if the node is absent.
+    pub async fn ask_status(&self, node: &str, pipeline: &str) -> Option<Result<PipelineStatus, Status>> {
+        let call = call::Body::Status(PipelineName { name: pipeline.to_owned() });
+        let answer =
+            timeout(ANSWER_WITHIN, self.followers.get(node)?.call::<StatusReport>(call)).await.ok()?;
+        Some(answer.map(|mut report| report.pipelines.pop().unwrap_or_default()))
+    }
+
     async fn add_followers(&self, status: &mut PipelineStatus, releases: &[Release]) -> Result<()> {
-        let is_used = |layer: Layer| releases.iter().any(|release| release.on(layer).next().is_some());
+        let is_used = |layer: Layer| releases.iter().any(|release| release.uses(layer));
         let is_asked = |layer: Layer| releases.iter().any(|release| release.may_have_tuples_on(layer));
         if !is_asked(Layer::Device) && !is_asked(Layer::Fog) {
             return Ok(());
@@ -71,21 +80,11 @@ impl Manager {
         let mut nodes = self.bus.node_statuses().await?;
         nodes.retain(|node| node.layer.parse().is_ok_and(is_asked));
         nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
-        let mut asking = Vec::new();
-        for node in &nodes {
-            let (follower, call) = (
-                self.followers.get(&node.name),
-                call::Body::Status(PipelineName { name: status.name.clone() }),
-            );
-            asking
-                .push(async move { timeout(ANSWER_WITHIN, follower?.call::<StatusReport>(call)).await.ok() });
-        }
+        let answers = join_all(nodes.iter().map(|node| self.ask_status(&node.name, &status.name))).await;
 
         let mut operators = Vec::new();
-        for (node, answer) in nodes.iter().zip(join_all(asking).await) {
-            let problems = match answer
-                .map(|answer| answer.map(|mut report| report.pipelines.pop().unwrap_or_default()))
-            {
+        for (node, answer) in nodes.iter().zip(answers) {
+            let problems = match answer {
                 None => vec!["it is absent".to_owned()],
                 Some(Err(refusal)) => vec![refusal.message().to_owned()],
                 Some(Ok(mut own)) => {

@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
+use tempfile::TempDir;
 
 use crate::Node;
 
@@ -25,6 +27,24 @@ impl Node {
         let block = last_block(&self.streams_folder().join(stream))?.context("it has no messages")?;
         let block = File::options().write(true).open(block)?;
         Ok(block.set_len(block.metadata()?.len().saturating_sub(bytes))?)
+    }
+
+    /// The files of some streams of a node that has stopped.
+    pub fn copy_streams(&self, streams: &[&str]) -> Result<TempDir> {
+        let copy = tempfile::tempdir()?;
+        let folders = streams.iter().map(|stream| self.streams_folder().join(stream));
+        ensure!(Command::new("cp").arg("-a").args(folders).arg(copy.path()).status()?.success());
+        Ok(copy)
+    }
+
+    /// As if nothing had reached the disk for those streams since.
+    pub fn put_back(&self, copy: &TempDir) -> Result<()> {
+        for stream in fs::read_dir(copy)?.flatten() {
+            let own = self.streams_folder().join(stream.file_name());
+            fs::remove_dir_all(&own)?;
+            fs::rename(stream.path(), own)?;
+        }
+        Ok(())
     }
 
     /// Ends every stream of a node that has stopped in the middle of a message, which was never acknowledged.

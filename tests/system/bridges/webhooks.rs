@@ -7,6 +7,7 @@ use ring::hmac;
 
 use super::server::Server;
 use super::{cloud, crash_during, deployed, is_well, pipeline, reports, start};
+use crate::offload::pruning::{has, upgrade_until};
 use crate::{results, send, with_file};
 
 /// A sink that posts to the path of its own name.
@@ -127,6 +128,24 @@ fn a_removed_sink_delivers_what_it_stored_and_what_expired_is_reported() -> Resu
     reports(&node, "3 results expired")?;
     send_all(&node, [4])?;
     server.gets("/brief", &[4]).map(drop)
+}
+
+#[test]
+fn a_removed_sink_delivers_though_the_releases_around_its_last_have_been_deleted() -> Result<()> {
+    let server = Server::start(|_| Some("200 OK"))?;
+    let text = |release: u32| {
+        let own = format!("operator.own = {{ from = ['keyed'], epl = 'select {release} as n from keyed' }}");
+        let out = if release == 2 { sink("out", &server, "") } else { String::new() };
+        pipeline("", &format!("{out}{own}\nsink.other.from = ['own']"))
+    };
+    let node = deployed(&text(1))?;
+    with_file(&node, "upgrade", &text(2))?;
+    crash_during(&node, || {
+        send_all(&node, 1..=3)?;
+        results(&node, 3)?;
+        upgrade_until(&node, text, |release| Ok(release > 3 && !has(&node, 3)?)).map(drop)
+    })?;
+    server.gets("/out", &[1, 2, 3]).map(drop)
 }
 
 #[test]

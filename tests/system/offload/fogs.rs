@@ -10,7 +10,7 @@ use super::{Named, cloud, fog, start, taxi};
 use crate::{send, with_file};
 
 /// `near` is a revision of the device's stage and the fog's together. The cloud's depends on neither.
-fn signed(near: u32, far: u32) -> String {
+pub fn signed(near: u32, far: u32) -> String {
     format!(
         "name = 'p'
         source.events = {{ schema = 'id string, n long', sender = 'id' }}

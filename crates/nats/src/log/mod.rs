@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
-use garoa_plan::{Operator, subject};
+use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{
-    Batch, Floor, Item, Letter, Replayed, Resent, Switch, Target, Tick, item, path_text, record,
+    Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item, path_text, record,
 };
 
 pub use reader::{Discontinuity, Traced};
 
-use crate::{Bus, Rejected, header, streams};
+use crate::{Bus, Rejected, header, retry, streams};
 
 /// More than a marker takes, with its subject and headers.
 const MARKER_BYTES: i64 = 1024;
@@ -98,10 +98,9 @@ impl Log {
         self.append("marker", record::Body::Floor(Floor { release })).await
     }
 
-    /// Points an outlet at a node.
-    pub async fn target(&self, node: &str) -> Result<(), Rejected> {
-        let target = record::Body::Target(Target { node: node.to_owned() });
-        self.append("marker", target).await
+    /// Tells a partition that the releases before this one have drained from its log.
+    pub async fn retired(&self, below: u32) -> Result<(), Rejected> {
+        self.append("marker", record::Body::Retired(Retired { below })).await
     }
 
     /// Appends a batch that was fetched from a broadcast.
@@ -164,6 +163,18 @@ fn with_id(id: &str) -> HeaderMap {
 }
 
 impl Bus {
+    /// Tells an operator where to send, if it is an outlet. One that is told again ignores it.
+    pub async fn point(&self, pipeline: &str, outlet: &Operator) -> Result<()> {
+        let target = match outlet.outlet() {
+            Some(link) if link.is_broadcast() => Some(self.node().to_owned()),
+            Some(link) if link.to == Layer::Fog => self.above(Layer::Fog).await?,
+            link => link.map(|_| CLOUD.to_owned()),
+        };
+        let Some(node) = target else { return Ok(()) };
+        let log = Log::new(self, pipeline, outlet, 0);
+        retry(|| log.append("marker", record::Body::Target(Target { node: node.clone() }))).await
+    }
+
     /// Publishes a log record on this node, with headers for people who watch the subjects.
     pub async fn append(&self, subject: String, record: record::Body) -> Result<(), Rejected> {
         let mut headers = HeaderMap::new();

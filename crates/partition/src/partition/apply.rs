@@ -25,6 +25,7 @@ impl Partition {
                 self.take_again(resent, entry.time)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
+            (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below, entry.time),
             (content, Work::Source(_)) => self.originate(entry.time, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
                 self.take_in(batch.clone(), entry.time)
@@ -59,9 +60,14 @@ impl Partition {
     fn extend_horizon(&mut self, content: &Content) -> Result<(), UnknownRelease> {
         let mentioned = match content {
             Content::Record(record::Body::Switch(switch)) => switch.release,
+            Content::Record(record::Body::Retired(retired)) => retired.below,
             Content::Record(record::Body::Batch(batch)) => batch.newest_release().min(self.ceiling()),
             _ => 0,
         };
+        self.open_gates_up_to(mentioned)
+    }
+
+    pub(super) fn open_gates_up_to(&mut self, mentioned: u32) -> Result<(), UnknownRelease> {
         let horizon = mentioned.max(self.state.horizon).max(self.operator.lineage_since);
         if let Some(unknown) =
             (self.oldest_release()..=horizon).find(|release| !self.wirings.contains_key(release))
@@ -128,7 +134,7 @@ impl Partition {
         }
     }
 
-    fn open_gate(&mut self, origin: &str) {
+    pub(super) fn open_gate(&mut self, origin: &str) {
         while let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) {
             self.admit(release, producer, item);
         }

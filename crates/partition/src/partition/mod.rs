@@ -4,11 +4,11 @@ mod apply;
 mod forget;
 mod inspect;
 mod link;
+mod loss;
 mod resent;
 mod time;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use garoa_plan::{Operator, Release};
@@ -87,28 +87,6 @@ impl Partition {
         self.keys.rehearse(self.operator.version).map_err(|cause| Fault::of(&self.operator, cause))
     }
 
-    /// Tells the partition which entries its log has. If that is not the log that it was reading, or
-    /// entries are missing, storage was lost: it keeps its state, counts the loss, and goes on in a
-    /// new generation so that what it sends is not taken for copies. True in that case.
-    pub fn attach(&mut self, log_id: i64, entries: RangeInclusive<u64>, now: Time) -> bool {
-        let State { log_id: known, trail, generation, counts, writer, .. } = &mut self.state;
-        let before_first = entries.start().saturating_sub(1);
-        let is_same = known.replace(log_id).is_none_or(|known| known == log_id);
-        if is_same && (before_first..=*entries.end()).contains(&trail.position) {
-            return false;
-        }
-        trail.restart_at(if is_same {
-            trail.position.min(*entries.end()).max(before_first)
-        } else {
-            before_first
-        });
-        writer.skip_stored();
-        // By the clock, since the checkpoint that knew the last generation may be what was lost.
-        *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
-        counts.storage_losses += 1;
-        true
-    }
-
     /// The last entry applied.
     pub fn position(&self) -> u64 {
         self.state.trail.position
@@ -178,7 +156,7 @@ impl Partition {
 
     /// The oldest release under which something may still come.
     pub fn oldest_release(&self) -> u32 {
-        self.state.inbox.oldest_release().unwrap_or(self.state.horizon + 1)
+        self.state.oldest_release()
     }
 
     /// For the inlet of a broadcast: how far each node's has been fetched.

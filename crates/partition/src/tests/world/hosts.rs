@@ -153,6 +153,9 @@ impl World {
                 host.partition.learn(release).unwrap();
             }
         }
+        // Or the manager's `Retired` would be taken for news of a loss.
+        let (open, rollout) = (host.partition.oldest_release(), self.nodes[&host.node].rollout);
+        assert!(host.partition.position() < log.last || open >= rollout.oldest, "{open} has retired");
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }
 
