@@ -43,7 +43,7 @@ chaos: build
 	GAROA_SEED=$(or $(SEED),1) GAROA_FAULTS=$(or $(FAULTS),500) $(call endure,chaos)
 
 soak: build
-	GAROA_MINUTES=$(or $(MINUTES),30) $(call endure,soak)
+	GAROA_UPGRADES=$(or $(UPGRADES),200) GAROA_MINUTES=$(or $(MINUTES),30) $(call endure,soak)
 
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked

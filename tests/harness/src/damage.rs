@@ -18,7 +18,7 @@ fn last_block(stream: &Path) -> Result<Option<PathBuf>> {
 }
 
 impl Node {
-    fn streams_folder(&self) -> PathBuf {
+    pub fn streams_folder(&self) -> PathBuf {
         self.folder().join("node/store/jetstream/$G/streams")
     }
 

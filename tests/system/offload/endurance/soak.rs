@@ -1,11 +1,12 @@
 //! Upgrades and moves under a steady load must leave nothing behind.
 //!
-//! `GAROA_MINUTES` spreads 200 upgrades and 50 moves over that time. Without it, a tenth as many go as fast as they can.
+//! `GAROA_UPGRADES` are spread over `GAROA_MINUTES`, with a move before every fourth. Without those, 20 go as fast as they can.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
 use garoa_harness::{megabytes, until};
 
 use super::{CLOUD, TAXI, explain, judge, setting};
@@ -16,8 +17,13 @@ use crate::with_file;
 const UPGRADES_A_MOVE: usize = 4;
 /// In each of these, the rule goes round all its hosts, so that their samples are alike.
 const HOSTS: [&str; 5] = ["fog", "cloud", "taxi", "cloud", "taxi"];
-const MEASURES: [&str; 6] = ["memory MB", "disk MB", "streams", "consumers", "processes", "open files"];
-/// By how much each may be higher in the last three tenths than in the three before them.
+const ROUND: u64 = (HOSTS.len() * UPGRADES_A_MOVE) as u64;
+/// The broker gives the space of deleted messages back only once it has filled their file, which is this large.
+const FILE_BYTES: u64 = 4 << 20;
+const MEASURES: [&str; 7] =
+    ["memory MB", "disk in use MB", "streams", "consumers", "processes", "open files", "all files MB"];
+/// By how much each may be higher in the last three tenths than in the three before them. The last is only
+/// shown: it is the second plus what those files have to give back, and one can take longer to fill than the run.
 const SLACK: [f64; 6] = [1.1, 1.1, 1.0, 1.0, 1.0, 1.05];
 
 type Sample = [f64; MEASURES.len()];
@@ -31,13 +37,21 @@ fn bytes_in(path: &Path) -> u64 {
     }
 }
 
+/// The space of deleted messages, up to one file's for each stream.
+fn bytes_to_give_back(node: &Named) -> Result<u64> {
+    let streams: Vec<_> = node.block_on(node.jetstream().streams().try_collect())?;
+    let files = |name| bytes_in(&node.streams_folder().join(name));
+    Ok(streams.iter().map(|it| files(&it.config.name).saturating_sub(it.state.bytes).min(FILE_BYTES)).sum())
+}
+
 fn measure(node: &Named) -> Result<Sample> {
     let (pids, account) = (node.pids(), node.block_on(node.jetstream().query_account())?);
     let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
     let counts = [account.streams, account.consumers, pids.len(), pids.iter().map(files).sum()];
     let [streams, consumers, processes, files] = counts.map(|it| it as f64);
-    let disk = bytes_in(&node.folder().join("node")) as f64 / 1e6;
-    Ok([megabytes(&pids), disk, streams, consumers, processes, files])
+    let disk = bytes_in(&node.folder().join("node"));
+    let [in_use, disk] = [disk.saturating_sub(bytes_to_give_back(node)?), disk].map(|it| it as f64 / 1e6);
+    Ok([megabytes(&pids), in_use, streams, consumers, processes, files, disk])
 }
 
 /// Of all nodes together.
@@ -51,13 +65,14 @@ fn still_rising(samples: &[Sample]) -> Option<&'static str> {
     let least =
         |stretch: &[Sample], index: usize| stretch.iter().map(|it| it[index]).fold(f64::MAX, f64::min);
     let rises = |index: &usize| least(&samples[7..], *index) > least(&samples[4..7], *index) * SLACK[*index];
-    (0..MEASURES.len()).find(rises).map(|index| MEASURES[index])
+    (0..SLACK.len()).find(rises).map(|index| MEASURES[index])
 }
 
 #[test]
 fn a_leak_shows() {
-    let samples =
-        |leak: f64| Vec::from_iter((0..10).map(|it| [99.0, 9.0, 20.0 + leak * f64::from(it), 9.0, 9.0, 9.0]));
+    let samples = |leak: f64| {
+        Vec::from_iter((0..10).map(|it| [99.0, 9.0, 20.0 + leak * f64::from(it), 9.0, 9.0, 9.0, 9.0]))
+    };
     assert_eq!((still_rising(&samples(0.0)), still_rising(&samples(0.1))), (None, Some("streams")));
 }
 
@@ -65,8 +80,8 @@ fn a_leak_shows() {
 #[ignore = "is long"]
 fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
     let time = Duration::from_secs(60 * setting("GAROA_MINUTES", 0)?);
-    let (tenths, pipeline) =
-        (if time.is_zero() { 1 } else { 10 }, |it| super::pipeline(it, "{ size = '1MB' }"));
+    let rounds = (setting("GAROA_UPGRADES", ROUND)? / ROUND).max(1);
+    let pipeline = |it| super::pipeline(it, "{ size = '1MB' }");
     let cloud = cloud()?;
     let fog = fog("east", &cloud, "", "")?;
     let taxi = taxi(cloud.url(), &[fog.url()], "", "")?;
@@ -77,14 +92,18 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
 
     println!("| upgrades | {} |", MEASURES.join(" | "));
     let (mut revision, mut samples) = (1, Vec::new());
-    for _ in 0..tenths {
+    for round in 1..=rounds {
         for host in HOSTS {
             nodes[TAXI].move_to(host)?;
             for _ in 0..UPGRADES_A_MOVE {
                 revision += 1;
                 with_file(&nodes[CLOUD], "upgrade", &pipeline(revision))?;
-                std::thread::sleep((time * (revision as u32 - 1) / 200).saturating_sub(began.elapsed()));
+                let due = time * (revision as u32 - 1) / (rounds * ROUND) as u32;
+                std::thread::sleep(due.saturating_sub(began.elapsed()));
             }
+        }
+        if round * 10 / rounds == (round - 1) * 10 / rounds {
+            continue;
         }
         // A reader's consumer outlives it by some seconds.
         until("streams, consumers and processes to be as few as at first", || {
@@ -101,7 +120,7 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
         samples.push(now);
     }
     judge(&nodes, traffic, revision)?;
-    let rising = (tenths == 10).then(|| still_rising(&samples)).flatten();
+    let rising = (samples.len() == 10).then(|| still_rising(&samples)).flatten();
     ensure!(rising.is_none(), "{rising:?} has not levelled off");
     Ok(())
 }
