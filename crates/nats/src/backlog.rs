@@ -22,10 +22,6 @@ pub(crate) fn config<'a>(bus: &Bus, pipeline: &str, former: impl IntoIterator<It
 }
 
 impl Bus {
-    pub(crate) fn all_records_of(&self, logs: &str) -> String {
-        self.own(&format!("{logs}.*.*"))
-    }
-
     /// From now on, the backlog takes what is still sent to an inlet whose log has been deleted.
     pub(crate) async fn divert_to_backlog(&self, pipeline: &str, inlet: &Operator) -> Result<()> {
         let subject = self.all_records_of(&subject::logs(pipeline, inlet));

@@ -10,7 +10,7 @@ use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use garoa_credentials::{Guard, Revoked};
-use garoa_plan::{Layer, Release, Rollout};
+use garoa_plan::{Layer, Pruning, Release, Rollout};
 use garoa_proto::{Holder, NodeStatus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -209,15 +209,14 @@ impl Bus {
             .await
     }
 
-    /// The oldest release that was in use when old ones were last deleted.
-    pub async fn pruned_at(&self, pipeline: &str) -> Result<Option<u32>> {
-        self.get(format!("pruned.{pipeline}")).await
+    pub async fn last_pruning(&self, pipeline: &str) -> Result<Option<Pruning>> {
+        self.get(format!("pruning.{pipeline}")).await
     }
 
-    pub async fn put_pruned_at(&self, pipeline: &str, release: Option<u32>) -> Result<()> {
-        match release {
-            Some(release) => self.put(format!("pruned.{pipeline}"), &release).await,
-            None => self.erase(&format!("pruned.{pipeline}")).await,
+    pub async fn put_pruning(&self, pipeline: &str, pruning: Option<Pruning>) -> Result<()> {
+        match pruning {
+            Some(pruning) => self.put(format!("pruning.{pipeline}"), &pruning).await,
+            None => self.erase(&format!("pruning.{pipeline}")).await,
         }
     }
 

@@ -121,6 +121,11 @@ fn is_way_up(operator: &Operator) -> bool {
 }
 
 impl Bus {
+    /// The subjects of every partition's records, of every kind.
+    pub(crate) fn all_records_of(&self, logs: &str) -> String {
+        self.own(&format!("{logs}.*.*"))
+    }
+
     /// Creates what `release` adds to this node's layer. Its new sources take no events until [`Self::open_streams`].
     pub async fn create_streams(&self, release: &Release, layer: Layer, is_first: bool) -> Result<()> {
         let pipeline = &release.pipeline;

@@ -50,6 +50,9 @@ pub(crate) struct State {
     pub resent: (i64, u64),
     #[serde(default)]
     pub forgetting: Option<Forgetting>,
+    /// Markers of earlier releases may have been lost with a checkpoint.
+    #[serde(default)]
+    pub doubts_below: u32,
 }
 
 impl State {

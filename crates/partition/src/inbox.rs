@@ -212,6 +212,12 @@ impl Inbox {
         Some(under)
     }
 
+    /// If the origin's open gate is of this release, any one marker will close it.
+    pub fn waive_markers(&mut self, origin: &str, release: u32) -> bool {
+        let gate = self.side(origin).get_mut(origin).map(|gates| &mut gates[0]);
+        gate.filter(|it| it.release == release).map(|it| it.channels = 1).is_some()
+    }
+
     /// Closes the gates of earlier releases, with what they hold. Gives the origins, each before its ancestors.
     pub fn close_below(&mut self, release: u32) -> Vec<String> {
         let origins = Vec::from_iter(self.local.keys().chain(self.remote.keys()).rev().cloned());

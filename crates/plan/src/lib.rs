@@ -36,7 +36,7 @@ pub use lineages::lineages;
 pub use overlap::{MAX_LIVE, Overlap};
 pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
-pub use pruning::{HISTORY, needed};
+pub use pruning::{HISTORY, Pruning, needed};
 pub use release::{
     Assignments, CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Route, Rule,
     Source, Terms, Work,

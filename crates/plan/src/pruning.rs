@@ -2,10 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Layer, Release, Work};
 
 /// How many of its newest releases the cloud keeps in any case, for people to look up and compare.
 pub const HISTORY: u32 = 50;
+
+const BATCH: u32 = 10;
+
+/// How things stood when old releases were last deleted.
+///
+/// The next time, only what was already unused then may go, and only once a batch of later releases has drained
+/// everywhere. Their markers have pushed what a late node sent into a backlog, where it is seen, and no power cut
+/// brings back a checkpoint that old.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pruning {
+    /// The oldest release that was live on the node, or on one that reads releases from it.
+    pub in_use: u32,
+    pub newest: u32,
+}
+
+impl Pruning {
+    /// If it is time again, the oldest release to keep in any case.
+    pub fn floor_since(self, last: Pruning, layer: Layer) -> Option<u32> {
+        let history =
+            if layer == Layer::Cloud { (self.newest + 1).saturating_sub(HISTORY) } else { self.newest };
+        (self.in_use >= last.newest + BATCH).then_some(last.in_use.min(history))
+    }
+}
 
 /// Those from `floor` on, those that checkpoints have `named`, and the earlier ones that the rest cannot do without.
 /// `stored` is in order.

@@ -438,3 +438,11 @@ fn old_releases_are_needed_for_versions_keys_and_removed_sinks() {
     assert_eq!(needed(Layer::Cloud, &[6]), [1, 3, 5, 6, 7]);
     assert_eq!(needed(Layer::Device, &[]), [7]);
 }
+
+#[test]
+fn a_node_that_catches_up_frees_no_release_until_later_ones_have_drained() {
+    let (behind, at) = (Pruning { in_use: 15, newest: 100 }, |it| Pruning { in_use: it, newest: it });
+    assert_eq!(at(109).floor_since(behind, Layer::Cloud), None);
+    assert_eq!(at(110).floor_since(behind, Layer::Cloud), Some(15));
+    assert_eq!([Layer::Cloud, Layer::Fog].map(|it| at(120).floor_since(at(110), it)), [Some(71), Some(110)]);
+}

@@ -125,7 +125,7 @@ impl Manager {
     /// Tells a release's outlets where to send.
     pub async fn point_outlets(&self, release: &Release) -> Result<()> {
         for outlet in release.on(self.layer) {
-            self.bus.point(&release.pipeline, outlet).await?;
+            self.bus.point_outlet(&release.pipeline, outlet).await?;
         }
         Ok(())
     }

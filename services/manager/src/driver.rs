@@ -38,7 +38,9 @@ impl Manager {
         let mut driver = Driver::new(self, &pipeline, []);
         match driver.look_up().await {
             Ok(rollout) => {
-                tokio::spawn(self.clone().tell_retired(driver.live(rollout).unwrap_or_default()));
+                if let Some(oldest) = driver.releases.get(&rollout.oldest) {
+                    tokio::spawn(self.clone().tell_retired(rollout, oldest.clone()));
+                }
                 // A release that is starting may have no logs yet, and its own steps will see to it.
                 if let Err(error) = driver.assign(rollout.failed()).await {
                     tracing::error!("{pipeline} has not started: {error:#}");
@@ -50,16 +52,25 @@ impl Manager {
     }
 
     /// A power cut can take a marker from a log, and leave the record that its release has drained.
-    async fn tell_retired(self, live: Vec<Release>) {
-        let Some(oldest) = live.first() else { return };
+    async fn tell_retired(self, rollout: Rollout, oldest: Release) {
+        let is_old_news = |now: Option<Rollout>| {
+            now.is_none_or(|now| (now.deployment, now.oldest) != (rollout.deployment, rollout.oldest))
+        };
         let mut telling = Vec::new();
         for operator in oldest.on(self.layer).filter(|it| it.lineage_since < oldest.number) {
             for partition in 0..operator.partitions {
-                let log = Log::new(&self.bus, &oldest.pipeline, operator, partition);
-                telling.push(async move { retry(|| log.retired(oldest.number)).await });
+                let (bus, pipeline) = (&self.bus, &oldest.pipeline);
+                let log = Log::new(bus, pipeline, operator, partition);
+                telling.push(async move {
+                    while log.retired(rollout.oldest).await.is_err() {
+                        sleep(TRY_AGAIN).await;
+                        if bus.rollout(pipeline).await.is_ok_and(is_old_news) {
+                            break;
+                        }
+                    }
+                });
             }
         }
-        // A log may be full, or have retired since.
         join_all(telling).await;
     }
 
@@ -293,7 +304,7 @@ impl Driver {
                 bus.delete_streams(pipeline).await?;
                 bus.forget_holders(pipeline).await?;
                 bus.forget_modules(pipeline, &[]).await?;
-                bus.put_pruned_at(pipeline, None).await?;
+                bus.put_pruning(pipeline, None).await?;
                 self.manager.holders.with(pipeline, BTreeMap::clear);
                 self.manager.spent.with(pipeline, BTreeSet::clear);
                 bus.forget_releases(pipeline, None).await

@@ -1,7 +1,4 @@
 //! Deletes the releases and modules that nothing needs any more.
-//!
-//! It deletes only what was already unneeded the time before, which is at least [`BATCH`] releases ago. By then, what a late
-//! node sent under those has reached a backlog, where it is seen, and no power cut brings back a checkpoint that names them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,17 +6,17 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use garoa_nats::Checkpoints;
-use garoa_plan::{HISTORY, Layer, Release, Rollout};
+use garoa_plan::{Layer, Pruning, Release, Rollout};
+use tokio::time::{sleep, timeout};
 
 use crate::Manager;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
-const BATCH: u32 = 10;
 
 impl Manager {
     pub async fn prune_releases(self) {
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            sleep(LOOK_EVERY).await;
             let pipelines = Vec::from_iter(self.committed.borrow().by_name.keys().cloned());
             for pipeline in pipelines {
                 if let Err(error) = self.prune(&pipeline).await {
@@ -32,34 +29,33 @@ impl Manager {
     async fn prune(&self, pipeline: &str) -> Result<()> {
         let Some(rollout) = self.bus.rollout(pipeline).await? else { return Ok(()) };
         let Some(in_use) = self.oldest_in_use(pipeline, rollout) else { return Ok(()) };
-        let before = self.bus.pruned_at(pipeline).await?.unwrap_or(rollout.first);
-        if in_use < before + BATCH || (self.layer == Layer::Cloud && self.may_have_backlog(pipeline).await?) {
+        let (now, first) = (Pruning { in_use, newest: rollout.release }, rollout.first);
+        let last = self.bus.last_pruning(pipeline).await?.unwrap_or(Pruning { in_use: first, newest: first });
+        let Some(floor) = now.floor_since(last, self.layer) else { return Ok(()) };
+        if self.layer == Layer::Cloud && self.may_have_backlog(pipeline).await? {
             return Ok(());
         }
         let live = self.bus.releases(pipeline, rollout.live()).await?;
         let (replayed_from, named) = self.needs_of_checkpoints(&live).await?;
-        let history = (rollout.release + 1).saturating_sub(HISTORY);
-        let floor = before.min(replayed_from).min(if self.layer == Layer::Cloud { history } else { before });
 
         // Or an upgrade could store a module, and lose it before its release names it.
-        let turn = self.turns.take(pipeline).await;
+        let Ok(turn) = timeout(LOOK_EVERY, self.turns.take(pipeline)).await else { return Ok(()) };
         if self.bus.rollout(pipeline).await?.is_none_or(|now| now.deployment != rollout.deployment) {
             return Ok(());
         }
         let mut stored = self.bus.all_releases(pipeline).await?;
-        let needed = garoa_plan::needed(&stored, self.layer, floor, &named);
+        let needed = garoa_plan::needed(&stored, self.layer, floor.min(replayed_from), &named);
         for old in Vec::from_iter(stored.extract_if(.., |it| !needed.contains(&it.number))) {
             self.bus.forget_releases(pipeline, Some(old.number)).await?;
         }
         self.bus.forget_modules(pipeline, &stored).await?;
-        self.bus.put_pruned_at(pipeline, Some(in_use)).await?;
+        self.bus.put_pruning(pipeline, Some(now)).await?;
         drop(turn);
         // That is passed over while another has the turn.
         self.tidy(pipeline).await
     }
 
-    /// The oldest release that is live here, or on a node that reads releases from here. A node that was written off
-    /// may still return, and then takes every release from its own on.
+    /// The cloud counts even a node that was written off, which may return and take every release from its own on.
     fn oldest_in_use(&self, pipeline: &str, rollout: Rollout) -> Option<u32> {
         let below = match self.layer {
             Layer::Device => None,

@@ -84,7 +84,11 @@ impl Fetcher<'_> {
             if own >= number {
                 return Ok(());
             }
-            let release = above.release(self.pipeline, number).await?.context("the release is not stored")?;
+            let release = match above.release(self.pipeline, number).await? {
+                Some(release) => release,
+                // A fog keeps none for a node that is written off.
+                None => cloud.release(self.pipeline, number).await?.context("the release is not stored")?,
+            };
             if release.reaches_back(self.inlet, own)
                 && (release.leaves_out(node, self.inlet.layer)
                     || cloud.holder(self.pipeline, node).await?.is_some_and(|it| it.is_pinned))

@@ -12,6 +12,7 @@ use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{
     Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item, path_text, record,
 };
+use serde_json::json;
 
 pub use reader::{Discontinuity, Traced};
 
@@ -93,6 +94,20 @@ impl Log {
         Ok(switched?)
     }
 
+    /// The sequence and the release of the first such marker after a sequence.
+    pub async fn next_switch(&self, mut after: u64) -> Result<Option<(u64, u32)>> {
+        let markers = self.bus.own(&format!("{}.marker", self.subject));
+        while let Some(found) =
+            self.bus.message(&self.stream, json!({ "seq": after + 1, "next_by_subj": markers })).await?
+        {
+            after = found.sequence;
+            if let Ok(record::Body::Switch(Switch { release })) = record::Body::from_bytes(found.payload) {
+                return Ok(Some((after, release)));
+            }
+        }
+        Ok(None)
+    }
+
     /// Tells an inlet that no node has anything more below `release`.
     pub async fn floor(&self, release: u32) -> Result<(), Rejected> {
         self.append("marker", record::Body::Floor(Floor { release })).await
@@ -164,7 +179,7 @@ fn with_id(id: &str) -> HeaderMap {
 
 impl Bus {
     /// Tells an operator where to send, if it is an outlet. One that is told again ignores it.
-    pub async fn point(&self, pipeline: &str, outlet: &Operator) -> Result<()> {
+    pub async fn point_outlet(&self, pipeline: &str, outlet: &Operator) -> Result<()> {
         let target = match outlet.outlet() {
             Some(link) if link.is_broadcast() => Some(self.node().to_owned()),
             Some(link) if link.to == Layer::Fog => self.above(Layer::Fog).await?,

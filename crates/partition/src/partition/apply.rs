@@ -131,6 +131,9 @@ impl Partition {
             }
             self.state.counts.received += tuples;
             self.open_gate(&origin);
+            if self.state.doubts_below > 0 {
+                self.assume_markers(&origin, &producer, batch.release);
+            }
         }
     }
 
@@ -140,7 +143,7 @@ impl Partition {
         }
     }
 
-    fn admit(&mut self, release: u32, producer: Producer, Item { origin, body }: Item) {
+    pub(super) fn admit(&mut self, release: u32, producer: Producer, Item { origin, body }: Item) {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let State { inbox, outbox, counts, writer, .. } = &mut self.state;
         match body {

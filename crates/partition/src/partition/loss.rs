@@ -4,9 +4,11 @@ use std::mem::take;
 use std::ops::RangeInclusive;
 
 use garoa_plan::Release;
+use garoa_proto::{Item, Marker, item};
 
 use super::Partition;
 use crate::checkpoint::State;
+use crate::inbox::Producer;
 use crate::{Fault, Time};
 
 impl Partition {
@@ -28,14 +30,19 @@ impl Partition {
         true
     }
 
-    /// For one that has lost its checkpoint, and cannot get to the oldest live release by a replay.
-    pub fn begin_in(&mut self, oldest: &Release, first_entry: u64, now: Time) -> Result<(), Fault> {
+    /// For one that has lost its checkpoint, and goes on behind `position` in the oldest live release. Markers of that
+    /// and later ones, up to the `newest`, may have come already.
+    pub fn begin_in(&mut self, oldest: &Release, newest: u32, position: u64, now: Time) -> Result<(), Fault> {
         self.learn(oldest)?;
-        self.state =
-            State { horizon: oldest.number - 1, writer: take(&mut self.state.writer), ..State::default() };
+        self.state = State {
+            horizon: oldest.number - 1,
+            doubts_below: newest,
+            writer: take(&mut self.state.writer),
+            ..State::default()
+        };
         self.state.senders.switched_to = oldest.number;
         self.open_gates_up_to(oldest.number).expect("it has just been learnt");
-        self.state.trail.restart_at(first_entry.saturating_sub(1));
+        self.state.trail.restart_at(position);
         self.note_loss(now);
         Ok(())
     }
@@ -51,6 +58,19 @@ impl Partition {
         let origins = inbox.close_below(release);
         self.sweep_after(release - 1);
         origins.iter().for_each(|origin| self.open_gate(origin));
+    }
+
+    /// Something of a later `release` has come, and must not wait for markers that may never come again.
+    pub(super) fn assume_markers(&mut self, origin: &str, producer: &Producer, release: u32) {
+        let below = release.min(self.state.doubts_below);
+        let Some(open) = self.state.inbox.release_of(origin) else { return };
+        for doubtful in open..below {
+            if self.state.inbox.waive_markers(origin, doubtful) {
+                let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
+                self.admit(doubtful, producer.clone(), marker);
+                self.open_gate(origin);
+            }
+        }
     }
 
     /// It goes on in a new generation, so that what it sends is not taken for copies.

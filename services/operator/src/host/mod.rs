@@ -1,5 +1,6 @@
 //! The loop between one partition and NATS.
 
+mod anew;
 mod effects;
 mod fogs;
 mod tracer;
@@ -171,27 +172,6 @@ impl Host {
             tracing::error!(partition = self.index, "the log has lost entries; going on with what it has");
         }
         self.entries = self.log.read_traced(id, self.partition.position()).await?;
-        Ok(())
-    }
-
-    /// With no checkpoint, it starts at the log's `first` entry. What it needs of earlier ones may be gone.
-    async fn begin_anew(&mut self, first: u64) -> Result<()> {
-        let oldest = self.bus.rollout(&self.pipeline).await?.map_or(0, |rollout| rollout.oldest);
-        for number in self.operator.lineage_since..oldest {
-            if first > 1 || self.bus.sealed(&self.pipeline, number).await?.is_none() {
-                tracing::error!(
-                    partition = self.index,
-                    "there is no checkpoint; going on in release {oldest}"
-                );
-                let oldest =
-                    self.release(oldest).await?.with_context(|| format!("release {oldest} is gone"))?;
-                self.partition.begin_in(&oldest, first, now())?;
-                break;
-            }
-        }
-        if first > 1 {
-            self.bus.point(&self.pipeline, &self.operator).await?;
-        }
         Ok(())
     }
 
