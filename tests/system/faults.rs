@@ -7,7 +7,7 @@ use crate::ledger::settle;
 use crate::load::{Load, flows};
 use crate::pipelines::*;
 use crate::upgrades::{stall_upgrade, start_upgrade};
-use crate::{Running, deployed, operator_status, with_file};
+use crate::{Running, deployed, numbers, operator_status, send, with_file};
 
 const BROKER: &str = "broker.conf";
 const MANAGER: &str = "manager --listen";
@@ -133,4 +133,17 @@ fn two_hosts_of_one_partition_cancel_out() -> Result<()> {
     with_file(&node, "upgrade", &chain(2))?;
     drop(twins);
     settle(&node, load, chain_trails, 2)
+}
+
+#[test]
+fn a_broker_that_hangs_is_restarted() -> Result<()> {
+    let node = deployed("name = 'p'\nsource.events.schema = 'n long'\nsink.out.from = ['events']")?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    let broker = node.process(BROKER)?;
+    broker.signal(Signal::STOP);
+    until("it to be restarted", || Ok(node.process(BROKER)? != broker && node.is_idle("p")?))?;
+    until("the client to reconnect", || node.stored_count("p", "out").map(|_| true))?;
+    send(&node, "a", r#"{"n":2}"#)?;
+    assert_eq!(numbers(&node, 2)?, [1, 2]);
+    Ok(())
 }

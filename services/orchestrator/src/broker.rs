@@ -239,6 +239,10 @@ impl Broker {
         (health["data"]["status"] != "ok").then(|| why.to_owned())
     }
 
+    pub async fn answers(&self) -> bool {
+        self.ask("HEALTHZ").await.is_ok()
+    }
+
     pub fn restart(&self) {
         self.process.restart();
     }

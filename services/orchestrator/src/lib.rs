@@ -7,7 +7,6 @@ mod config;
 mod copies;
 mod directory;
 mod discovery;
-mod disk;
 mod gate;
 mod host;
 mod journal;
@@ -20,6 +19,7 @@ mod ports;
 mod relay;
 mod services;
 mod session;
+mod watchdog;
 
 use std::future::pending;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -119,7 +119,8 @@ async fn run_node(config: Config) -> Result<()> {
         failed = serve(&directory, &orchestrator) => failed,
         () = measure::run(&orchestrator) => Ok(()),
         () = link(&orchestrator, relay) => Ok(()),
-        () = disk::watch(&orchestrator, directory.path()) => Ok(()),
+        () = watchdog::disk(&orchestrator, directory.path()) => Ok(()),
+        () = watchdog::silence(&orchestrator) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
     };

@@ -1,0 +1,52 @@
+//! Restarts a broker that lives and does not work.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_nats::connection::State;
+use tokio::time::{sleep, timeout};
+
+use crate::orchestrator::Orchestrator;
+
+const LOOK_EVERY: Duration = Duration::from_secs(3);
+/// With less, it would only fail again.
+const ROOM: u64 = 16 << 20;
+/// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
+const SILENT_LOOKS: u32 = 5;
+
+/// One that could not write, as on a full disk, refuses that stream until it is restarted. `dir` is the node's.
+pub async fn disk(orchestrator: &Orchestrator, dir: &Path) {
+    loop {
+        sleep(LOOK_EVERY).await;
+        let error = orchestrator.broker.health_error().await;
+        let error = error.filter(|it| it.contains("write error") || it.contains("not enabled"));
+        let has_room =
+            || rustix::fs::statvfs(dir.join("store")).is_ok_and(|it| it.f_bavail * it.f_frsize >= ROOM);
+        if let Some(error) = error.as_ref().filter(|_| has_room()) {
+            tracing::warn!("restarting the broker, which could not write: {error}");
+            orchestrator.broker.restart();
+        }
+        orchestrator.state().disk_problem =
+            error.map(|error| format!("its broker cannot write, and goes on once 16 MiB are free: {error}"));
+    }
+}
+
+/// A full disk can also leave it hanging. One that is still opening its store takes no connections, and is left to that.
+pub async fn silence(Orchestrator { broker, bus, member, .. }: &Orchestrator) {
+    let mut silent = 0;
+    loop {
+        sleep(LOOK_EVERY).await;
+        // A member's store is also silent while the others are down.
+        let is_silent = match member {
+            Some(_) => !broker.answers().await,
+            None => timeout(LOOK_EVERY, bus.revoked()).await.is_err(),
+        };
+        silent =
+            if is_silent && bus.client().connection_state() == State::Connected { silent + 1 } else { 0 };
+        if silent == SILENT_LOOKS {
+            tracing::warn!("restarting the broker, which does not answer");
+            broker.restart();
+            silent = 0;
+        }
+    }
+}
