@@ -23,12 +23,6 @@ impl Counts {
     /// What an operator with these counts should be looked at for.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.storage_losses > 0 {
-            warnings.push("storage was lost at or above it, so events may be missing".to_owned());
-        }
-        if self.overruns > 0 {
-            warnings.push("part of a broadcast expired before this node fetched it".to_owned());
-        }
         if self.times_in_seconds > 0 {
             let count = self.times_in_seconds;
             warnings.push(format!(

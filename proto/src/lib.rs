@@ -7,7 +7,7 @@ mod delivered;
 mod log;
 mod span;
 
-pub use log::{RecordError, path_text};
+pub use log::{RecordError, first_epoch, path_text};
 
 /// For clients of the admin API. The status of a large fleet is more than gRPC takes by default.
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;

@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use prost::Message;
+use prost::Message as _;
 
 use crate::{Batch, Hop, Item, Record, item, record};
 
@@ -44,10 +44,20 @@ impl Item {
 }
 
 impl Batch {
+    /// The epoch that its numbers count in.
+    pub fn numbering(&self) -> u64 {
+        self.epoch.unwrap_or(first_epoch(self.log_id, self.generation))
+    }
+
     /// The newest release that it shows to exist. A marker shows the one after its own.
     pub fn newest_release(&self) -> u32 {
         self.release.saturating_add(self.items.iter().any(Item::is_marker).into())
     }
+}
+
+/// A producer's epoch until its log has had one. Only an outlet gives a `log_id`.
+pub fn first_epoch(log_id: i64, generation: u32) -> u64 {
+    log_id.cast_unsigned().wrapping_add(generation.into())
 }
 
 /// A path as `Garoa-Path` has it: `vitals@1,fever@2`.

@@ -12,28 +12,33 @@ use crate::load::{Load, flows};
 use crate::modules::module;
 use crate::pipelines::{branches, branches_trails};
 use crate::upgrades::stall_upgrade;
-use crate::{GAROA, ask, deployed, publish, refuses, results, send, with_file};
+use crate::{GAROA, ask, decoded, deployed, publish, refuses, results, send, with_file};
 
 pub fn back_up(node: &Node, name: &str) -> Result<String> {
     let file = node.folder().join(name).display().to_string();
     node.garoa(&["backup", &file]).map(|_| file)
 }
 
-fn restored(file: &str) -> Result<Node> {
+pub fn restored(file: &str) -> Result<Node> {
     let node = Node::start(GAROA)?;
     node.garoa(&["restore", file]).map(|_| node)
 }
 
 /// How many events of each of the load's senders the source's log has acknowledged.
 fn acknowledged(node: &Node) -> Result<BTreeMap<String, u64>> {
-    let log = node.stream("garoa.p.in.events.a")?;
-    let count = |sender: String| {
-        let last =
-            node.block_on(log.get_last_raw_message_by_subject(&format!("garoa.p.in.events.{sender}")))?;
-        let event = last.payload.trim_ascii().rsplit(|byte| *byte == b'\n').next().context("it is empty")?;
-        Ok((sender, serde_json::from_slice::<serde_json::Value>(event)?["n"].as_u64().context("no n")?))
-    };
-    (0..6).map(|index| count(format!("s{index}"))).collect()
+    let (log, mut counts) = (node.source_log("p", "events")?, BTreeMap::new());
+    let state = &log.cached_info().state;
+    for sequence in (state.first_sequence..=state.last_sequence).rev() {
+        for line in decoded(&node.block_on(log.get_raw_message(sequence))?.payload)?.iter().rev() {
+            if let Some((sender, n)) = line["sender"].as_str().zip(line["event"]["n"].as_u64()) {
+                counts.entry(sender.to_owned()).or_insert(n);
+            }
+        }
+        if counts.len() == 6 {
+            return Ok(counts);
+        }
+    }
+    anyhow::bail!("only {counts:?} have sent")
 }
 
 /// It must have all from `before`, and each sender must be able to go on from where the backup left it.

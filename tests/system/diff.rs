@@ -201,7 +201,7 @@ fn expired_input_is_mentioned() -> Result<()> {
     crate::results(&node, 3)?;
     assert_eq!(at(&node, "", "p", "p")?.err, "");
 
-    node.block_on(node.stream("garoa.p.in.events.*")?.purge().keep(1))?;
+    node.block_on(node.source_log("p", "events")?.purge().keep(1))?;
     let said = at(&node, "", "p", "p")?;
     said.is(0, "out: 1 in both\n");
     assert!(said.err.contains("have expired") && said.err.contains("empty state"), "{}", said.err);
@@ -215,7 +215,7 @@ fn a_source_on_a_device_is_read_at_that_device() -> Result<()> {
     let bed = start(&format!("name = 'bed'\nlayer = 'device'\ncloud = {:?}", cloud.endpoint("node")))?;
     let on_device = |epl| rule(epl).replace("sender =", "on = 'device', sender =");
     with_file(&cloud, "deploy", &on_device("select n from events"))?;
-    until("the pipeline", || bed.stream("garoa.p.in.events.*").map(|_| true))?;
+    until("the pipeline", || bed.takes_events("p", "events"))?;
     send(&bed, "a", r#"[{"n":1},{"n":2}]"#)?;
 
     let new = on_device("select n from events where n > 1");

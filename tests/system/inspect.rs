@@ -217,9 +217,7 @@ fn why_says_what_its_replay_cannot_know() -> Result<()> {
         .replace(r#"sender = "bed""#, r#"sender = "bed", retain = { age = "1s" }"#);
     with_file(&node, "deploy", &brief)?;
     crate::publish(&node, "garoa.q.in.events.bed12", &[], r#"{"temp": 103}"#)?;
-    until("the input to expire", || {
-        Ok(node.stream("garoa.q.in.events.a")?.cached_info().state.messages == 0)
-    })?;
+    until("the input to expire", || Ok(node.source_log("q", "events")?.cached_info().state.messages == 0))?;
     let answer = why(&node, ["q/fever", "bed12"], "produced", "not retained");
     assert!(answer["notes"].to_string().contains("have expired"), "{answer:#}");
     Ok(())

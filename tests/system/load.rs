@@ -72,11 +72,15 @@ async fn send(
     pace: Duration,
     per_message: Arc<AtomicU64>,
 ) -> (String, u64) {
-    let (subject, mut sent) = (format!("garoa.p.in.events.{id}"), 0);
+    let (subject, run, mut sent) = (format!("garoa.p.in.events.{id}"), fastrand::u64(..), 0);
     while let count @ 1.. = per_message.load(Ordering::Relaxed) {
         let lines: String = (sent + 1..=sent + count).map(|n| format!("{{\"n\":{n}}}\n")).collect();
         let mut headers = HeaderMap::new();
-        headers.insert("Garoa-Seq", sent.to_string());
+        // Each of the two makes a retry safe.
+        match id {
+            "b" | "s1" => headers.insert("Nats-Msg-Id", format!("{run:x}-{sent}")),
+            _ => headers.insert("Garoa-Seq", sent.to_string()),
+        }
         loop {
             tokio::time::sleep(pace).await;
             let reply = client.request_with_headers(subject.clone(), headers.clone(), lines.clone().into());

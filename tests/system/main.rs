@@ -7,9 +7,11 @@ mod diff;
 mod faults;
 mod files;
 mod forget;
+mod forks;
 mod gateway;
 mod input;
 mod inspect;
+mod intake;
 mod ledger;
 mod load;
 mod members;
@@ -26,6 +28,7 @@ mod tools;
 mod upgrades;
 mod ward;
 
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
@@ -66,6 +69,14 @@ fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The lines that `garoa decode` makes of a record.
+fn decoded(record: &[u8]) -> Result<Vec<Value>> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(record).and_then(|()| file.rewind())?;
+    let lines = output(Command::new(GAROA).arg("decode").stdin(file))?;
+    lines.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
 }
 
 /// What a command prints with `--json`.

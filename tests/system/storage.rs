@@ -50,7 +50,7 @@ fn full_logs_push_back_to_the_sender_and_lose_nothing() -> Result<()> {
     assert_eq!(results(&node, stored)?, numbered(stored));
 
     until("the input to be trimmed", || {
-        Ok(node.stream("garoa.p.in.events.a")?.cached_info().state.bytes <= 1_000_000)
+        Ok(node.source_log("p", "events")?.cached_info().state.bytes <= 1_000_000)
     })?;
     assert!(operator_status(&node, "events")?["expired"].as_u64() >= Some(stored - 2));
     Ok(())
@@ -107,7 +107,7 @@ fn an_upgrade_may_retain_less_than_the_source_holds() -> Result<()> {
     send(&node, "a", padded(13))?;
     assert_eq!(results(&node, 13)?, numbered(13));
     until("the input to be trimmed", || {
-        Ok(node.stream("garoa.p.in.events.a")?.cached_info().state.bytes <= 1_000_000)
+        Ok(node.source_log("p", "events")?.cached_info().state.bytes <= 1_000_000)
     })
 }
 
@@ -189,7 +189,7 @@ fn lost_storage_is_reported_and_new_events_still_count() -> Result<()> {
     // With no checkpoint either, the source would number its tuples from the start again.
     let source = node.process("p events")?;
     source.signal(Signal::STOP);
-    node.block_on(node.stream("garoa.p.in.events.a")?.purge())?;
+    node.block_on(node.source_log("p", "events")?.purge())?;
     node.block_on(node.stream("garoa.p.checkpoint.>")?.purge().filter("garoa.p.checkpoint.events.>"))?;
     source.signal(Signal::KILL);
 

@@ -105,8 +105,16 @@ pub fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(bytes))
+    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
+        .and_then(|()| {
+            path.ancestors().take(2).filter(|it| it.file_name().is_some()).try_for_each(sync_folder_of)
+        })
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes a new name outlast a power cut.
+pub fn sync_folder_of(path: &Path) -> std::io::Result<()> {
+    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
 fn read_private(path: &Path) -> Result<Vec<u8>> {

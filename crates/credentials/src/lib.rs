@@ -5,7 +5,7 @@ mod grpc;
 mod guard;
 mod tls;
 
-pub use folder::{Credentials, read_record, write_enrolment, write_record};
+pub use folder::{Credentials, read_record, sync_folder_of, write_enrolment, write_record};
 pub use garoa_access::{Caller, Revoked, Role};
 pub use grpc::{Distrusted, HANDSHAKE_WITHIN, HANDSHAKES};
 pub use guard::{Guard, Refused};

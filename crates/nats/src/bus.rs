@@ -328,7 +328,7 @@ impl Bus {
     /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.
     /// Says how many there were.
     pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<u64> {
-        // To a broker as old as 2.10, "before 1" means all.
+        // Nothing is before the first, and a purge costs several syncs.
         if before == Some(1) {
             return Ok(0);
         }

@@ -10,7 +10,7 @@ use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use garoa_partition::{Checkpoint, Fault, Label};
+use garoa_partition::{Checkpoint, End, Fault, Label};
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
@@ -131,6 +131,12 @@ impl Checkpoints {
     pub async fn needs(&self) -> Result<Option<(u32, Vec<u32>)>> {
         self.read_front(&self.part(HEAD).await?.map(|(_, head)| head).unwrap_or_default(), Checkpoint::needs)
             .await
+    }
+
+    /// For a writer: where the stored checkpoint has its stream end.
+    pub(crate) async fn stored_results(&self) -> Result<End> {
+        let found = self.read_front(&[], Checkpoint::forgetting).await?;
+        Ok(found.map(|(_, end)| end).unwrap_or_default())
     }
 
     /// Reads what comes before the keys, which is most often in the first part.

@@ -52,6 +52,9 @@ pub struct Tally {
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
     pub problems: Vec<String>,
+    /// Problems too, until they are acknowledged.
+    #[serde(default)]
+    pub losses: Vec<String>,
 }
 
 impl Tally {
@@ -59,6 +62,7 @@ impl Tally {
         Tally {
             counts: parts.iter().map(|part| part.counts).sum(),
             positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
+            losses: parts.iter().flat_map(|part| part.losses.clone()).collect(),
             problems: parts.into_iter().flat_map(|part| part.problems).collect(),
         }
     }

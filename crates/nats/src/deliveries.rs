@@ -3,7 +3,9 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt};
+use garoa_partition::History;
 use garoa_plan::{Bridge, Layer, Release, subject};
+use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -19,18 +21,21 @@ pub struct Delivery {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Cursor {
+struct Place {
     stream_id: i64,
     /// Of the last result that is done with.
     sequence: u64,
+    #[serde(default)]
+    epoch: u64,
     /// At the one after that.
     attempts: u32,
     expired: u64,
 }
 
 pub struct Deliveries {
-    state: BridgeState<Cursor>,
-    cursor: Cursor,
+    state: BridgeState<Place>,
+    place: Place,
+    history: History,
     /// The sequence of the last result that the stream had when this was opened. Later ones may have been erased.
     end: u64,
     messages: BoxStream<'static, Result<(u64, async_nats::Message)>>,
@@ -40,18 +45,20 @@ impl Deliveries {
     /// `None` if the sink has no stream.
     pub async fn open(bus: &Bus, pipeline: &str, sink: &str, bridge: &Bridge) -> Result<Option<Deliveries>> {
         let stream = streams::sink(pipeline, sink);
-        let Some(info) = bus.stream_info(&stream).await? else { return Ok(None) };
-        let stream_id = streams::id(&info);
+        let Some(extent) = bus.extent(&stream).await? else { return Ok(None) };
         let last = json!({ "last_by_subj": format!("{}.*", subject::results(pipeline, sink)) });
         let end = bus.raw_message(&stream, last).await?.map_or(0, |last| last.sequence);
-        let state = BridgeState::<Cursor>::new(bus, pipeline, sink, bridge.kind());
-        let stored = state.load().await?.filter(|cursor| cursor.stream_id == stream_id);
-        let mut cursor = stored.unwrap_or(Cursor { stream_id, ..Cursor::default() });
-        // A power cut can leave the stream shorter than it was.
-        cursor.sequence = cursor.sequence.min(info.state.last_sequence);
-        let messages = bus.follow(&stream, cursor.sequence + 1).await?.boxed();
-        let mut deliveries = Deliveries { state, cursor, end, messages };
-        deliveries.skip_to(info.state.first_sequence);
+        let state = BridgeState::<Place>::new(bus, pipeline, sink, bridge.kind());
+        let stored = state.load().await?.unwrap_or_default();
+        let Place { stream_id: log_id, sequence, epoch, .. } = stored;
+        let place = match extent.resume(Cursor { log_id, sequence, epoch }) {
+            Some(shared) if shared == sequence => stored,
+            Some(shared) => Place { sequence: shared, attempts: 0, ..stored },
+            None => Place { stream_id: extent.history.stream, ..Place::default() },
+        };
+        let messages = bus.follow(&stream, place.sequence + 1).await?.boxed();
+        let mut deliveries = Deliveries { state, place, history: extent.history, end, messages };
+        deliveries.skip_to(extent.expired + 1);
         Ok(Some(deliveries))
     }
 
@@ -59,14 +66,14 @@ impl Deliveries {
     pub async fn next(&mut self) -> Result<Delivery> {
         loop {
             let (sequence, message) = self.messages.next().await.context("the results have ended")??;
-            if sequence <= self.cursor.sequence {
+            if sequence <= self.place.sequence {
                 continue;
             }
             self.skip_to(sequence);
             let header = |name| Some(message.headers.as_ref()?.get(name)?.to_string());
             let id = header(header::ID).unwrap_or(sequence.to_string());
             return Ok(Delivery {
-                id: format!("{:016x}-{}", self.cursor.stream_id, subject::token(Some(&id))),
+                id: format!("{:016x}-{}", self.place.stream_id, subject::token(Some(&id))),
                 key: message.subject.rsplit('.').next().and_then(subject::text),
                 path: header(header::PATH).unwrap_or_default(),
                 payload: message.payload,
@@ -75,28 +82,33 @@ impl Deliveries {
     }
 
     pub async fn done(&mut self) -> Result<()> {
-        (self.cursor.sequence, self.cursor.attempts) = (self.cursor.sequence + 1, 0);
-        self.state.save(Some(&self.cursor)).await
+        (self.place.sequence, self.place.attempts) = (self.place.sequence + 1, 0);
+        self.save().await
     }
 
     /// Counts a failed attempt at the current result, and says how many there have been.
     pub async fn failed(&mut self) -> Result<u32> {
-        self.cursor.attempts += 1;
-        self.state.save(Some(&self.cursor)).await.map(|()| self.cursor.attempts)
+        self.place.attempts += 1;
+        self.save().await.map(|()| self.place.attempts)
     }
 
     /// How many results the sink's `retain` has ever removed before their turn.
     pub fn expired(&self) -> u64 {
-        self.cursor.expired
+        self.place.expired
     }
 
     /// Whether nothing is left of what the sink had when this was opened.
     pub fn is_through(&self) -> bool {
-        self.cursor.sequence >= self.end
+        self.place.sequence >= self.end
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        self.place.epoch = self.history.epoch_of(self.place.sequence).id;
+        self.state.save(Some(&self.place)).await
     }
 
     fn skip_to(&mut self, next: u64) {
-        let Cursor { sequence, attempts, expired, .. } = &mut self.cursor;
+        let Place { sequence, attempts, expired, .. } = &mut self.place;
         if let gap @ 1.. = next.saturating_sub(*sequence + 1) {
             (*sequence, *attempts, *expired) = (next - 1, 0, *expired + gap);
         }
@@ -113,12 +125,12 @@ impl Bus {
             if sinks.is_empty() { None } else { self.release(pipeline, release.number - 1).await? };
         for sink in sinks {
             let old = previous.as_ref().and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
-            let Some(info) = self.stream_info(&streams::sink(pipeline, &sink.name)).await? else { continue };
-            let (stream_id, sequence) = (streams::id(&info), info.state.last_sequence);
+            let Some(extent) = self.extent(&streams::sink(pipeline, &sink.name)).await? else { continue };
+            let Cursor { log_id: stream_id, sequence, epoch } = extent.end();
             for kind in sink.bridges.iter().map(Bridge::kind) {
                 if old.iter().all(|it| it.kind() != kind) {
-                    let cursor = Cursor { stream_id, sequence, ..Cursor::default() };
-                    BridgeState::new(self, pipeline, &sink.name, kind).save(Some(&cursor)).await?;
+                    let place = Place { stream_id, sequence, epoch, ..Place::default() };
+                    BridgeState::new(self, pipeline, &sink.name, kind).save(Some(&place)).await?;
                 }
             }
         }

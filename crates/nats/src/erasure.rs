@@ -82,7 +82,7 @@ impl Bus {
             let mut info =
                 self.stream_info(stream).await?.with_context(|| format!("there is no stream {stream}"))?;
             info.config.metadata.insert(ERASED.into(), (erased(&info) + count).to_string());
-            self.api::<Value>(&format!("STREAM.UPDATE.{stream}"), &self.replicated(&info.config)?).await?;
+            self.put_config(&info.config).await?;
         }
         Ok(count)
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use garoa_partition::Time;
 use serde_json::{Value, json};
 
@@ -69,9 +68,28 @@ impl Bus {
         Ok(subjects.map(|(subject, count)| (subject.clone(), count.as_u64().unwrap_or(0))).collect())
     }
 
+    /// The names of the streams that take some of these subjects.
+    pub(crate) async fn streams_on(&self, subjects: &str) -> Result<Vec<String>> {
+        #[derive(Default, serde::Deserialize)]
+        struct Page {
+            total: usize,
+            streams: Option<Vec<String>>,
+        }
+        let mut names = Vec::new();
+        loop {
+            let request = json!({ "subject": subjects, "offset": names.len() });
+            let Page { total, streams } = self.api("STREAM.NAMES", &request).await?.unwrap_or_default();
+            let before = names.len();
+            names.extend(streams.into_iter().flatten());
+            if names.len() == before || names.len() >= total {
+                return Ok(names);
+            }
+        }
+    }
+
     /// The names of a pipeline's streams.
     pub async fn streams_of(&self, pipeline: &str) -> Result<Vec<String>> {
-        let mut names: Vec<String> = crate::retry(|| self.jetstream.stream_names().try_collect()).await?;
+        let mut names = self.streams_on(">").await?;
         names.retain(|name| name.split_once(':').is_some_and(|(own, _)| own == pipeline));
         names.sort();
         Ok(names)
@@ -83,7 +101,7 @@ impl Log {
     pub async fn trimmed_past(&self, position: u64) {
         loop {
             tokio::time::sleep(LOOK_AGAIN).await;
-            if !self.extent().await.is_ok_and(|(_, entries)| *entries.start() <= position + 1) {
+            if !self.extent().await.is_ok_and(|it| it.expired <= position) {
                 return;
             }
         }

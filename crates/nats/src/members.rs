@@ -21,7 +21,6 @@ use crate::{Bus, decode, encode};
 /// What the process of a share prints, after `ready`, once it has read all that its logs hold.
 pub const CAUGHT_UP: &str = "caught up";
 
-const FORMAT: u32 = 1;
 /// No link carries `local`.
 const PRESENCE: &str = "local.presence";
 const MANAGER: &str = "manager";
@@ -31,7 +30,7 @@ const CUT_OFF_AFTER: Duration = Duration::from_secs(12);
 
 impl Bus {
     pub async fn send_presence(&self, presence: &Presence) {
-        let bytes = Presence { format: FORMAT, ..presence.clone() }.encode_to_vec();
+        let bytes = presence.encode_to_vec();
         // While the broker is down, the client's queue fills, and the next one will do as well.
         timeout(Duration::ZERO, self.client.publish(PRESENCE, bytes.into())).await.ok();
     }
@@ -41,7 +40,7 @@ impl Bus {
         let own = self.member().map(str::to_owned);
         Ok(self.client.subscribe(PRESENCE).await?.filter_map(move |message| {
             let presence = Presence::decode(message.payload).ok();
-            std::future::ready(presence.filter(|it| it.format == FORMAT && Some(&it.name) != own.as_ref()))
+            std::future::ready(presence.filter(|it| Some(&it.name) != own.as_ref()))
         }))
     }
 

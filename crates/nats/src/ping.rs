@@ -1,13 +1,28 @@
-//! Whether a service is there.
+//! Whether a service or a node is there.
 
+use async_nats::Request;
 use futures_util::StreamExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::Bus;
+use crate::bus::TIMEOUT;
 use crate::control::ANSWER_WITHIN;
+use crate::store::subject_of;
 
 impl Bus {
+    /// Whether the broker of a node below is linked to this one, or to any that this one reaches, and alive.
+    pub async fn reaches(&self, node: &str) -> bool {
+        let ask = async {
+            // What a host may ask of a home, since the gates let little else through.
+            let inbox = format!("node.{node}.guest.{:x}", fastrand::u64(..));
+            let question = json!({ "last_by_subj": subject_of("rollout._") }).to_string();
+            let request = Request::new().inbox(inbox).payload(question.into());
+            self.client.send_request(format!("$JS.{node}.API.STREAM.MSG.GET.KV_garoa"), request).await
+        };
+        matches!(timeout(TIMEOUT, ask).await, Ok(Ok(answer)) if answer.status.is_none())
+    }
+
     /// Whether a service of this node answers `nats micro`. Pings cross links, so other nodes' answer too.
     pub async fn is_answering(&self, service: &str) -> bool {
         let ping = async {

@@ -8,18 +8,8 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::Bus;
 use crate::bus::TIMEOUT;
-use crate::{Bus, streams};
-
-/// What a stream holds.
-#[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    /// Tells it from an earlier stream of the same name.
-    pub id: u64,
-    /// Every sequence up to this one has expired.
-    pub expired: u64,
-    pub last: u64,
-}
 
 /// A pull consumer. After an error, a delivery may have been lost, so make another.
 pub struct Puller {
@@ -30,14 +20,6 @@ pub struct Puller {
 }
 
 impl Bus {
-    pub async fn extent(&self, stream: &str) -> Result<Option<Extent>> {
-        Ok(self.stream_info(stream).await?.map(|info| Extent {
-            id: streams::id(&info) as u64,
-            expired: info.state.first_sequence.saturating_sub(1),
-            last: info.state.last_sequence,
-        }))
-    }
-
     /// Of the messages `after` a sequence or, with a `subject`, of those that have it.
     pub async fn puller(&self, stream: &str, subject: Option<&str>, after: u64) -> Result<Puller> {
         let name = format!("puller-{:x}", fastrand::u64(..));

@@ -11,9 +11,11 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::jetstream::stream::Config;
 use futures_util::TryStreamExt;
+use garoa_partition::History;
+use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Rejected, decode, encode, streams};
+use crate::{Bus, Extent, Rejected, decode, encode, streams};
 
 /// A partition's log.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub struct Round {
     /// Their numbers, in order.
     pub letters: Vec<u64>,
     pub is_never_late: bool,
+    /// That of its last letter, which [`Replays::begin`] fills in.
+    #[serde(default)]
+    pub epoch: u64,
 }
 
 /// What has become of a letter that a round took.
@@ -52,8 +57,8 @@ enum Entry {
 pub struct Replays {
     bus: Bus,
     subject: String,
-    /// Tells this journal from an earlier one of the same name.
-    pub id: i64,
+    history: History,
+    letters: Extent,
     last: u64,
     fates: BTreeMap<u64, Fate>,
     /// By number.
@@ -64,8 +69,8 @@ impl Replays {
     /// Only if it `will_write` is the journal made, or rid of rounds whose letters have all expired.
     pub async fn open(bus: &Bus, pipeline: &str, will_write: bool) -> Result<Replays> {
         let (name, subject) = (streams::replays(pipeline), format!("garoa.{pipeline}.replays"));
-        let letters = bus.stream_info(&streams::dead_letters(pipeline)).await?;
-        let oldest = letters.with_context(|| format!("`{pipeline}` is not running"))?.state.first_sequence;
+        let letters = bus.extent(&streams::dead_letters(pipeline)).await?;
+        let letters = letters.with_context(|| format!("`{pipeline}` is not running"))?;
         if will_write {
             bus.create_stream(Config {
                 name: name.clone(),
@@ -74,15 +79,15 @@ impl Replays {
             })
             .await?;
         }
-        let (fates, unfinished) = Default::default();
-        let mut replays = Replays { bus: bus.clone(), subject, id: 0, last: 0, fates, unfinished };
-        let Some(info) = bus.stream_info(&name).await? else { return Ok(replays) };
-        (replays.id, replays.last) = (streams::id(&info), info.state.last_sequence);
+        let (history, fates, unfinished) = Default::default();
+        let mut replays = Replays { bus: bus.clone(), subject, history, letters, last: 0, fates, unfinished };
+        let Some(extent) = bus.extent(&name).await? else { return Ok(replays) };
+        (replays.history, replays.last) = (extent.history, extent.last);
 
         let (mut entries, mut needed) = (bus.stored(&name, 1).await?, None);
         while let Some((sequence, _, message)) = entries.try_next().await? {
             match decode(&message.payload).with_context(|| format!("cannot read {name}"))? {
-                Entry::Began(round) if round.letters.last() < Some(&oldest) => {}
+                Entry::Began(round) if round.letters.last() <= Some(&replays.letters.expired) => {}
                 entry => {
                     needed = needed.or(matches!(entry, Entry::Began(_)).then_some(sequence));
                     replays.note(sequence, entry);
@@ -99,8 +104,14 @@ impl Replays {
         self.fates.get(&letter).copied()
     }
 
+    /// Tells a round from one with its number in another journal, or in what this one has lost.
+    pub fn id(&self, round: u64) -> i64 {
+        self.history.stream ^ self.history.epoch_of(round).id.cast_signed()
+    }
+
     /// Gives the round its number.
-    pub async fn begin(&mut self, round: Round) -> Result<u64> {
+    pub async fn begin(&mut self, mut round: Round) -> Result<u64> {
+        round.epoch = self.letters.history.epoch_of(round.letters.last().copied().unwrap_or(0)).id;
         self.append(Entry::Began(round)).await
     }
 
@@ -122,7 +133,12 @@ impl Replays {
     fn note(&mut self, sequence: u64, entry: Entry) {
         self.last = self.last.max(sequence);
         let (letters, fate) = match entry {
-            Entry::Began(round) => {
+            Entry::Began(mut round) => {
+                // If the dead letters have gone back, others now have some of these numbers.
+                let last = self.letters.history.cursor(round.letters.last().copied().unwrap_or(0));
+                let shared =
+                    self.letters.history.shared_with(Cursor { epoch: round.epoch, ..last }, u64::MAX);
+                round.letters.retain(|letter| Some(*letter) <= shared);
                 (self.unfinished.entry(sequence).or_insert(round).letters.clone(), Fate::Begun)
             }
             Entry::Ended { round, fate } => {

@@ -6,19 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Info};
 use futures_util::future::try_join_all;
-use garoa_input::MAX_MESSAGE_BYTES;
+use garoa_intake::RETRY_WINDOW;
 use garoa_partition::log_capacity;
 use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, Retain, Work, subject};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Bus, retry};
+use crate::{Bus, Extent, retry};
 
 /// A random number in a stream's metadata, which tells it from an earlier one of the same name.
 pub(crate) const ID: &str = "garoa.id";
-
-/// How long `Nats-Msg-Id` makes a retry safe.
-const RETRY_WINDOW: Duration = Duration::from_secs(120);
 
 /// A sink's or the dead letters' stream.
 pub fn results(pipeline: &str, writer: &Operator) -> Option<String> {
@@ -29,6 +26,11 @@ pub fn results(pipeline: &str, writer: &Operator) -> Option<String> {
     }
 }
 
+/// Whether it is the name of one of those.
+pub fn has_results(stream: &str) -> bool {
+    matches!(stream.split(':').nth(1), Some("out" | "dead"))
+}
+
 pub fn sink(pipeline: &str, sink: &str) -> String {
     format!("{pipeline}:out:{sink}")
 }
@@ -37,9 +39,18 @@ pub fn dead_letters(pipeline: &str) -> String {
     format!("{pipeline}:dead")
 }
 
+pub(crate) fn source(pipeline: &str, source: &str) -> String {
+    format!("{pipeline}:in:{source}")
+}
+
+/// The pipeline and the source, if it is the name of a [`source`]'s log.
+pub(crate) fn source_of(stream: &str) -> Option<(&str, &str)> {
+    stream.split_once(":in:").filter(|(pipeline, _)| !pipeline.contains(':'))
+}
+
 pub fn log(pipeline: &str, operator: &Operator, partition: u32) -> String {
     match operator.work {
-        Work::Source(_) => format!("{pipeline}:in:{}", operator.name),
+        Work::Source(_) => source(pipeline, &operator.name),
         _ => format!("{pipeline}:log:{}:v{}:{partition}", operator.name, operator.lineage),
     }
 }
@@ -60,19 +71,21 @@ pub(crate) fn checkpoints(pipeline: &str) -> String {
     format!("{pipeline}:checkpoints")
 }
 
-pub(crate) fn id(info: &Info) -> i64 {
-    info.config.metadata.get(ID).and_then(|id| id.parse().ok()).unwrap_or_default()
+pub(crate) fn ids(pipeline: &str) -> String {
+    format!("{pipeline}:ids")
+}
+
+pub(crate) fn id(config: &Config) -> i64 {
+    config.metadata.get(ID).and_then(|id| id.parse().ok()).unwrap_or_default()
 }
 
 /// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it.
 fn log_config(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) -> Config {
-    let is_source = operator.source().is_some();
     let from = if is_way_up(operator) { "*".to_owned() } else { partition.to_string() };
     Config {
         name: log(pipeline, operator, partition),
         subjects: vec![bus.own(&format!("{}.{from}.*", subject::logs(pipeline, operator)))],
         max_bytes: log_capacity(operator) as i64,
-        max_message_size: if is_source { MAX_MESSAGE_BYTES as i32 + 1024 } else { -1 },
         duplicate_window: RETRY_WINDOW,
         discard: DiscardPolicy::New,
         deny_delete: true,
@@ -81,9 +94,19 @@ fn log_config(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) ->
 }
 
 /// With a sender, even one that holds dots, and without.
-fn input_subjects(pipeline: &str, source: &Operator) -> [String; 2] {
-    let input = subject::input(pipeline, &source.name);
+pub(crate) fn input_subjects(pipeline: &str, source: &str) -> [String; 2] {
+    let input = subject::input(pipeline, source);
     [format!("{input}.>"), input]
+}
+
+/// In a store or a backup of Garoa 0.1, an open source's log takes senders' messages itself, one by one.
+pub(crate) fn migrate(bus: &Bus, config: &mut Config) {
+    let Some((pipeline, source)) = source_of(&config.name) else { return };
+    let inputs = input_subjects(pipeline, source);
+    if config.subjects.extract_if(.., |subject| inputs.contains(subject)).count() > 0 {
+        config.subjects.push(bus.own(&subject::intake(pipeline, source)));
+    }
+    config.max_message_size = -1;
 }
 
 fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
@@ -139,9 +162,14 @@ impl Bus {
             });
         }
         for operator in release.on(layer).filter(|operator| operator.lineage_since == release.number) {
-            configs.extend(
-                (0..operator.partitions).map(|partition| log_config(self, pipeline, operator, partition)),
-            );
+            for partition in 0..operator.partitions {
+                let mut config = log_config(self, pipeline, operator, partition);
+                // Its results may join those of an earlier sink, and a lineage's number can be used again.
+                if !is_first && results(pipeline, operator).is_some() {
+                    crate::epochs::begin(&mut config, Extent::default().kept(), 0);
+                }
+                configs.push(config);
+            }
             configs.extend(results_config(pipeline, operator).or(broadcast_config(self, pipeline, operator)));
             if operator.source().is_some() {
                 self.check_input_is_free(pipeline, operator).await?;
@@ -179,7 +207,7 @@ impl Bus {
             configs.extend(results_config(pipeline, operator).or(broadcast_config(self, pipeline, operator)));
             if operator.source().is_some() {
                 let mut config = log_config(self, pipeline, operator, 0);
-                config.subjects.extend(input_subjects(pipeline, operator));
+                config.subjects.push(self.own(&subject::intake(pipeline, &operator.name)));
                 configs.push(config);
             }
         }
@@ -188,7 +216,9 @@ impl Bus {
             .flat_map(Release::sources)
             .filter(|old| old.layer == layer && release.heir(old).is_none());
         configs.extend(removed.map(|old| log_config(self, pipeline, old, 0)));
-        try_join_all(configs.into_iter().map(|config| self.update_stream(config))).await.map(drop)
+        let has_sources = configs.iter().any(|config| source_of(&config.name).is_some());
+        try_join_all(configs.into_iter().map(|config| self.update_stream(config))).await?;
+        if has_sources { self.refresh_intake().await } else { Ok(()) }
     }
 
     /// Deletes the logs and checkpoints of `old` that `kept` does not carry on. Results stay, unless
@@ -236,7 +266,7 @@ impl Bus {
         for name in self.streams_of(pipeline).await? {
             self.delete_stream(&name).await?;
         }
-        Ok(())
+        self.refresh_intake().await
     }
 
     pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {
@@ -263,10 +293,9 @@ impl Bus {
 
     /// As the broker takes it.
     pub(crate) fn replicated(&self, config: &Config) -> Result<Value> {
+        let is_atomic = has_results(&config.name);
         let mut config = serde_json::to_value(config)?;
-        if self.member().is_some() {
-            (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), true.into());
-        }
+        (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), is_atomic.into());
         Ok(config)
     }
 
@@ -277,7 +306,7 @@ impl Bus {
             if self
                 .stream_info(&stream.config.name)
                 .await
-                .is_ok_and(|now| now.is_none_or(|now| id(&now) != id(stream)))
+                .is_ok_and(|now| now.is_none_or(|now| id(&now.config) != id(&stream.config)))
             {
                 return;
             }
@@ -286,7 +315,7 @@ impl Bus {
 
     /// A source's subjects are claimed after the commit, when it is too late to refuse the release.
     async fn check_input_is_free(&self, pipeline: &str, source: &Operator) -> Result<()> {
-        for subject in input_subjects(pipeline, source) {
+        for subject in input_subjects(pipeline, &source.name) {
             let found: Option<Value> = self.api("STREAM.NAMES", &json!({ "subject": subject })).await?;
             if let Some(other) = found.as_ref().and_then(|found| found["streams"][0].as_str()) {
                 bail!("the stream {other} already stores {subject}");
@@ -313,9 +342,11 @@ impl Bus {
         if config.discard == DiscardPolicy::New {
             config.max_bytes = config.max_bytes.max(old.max_bytes);
         }
-        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &self.replicated(&config)?)
-            .await
-            .map(drop)
+        self.put_config(&config).await
+    }
+
+    pub(crate) async fn put_config(&self, config: &Config) -> Result<()> {
+        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &self.replicated(config)?).await.map(drop)
     }
 
     async fn delete_stream(&self, name: &str) -> Result<()> {

@@ -1,6 +1,6 @@
-//! Publishes messages so that a replicated stream stores all of them or none.
+//! Publishes messages so that a stream stores all of them or none, with one sync.
 //!
-//! A chain by `Nats-Expected-Last-Msg-Id` will not do there. Each replica checks that header for itself, and one that
+//! A chain by `Nats-Expected-Last-Msg-Id` will not do for a replicated stream. Each replica checks that header for itself, and one that
 //! has caught up from a snapshot does not know the last id, so it would refuse what the others store.
 
 use async_nats::HeaderMap;

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::inbox::Inbox;
 use crate::inlet::Senders;
+use crate::losses::{Loss, Losses};
 use crate::outbox::Outbox;
 use crate::retention::Trail;
-use crate::source::Intake;
+use crate::source::Arrivals;
 use crate::writer::Writer;
 use crate::{End, Fault, Forgetting, Time};
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 /// A partition's state at a position in its log. It includes output that is not yet acknowledged,
 /// so it can be taken at any moment, even while a reader is down.
@@ -34,6 +35,7 @@ pub struct Checkpoint {
 pub(crate) struct State {
     /// Tells this log from another of the same name.
     pub log_id: Option<i64>,
+    /// Rises when the position may go back, and so orders checkpoints.
     pub generation: u32,
     /// The newest release that the log has mentioned.
     pub horizon: u32,
@@ -43,7 +45,8 @@ pub(crate) struct State {
     pub counts: Counts,
     pub inbox: Inbox,
     pub outbox: Outbox,
-    pub intake: Intake,
+    #[serde(alias = "intake")]
+    pub arrivals: Arrivals,
     pub senders: Senders,
     pub writer: Writer,
     /// The journal and the round of the last dead letters that it took again.
@@ -53,11 +56,26 @@ pub(crate) struct State {
     /// Markers of earlier releases may have been lost with a checkpoint.
     #[serde(default)]
     pub doubts_below: u32,
+    #[serde(default)]
+    pub losses: Losses,
 }
 
 impl State {
     pub fn oldest_release(&self) -> u32 {
         self.inbox.oldest_release().unwrap_or(self.horizon + 1)
+    }
+
+    /// Format 1 has no epochs, and only counts its losses.
+    pub fn migrate(&mut self, checkpoint: &[u8], is_outlet: bool) {
+        if checkpoint.first() != Some(&1) {
+            return;
+        }
+        let log_id = self.log_id.filter(|_| is_outlet).unwrap_or(0);
+        self.outbox.begin_in(garoa_proto::first_epoch(log_id, self.generation));
+        self.senders.join_epochs();
+        let counted =
+            [(self.counts.storage_losses, Loss::Unspecified), (self.counts.overruns, Loss::Broadcast)];
+        counted.into_iter().filter(|(count, _)| *count > 0).for_each(|(_, loss)| self.losses.report(loss));
     }
 }
 
@@ -96,7 +114,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(State, &[u8])> {
 
 fn read_releases(bytes: &[u8]) -> Result<(Vec<u32>, &[u8])> {
     let (&format, mut rest) = bytes.split_first().context("it is empty")?;
-    ensure!(format == FORMAT, "it is in format {format}, and this program reads format {FORMAT}");
+    ensure!(
+        (1..=FORMAT).contains(&format),
+        "it is in format {format}, and this program reads up to {FORMAT}"
+    );
     Ok((rmp_serde::from_read(&mut rest)?, rest))
 }
 

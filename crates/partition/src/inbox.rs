@@ -14,7 +14,7 @@ use garoa_proto::{Batch, Counts, Follows, Item, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::numbering::{Expected, drop_copies, tuples_in};
+use crate::numbering::{Break, Expected, drop_copies, tuples_in};
 use crate::stalls::Wait;
 use crate::wiring::{Wiring, Wirings};
 use crate::{Safeguard, Time, origin};
@@ -92,14 +92,13 @@ impl Inbox {
     }
 
     /// Leaves in the batch only what has not come before.
-    pub fn drop_copies(&mut self, batch: &mut Batch, counts: &mut Counts) {
+    pub fn drop_copies(&mut self, batch: &mut Batch, counts: &mut Counts) -> Option<Break> {
         if self.oldest_release().is_none_or(|oldest| oldest > batch.release) {
-            return drop_copies(batch, u64::MAX, counts);
+            drop_copies(batch, u64::MAX, counts);
+            return None;
         }
         let channel = (batch.release, (batch.operator.clone(), batch.partition));
-        let new = Expected { generation: batch.generation, number: 0 };
-        let is_loss = self.channels.entry(channel).or_insert(new).take(batch, counts);
-        counts.storage_losses += u64::from(is_loss);
+        self.channels.entry(channel).or_default().take(batch, counts)
     }
 
     /// Gives an origin its gates, when it is first heard from. So too the other sources of its node that come by

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::Link;
-use garoa_proto::{Batch, Counts, Cursor, Item};
+use garoa_proto::{Batch, Counts, Cursor};
 use serde::{Deserialize, Serialize};
 
-use crate::numbering::Expected;
+use crate::losses::{Loss, Losses};
+use crate::numbering::{Break, Expected};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
@@ -19,6 +20,8 @@ pub(crate) struct Senders {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sender {
+    /// Only in a checkpoint of format 1.
+    #[serde(default, skip_serializing)]
     log_id: i64,
     expected: Expected,
     /// It has nothing more of any earlier release.
@@ -33,37 +36,44 @@ pub(crate) struct Sender {
 
 impl Senders {
     /// Leaves in the batch only what has not come before, and gives its sender.
-    pub fn take(&mut self, batch: &mut Batch, link: &Link, counts: &mut Counts) -> &mut Sender {
+    pub fn take(
+        &mut self,
+        batch: &mut Batch,
+        link: &Link,
+        counts: &mut Counts,
+        losses: &mut Losses,
+    ) -> &mut Sender {
         // A node hears a broadcast from wherever that now starts.
-        let number = if link.is_broadcast() { batch.first } else { 0 };
-        let expected = || Expected { generation: batch.generation, number };
-        let new = || Sender { log_id: batch.log_id, expected: expected(), ..Sender::default() };
+        let expected = || if link.is_broadcast() { Expected::at(batch) } else { Expected::default() };
+        let new = || Sender { expected: expected(), ..Sender::default() };
         let sender = self.nodes.entry(batch.node.clone()).or_insert_with(new);
-        if sender.log_id != batch.log_id {
-            counts.storage_losses += 1;
-            (sender.log_id, sender.expected) = (batch.log_id, expected());
-        }
         sender.cursor = batch.cursor.unwrap_or_default();
-        let is_same_generation = sender.expected.generation == batch.generation;
-        if sender.expected.take(batch, counts) {
-            let is_overrun = link.is_broadcast() && is_same_generation;
-            *(if is_overrun { &mut counts.overruns } else { &mut counts.storage_losses }) += 1;
-            if is_overrun {
+        match sender.expected.take(batch, counts) {
+            Some(Break::Missed(_)) if link.is_broadcast() => {
+                losses.note(Loss::Broadcast, counts);
                 // Its markers may have expired too.
                 sender.oldest = sender.oldest.max(batch.release);
             }
+            Some(broken) => losses.note(Loss::Channel(&batch.node, broken), counts),
+            None => {}
         }
-        batch.first = sender.expected.number - batch.items.iter().map(Item::numbers).sum::<u64>();
         sender
+    }
+
+    /// A checkpoint of format 1 has each [first epoch](garoa_proto::first_epoch) in two parts.
+    pub fn join_epochs(&mut self) {
+        for Sender { log_id, expected, .. } in self.nodes.values_mut() {
+            expected.epoch = garoa_proto::first_epoch(*log_id, expected.epoch as u32);
+        }
     }
 
     pub fn cursors(&self) -> BTreeMap<String, Cursor> {
         self.nodes.iter().map(|(node, sender)| (node.clone(), sender.cursor)).collect()
     }
 
-    /// For each node that has more of `release` to come: an empty batch that says what it has delivered.
+    /// For each node that has more of `release` to come: empty batches that say what it has delivered.
     pub fn bookmarks(&self, outlet: &str, release: u32) -> impl Iterator<Item = Batch> {
         let behind = self.nodes.iter().filter(move |(_, sender)| sender.oldest <= release);
-        behind.map(move |(node, sender)| sender.expected.bookmark(node, outlet, sender.log_id))
+        behind.flat_map(move |(node, sender)| sender.expected.bookmarks(node, outlet))
     }
 }

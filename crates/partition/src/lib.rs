@@ -5,11 +5,13 @@
 //! cancel. That is why a take-over needs only a checkpoint and the log that follows it.
 
 mod checkpoint;
+mod history;
 mod inbox;
 mod inlet;
 mod inquiry;
 mod lateness;
 mod local;
+mod losses;
 mod numbering;
 mod origin;
 mod outbox;
@@ -29,7 +31,8 @@ use bytes::Bytes;
 use garoa_proto::record;
 
 pub use checkpoint::Checkpoint;
-pub use garoa_proto::Written;
+pub use garoa_proto::{Message, Written};
+pub use history::{Epoch, History};
 pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
 pub use local::Local;
 pub use origin::is_local;
@@ -52,6 +55,8 @@ pub type Time = i64;
 pub struct Entry {
     /// From 1, without gaps.
     pub sequence: u64,
+    /// The one that it was stored in.
+    pub epoch: Epoch,
     /// When the broker stored it.
     pub time: Time,
     /// The room that it takes in the log.
@@ -61,22 +66,14 @@ pub struct Entry {
 
 #[derive(Clone, Debug)]
 pub enum Content {
-    Message(Message),
+    /// What users published to a source.
+    Messages(Vec<Message>),
     Record(record::Body),
     /// Something that nothing of Garoa's would have put here.
     Foreign {
         payload: Bytes,
         reason: String,
     },
-}
-
-/// What a user published to a source.
-#[derive(Clone, Debug)]
-pub struct Message {
-    pub sender: Option<String>,
-    /// The `Garoa-Seq` header.
-    pub sender_sequence: Option<String>,
-    pub payload: Bytes,
 }
 
 /// Why a partition cannot run at all.

@@ -7,7 +7,7 @@ use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Target, Tick, record};
 
 use crate::rule::Witness;
-use crate::{Content, End, Entry, Fault, Message, Partition, Time, Transmit, Written};
+use crate::{Content, End, Entry, Epoch, Fault, Message, Partition, Time, Transmit, Written};
 
 pub struct Local {
     release: Release,
@@ -50,7 +50,7 @@ impl Local {
     /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.
     pub fn send(&mut self, source: &str, message: Message, out: &mut impl FnMut(&Operator, &Written)) {
         if let Some(host) = self.hosts_of(source).next() {
-            self.hosts[host].log.push_back(Content::Message(message));
+            self.hosts[host].log.push_back(Content::Messages(vec![message]));
             self.settle(out);
         }
     }
@@ -132,7 +132,8 @@ impl Local {
         for index in 0..self.hosts.len() {
             let Host { operator, partition, log } = &mut self.hosts[index];
             for content in log.drain(..) {
-                let entry = Entry { sequence: partition.position() + 1, time: self.now, size: 0, content };
+                let (sequence, epoch) = (partition.position() + 1, Epoch::default());
+                let entry = Entry { sequence, epoch, time: self.now, size: 0, content };
                 partition.apply(&entry).expect("no entry here mentions another release");
             }
             let written =

@@ -1,38 +1,72 @@
-//! The receiver's half of exactly once: the next number that it expects on a channel.
+//! The receiver's half of exactly once: the next number that it expects on a channel, in each of the sender's epochs.
+//!
+//! Numbers run on from one epoch to the next, so a first number that does not follow shows that a store has gone back.
+
+use std::collections::VecDeque;
 
 use garoa_proto::{Batch, Counts, Item, item};
 use serde::{Deserialize, Serialize};
 
 use crate::Safeguard;
 
+/// A replay, a copy of the node or an older store can bring an earlier epoch back. Past this many, it counts as new.
+const EARLIER_EPOCHS: usize = 32;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Expected {
-    pub generation: u32,
+    /// The last to bring something new.
+    #[serde(alias = "generation")]
+    pub epoch: u64,
     pub number: u64,
+    /// Epochs with their numbers, oldest first.
+    #[serde(default)]
+    earlier: VecDeque<(u64, u64)>,
+}
+
+/// By how many numbers a batch does not follow the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Break {
+    Forked(u64),
+    Missed(u64),
 }
 
 impl Expected {
-    /// Leaves in the batch only what has not come before. True if the batch shows that something was lost.
-    pub fn take(&mut self, batch: &mut Batch, counts: &mut Counts) -> bool {
-        if batch.generation < self.generation {
-            drop_copies(batch, u64::MAX, counts);
-            return false;
-        }
-        let is_loss = batch.generation > self.generation || batch.first > self.number;
-        if is_loss {
-            *self = Expected { generation: batch.generation, number: batch.first };
-        }
-        let copies = if Safeguard::DroppingCopies.is_on() { self.number - batch.first } else { 0 };
-        self.number =
-            self.number.max(batch.first.saturating_add(batch.items.iter().map(Item::numbers).sum()));
-        drop_copies(batch, copies, counts);
-        is_loss
+    /// For a receiver that joins a channel where this batch is.
+    pub fn at(batch: &Batch) -> Expected {
+        Expected { epoch: batch.numbering(), number: batch.first, earlier: VecDeque::new() }
     }
 
-    /// An empty batch, which leaves another receiver of an outlet's channel expecting the same.
-    pub fn bookmark(&self, node: &str, outlet: &str, log_id: i64) -> Batch {
-        let (node, operator) = (node.to_owned(), outlet.to_owned());
-        Batch { node, operator, log_id, generation: self.generation, first: self.number, ..Batch::default() }
+    /// Leaves in the batch only what has not come before.
+    pub fn take(&mut self, batch: &mut Batch, counts: &mut Counts) -> Option<Break> {
+        let (epoch, first) = (batch.numbering(), batch.first);
+        let end = first.saturating_add(batch.items.iter().map(Item::numbers).sum());
+        let earlier = || self.earlier.iter().find(|(it, _)| *it == epoch).map(|(_, number)| *number);
+        let known = if epoch == self.epoch { Some(self.number) } else { earlier() };
+        let next = known.unwrap_or(self.number);
+        if Safeguard::DroppingCopies.is_on() {
+            drop_copies(batch, known.map_or(0, |next| next.saturating_sub(first)), counts);
+        }
+        if known.is_none_or(|next| end > next) {
+            self.earlier.retain(|(it, _)| *it != epoch);
+            if epoch != self.epoch && self.number > 0 {
+                self.earlier.push_back((self.epoch, self.number));
+                self.earlier.drain(..self.earlier.len().saturating_sub(EARLIER_EPOCHS));
+            }
+            (self.epoch, self.number) = (epoch, end);
+        }
+        match first > next {
+            true => Some(Break::Missed(first - next)),
+            false => (known.is_none() && first < next).then(|| Break::Forked(next - first)),
+        }
+    }
+
+    /// Empty batches, which leave another receiver of an outlet's channel expecting the same.
+    pub fn bookmarks(&self, node: &str, outlet: &str) -> Vec<Batch> {
+        let bookmark = |(epoch, first)| {
+            let (node, operator) = (node.to_owned(), outlet.to_owned());
+            Batch { node, operator, epoch: Some(epoch), first, ..Batch::default() }
+        };
+        self.earlier.iter().copied().chain([(self.epoch, self.number)]).map(bookmark).collect()
     }
 }
 
@@ -41,6 +75,7 @@ pub(crate) fn drop_copies(batch: &mut Batch, mut copies: u64, counts: &mut Count
     batch.items.retain_mut(|item| {
         let dropped = copies.min(item.numbers());
         copies -= dropped;
+        batch.first = batch.first.saturating_add(dropped);
         counts.repeated += dropped.min(tuples_in(item));
         if let Some(item::Body::Tuples(run)) = &mut item.body {
             run.tuples.drain(..dropped as usize);

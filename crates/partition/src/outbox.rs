@@ -52,6 +52,9 @@ pub struct Transmit {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Outbox {
+    /// What the partition makes now is numbered in this one.
+    #[serde(default)]
+    pub epoch: u64,
     queues: BTreeMap<Channel, Queue>,
     bytes: usize,
     /// Everything of an earlier release is known to have arrived.
@@ -86,11 +89,19 @@ struct Queue {
 #[derive(Serialize, Deserialize)]
 struct Queued {
     release: u32,
+    #[serde(default)]
+    epoch: u64,
     item: Item,
     size: usize,
 }
 
 impl Outbox {
+    /// For one that has had no epoch: what it holds is of this one too.
+    pub fn begin_in(&mut self, epoch: u64) {
+        self.epoch = epoch;
+        self.queues.values_mut().flat_map(|queue| &mut queue.items).for_each(|queued| queued.epoch = epoch);
+    }
+
     fn queue(&mut self, wiring: &Wiring, reader: usize, partition: u32) -> Option<&mut Queue> {
         let to = &wiring.readers[reader];
         let channel = match to.is_inlet {
@@ -126,10 +137,11 @@ impl Outbox {
         origin: &str,
         body: item::Body,
     ) {
+        let epoch = self.epoch;
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let item = Item { origin: origin.to_owned(), body: Some(body) };
         let size = item.encoded_len();
-        queue.items.push_back(Queued { release, item, size });
+        queue.items.push_back(Queued { release, epoch, item, size });
         self.bytes += size;
     }
 
@@ -143,9 +155,10 @@ impl Outbox {
         path: &[Hop],
         tuple: Tuple,
     ) {
+        let now = (wiring.release, self.epoch);
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let unsent = queue.items.len() > queue.in_flight;
-        match queue.items.back_mut().filter(|last| unsent && last.release == wiring.release) {
+        match queue.items.back_mut().filter(|last| unsent && (last.release, last.epoch) == now) {
             Some(Queued {
                 item: Item { origin: last, body: Some(item::Body::Tuples(run)) }, size, ..
             }) if *size < BATCH_BYTES / 4 && last == origin && run.path == path => {
@@ -202,12 +215,12 @@ impl Outbox {
             };
             Some((channel, queue, node))
         })?;
-        let kind = |queued: &Queued| (queued.release, queued.item.is_marker());
-        let (release, is_marker) = kind(&queue.items[0]);
+        let kind = |queued: &Queued| (queued.release, queued.epoch, queued.item.is_marker());
+        let (release, epoch, is_marker) = kind(&queue.items[0]);
         let mut items = Vec::new();
         let mut bytes = 0;
         for queued in &queue.items {
-            if bytes >= BATCH_BYTES || kind(queued) != (release, is_marker) {
+            if bytes >= BATCH_BYTES || kind(queued) != (release, epoch, is_marker) {
                 break;
             }
             bytes += queued.size;
@@ -220,7 +233,7 @@ impl Outbox {
             partition: queue.partition,
             node,
             subject: format!("{}.{}", queue.subject, if is_marker { "marker" } else { "data" }),
-            batch: Batch { release, first: queue.first, items, ..batch() },
+            batch: Batch { release, epoch: Some(epoch), first: queue.first, items, ..batch() },
         })
     }
 

@@ -12,8 +12,8 @@ use crate::{Fault, Local, UnknownRelease, Written};
 /// The same backlog gives the same results in the same order, and a longer one only adds to them.
 #[derive(Default)]
 pub struct Replay {
-    /// By node, outlet and the id of its log.
-    channels: BTreeMap<(String, String, i64), Expected>,
+    /// By node and outlet.
+    channels: BTreeMap<(String, String), Expected>,
     releases: BTreeMap<u32, Local>,
 }
 
@@ -37,7 +37,7 @@ impl Replay {
             return Err(UnknownRelease(batch.release));
         }
         let mut batch = batch.clone();
-        let channel = (batch.node.clone(), batch.operator.clone(), batch.log_id);
+        let channel = (batch.node.clone(), batch.operator.clone());
         self.channels.entry(channel).or_default().take(&mut batch, &mut Counts::default());
         batch.items.retain(|item| !matches!(item.body, Some(item::Body::Marker(_) | item::Body::Follows(_))));
         if let Some(local) = self.releases.get_mut(&batch.release).filter(|_| !batch.items.is_empty()) {
@@ -48,8 +48,6 @@ impl Replay {
 
     /// Empty batches that stand for all that has been taken, so that later copies of it are still dropped.
     pub fn bookmarks(&self) -> impl Iterator<Item = Batch> {
-        self.channels
-            .iter()
-            .map(|((node, outlet, log_id), expected)| expected.bookmark(node, outlet, *log_id))
+        self.channels.iter().flat_map(|((node, outlet), expected)| expected.bookmarks(node, outlet))
     }
 }

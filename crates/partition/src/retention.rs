@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use garoa_plan::{Operator, Retain};
+use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Time};
@@ -30,6 +31,9 @@ pub fn longest_stay(retain: &Retain) -> Duration {
 pub(crate) struct Trail {
     /// The last entry read.
     pub position: u64,
+    /// The one that it was stored in.
+    #[serde(default)]
+    pub epoch: u64,
     /// What a source retains. Other logs keep nothing behind a checkpoint.
     pub retain: Option<Retain>,
     segments: VecDeque<Segment>,
@@ -115,9 +119,10 @@ impl Trail {
     }
 
     /// Starts over in a log that is not the one that was read.
-    pub fn restart_at(&mut self, position: u64) {
+    pub fn restart_at(&mut self, Cursor { sequence: position, epoch, .. }: Cursor) {
         *self = Trail {
             position,
+            epoch,
             retain: self.retain,
             unsaved_bytes: 1,
             next_checkpoint: Some(0),

@@ -9,8 +9,8 @@ use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_proto::{Batch, Forget, Tuple, item};
 use serde_json::{Map, Value as Json};
 
+use crate::Content;
 use crate::wiring::key_text;
-use crate::{Content, Message};
 
 /// A key, and the fields that may hold it.
 #[derive(Clone, Debug)]
@@ -84,8 +84,8 @@ impl Sought {
         output: impl FnOnce(&Batch) -> Option<&'a Schema>,
     ) -> usize {
         match content {
-            Content::Message(Message { sender, payload, .. }) => {
-                self.count_in_text(sender.as_deref(), payload)
+            Content::Messages(all) => {
+                all.iter().map(|it| self.count_in_text(it.sender.as_deref(), &it.payload)).sum()
             }
             Content::Record(garoa_proto::record::Body::Batch(batch)) => {
                 let Some(schema) = output(batch) else { return 0 };
@@ -104,7 +104,7 @@ impl Content {
     /// How many events it has, whatever their keys.
     pub fn events(&self) -> usize {
         match self {
-            Content::Message(message) => split(&message.payload).len(),
+            Content::Messages(all) => all.iter().map(|it| split(&it.payload).len()).sum(),
             Content::Record(garoa_proto::record::Body::Batch(batch)) => tuples(batch).count(),
             _ => 0,
         }

@@ -18,7 +18,7 @@ use crate::{MAX_KEYS, Message, Time};
 pub const FAR_AHEAD: Time = 60 * 60 * 1000;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Intake {
+pub(crate) struct Arrivals {
     /// The broker's clock, which never goes back here.
     pub now: Time,
     /// Each sender's highest `Garoa-Seq`.
@@ -29,7 +29,7 @@ pub(crate) struct Intake {
     pub is_never_late: bool,
 }
 
-impl Intake {
+impl Arrivals {
     pub fn advance(&mut self, time: Time, source: &Source, output: &mut Output) {
         self.now = self.now.max(time);
         self.clocks.forget_idle(self.now);

@@ -21,6 +21,9 @@ pub struct End {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Writer {
+    /// What it makes now is of this one.
+    #[serde(default)]
+    pub epoch: u64,
     /// How many there have been, which is the number of the last.
     made: u64,
     /// What the stream is known to have. A replay starts with fewer made than stored.
@@ -79,6 +82,7 @@ impl Writer {
                 node: origin::node(origin).map(str::to_owned),
                 arrival: letter.arrival,
                 home: origin::home_of_letter(origin).map(str::to_owned),
+                ..Written::default()
             },
         );
     }
@@ -95,6 +99,7 @@ impl Writer {
     fn push(&mut self, release: u32, written: Written) {
         self.made += 1;
         if self.made > self.stored.number {
+            let written = Written { epoch: self.epoch, ..written };
             self.bytes += written.encoded_len();
             self.unstored.push_back((release, written));
         }
@@ -111,9 +116,12 @@ impl Writer {
         self.stored = End { sequence, number: self.stored.number.max(number) };
     }
 
-    /// Numbers on from what is stored, when a replay can no longer make those again.
-    pub fn skip_stored(&mut self) {
-        self.made = self.made.max(self.stored.number);
+    /// Numbers on from a result that is stored, if a replay can no longer make that again. Says how many it skips.
+    pub fn skip_to(&mut self, stored: u64) -> u64 {
+        let skipped = stored.saturating_sub(self.made);
+        self.made += skipped;
+        self.stored.number = self.stored.number.max(self.made - self.waiting());
+        skipped
     }
 
     /// It [`owes`](Self::owes) until all that it has made so far has been stored.

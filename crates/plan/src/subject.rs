@@ -41,6 +41,11 @@ pub fn input(pipeline: &str, source: &str) -> String {
     format!("garoa.{pipeline}.in.{source}")
 }
 
+/// Where a source's log takes its intake's records, for as long as the source is open.
+pub fn intake(pipeline: &str, source: &str) -> String {
+    format!("garoa.{pipeline}.intake.{source}")
+}
+
 /// Where results are kept, less the key.
 pub fn results(pipeline: &str, sink: &str) -> String {
     format!("garoa.{pipeline}.out.{sink}")

@@ -27,7 +27,7 @@ pub fn run(garoa: &Path, readings: &[Reading]) -> Result<(Ledger, [Averages; 2])
     let (east, west) = (device("east", cloud.endpoint("node"))?, device("west", link.url())?);
     println!("$ garoa deploy fahrenheit.toml\n{}", cloud.garoa(&["deploy", "fahrenheit.toml"])?);
     for device in [&east, &west] {
-        until("the pipeline", || device.stream("garoa.hospital.in.readings.*").map(|_| true))?;
+        until("the pipeline", || device.takes_events("hospital", "readings"))?;
     }
 
     let patients = BTreeSet::from_iter(readings.iter().map(|reading| &reading.patient));

@@ -49,7 +49,7 @@ impl Taxi {
             heard: Arc::default(),
         };
         until("the pipeline to reach the taxi", || {
-            Ok(taxi.node.stream("garoa.taxi.in.Taxi.*").is_ok() && !taxi.host()?.is_empty())
+            Ok(taxi.node.takes_events("taxi", "Taxi")? && !taxi.host()?.is_empty())
         })?;
 
         let client = taxi.node.client().clone();

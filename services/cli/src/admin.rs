@@ -59,6 +59,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Take the reports of lost storage off a pipeline's problems
+    Acknowledge { name: String },
     /// Show the subject mappings that route a pipeline
     Routes { name: String },
 }
@@ -132,6 +134,16 @@ impl Command {
                 report if json => serde_json::to_string_pretty(&report)? + "\n",
                 report => print::status(&report),
             },
+            Command::Acknowledge { name } => {
+                let report = answer(connect(server).await?.acknowledge(PipelineName { name }).await)?;
+                report.losses.iter().for_each(|loss| println!("acknowledged: {}", print::escaped(loss)));
+                anyhow::ensure!(
+                    report.unreached.is_empty(),
+                    "not reached:\n  {}",
+                    report.unreached.join("\n  ")
+                );
+                if report.losses.is_empty() { "no loss is reported\n" } else { "" }.to_owned()
+            }
             Command::Routes { name } => {
                 print::routes(&answer(connect(server).await?.routes(PipelineName { name }).await)?)
             }

@@ -5,7 +5,8 @@ use std::io::{self, Read, Write};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use garoa_event::{Value, decode_row};
-use garoa_proto::{Item, Tuple, item, path_text, record};
+use garoa_input::{Piece, split};
+use garoa_proto::{Item, Message, Tuple, item, path_text, record};
 use serde_json::{Value as Json, json};
 
 /// The broker carries nothing larger.
@@ -19,15 +20,15 @@ pub fn run() -> Result<()> {
     let is_text = |text: &&str| !text.contains(|c: char| c.is_control() && !c.is_whitespace());
     let shown = match str::from_utf8(&bytes).ok().filter(is_text) {
         Some(text) => text.trim_end().to_owned(),
-        None => {
-            describe(record::Body::from_bytes(bytes).context("cannot decode standard input")?).to_string()
-        }
+        None => describe(record::Body::from_bytes(bytes).context("cannot decode standard input")?),
     };
     Ok(writeln!(io::stdout(), "{shown}")?)
 }
 
-fn describe(record: record::Body) -> Json {
-    match record {
+fn describe(record: record::Body) -> String {
+    let json = match record {
+        record::Body::Published(it) => return Vec::from_iter(it.messages.iter().flat_map(events)).join("\n"),
+        record::Body::Acknowledge(_) => json!({ "losses_acknowledged": {} }),
         record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
         record::Body::Tick(_) => json!({ "tick": {} }),
         record::Body::Floor(floor) => json!({ "marker": { "nothing_below_release": floor.release } }),
@@ -51,7 +52,20 @@ fn describe(record: record::Body) -> Json {
             "first": batch.first,
             "items": batch.items.iter().map(describe_item).collect::<Json>(),
         }),
-    }
+    };
+    json.to_string()
+}
+
+/// A line for each, with the event as it was sent.
+fn events(Message { sender, payload, .. }: &Message) -> impl Iterator<Item = String> {
+    split(payload).into_iter().map(move |piece| match piece {
+        Piece::Json(event) => {
+            format!(r#"{{"sender":{},"event":{}}}"#, json!(sender), event.replace(['\r', '\n'], " "))
+        }
+        Piece::Malformed { text, .. } => {
+            json!({ "sender": sender, "malformed": String::from_utf8_lossy(text) }).to_string()
+        }
+    })
 }
 
 fn describe_item(Item { origin, body }: &Item) -> Json {

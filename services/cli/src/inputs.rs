@@ -67,7 +67,7 @@ impl Messages {
         let mut arrival = start.unwrap_or_else(garoa_nats::now).max(0);
         self.data.drain(|Event { input, sender, time, payload }| {
             arrival = start.and(time).map_or(arrival, |time| time.max(arrival));
-            each(&self.sources[input], arrival, Message { sender, sender_sequence: None, payload })
+            each(&self.sources[input], arrival, Message { sender, payload, ..Message::default() })
         })
     }
 }

@@ -144,6 +144,7 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, announce_ready)),
         Command::Broker { program, config } => {
             end_with_parent()?;
+            garoa_orchestrator::prepare_store(config.parent().unwrap_or(&config))?;
             let failure = std::process::Command::new(&program).arg("--config").arg(config).exec();
             Err(failure).with_context(|| format!("cannot run {}", program.display()))
         }

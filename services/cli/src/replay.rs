@@ -43,18 +43,18 @@ pub async fn run(pipeline: &str, server: &str) -> Result<()> {
 async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usize)> {
     let pipeline = &newest.pipeline;
     let backlog = Log::backlog(node, pipeline);
-    let (log_id, kept) = backlog.extent().await?;
-    let entries = backlog.read(log_id, kept.start().saturating_sub(1)).await?;
-    let mut entries = entries.take(kept.clone().count());
+    let extent = backlog.extent().await?;
+    let mut entries = backlog.read(extent.history.clone(), extent.expired).await?.take(extent.kept().count());
 
     let mut printer = Printer::new(BufWriter::new(io::stdout().lock()));
     let (mut replay, mut results) = (Replay::default(), 0);
-    // By writer: what it has yet to be given, under the number of the first.
-    let mut unsent: BTreeMap<String, Replayed> = BTreeMap::new();
-    let id = format!("{log_id}.{}", kept.start());
+    // By writer and id: what it has yet to be given, under the number of the first.
+    let mut unsent: BTreeMap<(String, String), Replayed> = BTreeMap::new();
     while let Some(entry) = entries.next().await {
         let entry = entry.map_err(|_| anyhow!("another replay has taken the backlog"))?;
         let Content::Record(record::Body::Batch(batch)) = entry.content else { continue };
+        // A backlog that has gone back has other batches in the same places.
+        let id = format!("{}.{}", extent.history.stream ^ entry.epoch.id.cast_signed(), extent.expired + 1);
         let mut collect = |writer: &Operator, written: &Written| {
             printer.print(writer, written);
             results += 1;
@@ -63,20 +63,24 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
                 .operator(&writer.name)
                 .is_some_and(|it| it.kind() == writer.kind() && it.layer == Layer::Cloud)
             {
-                unsent.entry(writer.name.clone()).or_insert_with(new).written.push(written.clone());
+                unsent
+                    .entry((writer.name.clone(), id.clone()))
+                    .or_insert_with(new)
+                    .written
+                    .push(written.clone());
             }
         };
         while let Err(UnknownRelease(number)) = replay.take(&batch, &mut collect) {
             let release = cloud.release_with_modules(pipeline, number, None).await?;
             replay.learn(release.with_context(|| format!("release {number} is not stored"))?)?;
         }
-        for (writer, replayed) in &mut unsent {
+        for ((writer, _), replayed) in &mut unsent {
             let writer = newest.operator(writer).context("the sink is gone")?;
             send(&Log::new(cloud, pipeline, writer, 0), replayed).await?;
         }
     }
     printer.finish()?;
-    node.clear_backlog(pipeline, *kept.end(), replay.bookmarks().collect()).await?;
+    node.clear_backlog(pipeline, extent.last, replay.bookmarks().collect()).await?;
     Ok((results, unsent.values().map(|replayed| replayed.first as usize).sum()))
 }
 

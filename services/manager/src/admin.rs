@@ -5,8 +5,8 @@ use std::time::Instant;
 use garoa_plan::{CLOUD, Layer, Plan, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
-    Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, Hold, Holder, MoveRequest, Moves,
-    NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile, PolicyOutcome,
+    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, Hold, Holder, MoveRequest,
+    Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile, PolicyOutcome,
     ReleaseList, Removed, ResumeRequest, Resumed, Revocation, RollbackRequest, RouteList, StatusReport,
     WriteOffRequest, call,
 };
@@ -145,6 +145,10 @@ impl Admin for Manager {
 
     async fn forget(&self, request: Request<ForgetRequest>) -> Answer<Forgotten> {
         self.forget_key(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn acknowledge(&self, request: Request<PipelineName>) -> Answer<Acknowledged> {
+        self.acknowledge_losses(request.into_inner()).await.map(Response::new)
     }
 
     async fn check_release(&self, request: Request<CopiedRelease>) -> Answer<Checked> {

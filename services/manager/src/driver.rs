@@ -40,6 +40,9 @@ impl Manager {
             Ok(rollout) => {
                 if let Some(oldest) = driver.releases.get(&rollout.oldest) {
                     tokio::spawn(self.clone().tell_retired(rollout, oldest.clone()));
+                    // An entry in the new epoch, so that the node above sees at once if this one has gone back.
+                    let (manager, oldest) = (self.clone(), oldest.clone());
+                    tokio::spawn(async move { manager.point_outlets(&oldest).await.ok() });
                 }
                 // A release that is starting may have no logs yet, and its own steps will see to it.
                 if let Err(error) = driver.assign(rollout.failed()).await {

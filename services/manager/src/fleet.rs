@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::Caller;
 use garoa_plan::{CLOUD, is_name};
 use garoa_proto::{
-    Answer, Call, Delivered, FromFollower, Hello, Holder, ModuleName, NodeStatus, Pipelines, ReleaseName,
-    StoredModule, StoredRelease, ToFollower, call, fleet_server, from_follower, to_follower,
+    Answer, Call, Delivered, FromFollower, Hello, Holder, ModuleName, NodeList, NodeName, NodeStatus,
+    Pipelines, ReleaseName, StoredModule, StoredRelease, ToFollower, call, fleet_server, from_follower,
+    to_follower,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -17,8 +18,11 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::Manager;
 use crate::admin::unavailable;
+use crate::nodes::ANSWER_WITHIN;
 
 pub const FORMAT: u32 = 1;
+/// How long a second copy of a node waits before it asks again.
+pub const TWIN_PAUSE: Duration = Duration::from_secs(2);
 const QUEUE: usize = 16;
 const HELLO_WITHIN: Duration = Duration::from_secs(5);
 
@@ -28,7 +32,8 @@ pub struct Followers(Arc<Mutex<BTreeMap<String, Follower>>>);
 
 #[derive(Clone)]
 pub struct Follower {
-    id: String,
+    /// When a second copy of it was last refused.
+    twin_seen: Option<Instant>,
     calls: mpsc::Sender<(call::Body, oneshot::Sender<Answer>)>,
     pub running: watch::Receiver<Pipelines>,
 }
@@ -48,6 +53,12 @@ impl Followers {
 }
 
 impl Follower {
+    pub fn twin_problem(&self) -> Option<String> {
+        let is_recent = self.twin_seen.is_some_and(|seen| seen.elapsed() < 3 * TWIN_PAUSE);
+        is_recent
+            .then(|| "a second node has its name, and is refused; what that one takes waits there".into())
+    }
+
     pub async fn call<T: prost::Message + Default>(&self, body: call::Body) -> Result<T, Status> {
         let gone = || Status::unavailable("the node went away before it answered");
         let (sender, answer) = oneshot::channel();
@@ -140,8 +151,9 @@ impl Manager {
             "the node has the pipelines of another cloud, and following this one would delete them; \
              to start afresh, empty its directory"
                 .to_owned()
-        } else if self.followers.get(name).is_some_and(|present| present.id != *id) {
-            format!("another node called `{name}` is present")
+        } else if self.is_present(name).await {
+            self.followers.with(|all| all.get_mut(name).map(|first| first.twin_seen = Some(Instant::now())));
+            return Err(Status::already_exists(format!("another node called `{name}` is present")));
         } else {
             let known = self.bus.node_status(name).await.map_err(unavailable)?;
             let wiped_at = match known {
@@ -156,6 +168,14 @@ impl Manager {
             return Ok(node);
         };
         Err(Status::failed_precondition(refusal))
+    }
+
+    /// A copy of a node's directory has its id too. But a node that asks again has given its old session up, and so
+    /// does not answer there.
+    async fn is_present(&self, name: &str) -> bool {
+        let Some(follower) = self.followers.get(name) else { return false };
+        let answer = follower.call::<NodeList>(call::Body::Nodes(NodeName::default()));
+        matches!(timeout(ANSWER_WITHIN, answer).await, Ok(Ok(_)))
     }
 
     async fn hear_all(&self, node: &str, running: &Pipelines) -> anyhow::Result<()> {
@@ -173,7 +193,7 @@ impl Manager {
         outgoing: mpsc::Sender<to_follower::Body>,
     ) {
         let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
-        let follower = Follower { id: node.id.clone(), calls: caller.clone(), running: running.subscribe() };
+        let follower = Follower { twin_seen: None, calls: caller.clone(), running: running.subscribe() };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
         tracing::info!("{} is present", node.name);
 

@@ -14,9 +14,9 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
-use crate::fleet::FORMAT;
+use crate::fleet::{FORMAT, TWIN_PAUSE};
 use crate::{Manager, PING_EVERY, PING_WITHIN};
 
 const TRY_AGAIN: Duration = Duration::from_millis(500);
@@ -37,7 +37,8 @@ impl Manager {
                 tracing::warn!("{problem}");
             }
             // Spread out, so that a fleet does not come back all at once.
-            sleep(TRY_AGAIN.mul_f64(0.5 + fastrand::f64())).await;
+            let is_twin = error.downcast_ref::<Status>().is_some_and(|it| it.code() == Code::AlreadyExists);
+            sleep(if is_twin { TWIN_PAUSE } else { TRY_AGAIN.mul_f64(0.5 + fastrand::f64()) }).await;
         }
     }
 
@@ -101,6 +102,9 @@ impl Manager {
                 self.apply_policies(Request::new(request)).await.map(encode)
             }
             Some(call::Body::Forget(request)) => self.forget(Request::new(request)).await.map(encode),
+            Some(call::Body::Acknowledge(request)) => {
+                self.acknowledge(Request::new(request)).await.map(encode)
+            }
             None => Err(Status::unimplemented("the node does not know this call")),
         };
         match result {

@@ -13,6 +13,7 @@ mod floors;
 mod follow;
 mod forget;
 mod holders;
+mod losses;
 mod nodes;
 mod planning;
 mod pruning;

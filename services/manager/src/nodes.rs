@@ -32,7 +32,10 @@ impl Manager {
     /// Why the cloud might not survive the loss of a member.
     pub async fn member_problems(&self) -> Result<Vec<String>, Status> {
         let members = self.members("").await?.into_iter().filter(|it| !it.is_present);
-        Ok(members.map(|it| format!("{}: it is absent, so the cloud has a replica less", it.name)).collect())
+        let why = |it: &NodeStatus| {
+            it.problems.first().map_or("it is absent, so the cloud has a replica less".into(), String::clone)
+        };
+        Ok(members.map(|it| format!("{}: {}", it.name, why(&it))).collect())
     }
 
     pub async fn list_nodes(&self, name: &str) -> Result<NodeList, Status> {
@@ -56,7 +59,10 @@ impl Manager {
             self.followers.get(&known.name)?.call::<NodeList>(call).await.ok()?.nodes.pop()
         };
         match timeout(ANSWER_WITHIN, ask).await.ok().flatten() {
-            Some(status) => NodeStatus { wiped_at: known.wiped_at, ..status },
+            Some(mut status) => {
+                status.problems.extend(self.followers.get(&known.name).and_then(|it| it.twin_problem()));
+                NodeStatus { wiped_at: known.wiped_at, ..status }
+            }
             None => known,
         }
     }

@@ -84,7 +84,7 @@ impl Manager {
 
         let mut operators = Vec::new();
         for (node, answer) in nodes.iter().zip(answers) {
-            let problems = match answer {
+            let mut problems = match answer {
                 None => vec!["it is absent".to_owned()],
                 Some(Err(refusal)) => vec![refusal.message().to_owned()],
                 Some(Ok(mut own)) => {
@@ -97,6 +97,7 @@ impl Manager {
                     own.problems
                 }
             };
+            problems.extend(self.followers.get(&node.name).and_then(|it| it.twin_problem()));
             if node.layer.parse().is_ok_and(is_used) {
                 status.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", node.name)));
             }
@@ -124,7 +125,8 @@ impl Manager {
             process.pid = 0;
         }
         let counts = tally.as_ref().map(|tally| tally.counts);
-        let Tally { positions, mut problems, .. } = tally.unwrap_or_default();
+        let Tally { positions, mut problems, losses, .. } = tally.unwrap_or_default();
+        problems.extend(losses);
         problems.extend(counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings()));
         if operator.outlet().is_some_and(|link| link.to == Layer::Fog && !link.is_broadcast())
             && self.bus.above(Layer::Fog).await?.is_none()

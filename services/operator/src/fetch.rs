@@ -57,14 +57,13 @@ impl Fetcher<'_> {
 
     async fn fetch(&mut self, above: &Bus) -> Result<()> {
         let broadcast = Log::broadcast(above, self.pipeline, self.outlet);
-        let (log_id, kept) = broadcast.extent().await?;
-        let cursor =
-            self.cursors.get(above.node()).filter(|it| it.log_id == log_id && it.sequence <= *kept.end());
-        let after = cursor.map_or(0, |cursor| cursor.sequence).max(kept.start().saturating_sub(1));
-        let (mut entries, mut fits) = (broadcast.read(log_id, after).await?, 0);
+        let extent = broadcast.extent().await?;
+        let after = self.cursors.get(above.node()).and_then(|cursor| extent.resume(*cursor));
+        let after = after.unwrap_or(0).max(extent.expired);
+        let (mut entries, mut fits) = (broadcast.read(extent.history.clone(), after).await?, 0);
         while let Some(entry) = entries.next().await {
             let entry = entry.map_err(|_| anyhow!("the broadcast does not go on where it left off"))?;
-            let cursor = Cursor { log_id, sequence: entry.sequence };
+            let cursor = extent.history.cursor(entry.sequence);
             if let Content::Record(record::Body::Batch(batch)) = entry.content {
                 if std::mem::replace(&mut fits, batch.release) != batch.release {
                     self.until_it_fits(above, batch.release).await?;

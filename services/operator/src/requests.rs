@@ -77,7 +77,7 @@ impl Process<'_> {
             let began = Instant::now();
             let is_behind = |tallies: Vec<Tally>| {
                 let positions = Tally::join(tallies).positions;
-                extents.iter().flatten().zip(positions).any(|((_, entries), at)| at < *entries.end())
+                extents.iter().flatten().zip(positions).any(|(extent, at)| at < extent.last)
             };
             while self.ask_all(None, Ask::Tally).await.is_none_or(is_behind) {
                 sleep(LEVEL_WITHIN / 10).await;

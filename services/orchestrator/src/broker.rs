@@ -25,30 +25,22 @@ const HUB: &str = include_str!("../../../broker/hub.conf");
 const LEAF: &str = include_str!("../../../broker/leaf.conf");
 const MEMBER: &str = include_str!("../../../broker/member.conf");
 const MEMBER_TLS: &str = include_str!("../../../broker/member-tls.conf");
-const PINGS: &str = include_str!("../../../broker/pings.conf");
 const USERS: &str = include_str!("../../../broker/users.conf");
 const ANYONE: &str = r#"  users: [{ user: "garoa" }]"#;
 const LINK_LOGIN: &str = r#"  authorization { user: "gated", password: "{{secret}}", timeout: 6 }"#;
-/// An older broker ignores `no_advertise`, and those below would then go around their relays. They
-/// skip an address that is not a URL.
-const ADVERTISE_NOTHING: &str = r#"  advertise: "%none:1""#;
 /// Go then collects its garbage early, and wakes no second thread for each message. With a memory
 /// limit much lower than this, it does little but collect.
 const SMALL: [(&str, &str); 3] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB"), ("GOMAXPROCS", "1")];
-const OLDEST: Version = [2, 10, 27];
-/// From this version, links have a ping interval of their own, and `no_advertise` works. Members need it.
-const MODERN: Version = [2, 15, 3];
-
-type Version = [u32; 3];
+const OLDEST: [u32; 3] = [2, 15, 3];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sync {
-    /// Every two minutes. Nothing is lost when a process dies, but a power cut can lose that much
+    /// Before each acknowledgement, so that a power cut loses nothing
     #[default]
-    Periodic,
-    /// Before each acknowledgement. Nothing is lost in a power cut either
     Always,
+    /// Every two minutes. Nothing is lost when a process dies, but a power cut can lose that much
+    Periodic,
 }
 
 pub struct Broker {
@@ -85,8 +77,8 @@ fn find_program() -> Result<PathBuf> {
     })
 }
 
-async fn version(program: &Path, oldest: Version) -> Result<Version> {
-    let (name, [major, minor, patch]) = (program.display(), oldest);
+async fn check_version(program: &Path) -> Result<()> {
+    let (name, [major, minor, patch]) = (program.display(), OLDEST);
     let output = Command::new(program)
         .arg("--version")
         .output()
@@ -97,8 +89,11 @@ async fn version(program: &Path, oldest: Version) -> Result<Version> {
         said.trim().strip_prefix("nats-server: v").with_context(|| format!("{name} is not nats-server"))?;
     let mut numbers = text.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
     let version = [(); 3].map(|()| numbers.next().unwrap_or(0));
-    ensure!(version >= oldest, "{name} is {text}; Garoa needs {major}.{minor}.{patch} or later");
-    Ok(version)
+    ensure!(
+        version >= OLDEST,
+        "{name} is {text}; Garoa needs {major}.{minor}.{patch} or later, which `garoa get-broker` fetches"
+    );
+    Ok(())
 }
 
 /// Only numbers, addresses and a checked name go in, so a node file cannot add to the configuration.
@@ -107,7 +102,6 @@ fn template(
     [clients, links]: [SocketAddr; 2],
     relay_port: Option<u16>,
     password: &str,
-    version: Version,
 ) -> String {
     let is_device = config.layer == Layer::Device;
     let members = config.members.as_ref();
@@ -120,10 +114,7 @@ fn template(
         ("member_listen", &config.bound(members.map_or(0, |it| it.own_address().port)).to_string()),
         ("routes", &routes.join(", ")),
         ("server_name", members.map_or(&config.name, |it| &it.own)),
-        ("pings", if version < MODERN { PINGS } else { "" }),
-        ("link_pings", if version < MODERN { "" } else { PINGS }),
         ("hub", if is_device { "" } else { HUB }),
-        ("advertise", if version < MODERN { ADVERTISE_NOTHING } else { "" }),
         ("leaf", if relay_port.is_some() { LEAF } else { "" }),
         ("users", if config.is_guarded() { USERS } else { ANYONE }),
         ("default_user", if config.is_guarded() { "" } else { r#"no_auth_user: "garoa""# }),
@@ -158,8 +149,8 @@ impl Broker {
             None => [ports.nats, ports.leaf].map(|port| config.bound(port)),
         };
         let url = format!("nats://{}", addresses[0]);
-        let version = version(&program, config.members.as_ref().map_or(OLDEST, |_| MODERN)).await?;
-        let template = template(config, addresses, relay_port, &password, version);
+        check_version(&program).await?;
+        let template = template(config, addresses, relay_port, &password);
         // By way of a link, so that the folder's path is not in the configuration.
         if let Some(credentials) = config.guard.credentials().filter(|_| config.members.is_some()) {
             let link = dir.join("broker-credentials");
@@ -168,7 +159,11 @@ impl Broker {
                 .context("cannot link to the credentials")?;
         }
         let file = dir.join("broker.conf");
-        write(&file, &template, &BTreeMap::new())?;
+        // Other nodes' batches wait until the new epoch has begun, or they would be stored in the old one.
+        let inlets = garoa_plan::subject::on_node(&config.name, "garoa.*.op.*.*.*.*");
+        let mut mappings = Mappings::default();
+        mappings.by_pipeline.insert(String::new(), vec![Route { from: inlets, to: "local.closed".into() }]);
+        write(&file, &template, &mappings.by_pipeline)?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
         let env = SMALL
@@ -198,8 +193,14 @@ impl Broker {
             client,
             file,
             template,
-            mappings: Mutex::default(),
+            mappings: Mutex::new(mappings),
         })
+    }
+
+    /// Lets logs take records, which they do not at first.
+    pub async fn open(&self) -> Result<()> {
+        self.mappings.lock().await.is_in_force = false;
+        self.map("", Vec::new()).await
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.

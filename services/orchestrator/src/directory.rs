@@ -38,6 +38,7 @@ impl Directory {
         let open = || {
             // It has the users' events, and the broker's passwords.
             fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            garoa_credentials::sync_folder_of(path).ok();
             anyhow::Ok((path.canonicalize()?, File::create(path.join("lock"))?))
         };
         let (path, lock) = open().with_context(|| format!("cannot use the directory {}", path.display()))?;
@@ -120,23 +121,28 @@ pub fn load<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
     read().with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// Writes a JSON object so that a power cut leaves either it or the one before.
 pub fn store(file: &Path, object: &impl Serialize) -> Result<()> {
+    let mut value = serde_json::to_value(object)?;
+    value["format"] = FORMAT.into();
+    commit(file, &value.to_string())
+}
+
+/// Replaces a file so that a power cut leaves the old text or, once this has returned, the new.
+pub fn commit(file: &Path, text: &str) -> Result<()> {
     let write = || {
-        let mut value = serde_json::to_value(object)?;
-        value["format"] = FORMAT.into();
-        let (text, draft) = (value.to_string(), file.with_extension("new"));
         if fs::read(file).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(());
         }
+        let draft = file.with_extension("new");
         fs::write(&draft, text)?;
         File::open(&draft)?.sync_all()?;
-        fs::rename(&draft, file)
+        fs::rename(&draft, file)?;
+        garoa_credentials::sync_folder_of(file)
     };
     write().with_context(|| format!("cannot write {}", file.display()))
 }
 
-/// A reader never sees a part of the file. The old one is deleted first, because renaming over it
+/// For a file that each start writes anew. A reader never sees a part of it. The old one is deleted first, because renaming over it
 /// makes ext4 write the new one out, in the middle of an upgrade.
 pub fn replace(path: &Path, text: &str, mode: u32) -> Result<()> {
     let draft = path.with_extension("new");

@@ -9,7 +9,9 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::Caller;
 use garoa_placement::{GuestId, Input, Layer};
 use garoa_plan::is_name;
-use garoa_proto::{FromHome, FromHost, Identity, Offer, Who, Workload, from_home, from_host, host_server};
+use garoa_proto::{
+    Admitted, FromHome, FromHost, Identity, Joiner, Offer, Who, Workload, from_home, from_host, host_server,
+};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Span;
@@ -53,6 +55,19 @@ impl host_server::Host for HostService {
         match &self.orchestrator.member {
             Some(member) if !member.borrow().takes_work() => Err(Status::unavailable("ask another member")),
             _ => Ok(Response::new(self.orchestrator.identity.clone())),
+        }
+    }
+
+    /// The broker would drop the first link for the second, and the two nodes would take turns for ever.
+    async fn admit(&self, request: Request<Joiner>) -> Result<Response<Admitted>, Status> {
+        let enrolled = request.extensions().get::<Caller>().filter(|_| self.orchestrator.config.is_guarded());
+        let name = enrolled.map_or(&request.get_ref().name, |caller| &caller.name);
+        if !is_name(name) {
+            return Err(Status::invalid_argument("that is not a node's name"));
+        }
+        match self.orchestrator.bus.reaches(name).await {
+            true => Err(Status::already_exists(format!("another node called `{name}` is linked"))),
+            false => Ok(Response::new(Admitted {})),
         }
     }
 

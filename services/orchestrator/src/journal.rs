@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use garoa_proto::JournalEntry;
 
-use crate::directory::replace;
+use crate::directory::commit;
 
 const HEADING: &str = r#"{"format":1}"#;
 const KEPT: usize = 500;
@@ -55,7 +55,10 @@ impl Journal {
         let line = line(&entry);
         self.entries.push_back(entry);
         self.count += 1;
-        let append = || Ok(File::options().append(true).open(&self.path)?.write_all(line.as_bytes())?);
+        let append = || {
+            let mut file = File::options().append(true).open(&self.path)?;
+            Ok(file.write_all(line.as_bytes()).and_then(|()| file.sync_data())?)
+        };
         if let Err(error) = if self.count.is_multiple_of(KEPT) { self.rewrite() } else { append() } {
             tracing::warn!("cannot write the journal: {error:#}");
         }
@@ -75,11 +78,7 @@ impl Journal {
     }
 
     fn rewrite(&self) -> Result<()> {
-        replace(
-            &self.path,
-            &format!("{HEADING}\n{}", self.entries.iter().map(line).collect::<String>()),
-            0o644,
-        )
+        commit(&self.path, &format!("{HEADING}\n{}", self.entries.iter().map(line).collect::<String>()))
     }
 }
 

@@ -19,6 +19,7 @@ mod ports;
 mod relay;
 mod services;
 mod session;
+mod store;
 mod watchdog;
 
 use std::future::pending;
@@ -30,6 +31,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use garoa_access::{Role, Side};
+use garoa_intake_service::Intake;
 use garoa_nats::Bus;
 use garoa_placement::Layer;
 use garoa_proto::host_server::HostServer;
@@ -43,8 +45,10 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 pub use child::{announce_failure, announce_ready, end_with_parent};
+pub use store::prepare_store;
 
 use crate::broker::{Broker, Sync};
+use crate::child::Child;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::host::HostService;
@@ -64,7 +68,7 @@ pub struct Args {
     #[arg(long)]
     free_ports: bool,
     /// When the broker syncs its files to disk
-    #[arg(long, value_enum, default_value = "periodic")]
+    #[arg(long, value_enum, default_value = "always")]
     sync: Sync,
     /// The cloud's folder from `garoa keys create`. With it, everyone needs credentials
     #[arg(long, value_name = "FOLDER")]
@@ -103,8 +107,12 @@ async fn run_node(config: Config) -> Result<()> {
     let broker = Broker::start(&config, directory.path(), ports, relay_port).await?;
     let bus = Bus::connect_as(&broker.url, "orchestrator", config.guard.clone(), None).await?;
     // A member's store may be long in coming.
+    let mut _intake = None;
     if config.members.is_none() {
         bus.brief(&config.guard).await?;
+        bus.begin_epoch().await?;
+        _intake = Some(Intake::start(&broker.url, &config.guard).await?);
+        broker.open().await?;
     }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus)?;
 
@@ -119,7 +127,7 @@ async fn run_node(config: Config) -> Result<()> {
         failed = serve(&directory, &orchestrator) => failed,
         () = measure::run(&orchestrator) => Ok(()),
         () = link(&orchestrator, relay) => Ok(()),
-        () = watchdog::disk(&orchestrator, directory.path()) => Ok(()),
+        () = watchdog::disk(&orchestrator) => Ok(()),
         () = watchdog::silence(&orchestrator) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
@@ -222,5 +230,12 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     let (nats, grpc, url) =
         (config.url("nats", ports.nats), config.url("http", ports.grpc), config.url("http", ports.node));
     tracing::info!("ready: NATS at {nats}, gRPC at {grpc}, other nodes at {url}");
+    // One that has waited for most members to be replaced. Its gateway has yet to hear of the epoch.
+    if let Some(member) = orchestrator.member.as_ref().filter(|it| !it.borrow().has_epoch) {
+        tokio::select! {
+            () = members::until_epoch(member) => gateway.iter().for_each(Child::restart),
+            Some(failed) = servers.join_next() => return failed?,
+        }
+    }
     servers.join_next().await.context("there is no server")??
 }

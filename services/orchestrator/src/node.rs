@@ -57,6 +57,7 @@ impl node_server::Node for NodeService {
     async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
         let Assignment { pipeline, versions, routes } = request.into_inner();
         check_routes(&routes)?;
+        self.0.stage_in_memory();
         let Orchestrator { config, broker, .. } = &*self.0;
         let launch = Launch::own(config, &broker.url, &pipeline);
         let fixed: Vec<_> = versions.iter().filter(|version| version.kind != "operator").cloned().collect();
@@ -108,7 +109,7 @@ impl node_server::Node for NodeService {
         let mut status = {
             let state = self.0.state();
             let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
-            status.problems.extend(state.disk_problem.clone());
+            status.problems.extend([&state.disk_problem, &state.link_refusal].into_iter().flatten().cloned());
             if !request.into_inner().name.is_empty() {
                 (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
             }

@@ -30,6 +30,8 @@ use crate::session::Session;
 
 pub struct Orchestrator {
     pub config: Config,
+    /// The node's own.
+    pub dir: PathBuf,
     pub identity: Identity,
     pub ports: Ports,
     pub broker: Broker,
@@ -56,6 +58,8 @@ pub struct State {
     /// The URLs that have been warned of.
     pub wrong_upstreams: BTreeSet<String>,
     pub disk_problem: Option<String>,
+    /// Why the node above does not let this one link.
+    pub link_refusal: Option<String>,
     /// Of the cloud's member that last answered.
     pub cloud_url: Option<String>,
     sessions: BTreeMap<SessionId, Session>,
@@ -105,6 +109,7 @@ impl Orchestrator {
             memory,
             wrong_upstreams: BTreeSet::new(),
             disk_problem: None,
+            link_refusal: None,
             cloud_url: None,
             sessions: BTreeMap::new(),
             is_stopping: false,
@@ -130,6 +135,7 @@ impl Orchestrator {
         let this = Arc::new(Orchestrator {
             member,
             config,
+            dir: dir.to_owned(),
             identity,
             ports,
             broker,
@@ -146,6 +152,13 @@ impl Orchestrator {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whenever the broker may have started, or have made a stream. Members' brokers do so by themselves.
+    pub fn stage_in_memory(&self) {
+        if self.member.is_none() {
+            crate::store::stage_in_memory(&self.dir);
+        }
     }
 
     pub fn now(&self) -> Duration {

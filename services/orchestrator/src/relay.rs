@@ -10,7 +10,7 @@ use garoa_access::{Caller, Greeting, Side};
 use garoa_credentials::{Distrusted, Expected, Guard, HANDSHAKE_WITHIN};
 use garoa_placement::{Input, Layer};
 use garoa_proto::host_client::HostClient;
-use garoa_proto::{Identity, Who};
+use garoa_proto::{Identity, Joiner, Who};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -26,6 +26,8 @@ use crate::gate;
 use crate::orchestrator::Orchestrator;
 
 const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
+/// The node above waits for two seconds if it has a dead link of this name.
+const ADMIT_WITHIN: Duration = Duration::from_secs(8);
 /// How long the broker is kept waiting when there is nowhere to go, so that it does not spin.
 const PAUSE: Duration = Duration::from_secs(1);
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
@@ -38,6 +40,8 @@ const BUFFER: usize = 128 << 10;
 #[derive(Clone, PartialEq)]
 pub struct Target {
     upstream: usize,
+    /// Its orchestrator's.
+    uri: Uri,
     address: String,
 }
 
@@ -45,7 +49,7 @@ impl Target {
     /// All of a node's ports are at the address in its URL. The last upstream is the cloud.
     pub fn new(config: &Config, upstream: usize, leaf_port: u32, cloud: Option<&str>) -> Option<Target> {
         let uri: Uri = config.fogs.get(upstream).map(String::as_str).or(cloud)?.parse().ok()?;
-        Some(Target { upstream, address: format!("{}:{leaf_port}", uri.host()?) })
+        Some(Target { upstream, address: format!("{}:{leaf_port}", uri.host()?), uri })
     }
 }
 
@@ -123,7 +127,11 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
             timeout_at(until.min(Instant::now() + PAUSE), targets.changed()).await.ok();
             continue;
         }
-        let Ok(Ok(upstream)) = timeout(ANSWER_WITHIN, dial(&target, &orchestrator.config.guard)).await else {
+        let link = async {
+            timeout(ADMIT_WITHIN, ask_to_link(orchestrator, &target)).await??;
+            timeout(ANSWER_WITHIN, dial(&target, &orchestrator.config.guard)).await?
+        };
+        let Ok(upstream) = link.await else {
             orchestrator.tell(Input::Unreachable(target.upstream));
             timeout(PAUSE, targets.changed()).await.ok();
             continue;
@@ -133,6 +141,30 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
         let heard = forward(orchestrator, broker, upstream, &mut targets).await;
         haunted = heard.map(|heard| (target, heard + FORGOTTEN_AFTER));
     }
+}
+
+/// A second copy of a node is refused for as long as the first is linked, and keeps what it has to send.
+async fn ask_to_link(orchestrator: &Orchestrator, target: &Target) -> Result<()> {
+    let Config { name, guard, .. } = &orchestrator.config;
+    let mut above =
+        HostClient::new(guard.dial(&target.uri.clone().into(), Expected::AtLeast(Layer::Fog)).await?);
+    let mut ask = async || match above.admit(Joiner { name: name.clone() }).await {
+        Err(refusal) if refusal.code() == Code::AlreadyExists => {
+            let why = format!("it may not link to the node above: {}", refusal.message());
+            if orchestrator.state().link_refusal.replace(why.clone()).is_none() {
+                tracing::warn!("{why}");
+            }
+            bail!(why)
+        }
+        Err(failure) if failure.code() != Code::Unimplemented => Err(failure.into()),
+        _ => Ok(()),
+    };
+    // The first may only be reconnecting.
+    if orchestrator.state().link_refusal.is_some() {
+        ask().await?;
+        sleep(2 * PAUSE).await;
+    }
+    ask().await.map(|()| orchestrator.state().link_refusal = None)
 }
 
 /// A connection to the broker above, and who answers there if that is known.

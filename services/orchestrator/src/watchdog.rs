@@ -1,6 +1,5 @@
 //! Restarts a broker that lives and does not work.
 
-use std::path::Path;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -14,14 +13,17 @@ const ROOM: u64 = 16 << 20;
 /// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
 const SILENT_LOOKS: u32 = 5;
 
-/// One that could not write, as on a full disk, refuses that stream until it is restarted. `dir` is the node's.
-pub async fn disk(orchestrator: &Orchestrator, dir: &Path) {
+/// One that could not write, as on a full disk, refuses that stream until it is restarted.
+pub async fn disk(orchestrator: &Orchestrator) {
     loop {
         sleep(LOOK_EVERY).await;
+        orchestrator.stage_in_memory();
         let error = orchestrator.broker.health_error().await;
         let error = error.filter(|it| it.contains("write error") || it.contains("not enabled"));
-        let has_room =
-            || rustix::fs::statvfs(dir.join("store")).is_ok_and(|it| it.f_bavail * it.f_frsize >= ROOM);
+        let has_room = || {
+            rustix::fs::statvfs(orchestrator.dir.join("store"))
+                .is_ok_and(|it| it.f_bavail * it.f_frsize >= ROOM)
+        };
         if let Some(error) = error.as_ref().filter(|_| has_room()) {
             tracing::warn!("restarting the broker, which could not write: {error}");
             orchestrator.broker.restart();

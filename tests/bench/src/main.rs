@@ -7,6 +7,7 @@ mod report;
 
 mod admin;
 mod chain;
+mod durability;
 mod failover;
 mod hospital;
 mod keys;
@@ -43,6 +44,10 @@ enum Benchmark {
     Latency,
     /// Saturated throughput, against bare JetStream
     Throughput,
+    /// What syncing costs, against the first release, which did not
+    Syncing,
+    /// What a device writes to its disk, and latency on a slow one
+    Disks,
     /// What paths cost
     Paths,
     /// Latency through chains of operators that alternate between two nodes
@@ -72,6 +77,8 @@ impl Benchmark {
             Benchmark::Grid => hospital::grid::run(garoa, report),
             Benchmark::Latency => hospital::latency::run(garoa, report),
             Benchmark::Throughput => saturation::throughput(garoa, report),
+            Benchmark::Syncing => durability::syncing(garoa, report),
+            Benchmark::Disks => durability::disks(garoa, report),
             Benchmark::Paths => saturation::paths(garoa, report),
             Benchmark::Chains => chain::run(garoa, report),
             Benchmark::Keys => keys::run(garoa, report),

@@ -79,7 +79,7 @@ pub fn join(folder: &Path, names: impl Iterator<Item = String>) -> Result<()> {
     system.refresh_memory();
     let mut text = format!(
         "# Benchmarks\n\nGaroa {} on {} cores of {}, with {} GB and Linux {}. The load, the brokers and all services \
-         share them.\nBrokers sync periodically and keep one replica, unless a page says otherwise. No node has \
+         share them.\nBrokers sync before each acknowledgement and keep one replica, unless a page says otherwise. No node has \
          credentials.\nLatency runs from when an event was meant to be sent until its result is delivered.\n",
         env!("CARGO_PKG_VERSION"),
         std::thread::available_parallelism()?,

@@ -12,7 +12,7 @@ use hospital::patients::{Reading, generate};
 use crate::admin::Admin;
 use crate::hospital::{INPUT, OF_1992, VERDICTS};
 use crate::report::{Figures, Report};
-use crate::timing::{bare_stream, check, follow, next};
+use crate::timing::{bare_stream, check, follow, next, unsynced};
 
 /// The most that is unacknowledged.
 const WINDOW_BYTES: usize = 512 << 10;
@@ -46,35 +46,49 @@ fn saturate(node: &Node, subject: &str, messages: &[String], stream: &str, resul
     Ok(began.elapsed().as_secs_f64())
 }
 
+pub fn event(n: usize) -> String {
+    format!("{{\"n\":{n},\"dev\":\"d{}\",\"v\":20.5,\"note\":\"{:x<100}\"}}\n", n % 3000, "")
+}
+
+/// So many events, `bulk` to a message.
+pub fn messages(count: usize, bulk: usize) -> Vec<String> {
+    (1..=count).step_by(bulk).map(|n| (n..n + bulk).map(event).collect()).collect()
+}
+
+/// Source → filter → sink.
+pub fn filter(one_in: usize) -> String {
+    format!(
+        "name = 'p'
+        source.events.schema = 'n long, dev string, v double, note string'
+        operator.filter = {{ from = ['events'], epl = 'select * from events where n % {one_in} = 0' }}
+        sink.out.from = ['filter']"
+    )
+}
+
+/// Events a second.
+pub fn through_filter(garoa: &Path, messages: &[String], count: usize, one_in: usize) -> Result<f64> {
+    let node = Node::start(garoa)?;
+    Admin::deploy(&node, &filter(one_in))?;
+    Ok(count as f64 / saturate(&node, "garoa.p.in.events", messages, "p:out:out", count / one_in)?)
+}
+
 pub fn throughput(garoa: &Path, report: &mut Report) -> Result<()> {
     report.say(
         "Source → filter → sink, with events of 150 bytes, until the last result is delivered. Bare JetStream stores \
-         and delivers the same messages. Medians of three rounds, which take turns.",
+         and delivers the same messages, and does not sync. Medians of three rounds, which take turns.",
     );
     report.table(
         "Events a message | Events that pass | Events a second | Their range | Bare JetStream | % of that",
     );
     let mut outcomes = Vec::new();
     for (bulk, one_in, count) in [(1, 100, 200_000), (1, 1, 100_000), (1000, 100, 2_000_000)] {
-        let event =
-            |n| format!("{{\"n\":{n},\"dev\":\"d{}\",\"v\":20.5,\"note\":\"{:x<100}\"}}\n", n % 3000, "");
-        let messages = Vec::from_iter((1..=count).step_by(bulk).map(|n| (n..n + bulk).map(event).collect()));
-        let pipeline = format!(
-            "name = 'p'
-            source.events.schema = 'n long, dev string, v double, note string'
-            operator.filter = {{ from = ['events'], epl = 'select * from events where n % {one_in} = 0' }}
-            sink.out.from = ['filter']"
-        );
+        let messages = messages(count, bulk);
         let (mut bare, mut own) = (Vec::new(), Vec::new());
         for _ in 0..3 {
-            let node = Node::start(garoa)?;
+            let node = unsynced(garoa)?;
             bare_stream(&node)?;
             bare.push(count as f64 / saturate(&node, "bare.load", &messages, "bare", messages.len())?);
-            let node = Node::start(garoa)?;
-            Admin::deploy(&node, &pipeline)?;
-            own.push(
-                count as f64 / saturate(&node, "garoa.p.in.events", &messages, "p:out:out", count / one_in)?,
-            );
+            own.push(through_filter(garoa, &messages, count, one_in)?);
         }
         let (own, bare) = (Figures::of(own), Figures::of(bare).median);
         let percent = 100.0 * own.median / bare;

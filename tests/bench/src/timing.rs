@@ -2,6 +2,7 @@
 //! result has been stored and delivered.
 
 use std::ops::Range;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -184,6 +185,11 @@ pub fn number(result: &Message) -> Result<u32> {
         n: u32,
     }
     Ok(serde_json::from_slice::<Numbered>(&result.payload)?.n)
+}
+
+/// For bare JetStream, which would sync each message by itself.
+pub fn unsynced(garoa: &Path) -> Result<Node> {
+    Node::from_file(garoa, "layer = 'cloud'\nsync = 'periodic'", &[])
 }
 
 /// The peer of any pipeline: the stream `bare`, which stores `bare.*`.

@@ -37,6 +37,14 @@ impl Node {
         Ok(copy)
     }
 
+    /// The same for all that `pick` wants by their names.
+    pub fn copy_streams_if(&self, pick: impl Fn(&str) -> bool) -> Result<TempDir> {
+        let names =
+            fs::read_dir(self.streams_folder())?.flatten().flat_map(|it| it.file_name().into_string());
+        let names = Vec::from_iter(names.filter(|name| pick(name)));
+        self.copy_streams(&Vec::from_iter(names.iter().map(String::as_str)))
+    }
+
     /// As if nothing had reached the disk for those streams since.
     pub fn put_back(&self, copy: &TempDir) -> Result<()> {
         for stream in fs::read_dir(copy)?.flatten() {

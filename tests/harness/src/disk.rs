@@ -1,43 +1,83 @@
-//! A small disk under a node's store, which can be filled. It needs root.
+//! A small disk of a node's own, which can be filled or lose its power: ext4 on a loop device. It needs root.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
-use crate::{Node, Signal};
+use crate::{Node, Signal, until};
+
+/// `EXT4_IOC_SHUTDOWN`, with the flag that flushes nothing. Rust needs `unsafe` for it.
+const SHUT_DOWN: &str = "import fcntl, os, struct, sys
+for path in sys.argv[1:]: fcntl.ioctl(os.open(path, os.O_RDONLY), 0x8004587D, struct.pack('I', 2))";
 
 /// Dropping it takes the disk away.
-pub struct Disk(PathBuf);
+pub struct Disk {
+    path: PathBuf,
+    image: NamedTempFile,
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
 
 impl Disk {
-    /// Restarts the node, with an empty store.
-    pub fn under(node: &mut Node, megabytes: u32) -> Result<Disk> {
+    /// Restarts the node, with a copy of its directory or of a folder in that.
+    pub fn under(node: &mut Node, folder: &str, megabytes: u64) -> Result<Disk> {
         node.stop(Signal::TERM)?;
-        let (store, size) = (node.folder().join("node/store"), format!("size={megabytes}m"));
-        let mounted =
-            Command::new("mount").args(["-t", "tmpfs", "-o", &size, "tmpfs"]).arg(&store).output()?;
-        ensure!(mounted.status.success(), "{}", String::from_utf8_lossy(&mounted.stderr));
-        let disk = Disk(store);
+        let disk = Disk { path: node.folder().join("node").join(folder), image: NamedTempFile::new()? };
+        disk.image.as_file().set_len(megabytes << 20)?;
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-m0", "-b4096", "-d"])
+            .args([&disk.path, disk.image.path()]))?;
+        disk.mount()?;
         node.start_again().map(|()| disk)
     }
 
+    fn mount(&self) -> Result<()> {
+        run(Command::new("mount").args(["-o", "loop"]).args([self.image.path(), &self.path]))
+    }
+
+    /// Each disk loses what was not synced. Its node is left to fail for a moment, and is then killed.
+    pub fn cut_power(mut nodes: Vec<(&mut Node, &Disk)>) -> Result<()> {
+        run(Command::new("python3").args(["-c", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)))?;
+        nodes.iter_mut().try_for_each(|(node, _)| node.stop(Signal::KILL))?;
+        for (_, disk) in nodes {
+            until("the disk to be free", || run(Command::new("umount").arg(&disk.path)).map(|()| true))?;
+            disk.mount()?;
+        }
+        Ok(())
+    }
+
+    /// All that has been written to the device.
+    pub fn bytes_written(&self) -> Result<u64> {
+        let device = rustix::fs::stat(&self.path)?.st_dev;
+        let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+        let counts = fs::read_to_string(Path::new(&format!("/sys/dev/block/{major}:{minor}/stat")))?;
+        Ok(counts.split_whitespace().nth(6).context("no count of sectors")?.parse::<u64>()? * 512)
+    }
+
     pub fn fill(&self) -> Result<()> {
-        let filled =
-            std::io::copy(&mut std::io::repeat(0).take(u64::MAX), &mut File::create(self.0.join("filler"))?);
+        let filled = std::io::copy(
+            &mut std::io::repeat(0).take(u64::MAX),
+            &mut File::create(self.path.join("filler"))?,
+        );
         ensure!(filled.is_err_and(|it| it.kind() == ErrorKind::StorageFull), "it has not filled up");
         Ok(())
     }
 
     pub fn free(&self) -> Result<()> {
-        Ok(std::fs::remove_file(self.0.join("filler"))?)
+        Ok(fs::remove_file(self.path.join("filler"))?)
     }
 }
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
+        Command::new("umount").arg("--lazy").arg(&self.path).status().ok();
     }
 }

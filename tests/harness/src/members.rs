@@ -39,7 +39,17 @@ impl Node {
 
         let [nats, grpc] =
             ["nats", "grpc"].map(|it| Vec::from_iter(members.iter().map(|own| own.endpoint(it).to_owned())));
-        members.iter_mut().try_for_each(|member| member.reach_through(&nats, &grpc))?;
+        members.iter_mut().try_for_each(|member| member.reach_through(&nats, Some(&grpc)))?;
         Ok(members)
+    }
+
+    /// Nodes that have stopped, all at once, since a member waits for the others.
+    pub fn start_together<'a>(nodes: impl IntoIterator<Item = &'a mut Node>) -> Result<()> {
+        std::thread::scope(|scope| {
+            let starts = Vec::from_iter(nodes.into_iter().map(|node| scope.spawn(|| node.start_again())));
+            starts
+                .into_iter()
+                .try_for_each(|it| it.join().map_err(|_| anyhow!("a node's thread panicked"))?)
+        })
     }
 }

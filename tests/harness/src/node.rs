@@ -125,8 +125,10 @@ impl Node {
         })
     }
 
-    pub(crate) fn reach_through(&mut self, nats: &[String], grpc: &[String]) -> Result<()> {
-        (self.client, self.server) = (self.block_on(connect(nats, self.admin.as_deref()))?, grpc.join(","));
+    /// Has its client, and perhaps its commands, go to these URLs.
+    pub fn reach_through(&mut self, nats: &[String], grpc: Option<&[String]>) -> Result<()> {
+        self.client = self.block_on(connect(nats, self.admin.as_deref()))?;
+        self.server = grpc.map_or(self.server.clone(), |urls| urls.join(","));
         Ok(())
     }
 
@@ -152,6 +154,11 @@ impl Node {
         (self.orchestrator, endpoints) = Orchestrator::start(&self.program, self.folder.path())?;
         ensure!(endpoints == self.endpoints, "the node came back on other ports");
         Ok(())
+    }
+
+    /// For its next start, and its commands from now on.
+    pub fn replace_program(&mut self, program: impl AsRef<Path>) {
+        self.program = program.as_ref().into();
     }
 
     /// `nats`, `grpc`, `http`, `node` (for other nodes' files) or `leaf`.

@@ -44,6 +44,20 @@ impl Node {
         self.block_on(async { Ok(jetstream.get_stream(jetstream.stream_by_subject(subject).await?).await?) })
     }
 
+    /// What a source has logged.
+    pub fn source_log(&self, pipeline: &str, source: &str) -> Result<Stream> {
+        Ok(self.block_on(self.jetstream().get_stream(format!("{pipeline}:in:{source}")))?)
+    }
+
+    /// Whether a source answers senders here. It is asked with a message that it must refuse.
+    pub fn takes_events(&self, pipeline: &str, source: &str) -> Result<bool> {
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert("Nats-Expected-Stream", "none");
+        let ask =
+            self.client().request_with_headers(format!("garoa.{pipeline}.in.{source}"), headers, "".into());
+        Ok(self.block_on(ask).is_ok())
+    }
+
     pub fn stream_names(&self) -> Result<Vec<String>> {
         let mut names: Vec<String> = self.block_on(self.jetstream().stream_names().try_collect())?;
         names.sort();

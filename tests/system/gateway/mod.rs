@@ -1,7 +1,7 @@
 //! HTTP, WebSocket and server-sent events.
 
 mod browser;
-mod client;
+pub mod client;
 mod credentials;
 mod dashboard;
 mod forgetting;

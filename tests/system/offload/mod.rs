@@ -15,6 +15,7 @@ mod loss;
 mod members;
 mod node_file;
 mod offline;
+mod older_stores;
 mod on_call;
 mod peers;
 mod policies;
@@ -25,7 +26,8 @@ mod traces;
 mod traffic;
 mod upgrades;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context, Result};
@@ -50,6 +52,8 @@ const WHEN_BUSY: &str =
 thread_local! {
     /// Each test is a deployment of its own.
     static KEYS: Keys = Keys::create(GAROA).expect("keys can be made");
+    /// What nodes are started with. Long runs take a release build.
+    static PROGRAM: RefCell<OsString> = std::env::var_os("GAROA_PROGRAM").unwrap_or(GAROA.into()).into();
     /// For a test of what only nodes without credentials allow.
     static IS_UNGUARDED: Cell<bool> = const { Cell::new(false) };
 }
@@ -81,8 +85,7 @@ fn start(name: &'static str, layer: &str, keys: &str, policies: &str) -> Result<
     }
     let policies = format!("<policies>{policies}</policies>");
     let files = [("policies.xml", policies.as_str()), ("location", "39.92,116.39")];
-    // Long runs take a release build.
-    let program = std::env::var_os("GAROA_PROGRAM").unwrap_or(GAROA.into());
+    let program = PROGRAM.with_borrow(OsString::clone);
     if IS_UNGUARDED.get() {
         return Ok(Named(Node::from_file(program, &text, &files)?, name));
     }
@@ -126,8 +129,7 @@ epl = "select id, n, count(*) as seen, sum(n) as total from events"
 fn deploy(cloud: &Named, taxi: &Named, more: &str) -> Result<()> {
     with_file(cloud, "deploy", &pipeline(more))?;
     until("the pipeline to reach the taxi", || {
-        taxi.stream("garoa.p.in.events.*")?;
-        taxi.host("tally").map(|_| true)
+        Ok(taxi.takes_events("p", "events")? && taxi.host("tally").is_ok())
     })
 }
 
@@ -163,9 +165,7 @@ impl Named {
 
     /// Waits until the source `events` is here.
     fn gets_pipeline(&self) -> Result<()> {
-        until(&format!("the pipeline to reach {}", self.1), || {
-            self.stream("garoa.p.in.events.*").map(|_| true)
-        })
+        until(&format!("the pipeline to reach {}", self.1), || self.takes_events("p", "events"))
     }
 
     fn logs(&self, words: &str) -> Result<()> {

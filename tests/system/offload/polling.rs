@@ -72,7 +72,7 @@ fn a_throttle_lengthens_the_interval_and_calm_restores_it() -> Result<()> {
     deploy(&node, "{ file = 'TEMP', every = '20ms', sender = 'zone' }")?;
     let gap_comes_to = |is_it: fn(i128) -> bool| {
         until("the interval to change", || {
-            let (stream, last) = (node.stream("garoa.p.in.events.*")?, node.stored_count("p", "out")?);
+            let (stream, last) = (node.source_log("p", "events")?, node.stored_count("p", "out")?);
             let time = |sequence| anyhow::Ok(node.block_on(stream.get_raw_message(sequence))?.time);
             Ok(is_it((time(last)? - time(last - 5)?).whole_milliseconds() / 5))
         })

@@ -60,8 +60,6 @@ struct Stream {
     config: Config,
     /// The sequences within the cut. `None` for the checkpoints, whose sequences mean nothing.
     kept: Option<RangeInclusive<u64>>,
-    /// Whether nodes below may have read past the cut, and so must take it for another stream.
-    is_read_below: bool,
 }
 
 /// A pipeline was in a phase with steps to take, or went on to another. A later attempt may work.
@@ -127,7 +125,7 @@ impl Bus {
         bail!("its logs are trimmed faster than they can be read from here")
     }
 
-    /// Every stream but the checkpoints, each before all that write to it.
+    /// Every stream but the checkpoints and the ids, each before all that write to it.
     async fn parts<'a>(
         &'a self,
         pipeline: &str,
@@ -135,7 +133,7 @@ impl Bus {
         keep: Keep<'a>,
     ) -> Result<Vec<Part<'a>>> {
         let mut others = self.streams_of(pipeline).await?;
-        others.retain(|name| *name != streams::checkpoints(pipeline));
+        others.retain(|name| ![streams::checkpoints(pipeline), streams::ids(pipeline)].contains(name));
         let mut parts = Vec::new();
         for operator in lineages(live).into_iter().rev().filter(|it| it.layer == Layer::Cloud) {
             for partition in 0..operator.partitions {
@@ -198,15 +196,11 @@ impl Bus {
                 Some(position) => first.min(position + 1).max(part.copier.unbroken_from),
                 None => first,
             };
-            let is_read_below = match part.reader {
-                Some((reader, _)) => reader.outlet().is_some(),
-                None => part.copier.stream.split(':').nth(1) == Some("broadcast"),
-            };
-            anyhow::Ok(Some(Stream { config: info.config, kept: Some(first..=last), is_read_below }))
+            anyhow::Ok(Some(Stream { config: info.config, kept: Some(first..=last) }))
         };
         let mut streams = try_join_all(parts.iter_mut().zip(marks).map(finish)).await?;
         let config = self.existing(&streams::checkpoints(pipeline)).await?.config;
-        streams.push(Some(Stream { config, kept: None, is_read_below: false }));
+        streams.push(Some(Stream { config, kept: None }));
         Ok(streams.into_iter().collect())
     }
 

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use garoa_proto::CopiedRelease;
 
 use super::{Copied, Manifest, STORE, Stream};
-use crate::{Bus, header, streams};
+use crate::{Bus, epochs, header, streams};
 
 /// Holds the place of a message that had been erased, and is purged in the end.
 const GAP: &str = "garoa._gap";
@@ -74,11 +74,9 @@ impl<'a> Restorer<'a> {
         for (number, mut stream) in manifest.streams.into_iter().enumerate() {
             let (config, prefix) = (&mut stream.config, format!("garoa._restore.{run:x}.{number}"));
             let next = stream.kept.as_ref().map_or(1, |kept| *kept.start());
-            (config.num_replicas, config.first_sequence) = (1, Some(next).filter(|next| *next > 1));
+            config.first_sequence = Some(next).filter(|next| *next > 1);
             config.metadata.retain(|name, _| !name.starts_with("_nats"));
-            if stream.is_read_below {
-                config.metadata.insert(streams::ID.into(), fastrand::i64(..).to_string());
-            }
+            streams::migrate(bus, config);
             let source = format!("{prefix}.>");
             // It stays, since a replica that is behind would apply a change to messages from before it.
             config.subject_transform =
@@ -130,7 +128,7 @@ impl<'a> Restorer<'a> {
         self.publish(stream, &subject, headers, payload).await
     }
 
-    /// Opens the streams, and then gives the node its pipelines.
+    /// Opens the streams in a new epoch, and then gives the node its pipelines.
     pub async fn finish(mut self) -> Result<()> {
         let ends = self
             .targets
@@ -142,18 +140,18 @@ impl<'a> Restorer<'a> {
         while !self.in_flight.is_empty() {
             self.land().await?;
         }
-        for (name, Target { stream: Stream { mut config, .. }, stamped, .. }) in self.targets {
+        for (name, Target { stream: Stream { mut config, kept }, stamped, .. }) in self.targets {
             self.bus.purge(&name, Some(GAP), None).await?;
             // A log's reader trims it by the sizes that it knew, and a lower limit would drop unprocessed entries.
             if config.discard == DiscardPolicy::New && config.max_bytes > 0 {
                 let bytes = self.bus.existing(&name).await?.state.bytes as i64;
                 config.max_bytes = bytes.max(config.max_bytes + stamped * STAMP_BYTES);
             }
-            // A broker as old as 2.10 empties a stream that begins at `first_sequence` whenever it starts.
-            // A replica that is behind still needs the setting, and members have a later broker.
-            config.first_sequence.take_if(|_| self.bus.member().is_none());
-            self.bus.api::<Info>(&format!("STREAM.UPDATE.{name}"), &self.bus.replicated(&config)?).await?;
+            // The cut has no result without its cause, so no writer has to skip any.
+            kept.into_iter().for_each(|kept| epochs::begin(&mut config, kept, 0));
+            self.bus.put_config(&config).await?;
         }
+        self.bus.refresh_intake().await?;
         for Copied { subject, payload, .. } in self.last {
             self.bus.put_bytes(subject, payload).await?;
         }

@@ -2,29 +2,28 @@
 
 mod reader;
 
-use std::ops::RangeInclusive;
-
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
 use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{
-    Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item, path_text, record,
+    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item,
+    path_text, record,
 };
 use serde_json::json;
 
 pub use reader::{Discontinuity, Traced};
 
-use crate::{Bus, Rejected, header, retry, streams};
+use crate::{Bus, Extent, Rejected, SourceLog, header, retry, streams};
 
 /// More than a marker takes, with its subject and headers.
 const MARKER_BYTES: i64 = 1024;
 
 #[derive(Clone)]
 pub struct Log {
-    bus: Bus,
-    stream: String,
+    pub(crate) bus: Bus,
+    pub(crate) stream: String,
     /// For the log's own records, less their kind.
     subject: String,
     /// What users publish to, if this is a source's log.
@@ -39,6 +38,12 @@ impl Log {
             subject: format!("{}.{partition}", subject::logs(pipeline, operator)),
             input: subject::input(pipeline, &operator.name),
         }
+    }
+
+    /// A source's, for reading.
+    pub(crate) fn of_source(bus: &Bus, pipeline: &str, source: &str) -> Log {
+        let (stream, input) = (streams::source(pipeline, source), subject::input(pipeline, source));
+        Log { bus: bus.clone(), stream, subject: String::new(), input }
     }
 
     /// What an outlet keeps for the nodes below it.
@@ -60,18 +65,15 @@ impl Log {
         Ok(self.bus.stream_info(&self.stream).await?.is_some())
     }
 
-    /// The log's id, and the entries that it has.
-    pub async fn extent(&self) -> Result<(i64, RangeInclusive<u64>)> {
-        let info = self
-            .bus
-            .stream_info(&self.stream)
-            .await?
-            .with_context(|| format!("there is no log {}", self.stream))?;
-        Ok((streams::id(&info), info.state.first_sequence..=info.state.last_sequence))
+    pub async fn extent(&self) -> Result<Extent> {
+        self.bus.extent(&self.stream).await?.with_context(|| format!("there is no log {}", self.stream))
     }
 
     /// Deletes the entries up to and including `sequence`.
     pub async fn trim(&self, sequence: u64) -> Result<()> {
+        if let Some((pipeline, source)) = streams::source_of(&self.stream) {
+            SourceLog::new(&self.bus, pipeline, source).save_ids(sequence).await?;
+        }
         self.bus.purge(&self.stream, None, Some(sequence + 1)).await.map(drop)
     }
 
@@ -116,6 +118,11 @@ impl Log {
     /// Tells a partition that the releases before this one have drained from its log.
     pub async fn retired(&self, below: u32) -> Result<(), Rejected> {
         self.append("marker", record::Body::Retired(Retired { below })).await
+    }
+
+    /// Takes the partition's losses so far off its problems.
+    pub async fn acknowledge(&self) -> Result<(), Rejected> {
+        self.append("data", record::Body::Acknowledge(Acknowledge {})).await
     }
 
     /// Appends a batch that was fetched from a broadcast.

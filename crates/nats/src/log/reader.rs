@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_nats::header::NATS_LAST_CONSUMER;
-use async_nats::{Subscriber, jetstream};
+use async_nats::{HeaderMap, Subscriber, jetstream};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use garoa_partition::{Content, Entry, Message};
+use garoa_intake::{Delivery, Request};
+use garoa_partition::{Content, Entry, History};
 use garoa_plan::subject;
 use garoa_proto::record;
 use garoa_trace::Parent;
@@ -41,7 +42,7 @@ pub type Traced = (Entry, Option<Parent>);
 
 struct Reader {
     log: Log,
-    id: i64,
+    history: History,
     position: u64,
     mode: Mode,
 }
@@ -62,22 +63,22 @@ struct Subscription {
 }
 
 impl Log {
-    /// The entries after `position` of the log with this id.
+    /// The entries after `position` of the log that has this history.
     pub async fn read(
         &self,
-        id: i64,
+        history: History,
         position: u64,
     ) -> Result<BoxStream<'static, Result<Entry, Discontinuity>>> {
-        Ok(self.read_traced(id, position).await?.map_ok(|(entry, _)| entry).boxed())
+        Ok(self.read_traced(history, position).await?.map_ok(|(entry, _)| entry).boxed())
     }
 
     pub async fn read_traced(
         &self,
-        id: i64,
+        history: History,
         position: u64,
     ) -> Result<BoxStream<'static, Result<Traced, Discontinuity>>> {
         let mode = Mode::Subscribed(self.subscribe(position).await?);
-        let reader = Reader { log: self.clone(), id, position, mode };
+        let reader = Reader { log: self.clone(), history, position, mode };
         Ok(stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) }).boxed())
     }
 
@@ -117,23 +118,24 @@ impl Log {
         };
         let (headers, payload) =
             (BASE64_STANDARD.decode(raw.headers.unwrap_or_default())?, BASE64_STANDARD.decode(raw.payload)?);
-        let text = String::from_utf8_lossy(&headers);
-        let value = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        let sender_sequence = value(header::SEQ).map(str::to_owned);
+        let stored = garoa_intake::header(&headers, header::STORED).and_then(|it| str::from_utf8(it).ok());
         Ok(Some(Entry {
             sequence,
-            time: crate::first_stored(value(header::STORED), millis(raw.time.unix_timestamp_nanos())),
+            epoch: Default::default(),
+            time: crate::first_stored(stored, millis(raw.time.unix_timestamp_nanos())),
             size: (raw.subject.len() + headers.len() + payload.len() + OVERHEAD) as u64,
-            content: self.content(&raw.subject, sender_sequence, payload.into()),
+            content: self.content(&raw.subject, || headers.into(), payload.into()),
         }))
     }
 
-    fn content(&self, subject: &str, sender_sequence: Option<String>, payload: Bytes) -> Content {
+    fn content(&self, subject: &str, headers: impl FnOnce() -> Bytes, payload: Bytes) -> Content {
+        // Garoa 0.1 stored each message as it came.
         if let Some(sender) = subject.strip_prefix(&self.input) {
-            let sender = subject::text(sender.strip_prefix('.').unwrap_or(sender));
-            return Content::Message(Message { sender, sender_sequence, payload });
+            let delivery = Delivery { headers: headers(), payload, ..Delivery::default() };
+            return Content::Messages(vec![Request::new(sender.as_bytes(), &delivery).message]);
         }
         match (record::Body::from_bytes(payload.clone()), subject::sending_node(subject)) {
+            (Ok(record::Body::Published(published)), None) => Content::Messages(published.messages),
             (Ok(record), None) => Content::Record(record),
             (Ok(record::Body::Batch(batch)), Some(node)) if batch.node == node => {
                 Content::Record(record::Body::Batch(batch))
@@ -147,12 +149,19 @@ impl Log {
     }
 }
 
+fn wire_form(headers: Option<&HeaderMap>) -> Bytes {
+    let fields = headers.into_iter().flat_map(HeaderMap::iter);
+    let lines =
+        fields.flat_map(|(name, values)| values.iter().map(move |value| format!("\r\n{name}: {value}")));
+    format!("NATS/1.0{}", String::from_iter(lines)).into()
+}
+
 impl Reader {
     async fn next(&mut self) -> Result<Traced, Discontinuity> {
         match self.any_next().await {
             Ok((entry, parent)) if entry.sequence == self.position + 1 => {
                 self.position += 1;
-                Ok((entry, parent))
+                Ok((Entry { epoch: self.history.epoch_of(entry.sequence), ..entry }, parent))
             }
             Ok((entry, _)) => Err(Discontinuity { resumes_at: entry.sequence }),
             Err(error) => {
@@ -171,10 +180,10 @@ impl Reader {
                     }
                     // Unsubscribes first, so that nothing more can break the connection.
                     self.mode = Mode::Fetching { left: FETCHES };
-                    let (id, entries) = self.log.extent().await?;
+                    let extent = self.log.extent().await?;
                     anyhow::ensure!(
-                        id == self.id && self.position <= *entries.end(),
-                        "it was replaced or cut short"
+                        extent.history == self.history && self.position <= extent.last,
+                        "it has been replaced or cut short, or is in a new epoch"
                     );
                     continue;
                 }
@@ -204,9 +213,8 @@ impl Subscription {
             };
             let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.to_string());
             if message.status.is_none() {
-                let sender_sequence = header(header::SEQ);
                 let parent = Parent::in_headers(message.headers.as_ref());
-                return Some((self.entry(log, message, sender_sequence)?, parent));
+                return Some((self.entry(log, message)?, parent));
             }
             // Flow control, or a heartbeat.
             let reply = message.reply.as_ref().map(ToString::to_string).or(header("Nats-Consumer-Stalled"));
@@ -219,12 +227,7 @@ impl Subscription {
         }
     }
 
-    fn entry(
-        &mut self,
-        log: &Log,
-        message: async_nats::Message,
-        sender_sequence: Option<String>,
-    ) -> Option<Entry> {
+    fn entry(&mut self, log: &Log, message: async_nats::Message) -> Option<Entry> {
         let size = (message.length - message.reply.as_ref()?.len() + OVERHEAD) as u64;
         let context = self.context.take().unwrap_or_else(|| log.bus.jetstream.clone());
         let message = jetstream::Message { message, context };
@@ -236,9 +239,10 @@ impl Subscription {
         let stored = message.headers.as_ref().and_then(|it| Some(it.get(header::STORED)?.as_str()));
         Some(Entry {
             sequence,
+            epoch: Default::default(),
             time: crate::first_stored(stored, time),
             size,
-            content: log.content(&message.subject, sender_sequence, message.payload),
+            content: log.content(&message.subject, || wire_form(message.headers.as_ref()), message.payload),
         })
     }
 }

@@ -7,6 +7,7 @@ use garoa_proto::{Batch, Follows, Item, Letter, Tuples, item, record};
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
 use crate::inbox::Producer;
+use crate::losses::{Loss, Losses};
 use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
 use crate::{Content, Entry, Time, origin};
@@ -18,6 +19,9 @@ impl Partition {
             return Ok(());
         }
         self.extend_horizon(&entry.content)?;
+        if entry.epoch.id > self.state.trail.epoch {
+            self.enter(entry.epoch);
+        }
         self.state.trail.read(entry);
         match (&entry.content, &self.operator.work) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
@@ -25,7 +29,8 @@ impl Partition {
                 self.take_again(resent, entry.time)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
-            (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below, entry.time),
+            (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below),
+            (Content::Record(record::Body::Acknowledge(_)), _) => self.state.losses = Losses::default(),
             (content, Work::Source(_)) => self.originate(entry.time, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
                 self.take_in(batch.clone(), entry.time)
@@ -86,21 +91,21 @@ impl Partition {
 
     /// A source is the origin of its tuples, and its own gate says which release they get.
     pub(super) fn originate(&mut self, time: Time, content: &Content) {
-        let State { inbox, outbox, counts, intake, .. } = &mut self.state;
+        let State { inbox, outbox, counts, arrivals, .. } = &mut self.state;
         let name = &self.operator.name;
         let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
         let Some(source) = wiring.operator.source() else { return };
         let mut output = Output::new(wiring, outbox, counts, name, &[]);
-        intake.advance(time, source, &mut output);
+        arrivals.advance(time, source, &mut output);
         match content {
-            Content::Message(message) => intake.take(message, source, &mut output),
-            Content::Record(record::Body::Tick(_)) => output.progress(intake.now),
+            Content::Messages(all) => all.iter().for_each(|it| arrivals.take(it, source, &mut output)),
+            Content::Record(record::Body::Tick(_)) => output.progress(arrivals.now),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
                 // Waiting events go on under the next release, if it keeps the same clocks.
                 let next = super::wiring(&self.wirings, Some(wiring.release + 1))
                     .and_then(|next| next.operator.source());
                 if next.is_none_or(|next| next.time != source.time || next.clock_key != source.clock_key) {
-                    intake.flush(source, &mut output);
+                    arrivals.flush(source, &mut output);
                 }
                 output.marker();
                 inbox.mark(name, (name.clone(), 0));
@@ -118,7 +123,10 @@ impl Partition {
     }
 
     fn receive(&mut self, mut batch: Batch) {
-        self.state.inbox.drop_copies(&mut batch, &mut self.state.counts);
+        let State { inbox, counts, losses, .. } = &mut self.state;
+        if let Some(broken) = inbox.drop_copies(&mut batch, counts) {
+            losses.note(Loss::Channel(&batch.operator, broken), counts);
+        }
         let producer = (batch.operator, batch.partition);
         for item in batch.items {
             let (origin, tuples) = (item.origin.clone(), tuples_in(&item));

@@ -20,8 +20,8 @@ pub struct Forgetting {
 
 impl Partition {
     pub(super) fn forget(&mut self, forget: &Forget) {
-        let State { intake, outbox, writer, counts, trail, forgetting, .. } = &mut self.state;
-        let waiting = intake.clocks.forget(&Sought::from(forget));
+        let State { arrivals, outbox, writer, counts, trail, forgetting, .. } = &mut self.state;
+        let waiting = arrivals.clocks.forget(&Sought::from(forget));
         // They were counted when they came, and this is all that will become of them.
         counts.processed += waiting;
         let was_held = self.keys.forget(&Some(forget.key.clone())) || waiting > 0;

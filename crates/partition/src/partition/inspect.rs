@@ -47,7 +47,7 @@ impl Partition {
 
     /// How many of a key's events, or of all, wait out their lateness here.
     pub(crate) fn reordering(&self, sought: Option<&Sought>) -> u64 {
-        let waiting = self.state.intake.clocks.events();
+        let waiting = self.state.arrivals.clocks.events();
         waiting.filter(|event| sought.is_none_or(|sought| event.is_of(sought))).count() as u64
     }
 

@@ -4,6 +4,7 @@ use garoa_proto::{Batch, Item, Marker, item};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
+use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::output::Output;
 use crate::{Time, origin};
@@ -12,15 +13,22 @@ use crate::{Time, origin};
 const INLET: usize = 0;
 
 impl Partition {
-    /// Points an outlet at a node. The marker introduces it there, with the release that it is in.
+    /// Points an outlet at a node.
     pub(super) fn retarget(&mut self, node: &str) {
-        let State { inbox, outbox, .. } = &mut self.state;
-        let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
-        if outbox.target() == Some(node) {
-            return;
+        if self.state.outbox.target() != Some(node) && self.state.inbox.oldest_release().is_some() {
+            self.state.outbox.set_target(node);
+            self.introduce();
         }
-        outbox.set_target(node);
-        outbox.push_under(wiring.release - 1, wiring, INLET, 0, "", item::Body::Marker(Marker {}));
+    }
+
+    /// Tells an outlet's target the release that it is in and, by the marker's number, how much it has sent.
+    pub(super) fn introduce(&mut self) {
+        let State { inbox, outbox, .. } = &mut self.state;
+        if let Some(wiring) =
+            wiring(&self.wirings, inbox.oldest_release()).filter(|_| outbox.target().is_some())
+        {
+            outbox.push_under(wiring.release - 1, wiring, INLET, 0, "", item::Body::Marker(Marker {}));
+        }
     }
 
     /// After an origin's marker for `release`. If that was the last, an outlet says so for its whole node.
@@ -57,9 +65,10 @@ impl Partition {
 
     /// Takes a batch from another node.
     pub(super) fn take_in(&mut self, mut batch: Batch, arrival: Time) {
-        let State { inbox, counts, senders, .. } = &mut self.state;
+        let State { inbox, counts, senders, losses, .. } = &mut self.state;
         let Some(link) = self.operator.inlet() else { return };
-        let (is_broadcast, oldest) = (link.is_broadcast(), senders.take(&mut batch, link, counts).oldest);
+        let (is_broadcast, oldest) =
+            (link.is_broadcast(), senders.take(&mut batch, link, counts, losses).oldest);
         let Some(open) = inbox.oldest_release() else { return self.keep_for_replay(batch) };
         // The oldest tuples of a node that was written off may fit nothing, and its later ones still do.
         let reach = Some(self.reach(oldest)).filter(|it| *it >= open).unwrap_or(self.reach(batch.release));
@@ -154,7 +163,9 @@ impl Partition {
     pub(super) fn raise_floor(&mut self, release: u32) {
         // A broadcast's sender says so itself, unless its log is gone.
         let is_overrun = self.is_broadcast_inlet() && self.state.senders.floor < release;
-        self.state.counts.overruns += u64::from(is_overrun);
+        if is_overrun {
+            self.state.losses.note(Loss::Broadcast, &mut self.state.counts);
+        }
         self.state.senders.floor = self.state.senders.floor.max(release);
         self.close_inlet();
     }

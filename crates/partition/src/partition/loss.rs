@@ -1,40 +1,61 @@
-//! Going on when storage was lost: with the state that is left, and without the markers that are not.
+//! Going on when storage was lost: in another epoch, with the state that is left, and without the markers that are not.
 
 use std::mem::take;
 use std::ops::RangeInclusive;
 
 use garoa_plan::Release;
-use garoa_proto::{Item, Marker, item};
+use garoa_proto::{Cursor, Item, Marker, first_epoch, item};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Partition;
 use crate::checkpoint::State;
 use crate::inbox::Producer;
-use crate::{Fault, Time};
+use crate::losses::Loss;
+use crate::{End, Epoch, Fault, History, Time};
 
 impl Partition {
     /// Tells the partition which entries its log has. If that is not the log that it was reading, or
     /// entries are missing, storage was lost, and it keeps its state. True in that case.
-    pub fn attach(&mut self, log_id: i64, entries: RangeInclusive<u64>, now: Time) -> bool {
-        let State { log_id: known, trail, .. } = &mut self.state;
-        let before_first = entries.start().saturating_sub(1);
-        let is_same = known.replace(log_id).is_none_or(|known| known == log_id);
-        if is_same && (before_first..=*entries.end()).contains(&trail.position) {
-            return false;
+    pub fn attach(&mut self, history: &History, entries: RangeInclusive<u64>, now: Time) -> bool {
+        let State { log_id, trail, outbox, .. } = &mut self.state;
+        if log_id.is_none() && self.operator.outlet().is_some() {
+            outbox.begin_in(first_epoch(history.stream, 0));
         }
-        trail.restart_at(if is_same {
-            trail.position.min(*entries.end()).max(before_first)
-        } else {
-            before_first
-        });
-        self.note_loss(now);
+        let log_id = log_id.replace(history.stream).unwrap_or(history.stream);
+        let (read, before_first) = (trail.position, entries.start().saturating_sub(1));
+        let cursor = Cursor { log_id, sequence: read, epoch: trail.epoch };
+        let (loss, position) = match history.shared_with(cursor, *entries.end()) {
+            None => (Loss::Log, before_first),
+            Some(shared) if shared < read => (Loss::Read(read - shared), shared.max(before_first)),
+            Some(_) if read < before_first => (Loss::Unread(before_first - read), before_first),
+            Some(_) => return false,
+        };
+        self.restart_at(history.cursor(position), loss, now);
         true
     }
 
-    /// For one that has lost its checkpoint, and goes on behind `position` in the oldest live release. Markers of that
+    /// Tells a writer where its stream ends, before it goes on from a checkpoint.
+    pub fn attach_stream(&mut self, end: End) {
+        let State { writer, counts, losses, trail, .. } = &mut self.state;
+        if let gone @ 1.. = writer.stored.sequence.saturating_sub(end.sequence) {
+            losses.note(Loss::Stored(gone), counts);
+            trail.hurry();
+        }
+        writer.stored_up_to(end);
+    }
+
+    /// For one that has lost its checkpoint, and goes on behind `cursor` in the oldest live release. Markers of that
     /// and later ones, up to the `newest`, may have come already.
-    pub fn begin_in(&mut self, oldest: &Release, newest: u32, position: u64, now: Time) -> Result<(), Fault> {
+    pub fn begin_in(
+        &mut self,
+        oldest: &Release,
+        newest: u32,
+        cursor: Cursor,
+        now: Time,
+    ) -> Result<(), Fault> {
         self.learn(oldest)?;
         self.state = State {
+            log_id: Some(cursor.log_id),
             horizon: oldest.number - 1,
             doubts_below: newest,
             writer: take(&mut self.state.writer),
@@ -42,18 +63,53 @@ impl Partition {
         };
         self.state.senders.switched_to = oldest.number;
         self.open_gates_up_to(oldest.number).expect("it has just been learnt");
-        self.state.trail.restart_at(position);
-        self.note_loss(now);
+        self.branch(&[oldest.number.into(), newest.into()]);
+        self.restart_at(cursor, Loss::Checkpoint, now);
         Ok(())
     }
 
+    /// What is lost, and has not been acknowledged.
+    pub fn losses(&self) -> Vec<String> {
+        self.state.losses.reports()
+    }
+
+    /// Before the first entry of an epoch.
+    pub(super) fn enter(&mut self, epoch: Epoch) {
+        self.branch(&[epoch.id]);
+        let State { trail, writer, counts, losses, .. } = &mut self.state;
+        trail.epoch = epoch.id;
+        if let skipped @ 1.. = writer.skip_to(epoch.stored) {
+            losses.note(Loss::Causes(skipped), counts);
+        }
+        // So a fork shows there at once, even if nothing more is sent.
+        self.introduce();
+    }
+
+    /// Numbers its output in a new epoch, so that none is taken for a copy. That follows from the epoch before and
+    /// the `cause` alone: every host and every replay comes to the same, and no other history does.
+    fn branch(&mut self, cause: &[u64]) {
+        let State { outbox, writer, .. } = &mut self.state;
+        let epoch = cause.iter().fold(outbox.epoch, |seed, it| xxh3_64_with_seed(&it.to_le_bytes(), seed));
+        (outbox.epoch, writer.epoch) = (epoch, epoch);
+    }
+
+    fn restart_at(&mut self, cursor: Cursor, loss: Loss, now: Time) {
+        self.branch(&[cursor.log_id.cast_unsigned(), cursor.epoch, cursor.sequence]);
+        let State { generation, trail, counts, writer, losses, .. } = &mut self.state;
+        trail.restart_at(cursor);
+        writer.skip_to(writer.stored.number);
+        // By the clock, since the checkpoint that knew the last generation may be what was lost.
+        *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
+        losses.note(loss, counts);
+    }
+
     /// The manager has seen the releases before this one drain from this log. So a marker that has not come is lost.
-    pub(super) fn retire_below(&mut self, release: u32, now: Time) {
+    pub(super) fn retire_below(&mut self, release: u32) {
         if self.oldest_release() >= release {
             return;
         }
-        self.note_loss(now);
-        let State { inbox, senders, .. } = &mut self.state;
+        let State { inbox, senders, counts, losses, .. } = &mut self.state;
+        losses.note(Loss::Markers, counts);
         senders.switched_to = senders.switched_to.max(release);
         let origins = inbox.close_below(release);
         self.sweep_after(release - 1);
@@ -71,14 +127,5 @@ impl Partition {
                 self.open_gate(origin);
             }
         }
-    }
-
-    /// It goes on in a new generation, so that what it sends is not taken for copies.
-    fn note_loss(&mut self, now: Time) {
-        let State { generation, counts, writer, .. } = &mut self.state;
-        writer.skip_stored();
-        // By the clock, since the checkpoint that knew the last generation may be what was lost.
-        *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
-        counts.storage_losses += 1;
     }
 }

@@ -62,6 +62,7 @@ impl Partition {
     pub fn restore(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         let keys;
         (self.state, keys) = checkpoint::decode(bytes).map_err(checkpoint::unreadable)?;
+        self.state.migrate(bytes, self.operator.outlet().is_some());
         self.state.trail.renew();
         self.keys.restore(keys).map_err(checkpoint::unreadable)
     }
@@ -169,12 +170,12 @@ impl Partition {
     }
 
     pub fn counts(&self) -> Counts {
-        let State { counts, inbox, intake, outbox, writer, .. } = &self.state;
+        let State { counts, inbox, arrivals, outbox, writer, .. } = &self.state;
         let undelivered = outbox.waiting_on_links().min(counts.processed);
         Counts {
             processed: counts.processed + writer.processed() - undelivered,
             emitted: counts.emitted + writer.processed() - undelivered,
-            waiting: inbox.waiting() + intake.clocks.waiting() + writer.waiting() + undelivered,
+            waiting: inbox.waiting() + arrivals.clocks.waiting() + writer.waiting() + undelivered,
             ..*counts
         }
     }

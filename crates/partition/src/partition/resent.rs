@@ -37,11 +37,14 @@ impl Partition {
         }
         self.state.resent = (resent.journal, resent.round);
         if self.operator.source().is_some() {
-            self.state.intake.is_never_late = resent.is_never_late;
+            self.state.arrivals.is_never_late = resent.is_never_late;
             for Letter { sender, payload, .. } in resent.letters.iter().cloned() {
-                self.originate(now, &Content::Message(Message { sender, sender_sequence: None, payload }));
+                self.originate(
+                    now,
+                    &Content::Messages(vec![Message { sender, payload, ..Message::default() }]),
+                );
             }
-            self.state.intake.is_never_late = false;
+            self.state.arrivals.is_never_late = false;
         } else if let Some((origin, release)) = self.origin_for(resent.node.as_deref()) {
             resent
                 .letters

@@ -87,7 +87,11 @@ impl Partition {
 
     /// When something is next due by this node's clock. From then on, ask [`Self::local_sources`] for ticks.
     pub fn next_due(&self) -> Option<Time> {
-        self.needs_sweeping().then_some(0).or(self.keys.next_due("")).or(self.state.intake.clocks.next_due())
+        self.needs_sweeping().then_some(0).or(self.keys.next_due("")).or(self
+            .state
+            .arrivals
+            .clocks
+            .next_due())
     }
 
     pub fn local_sources(&self) -> impl Iterator<Item = SourceAt<'_>> {

@@ -18,6 +18,8 @@ use crate::Time;
 const ABSENT_AFTER: Duration = Duration::from_secs(3);
 /// A member that has just found a majority listens for this long, so as to hear of the rest too.
 const LISTEN_FOR: Duration = Duration::from_millis(750);
+/// Members with different ones would read a log differently, so those that are a majority do all the work.
+const FORMAT: u32 = 2;
 const MOST_MEMBERS: usize = 64;
 
 pub struct Member {
@@ -28,6 +30,10 @@ pub struct Member {
     majority: usize,
     now: Time,
     others: BTreeMap<String, (Presence, Time)>,
+    /// The members that it hears, and that run another version of the program.
+    strangers: BTreeMap<String, (Presence, Time)>,
+    /// Until the cloud is known to have begun an epoch, nothing may be written to its logs.
+    pub has_epoch: bool,
     /// Since when it has heard a majority, itself included.
     joined_at: Option<Time>,
     pub is_drained: bool,
@@ -51,6 +57,8 @@ impl Member {
             names,
             now: Time::ZERO,
             others: BTreeMap::new(),
+            strangers: BTreeMap::new(),
+            has_epoch: false,
             joined_at: None,
             is_drained: false,
             is_stopping: false,
@@ -68,7 +76,12 @@ impl Member {
         if self.names.len() < MOST_MEMBERS && garoa_plan::is_name(&presence.name) {
             self.names.insert(presence.name.clone());
         }
-        if self.names.contains(&presence.name) {
+        if self.names.contains(&presence.name) && presence.format != FORMAT {
+            self.others.remove(&presence.name);
+            self.strangers.insert(presence.name.clone(), (presence, self.now));
+        } else if self.names.contains(&presence.name) {
+            self.strangers.remove(&presence.name);
+            self.has_epoch |= presence.has_epoch;
             self.announce(presence.announced);
             self.others.insert(presence.name.clone(), (presence, self.now));
         }
@@ -81,6 +94,7 @@ impl Member {
     fn forget_the_silent(&mut self, now: Time) {
         self.now = self.now.max(now);
         self.others.retain(|_, (_, heard)| self.now - *heard < ABSENT_AFTER);
+        self.strangers.retain(|_, (_, heard)| self.now - *heard < ABSENT_AFTER);
         if self.others.len() + 1 < self.majority {
             (self.joined_at, self.applied, self.announced, self.term) = (None, None, 0, 0);
             self.assignments.clear();
@@ -102,6 +116,16 @@ impl Member {
         self.others.values().map(|(presence, _)| presence)
     }
 
+    /// Those that it hears, and that run another version of the program.
+    pub fn strangers(&self) -> impl Iterator<Item = &Presence> {
+        self.strangers.values().map(|(presence, _)| presence)
+    }
+
+    /// The one of those that runs the manager.
+    pub fn strange_manager(&self) -> Option<&Presence> {
+        self.strangers().find(|it| it.term > 0)
+    }
+
     /// Its own, and those of the others that it hears.
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {
         [&self.address].into_iter().chain(self.others().flat_map(|it| &it.address))
@@ -109,11 +133,12 @@ impl Member {
 
     /// Whether it knows what to run, and who has the manager.
     pub fn has_joined(&self) -> bool {
-        self.applied.is_some() && (self.term > 0 || self.manager().is_some())
+        self.applied.is_some() && self.has_epoch && (self.term > 0 || self.manager().is_some())
     }
 
     pub fn presence(&self) -> Presence {
         Presence {
+            format: FORMAT,
             name: self.name.clone(),
             standing: self.standing().into(),
             address: Some(self.address.clone()),
@@ -122,7 +147,7 @@ impl Member {
             announced: self.announced,
             applied: self.applied.unwrap_or(0),
             shares: self.shares().cloned().collect(),
-            ..Presence::default()
+            has_epoch: self.has_epoch,
         }
     }
 
@@ -168,7 +193,8 @@ impl Member {
     /// The revision for which the assignments must be read, if they must.
     pub fn unread(&self) -> Option<u64> {
         let has_listened = self.joined_at.is_some_and(|at| self.now - at >= LISTEN_FOR);
-        (has_listened && self.applied < Some(self.announced)).then_some(self.announced)
+        let is_free = self.strangers().all(|it| it.term == 0 && it.shares.is_empty());
+        (has_listened && is_free && self.applied < Some(self.announced)).then_some(self.announced)
     }
 
     /// Takes what was read for [`Self::unread`], with its routes in force.

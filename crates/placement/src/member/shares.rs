@@ -65,7 +65,7 @@ impl Member {
 
         let mut old = std::mem::take(&mut self.running);
         let mut running = Vec::new();
-        for (pipeline, version) in self.versions() {
+        for (pipeline, version) in self.versions().filter(|_| self.has_epoch) {
             let is_own =
                 |it: &u32| host_of(&self.hosts, pipeline, &version.operator, *it) == Some(&self.name);
             let partitions = Vec::from_iter((0..version.partitions).filter(is_own));

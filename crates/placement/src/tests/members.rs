@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use garoa_proto::{Address, Readiness, Share, Version};
+use garoa_proto::{Address, Presence, Readiness, Share, Version};
 
 use crate::{Member, Time};
 
@@ -72,6 +72,7 @@ impl Cloud {
                 sequence += 1;
                 term = sequence;
                 member.begin_term(term);
+                member.has_epoch = true;
             } else if member.term().is_some_and(|own| own != term) && chance(0.25) {
                 member.end_term();
             }
@@ -180,6 +181,25 @@ fn an_assignment_is_in_force_only_when_all_its_partitions_are_ready_and_the_old_
             assert!(cloud.now < STEP * 400, "seed {seed}");
         }
         assert!(cloud.copies().values().all(|it| *it == 1), "seed {seed}: {:?}", cloud.copies());
+    }
+}
+
+#[test]
+fn members_run_nothing_while_one_of_another_version_does_or_before_an_epoch() {
+    let mut cloud = Cloud::new(0);
+    let stranger = Presence { format: 1, ..cloud.members[2].take().unwrap().presence() };
+    assert!(!stranger.shares.is_empty());
+    cloud.members = [member(NAMES[0]), member(NAMES[1]), None];
+    for _ in 0..40 {
+        let now = cloud.now;
+        cloud.awake().for_each(|it| it.hear(now, stranger.clone()));
+        cloud.step();
+        assert!(cloud.awake().all(|it| it.shares().count() == 0 && it.term().is_none()));
+    }
+    while cloud.copies().is_empty() {
+        cloud.step();
+        assert!(cloud.awake().all(|it| it.has_epoch || it.shares().count() == 0));
+        assert!(cloud.now < STEP * 400);
     }
 }
 

@@ -77,7 +77,7 @@ impl Writer {
         let draft = self.frames.into_inner().map_err(|error| error.into_error())?.finish()?;
         draft.as_file().sync_all()?;
         let size = draft.persist(&self.path)?.metadata()?.len();
-        File::open(folder_of(&self.path))?.sync_all()?;
+        garoa_credentials::sync_folder_of(&self.path)?;
         Ok(size)
     }
 }

@@ -133,7 +133,7 @@ impl<'a> Replay<'a> {
                 continue;
             }
             let numbers = letters.iter().map(|letter| letter.number).collect();
-            let round = Round { to, letters: numbers, is_never_late: self.is_never_late };
+            let round = Round { to, letters: numbers, is_never_late: self.is_never_late, epoch: 0 };
             let number = self.journal.begin(round.clone()).await?;
             self.send(number, &round, letters).await?;
         }
@@ -161,7 +161,7 @@ impl<'a> Replay<'a> {
     ) -> Result<()> {
         let count = letters.len();
         let resent = Resent {
-            journal: self.journal.id,
+            journal: self.journal.id(number),
             round: number,
             node: letters.first().map(|letter| letter.node.clone()).filter(|node| *node != to.home),
             letters: letters.into_iter().map(|dead| dead.letter).collect(),

@@ -85,9 +85,9 @@ impl<W: Write> Pair<W> {
             let mut retained =
                 Retained::open(server, named.unwrap_or(&releases[0].pipeline), releases).await?;
             while let Some((source, time, content)) = retained.next().await? {
-                if let Content::Message(message) = content {
-                    count += 1;
-                    self.send(source, time, message)?;
+                if let Content::Messages(messages) = content {
+                    count += messages.len() as u64;
+                    messages.into_iter().try_for_each(|message| self.send(source, time, message))?;
                 }
             }
             // The running pipeline's timers have gone on firing since its last event.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use garoa_nats::{Bus, Discontinuity, Log};
+use garoa_nats::{Bus, Discontinuity, Extent, Log};
 use garoa_partition::{Content, Entry, Time};
 use garoa_plan::{Operator, Release};
 
@@ -64,17 +64,9 @@ impl Retained {
         let mut cursors = Vec::new();
         for source in sources {
             let log = Log::new(bus, pipeline, source, 0);
-            let (id, extent) = log.extent().await?;
-            let position = extent.start().saturating_sub(1);
-            let (source, entries) = (source.name.clone(), log.read(id, position).await?);
-            cursors.push(Cursor {
-                source,
-                entries,
-                expired: position,
-                position,
-                last: *extent.end(),
-                head: None,
-            });
+            let Extent { history, expired: position, last } = log.extent().await?;
+            let (source, entries) = (source.name.clone(), log.read(history, position).await?);
+            cursors.push(Cursor { source, entries, expired: position, position, last, head: None });
         }
         Ok(Retained(cursors))
     }

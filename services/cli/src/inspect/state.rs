@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
-use garoa_nats::Checkpoints;
+use garoa_nats::{Checkpoints, Extent};
 use garoa_partition::{Checkpoint, KeyView, Near, Partition, UnknownRelease, partition_of};
 use serde_json::json;
 
@@ -122,7 +122,7 @@ async fn copy(target: &Target, index: u32) -> Result<Partition> {
     let log = target.log(operator, index);
     'attempt: for _ in 0..ATTEMPTS {
         let mut partition = Partition::new(pipeline, operator, index);
-        let (id, entries) = log.extent().await?;
+        let Extent { history, last, .. } = log.extent().await?;
         if let Some(checkpoint) =
             Checkpoints::new(bus, pipeline, operator, index).load_ahead_of((0, 0)).await?
         {
@@ -131,8 +131,8 @@ async fn copy(target: &Target, index: u32) -> Result<Partition> {
             }
             partition.restore(&checkpoint)?;
         }
-        let mut unread = log.read(id, partition.position()).await?;
-        while partition.position() < *entries.end() {
+        let mut unread = log.read(history, partition.position()).await?;
+        while partition.position() < last {
             // A reader waits for ever for entries that were trimmed, if no others follow.
             let next = tokio::select! {
                 biased;

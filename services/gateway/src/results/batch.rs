@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_nats::Message;
 use garoa_nats::{Extent, header};
 use garoa_plan::subject;
+use garoa_proto::Cursor;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
@@ -17,6 +18,7 @@ pub struct Position {
     pub stream: u64,
     /// `None` before whichever result is the oldest.
     pub sequence: Option<u64>,
+    epoch: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,15 +53,28 @@ pub struct Batch {
 }
 
 impl Position {
-    pub fn end(extent: Extent) -> Position {
-        Position { stream: extent.id, sequence: Some(extent.last) }
+    pub fn at(Extent { history, .. }: &Extent, sequence: Option<u64>) -> Position {
+        Position {
+            stream: history.stream as u64,
+            sequence,
+            epoch: history.epoch_of(sequence.unwrap_or(0)).id,
+        }
+    }
+
+    pub fn end(extent: &Extent) -> Position {
+        Position::at(extent, Some(extent.last))
+    }
+
+    pub fn cursor(self) -> Option<Cursor> {
+        Some(Cursor { log_id: self.stream as i64, sequence: self.sequence?, epoch: self.epoch })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.sequence {
-            Some(sequence) => write!(f, "1-{:x}-{sequence}", self.stream),
+            Some(sequence) if self.epoch == 0 => write!(f, "1-{:x}-{sequence}", self.stream),
+            Some(sequence) => write!(f, "2-{:x}-{:x}-{sequence}", self.stream, self.epoch),
             None => f.write_str("oldest"),
         }
     }
@@ -69,13 +84,19 @@ impl FromStr for Start {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Start, Failure> {
+        let after = |stream, epoch, sequence: &str| {
+            let [stream, epoch] = [stream, epoch].map(|it| u64::from_str_radix(it, 16).ok());
+            Some(Start::After(Position {
+                stream: stream?,
+                sequence: Some(sequence.parse().ok()?),
+                epoch: epoch?,
+            }))
+        };
         let parse = || match Vec::from_iter(text.split('-'))[..] {
             ["oldest" | "0"] => Some(Start::Oldest),
             ["now"] => Some(Start::New),
-            ["1", stream, sequence] => Some(Start::After(Position {
-                stream: u64::from_str_radix(stream, 16).ok()?,
-                sequence: Some(sequence.parse().ok()?),
-            })),
+            ["1", stream, sequence] => after(stream, "0", sequence),
+            ["2", stream, epoch, sequence] => after(stream, epoch, sequence),
             _ => None,
         };
         parse().ok_or_else(|| Failure::bad(format!("{text:?} is not a result's id, \"oldest\" or \"now\"")))
@@ -87,15 +108,15 @@ impl Gap {
         let (reason, message) = match self {
             Gap::Expired => ("expired", "results have expired unread"),
             Gap::Redeployed => ("redeployed", "that id is from another deployment, node or sink"),
-            Gap::Lost => ("lost", "the node has lost its newest results"),
+            Gap::Lost => ("lost", "the node has gone back to an older store, and lost results up to that id"),
         };
         json!({ "type": "gap", "reason": reason, "message": message })
     }
 }
 
 impl Item {
-    pub fn new(sink: &str, stream: u64, sequence: u64, message: &Message) -> Arc<Item> {
-        let position = Position { stream, sequence: Some(sequence) };
+    pub fn new(sink: &str, extent: &Extent, sequence: u64, message: &Message) -> Arc<Item> {
+        let position = Position::at(extent, Some(sequence));
         let key = message.subject.rsplit('.').next().and_then(subject::text);
         let header = |name| message.headers.as_ref().and_then(|all| all.get(name)).map(|it| it.as_str());
         let node = header(header::NODE).map(|node| format!(r#""node":{},"#, json!(node))).unwrap_or_default();

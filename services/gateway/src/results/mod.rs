@@ -53,8 +53,8 @@ impl Sinks {
     pub async fn locate(&self, selection: &Selection, start: Start) -> Result<Position> {
         Ok(match start {
             Start::After(position) => position,
-            Start::Oldest => Position { stream: self.extent(selection).await?.id, sequence: None },
-            Start::New => Position::end(self.extent(selection).await?),
+            Start::Oldest => Position::at(&self.extent(selection).await?, None),
+            Start::New => Position::end(&self.extent(selection).await?),
         })
     }
 

@@ -19,10 +19,10 @@ impl Sinks {
     ) -> Result<Batch> {
         let _turn = self.pages.acquire().await;
         let extent = self.extent(selection).await?;
-        let (gap, wanted) = match from.sequence {
-            Some(_) if from.stream != extent.id => (Some(Gap::Redeployed), None),
-            Some(sequence) if sequence > extent.last => (Some(Gap::Lost), Some(extent.last)),
-            sequence => (None, sequence),
+        let (gap, wanted) = match from.cursor().map(|cursor| extent.resume(cursor)) {
+            Some(None) => (Some(Gap::Redeployed), None),
+            Some(shared) if shared < from.sequence => (Some(Gap::Lost), shared),
+            _ => (None, from.sequence),
         };
         let (after, mut items) = (wanted.unwrap_or(0).max(extent.expired), Vec::new());
         let (mut ran_out, mut expired) = (true, extent.expired);
@@ -33,13 +33,13 @@ impl Sinks {
                 .map(|key| format!("{}.{}", subject::results(pipeline, sink), subject::token(Some(key))));
             ran_out = from_broker(async {
                 let mut puller = self.bus.puller(&selection.stream(), filter.as_deref(), after).await?;
-                let keep = |sequence, message: &_| items.push(Item::new(sink, extent.id, sequence, message));
+                let keep = |sequence, message: &_| items.push(Item::new(sink, &extent, sequence, message));
                 puller.pull(count, bytes, Duration::ZERO, keep).await
             })
             .await?;
             // The stream may have moved on under the reader.
             let now = self.extent(selection).await?;
-            if now.id != extent.id {
+            if now.history != extent.history {
                 return Err(Failure::unavailable("the pipeline is being redeployed"));
             }
             expired = now.expired;
@@ -52,11 +52,6 @@ impl Sinks {
         };
         let gap = gap.or(wanted.filter(|wanted| !is_whole(*wanted)).map(|_| Gap::Expired));
         let end = sequences().next_back().unwrap_or(after).max(if ran_out { extent.last } else { 0 });
-        Ok(Batch {
-            gap,
-            items,
-            end: Position { stream: extent.id, sequence: Some(end) },
-            has_more: end < extent.last,
-        })
+        Ok(Batch { gap, items, end: Position::at(&extent, Some(end)), has_more: end < extent.last })
     }
 }

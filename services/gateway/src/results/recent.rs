@@ -21,7 +21,7 @@ pub struct Recent(Mutex<Window>);
 #[derive(Default)]
 pub struct Window {
     /// Rises at each break in the reading, over which only a page can take a subscriber.
-    pub epoch: u64,
+    pub reading: u64,
     /// `None` while the stream cannot be read.
     end: Option<Position>,
     /// With no sequence missing.
@@ -61,10 +61,10 @@ async fn read(recent: &Weak<Recent>, bus: &Bus, stream: &str, sink: &str) -> any
     let mut erasures = bus.erasures(stream).await?;
     let extent = bus.extent(stream).await?.context("it has gone")?;
     let mut puller = bus.puller(stream, None, extent.last).await?;
-    recent.upgrade().inspect(|recent| recent.window().restart(Some(Position::end(extent))));
+    recent.upgrade().inspect(|recent| recent.window().restart(Some(Position::end(&extent))));
     while recent.strong_count() > 0 {
         let keep = |sequence, message: &_| {
-            recent.upgrade().inspect(|it| it.window().push(Item::new(sink, extent.id, sequence, message)));
+            recent.upgrade().inspect(|it| it.window().push(Item::new(sink, &extent, sequence, message)));
         };
         tokio::select! {
             pulled = puller.pull(1000, KEPT_BYTES / 4, PULL, keep) => pulled.map(drop)?,
@@ -87,7 +87,7 @@ impl Window {
         if self.end.or(end).is_none() {
             return;
         }
-        (self.epoch, self.end, self.items, self.bytes) = (self.epoch + 1, end, VecDeque::new(), 0);
+        (self.reading, self.end, self.items, self.bytes) = (self.reading + 1, end, VecDeque::new(), 0);
         let last = self.last();
         for audience in self.audiences.values_mut() {
             audience.complete_after = last;

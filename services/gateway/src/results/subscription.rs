@@ -23,7 +23,7 @@ pub struct Subscription {
     position: Position,
     recent: Arc<Recent>,
     /// The window's, when a page last showed that the position is good.
-    epoch: Option<u64>,
+    reading: Option<u64>,
     wake: watch::Receiver<()>,
 }
 
@@ -33,7 +33,7 @@ impl Subscription {
         let position = visit.gateway.sinks.locate(&selection, start.unwrap_or(Start::New)).await?;
         let recent = visit.gateway.sinks.recent(&selection).await;
         let wake = recent.window().join(selection.key.clone());
-        Ok(Subscription { visit, selection, position, recent, epoch: None, wake })
+        Ok(Subscription { visit, selection, position, recent, reading: None, wake })
     }
 
     pub fn position(&self) -> Position {
@@ -65,18 +65,18 @@ impl Subscription {
     }
 
     async fn read(&mut self) -> Result<Batch> {
-        let (epoch, live) = {
+        let (reading, live) = {
             let window = self.recent.window();
-            (Some(window.epoch), window.after(&self.selection.key, self.position, LIVE_BYTES))
+            (Some(window.reading), window.after(&self.selection.key, self.position, LIVE_BYTES))
         };
-        let batch = match live.filter(|_| epoch == self.epoch) {
+        let batch = match live.filter(|_| reading == self.reading) {
             Some(batch) => batch,
             None => {
                 Box::pin(self.visit.gateway.sinks.page(&self.selection, self.position, 1000, PAGE_BYTES))
                     .await?
             }
         };
-        (self.epoch, self.position) = (epoch, batch.end);
+        (self.reading, self.position) = (reading, batch.end);
         Ok(batch)
     }
 }

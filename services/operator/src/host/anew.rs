@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result};
 use garoa_nats::{now, retry};
+use garoa_partition::History;
 use garoa_plan::Rollout;
 
 use super::Host;
 
 impl Host {
     /// `first` is the first entry that its log has.
-    pub(super) async fn begin_anew(&mut self, first: u64) -> Result<()> {
+    pub(super) async fn begin_anew(&mut self, first: u64, history: &History) -> Result<()> {
         let Some(rollout) = self.bus.rollout(&self.pipeline).await? else { return Ok(()) };
         if first <= 1 && self.has_releases_before(rollout.oldest).await? {
             return Ok(());
@@ -17,7 +18,12 @@ impl Host {
         tracing::error!(partition = self.index, "the checkpoint is lost; going on in release {number}");
         let release = self.release(number).await?.with_context(|| format!("release {number} is gone"))?;
         let position = self.end_of_retired(first, number).await?.unwrap_or(first.saturating_sub(1));
-        self.partition.begin_in(&release, rollout.committed().unwrap_or(number), position, now())?;
+        self.partition.begin_in(
+            &release,
+            rollout.committed().unwrap_or(number),
+            history.cursor(position),
+            now(),
+        )?;
         self.repeat_orders(rollout).await
     }
 

@@ -22,7 +22,7 @@ pub(super) const RETRY_LINK: Duration = Duration::from_millis(200);
 pub(super) enum Done {
     Sent(Channel),
     NotSent { channel: Channel, oldest_live: u32 },
-    Written(End),
+    Written { end: End, has_failed: bool },
     Saved,
     Ticked { is_logged: bool },
     Failed(anyhow::Error),
@@ -74,16 +74,16 @@ impl Host {
             .take(BURST)
             .map(|(number, written)| (number, written.clone()))
             .collect();
+        let is_retry = self.has_write_failed;
         self.spawn(async move {
-            let end = match results.append(end, chain).await {
-                Ok(end) => end,
+            match results.append(end, chain, is_retry).await {
+                Ok(end) => Ok(Done::Written { end, has_failed: false }),
                 Err(error) => {
                     tracing::debug!("finding the end of the results again: {error:#}");
                     sleep(RETRY).await;
-                    results.find_end(None).await?
+                    Ok(Done::Written { end: results.find_end(None).await?, has_failed: true })
                 }
-            };
-            Ok(Done::Written(end))
+            }
         });
     }
 
@@ -116,9 +116,9 @@ impl Host {
                 self.partition.give_back(channel);
                 self.partition.drained_below(oldest_live);
             }
-            Done::Written(end) => {
+            Done::Written { end, has_failed } => {
                 self.partition.stored_up_to(end);
-                self.end = Some(end);
+                (self.end, self.has_write_failed) = (Some(end), has_failed);
             }
             Done::Saved => self.is_saving = false,
             Done::Ticked { is_logged } => self.is_ticking &= is_logged,

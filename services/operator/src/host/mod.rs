@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use garoa_nats::{Bus, Checkpoints, Discontinuity, Load, Log, Results, Tally, Traced, now};
+use garoa_nats::{Bus, Checkpoints, Discontinuity, Extent, Load, Log, Results, Tally, Traced, now};
 use garoa_partition::{Checkpoint, Content, End, Partition, Stalls, Time, UnknownRelease};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
 use garoa_proto::{Cursor, record};
@@ -58,6 +58,7 @@ pub struct Host {
     results: Option<Results>,
     /// Where their stream ends, unless a write is under way.
     end: Option<End>,
+    has_write_failed: bool,
     drains: Vec<(u32, oneshot::Sender<()>)>,
     is_saving: bool,
     /// A checkpoint is being encoded, a slice at each turn of the loop.
@@ -101,6 +102,7 @@ impl Host {
             pending: FuturesUnordered::new(),
             results: Results::new(bus, pipeline, operator),
             end: None,
+            has_write_failed: false,
             drains: Vec::new(),
             is_saving: false,
             is_encoding: false,
@@ -128,7 +130,7 @@ impl Host {
 
     /// Tries this version on the state that it is to inherit, which may all be newer than the checkpoint.
     pub async fn rehearse(&mut self) -> Result<()> {
-        let end = *self.log.extent().await?.1.end();
+        let end = self.log.extent().await?.last;
         while self.partition.position() < end && !self.partition.is_backed_up() {
             let Some(entry) = self.entries.next().await else { break };
             self.read(entry).await?;
@@ -146,7 +148,8 @@ impl Host {
         self.pending.clear();
         self.partition.give_back_all();
         (self.is_saving, self.is_ticking) = (false, false);
-        let first = resumes_at.max(*self.log.extent().await?.1.start());
+        let before = self.log.extent().await?;
+        let first = resumes_at.max(before.expired + 1);
         if let Some(checkpoint) = self.checkpoints.load_ahead_of(self.partition.rank()).await? {
             self.partition = Partition::new(&self.pipeline, &self.operator, self.index);
             for number in Checkpoint::releases(&checkpoint)? {
@@ -158,20 +161,18 @@ impl Host {
         }
 
         if let Some(results) = &self.results {
-            // A sink that has come back does not know how much its stream had before it.
-            let known =
-                Some(self.partition.stored()).filter(|end| end.sequence > 0 || self.operator.lineage == 1);
-            let end = results.find_end(known).await?;
-            self.finish(Done::Written(end))?;
+            let end = results.find_end(Some(self.partition.stored())).await?;
+            self.partition.attach_stream(end);
+            self.end = Some(end);
         }
         if self.partition.position() == 0 {
-            self.begin_anew(first).await?;
+            self.begin_anew(first, &before.history).await?;
         }
-        let (id, entries) = self.log.extent().await?;
-        if self.partition.attach(id, first..=*entries.end(), now()) {
+        let Extent { history, last, .. } = self.log.extent().await?;
+        if self.partition.attach(&history, first..=last, now()) {
             tracing::error!(partition = self.index, "the log has lost entries; going on with what it has");
         }
-        self.entries = self.log.read_traced(id, self.partition.position()).await?;
+        self.entries = self.log.read_traced(history, self.partition.position()).await?;
         Ok(())
     }
 
@@ -267,10 +268,10 @@ impl Host {
         let factor = self.throttle.factor();
         self.meter.note(&entry, now(), factor != Some(1));
         // A source that polls is slowed where it polls.
-        if let (Content::Message(_), Some(source)) = (&entry.content, self.operator.source())
+        if let (Content::Messages(messages), Some(source)) = (&entry.content, self.operator.source())
             && source.polls.is_empty()
         {
-            self.turns.take(factor.unwrap_or(1));
+            messages.iter().for_each(|_| self.turns.take(factor.unwrap_or(1)));
         }
         Ok(())
     }
@@ -310,6 +311,7 @@ impl Host {
             counts: partition.counts(),
             positions: vec![partition.position()],
             problems: self.stalls.problems(),
+            losses: partition.losses(),
         }
     }
 

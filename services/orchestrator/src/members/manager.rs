@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use garoa_intake_service::Intake;
 use garoa_placement::Member;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -34,7 +35,12 @@ pub(super) async fn run(orchestrator: &Orchestrator, member: &Shared, node: &str
 /// Until its broker has caught up on every stream, and admin calls have somewhere to go.
 pub async fn until_managed(orchestrator: &Arc<Orchestrator>, member: &Shared) {
     tracing::info!("waiting for the other members");
-    until(member, |it| it.has_joined().then_some(())).await;
+    if !until(member, |it| (it.has_joined() || it.strange_manager().is_some()).then(|| it.has_joined())).await
+    {
+        tracing::warn!(
+            "most members run another version of Garoa; until most run this one, it only keeps its replicas"
+        );
+    }
     while orchestrator.broker.health_error().await.is_some() {
         sleep(TRY_AGAIN).await;
     }
@@ -57,6 +63,14 @@ async fn stand_by(
         member.send_modify(|member| member.begin_term(term));
         tracing::info!("running the manager, in term {term}");
 
+        let _intake = match open_cloud(orchestrator, member).await {
+            Ok(intake) => intake,
+            Err(error) => {
+                tracing::warn!("cannot run the manager yet: {error:#}");
+                member.send_modify(Member::end_term);
+                continue;
+            }
+        };
         let brokers = member.borrow().addresses().map(|it| (it.host.clone(), it.nats_port)).collect();
         let manager = services::member_manager(orchestrator, node, listen, term, brokers)?;
         // A member may have begun a later term, and died before it could say so.
@@ -74,8 +88,27 @@ async fn stand_by(
     }
 }
 
+/// A cloud whose members have all been down begins an epoch. Its one intake goes with the manager.
+async fn open_cloud(
+    Orchestrator { config, broker, bus, .. }: &Orchestrator,
+    member: &Shared,
+) -> Result<Intake> {
+    if !member.borrow().has_epoch {
+        tokio::select! {
+            begun = bus.begin_epoch() => begun?,
+            () = until(member, |it| it.term().is_none().then_some(())) => bail!("its term is over"),
+        }
+        member.send_modify(|member| member.has_epoch = true);
+    }
+    Intake::start(&broker.url, &config.guard).await
+}
+
 async fn pass_on(listener: TcpListener, member: &Shared, own: SocketAddr) {
-    let target = move |member: &Member| match member.manager().and_then(|it| it.address.as_ref()) {
+    let target = move |member: &Member| match member
+        .manager()
+        .or(member.strange_manager())
+        .and_then(|it| it.address.as_ref())
+    {
         Some(other) => Some(format!("{}:{}", other.host, other.grpc_port)),
         None => member.term().map(|_| own.to_string()),
     };

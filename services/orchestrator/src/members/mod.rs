@@ -37,8 +37,19 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, node: &str) -> Result<()> {
     tokio::select! {
         failed = take_part(orchestrator, member, presences) => failed,
         failed = read_assignments(orchestrator, member) => failed,
+        failed = open_broker(orchestrator, member) => failed,
         failed = manager::run(orchestrator, member, node) => failed,
     }
+}
+
+pub async fn until_epoch(member: &Shared) {
+    until(member, |it| it.has_epoch.then_some(())).await
+}
+
+async fn open_broker(orchestrator: &Orchestrator, member: &Shared) -> Result<()> {
+    until_epoch(member).await;
+    garoa_nats::retry(|| orchestrator.broker.open()).await?;
+    std::future::pending().await
 }
 
 /// Hands its work and its manager over, while [`run`] goes on.

@@ -145,8 +145,11 @@ impl Members for MembersService {
         let describe = |(name, status): (String, Option<NodeStatus>)| {
             let member = self.member.borrow();
             let is_present = name == member.name() || member.others().any(|it| it.name == name);
-            let problems =
-                Vec::from_iter(is_present.then(|| "its `node` port is slow to answer, or closed".into()));
+            let problem = match member.strangers().any(|it| it.name == name) {
+                true => Some("it runs another version of Garoa, and only keeps its replicas"),
+                false => is_present.then_some("its `node` port is slow to answer, or closed"),
+            };
+            let problems = Vec::from_iter(problem.map(str::to_owned));
             status.unwrap_or(NodeStatus {
                 name,
                 layer: CLOUD.into(),

@@ -36,7 +36,13 @@ impl Host {
 
     fn apply(&mut self, content: Content) {
         let sequence = self.0.position() + 1;
-        let mut entry = Entry { sequence, time: START + 700 * sequence as i64, size: 100, content };
+        let mut entry = Entry {
+            sequence,
+            epoch: Default::default(),
+            time: START + 700 * sequence as i64,
+            size: 100,
+            content,
+        };
         while let Err(UnknownRelease(number)) = self.0.apply(&entry) {
             RELEASES.with(|releases| match releases.iter().find(|it| it.number == number) {
                 Some(release) => self.0.learn(release).unwrap(),
@@ -69,7 +75,9 @@ fn content(bytes: &[u8]) -> Content {
             assert_eq!(Body::from_bytes(body.clone().to_bytes()).unwrap(), body);
             Content::Record(body)
         }
-        Err(_) => Content::Message(Message { sender: Some("a".into()), sender_sequence: None, payload }),
+        Err(_) => {
+            Content::Messages(vec![Message { sender: Some("a".into()), payload, ..Message::default() }])
+        }
     }
 }
 
@@ -96,9 +104,8 @@ pub fn log_seeds() -> Seeds {
         for encode in encodings {
             let entries = log.iter().cloned().map(|content| match content {
                 Content::Record(body) => encode(body),
-                Content::Message(Message { payload, .. }) | Content::Foreign { payload, .. } => {
-                    payload.into()
-                }
+                Content::Messages(messages) => messages.into_iter().flat_map(|it| it.payload).collect(),
+                Content::Foreign { payload, .. } => payload.into(),
             });
             seeds.push([vec![operator], Vec::from_iter(entries).join(BREAK.as_bytes())].concat());
         }

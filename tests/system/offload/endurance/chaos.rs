@@ -51,13 +51,13 @@ struct Chaos {
 impl Chaos {
     fn new(seed: u64) -> Result<Chaos> {
         let mut cloud = cloud()?;
-        let mut disks = vec![Disk::under(&mut cloud, 600)?];
+        let mut disks = vec![Disk::under(&mut cloud, "store", 600)?];
         let (fog_to_cloud, to_cloud) = (Link::to(&cloud)?, Link::to(&cloud)?);
         let mut fog = start("east", "fog", &format!("cloud = {:?}", fog_to_cloud.url()), "")?;
-        disks.push(Disk::under(&mut fog, 300)?);
+        disks.push(Disk::under(&mut fog, "store", 300)?);
         let to_fog = Link::to(&fog)?;
         let mut taxi = taxi(to_cloud.url(), &[to_fog.url()], "", "")?;
-        disks.push(Disk::under(&mut taxi, 300)?);
+        disks.push(Disk::under(&mut taxi, "store", 300)?);
         taxi.links_to("east")?;
         with_file(&cloud, "deploy", &pipeline(1))?;
         let (rng, (faults, commands, counts)) = (Rng::with_seed(seed), Default::default());
@@ -76,8 +76,8 @@ impl Chaos {
         let (node, link) = (&mut self.nodes[which], &self.links[which]);
         let process = Vec::from_iter(self.rng.choice(node.processes()));
         let signal = |processes: &[Process], signal| processes.iter().for_each(|it| it.signal(signal));
-        let (name, mend) = match self.rng.u8(..16) {
-            0..8 if damages => {
+        let (name, mend) = match self.rng.u8(..18) {
+            0..9 if damages => {
                 node.stop(Signal::KILL)?;
                 node.tear_store()?;
                 node.cut_short("p:checkpoints", self.rng.u64(1..30))?;
@@ -91,6 +91,10 @@ impl Chaos {
             }
             0 | 1 if is_free => ("a node is killed", node.stop(Signal::KILL).map(|()| Mend::Start(which))?),
             2 if is_free => ("a disk is full", self.disks[which].fill().map(|()| Mend::Free(which))?),
+            16 | 17 if is_free => {
+                Disk::cut_power(vec![(node, &self.disks[which])])?;
+                ("the power is cut", Mend::Start(which))
+            }
             3 | 4 if is_free => {
                 signal(&[node.process("broker.conf")?], Signal::KILL);
                 ("a broker is killed", Mend::Nothing)
@@ -165,7 +169,7 @@ impl Chaos {
 }
 
 #[test]
-#[ignore = "needs root, for disks that can fill up"]
+#[ignore = "needs root, for disks that can fill up or lose power"]
 fn the_promises_hold_through_random_faults() -> Result<()> {
     let mut chaos = Chaos::new(setting("GAROA_SEED", 1)?)?;
     let traffic = Traffic::start(&chaos.nodes[TAXI]);

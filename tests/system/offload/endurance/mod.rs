@@ -1,6 +1,8 @@
 //! Long runs of one pipeline on three layers. The ledger judges what the cloud stores.
 
 mod chaos;
+mod power;
+mod released;
 mod soak;
 
 use anyhow::{Context, Result, ensure};

@@ -67,7 +67,7 @@ impl World {
             partition.restore(bytes).unwrap();
         }
         partition.attach(
-            log.id,
+            &log.history,
             log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last,
             0,
         );
@@ -123,8 +123,9 @@ impl World {
 
     pub(super) fn is_quiet(&self) -> bool {
         // A backlog or a broadcast has no id, and no host.
-        let is_run =
-            |(subject, log): (&String, &Log)| log.id == 0 || self.hosts.iter().any(|it| it.log == *subject);
+        let is_run = |(subject, log): (&String, &Log)| {
+            log.history.stream == 0 || self.hosts.iter().any(|it| it.log == *subject)
+        };
         let is_placed = || self.nodes.values().all(|it| it.is_pointed && it.orchestrator.is_at_rest());
         let has_done_all = |host: &Host| {
             self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
@@ -173,7 +174,7 @@ impl World {
         let (release, own) = (&self.nodes[sender].releases.get(&batch.release), host.partition.switched_to());
         let fits = batch.release <= own
             || release.is_some_and(|it| node.is_pinned && it.reaches_back(&host.operator, own));
-        let cursor = Some(Cursor { log_id: log.id, sequence });
+        let cursor = Some(log.history.cursor(sequence));
         fits.then(|| (sender.to_owned(), Batch { cursor, ..batch.clone() }))
     }
 

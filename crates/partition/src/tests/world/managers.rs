@@ -168,8 +168,12 @@ impl World {
         let release = &node.releases[&node.rollout.release];
         for operator in release.on(node.layer).filter(|it| it.lineage_since == release.number) {
             for index in 0..operator.partitions {
-                let log =
-                    Log { id: self.rng.i64(..), room: self.room, release: release.number, ..Log::default() };
+                let log = Log {
+                    history: crate::History { stream: self.rng.i64(..), epochs: Vec::new() },
+                    room: self.room,
+                    release: release.number,
+                    ..Log::default()
+                };
                 self.logs.entry(log_of(name, operator, index)).or_insert(log);
             }
             if operator.outlet().is_some_and(|link| link.is_broadcast()) {

@@ -14,7 +14,7 @@ use garoa_proto::{Batch, Counts, Delivered, Tick, record};
 use self::hosts::Host;
 use self::managers::Manager;
 use self::orchestrators::{Orchestrator, Session};
-use crate::{Checkpoint, Content, Entry, Message, Time, Written};
+use crate::{Checkpoint, Content, Entry, History, Message, Time, Written};
 
 pub struct World {
     pub rng: Rng,
@@ -67,7 +67,7 @@ impl Node {
 
 #[derive(Default)]
 struct Log {
-    id: i64,
+    history: History,
     entries: BTreeMap<u64, Entry>,
     last: u64,
     /// How many entries it takes beyond its checkpoint.
@@ -124,8 +124,8 @@ impl World {
     /// Gives the release that it enters under, unless the source is full.
     pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<u32> {
         let log = log_of(node, self.nodes[node].release().operator(source).unwrap(), 0);
-        let message = Message { sender: None, sender_sequence: None, payload: json.into() };
-        self.append(&log, Content::Message(message)).then(|| self.logs[&log].release)
+        let message = Message { payload: json.into(), ..Message::default() };
+        self.append(&log, Content::Messages(vec![message])).then(|| self.logs[&log].release)
     }
 
     /// At every source of every node.
@@ -160,7 +160,8 @@ impl World {
             _ => {}
         }
         log.last += 1;
-        log.entries.insert(log.last, Entry { sequence: log.last, time: self.now, size: 1, content });
+        let (sequence, epoch) = (log.last, log.history.epoch_of(log.last));
+        log.entries.insert(sequence, Entry { sequence, epoch, time: self.now, size: 1, content });
         true
     }
 

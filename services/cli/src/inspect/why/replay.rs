@@ -63,7 +63,7 @@ pub async fn run(
     while let Some((source, time, content)) = retained.next().await? {
         replayed.since.get_or_insert(time);
         match content {
-            Content::Message(message) => inquiry.send(source, time, message),
+            Content::Messages(all) => all.into_iter().for_each(|message| inquiry.send(source, time, message)),
             Content::Record(record::Body::Forget(forget)) => {
                 if sought.is_some_and(|it| it.key == forget.key) {
                     replayed.forgotten_at = Some(time);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
-use garoa_nats::{Checkpoints, streams};
+use garoa_nats::{Checkpoints, Extent, streams};
 use garoa_partition::{Sought, Time};
 use garoa_plan::{CLOUD, Operator, Work, subject};
 use garoa_proto::Batch;
@@ -77,8 +77,8 @@ async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) 
             None => Checkpoints::new(bus, pipeline, operator, partition).position().await?,
         };
         let log = target.log(operator, partition);
-        let (id, entries) = log.extent().await?;
-        let unread = log.read(id, position).await?.take(entries.end().saturating_sub(position) as usize);
+        let Extent { history, last, .. } = log.extent().await?;
+        let unread = log.read(history, position).await?.take(last.saturating_sub(position) as usize);
         // What is trimmed meanwhile has been read.
         let mut unread = std::pin::pin!(unread.take_until(log.trimmed_past(position)));
         while let Some(Ok(entry)) = unread.next().await {

@@ -1,0 +1,20 @@
+//! The way into a source. There is no I/O here.
+//!
+//! A broker that syncs does so once for each message that it stores. So senders' messages are not stored one by one:
+//! they wait in a [`Queue`], all that are ready go into the log as one [`Group`], and each sender is then given the
+//! [`Answer`] that JetStream would have given it.
+
+mod answer;
+mod ids;
+mod queue;
+mod request;
+mod wire;
+
+pub use answer::{Answer, Answers, Refusal};
+pub use ids::{RETRY_WINDOW, ids_of};
+pub use queue::{Group, Queue};
+pub use request::{Request, header};
+pub use wire::{Delivery, Frame, Malformed};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! The messages that wait for a source's log. One group is on its way at a time, so they keep their order.
+
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
+use garoa_proto::{EntryIds, Published};
+
+use crate::ids::Ids;
+use crate::{Answer, Answers, Delivery, Refusal, Request, ids_of};
+
+/// Past this, senders are refused.
+const QUEUE_BYTES: usize = 64 << 20;
+/// A group is cut at the first message past this.
+const GROUP_BYTES: usize = 512 << 10;
+
+pub struct Queue {
+    waiting: VecDeque<Request>,
+    bytes: usize,
+    ids: Ids,
+    pub answers: Answers,
+}
+
+/// Each request, with whether it is a copy of an earlier one in the group.
+pub struct Group(Vec<(Request, bool)>);
+
+impl Group {
+    pub fn record(&self) -> Published {
+        let new = self.0.iter().filter(|(_, is_copy)| !is_copy);
+        Published { messages: new.map(|(request, _)| request.message.clone()).collect() }
+    }
+
+    pub fn messages(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Queue {
+    pub fn new(answers: Answers) -> Queue {
+        Queue { waiting: VecDeque::new(), bytes: 0, ids: Ids::default(), answers }
+    }
+
+    /// `sender` is what its subject has after the source's name.
+    pub fn offer(&mut self, sender: &[u8], delivery: &Delivery) {
+        let has_room = if self.bytes < QUEUE_BYTES { Ok(()) } else { Err(Refusal::too_many()) };
+        match Request::check(delivery, &self.answers.stream).and(has_room) {
+            Ok(()) => {
+                let request = Request::new(sender, delivery);
+                self.bytes += request.size();
+                self.waiting.push_back(request);
+            }
+            Err(refusal) => self.answers.give(&delivery.reply, &Answer::Refused(refusal)),
+        }
+    }
+
+    /// Learns what the log had before, or what another intake has put there.
+    pub fn recall(&mut self, entry: EntryIds) {
+        self.ids.add(entry);
+    }
+
+    pub fn has_full_group(&self) -> bool {
+        self.bytes >= GROUP_BYTES
+    }
+
+    /// What to append next. Copies of what is stored are answered here.
+    pub fn group(&mut self, now: i64) -> Option<Group> {
+        self.ids.expire(now);
+        let (mut group, mut own, mut bytes) = (Vec::new(), HashSet::default(), 0);
+        while bytes < GROUP_BYTES
+            && let Some(request) = self.waiting.pop_front()
+        {
+            self.bytes -= request.size();
+            if let Some(sequence) = request.id().and_then(|id| self.ids.sequence(&id)) {
+                self.answers.give(&request.reply, &Answer::Stored { sequence, is_copy: true });
+            } else if request.follows.is_some_and(|id| !own.contains(&id) && self.ids.sequence(&id).is_none())
+            {
+                self.answers.give(&request.reply, &Answer::Refused(Refusal::out_of_turn()));
+            } else {
+                let is_copy = request.id().is_some_and(|id| !own.insert(id));
+                bytes += request.size();
+                group.push((request, is_copy));
+            }
+        }
+        if self.waiting.is_empty() {
+            self.waiting.shrink_to(1024);
+        }
+        (!group.is_empty()).then_some(Group(group))
+    }
+
+    pub fn stored(&mut self, Group(group): Group, sequence: u64, now: i64) {
+        if let Some(entry) = ids_of(sequence, now, group.iter().map(|(request, _)| &request.message)) {
+            self.ids.add(entry);
+        }
+        for (request, is_copy) in group {
+            self.answers.give(&request.reply, &Answer::Stored { sequence, is_copy });
+        }
+    }
+
+    /// For a group that is known not to be stored.
+    pub fn refuse(&mut self, Group(group): Group, answer: &Answer) {
+        group.iter().for_each(|(request, _)| self.answers.give(&request.reply, answer));
+    }
+
+    /// Another intake got in first. Its messages go again, once that one's ids are known.
+    pub fn give_back(&mut self, Group(group): Group) {
+        for (request, _) in group.into_iter().rev() {
+            self.bytes += request.size();
+            self.waiting.push_front(request);
+        }
+    }
+}

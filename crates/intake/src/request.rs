@@ -1,0 +1,70 @@
+//! What a sender asks of a source.
+
+use bytes::Bytes;
+use garoa_input::MAX_MESSAGE_BYTES;
+use garoa_plan::subject;
+use garoa_proto::Message;
+
+use crate::{Delivery, Refusal, ids};
+
+/// What a message may have besides its events.
+const HEADER_BYTES: usize = 1024;
+
+#[derive(Debug)]
+pub struct Request {
+    pub message: Message,
+    pub(crate) reply: Bytes,
+    /// From `Nats-Expected-Last-Msg-Id`: it is refused unless the message with this id has been stored.
+    pub(crate) follows: Option<ids::Id>,
+}
+
+fn fields(headers: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    headers.split(|byte| *byte == b'\n').skip(1).filter_map(|line| {
+        let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+        Some((name, value[1..].trim_ascii()))
+    })
+}
+
+/// From headers as they are on the wire.
+pub fn header<'a>(headers: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    fields(headers).find(|(own, _)| *own == name.as_bytes()).map(|(_, value)| value)
+}
+
+impl Request {
+    /// `sender` is the end of its subject.
+    pub fn new(sender: &[u8], Delivery { reply, headers, payload, .. }: &Delivery) -> Request {
+        let id = |name| header(headers, name).filter(|it| !it.is_empty()).map(ids::hash);
+        let message = Message {
+            sender: subject::text(&String::from_utf8_lossy(sender.strip_prefix(b".").unwrap_or(sender))),
+            sender_sequence: header(headers, "Garoa-Seq").map(|it| String::from_utf8_lossy(it).into_owned()),
+            id: id("Nats-Msg-Id").map(|id| Bytes::copy_from_slice(&id)).unwrap_or_default(),
+            payload: payload.clone(),
+        };
+        Request { message, reply: reply.clone(), follows: id("Nats-Expected-Last-Msg-Id") }
+    }
+
+    /// To store it without a condition that it sets would be to lie to its sender.
+    pub(crate) fn check(Delivery { headers, payload, .. }: &Delivery, stream: &str) -> Result<(), Refusal> {
+        if headers.len() + payload.len() > MAX_MESSAGE_BYTES + HEADER_BYTES {
+            return Err(Refusal::too_large());
+        }
+        fields(headers).try_for_each(|(name, value)| match name {
+            b"Nats-Expected-Stream" if value != stream.as_bytes() => Err(Refusal::other_stream()),
+            b"Nats-Expected-Last-Sequence" | b"Nats-Expected-Last-Subject-Sequence" | b"Nats-Batch-Id" => {
+                Err(Refusal::unsupported(&String::from_utf8_lossy(name)))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    pub(crate) fn id(&self) -> Option<ids::Id> {
+        self.message.id[..].try_into().ok()
+    }
+
+    /// With what it takes to keep one, so that empty messages fill a queue too.
+    pub(crate) fn size(&self) -> usize {
+        let Message { sender, sender_sequence, payload, .. } = &self.message;
+        let texts = [sender, sender_sequence].into_iter().flatten().map(String::len);
+        size_of::<Request>() + self.reply.len() + payload.len() + texts.sum::<usize>()
+    }
+}

@@ -1,0 +1,112 @@
+//! Each stream's [`History`]. It lies in the stream's metadata, so it goes back whenever the stream does, and a log
+//! that is full takes a new epoch all the same.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::stream::{Config, Info};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use garoa_partition::{Epoch, History};
+use garoa_plan::{Operator, Rollout};
+use garoa_proto::Cursor;
+
+use crate::{Bus, Checkpoints, Results, streams};
+
+/// Each epoch's id, `after` and `stored`, as JSON.
+const EPOCHS: &str = "garoa.epochs";
+const UPDATES_AT_ONCE: usize = 16;
+
+/// What a stream holds.
+#[derive(Clone, Debug, Default)]
+pub struct Extent {
+    pub history: History,
+    /// Every sequence up to this one has expired.
+    pub expired: u64,
+    pub last: u64,
+}
+
+impl Extent {
+    pub fn of(info: &Info) -> Extent {
+        let (expired, last) = (info.state.first_sequence.saturating_sub(1), info.state.last_sequence);
+        Extent { history: history(&info.config), expired, last }
+    }
+
+    pub fn kept(&self) -> RangeInclusive<u64> {
+        self.expired + 1..=self.last
+    }
+
+    pub fn end(&self) -> Cursor {
+        self.history.cursor(self.last)
+    }
+
+    /// The sequence after which a reader goes on. `None` if it was reading another stream.
+    pub fn resume(&self, cursor: Cursor) -> Option<u64> {
+        self.history.shared_with(cursor, self.last)
+    }
+}
+
+fn history(config: &Config) -> History {
+    let epochs = config.metadata.get(EPOCHS).and_then(|it| serde_json::from_str::<Vec<[u64; 3]>>(it).ok());
+    let epochs = epochs.into_iter().flatten().map(|[id, after, stored]| Epoch { id, after, stored });
+    History { stream: streams::id(config), epochs: epochs.collect() }
+}
+
+/// `stored` is as in an [`Epoch`].
+pub(crate) fn begin(config: &mut Config, kept: RangeInclusive<u64>, stored: u64) {
+    let mut history = history(config);
+    history.begin(kept, stored, crate::now(), fastrand::u32(..));
+    let epochs = history.epochs.iter().map(|it| [it.id, it.after, it.stored].to_vec());
+    config.metadata.insert(EPOCHS.into(), serde_json::Value::from_iter(epochs).to_string());
+}
+
+impl Bus {
+    pub async fn extent(&self, stream: &str) -> Result<Option<Extent>> {
+        Ok(self.stream_info(stream).await?.as_ref().map(Extent::of))
+    }
+
+    /// Begins an epoch in each of this node's streams. Nothing may write to them meanwhile.
+    pub async fn begin_epoch(&self) -> Result<()> {
+        self.create_store().await?;
+        for pipeline in self.pipelines().await? {
+            let stored = &self.stored_by_writers(&pipeline).await?;
+            let mut names = self.streams_of(&pipeline).await?;
+            // Its sequences mean nothing.
+            names.retain(|name| *name != streams::checkpoints(&pipeline));
+            let update = async |name: String| {
+                let Some(mut info) = self.stream_info(&name).await? else { return Ok(()) };
+                let kept = Extent::of(&info).kept();
+                begin(&mut info.config, kept, stored.get(&name).copied().unwrap_or(0));
+                streams::migrate(self, &mut info.config);
+                self.put_config(&info.config)
+                    .await
+                    .with_context(|| format!("cannot begin an epoch in {name}"))
+            };
+            stream::iter(names).map(update).buffer_unordered(UPDATES_AT_ONCE).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+
+    /// By their logs: the number of the last result that each has stored.
+    async fn stored_by_writers(&self, pipeline: &str) -> Result<BTreeMap<String, u64>> {
+        let live = self.rollout(pipeline).await?.map(Rollout::live).unwrap_or_default();
+        // The manager reports one that cannot be read, and runs none of it.
+        let releases = self.releases(pipeline, live).await.unwrap_or_default();
+        let mut stored = BTreeMap::new();
+        for writer in garoa_plan::lineages(&releases) {
+            if let Some(number) = self.stored_by(pipeline, writer).await? {
+                stored.insert(streams::log(pipeline, writer, 0), number);
+            }
+        }
+        Ok(stored)
+    }
+
+    async fn stored_by(&self, pipeline: &str, writer: &Operator) -> Result<Option<u64>> {
+        let Some(results) = Results::new(self, pipeline, writer) else { return Ok(None) };
+        if !results.exists().await? {
+            return Ok(None);
+        }
+        let known = Checkpoints::new(self, pipeline, writer, 0).stored_results().await.unwrap_or_default();
+        Ok(Some(results.find_end(Some(known)).await?.number))
+    }
+}

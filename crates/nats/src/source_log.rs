@@ -1,0 +1,205 @@
+//! A source's log, as its intake sees it.
+//!
+//! Each record names the one before, so the log decides: of two intakes one is refused, and a record that is sent
+//! again is stored once. The ids of the last two minutes are read back from the log or, if its `retain` is shorter,
+//! from the pipeline's `ids`, where they are put before their entries are trimmed.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::jetstream::stream::Config;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use garoa_intake::{RETRY_WINDOW, ids_of};
+use garoa_partition::{Content, Time};
+use garoa_plan::subject;
+use garoa_proto::{EntryIds, TrimmedIds};
+use prost::Message;
+use serde_json::json;
+
+use crate::{Bus, Log, Rejected, now, retry, streams};
+
+const FORMAT: u32 = 1;
+/// With the ids that they have at most, these fit in a message.
+const ENTRIES_AT_ONCE: usize = 64;
+/// Wrong last sequence: for certain, and while a replicated stream has another write under way.
+const CONFLICTS: [u64; 2] = [10071, 10164];
+
+pub struct SourceLog {
+    log: Log,
+    pipeline: String,
+    source: String,
+    /// Of the intake's records.
+    subject: String,
+    /// The sequence of the last of those, or 0 if the log has none.
+    latest: u64,
+    /// The ids of all entries up to here are known.
+    known: u64,
+}
+
+pub enum Appended {
+    At(u64),
+    /// Another record got in first, and this one is not stored. [`SourceLog::recall`] before the next.
+    Overtaken,
+    Refused(Rejected),
+    /// It can no longer be found out whether it was stored.
+    Unknown,
+}
+
+impl Bus {
+    /// The pipeline and the name of each source that takes events on this node.
+    pub async fn open_sources(&self) -> Result<Vec<(String, String)>> {
+        let names = self.streams_on(&self.own(&subject::intake("*", "*"))).await?;
+        let sources = names.iter().filter_map(|name| streams::source_of(name));
+        Ok(sources.map(|(pipeline, source)| (pipeline.to_owned(), source.to_owned())).collect())
+    }
+
+    /// Where the intake is asked to look at [`Self::open_sources`] again.
+    pub fn intake_subject(&self) -> String {
+        self.own("garoa._intake")
+    }
+
+    /// Returns once the intake listens for the sources that are open now, and no others.
+    pub async fn refresh_intake(&self) -> Result<()> {
+        let answer = retry(|| self.client.request(self.intake_subject(), Bytes::new())).await;
+        answer.map(drop).context("the intake does not answer")
+    }
+}
+
+impl SourceLog {
+    pub fn new(bus: &Bus, pipeline: &str, source: &str) -> SourceLog {
+        let (log, subject) =
+            (Log::of_source(bus, pipeline, source), bus.own(&subject::intake(pipeline, source)));
+        SourceLog { log, pipeline: pipeline.into(), source: source.into(), subject, latest: 0, known: 0 }
+    }
+
+    pub fn stream(&self) -> &str {
+        &self.log.stream
+    }
+
+    /// What senders publish to. The last is how each subject begins.
+    pub fn subjects(&self) -> [String; 2] {
+        streams::input_subjects(&self.pipeline, &self.source)
+    }
+
+    /// Finds the last record, and gives the recent ids that are not known yet.
+    pub async fn recall(&mut self) -> Result<Vec<EntryIds>> {
+        let Log { bus, stream, .. } = &self.log;
+        let latest = bus.raw_message(stream, json!({ "last_by_subj": self.subject })).await?;
+        // The log first, since ids only ever move out of it.
+        let (mut found, last) = self.logged_ids(u64::MAX).await?;
+        if bus.stream_info(&streams::ids(&self.pipeline)).await?.is_some() {
+            let (mut saved, own) = (bus.stored(&streams::ids(&self.pipeline), 1).await?, self.ids_subject());
+            while let Some((.., message)) = saved.try_next().await? {
+                let TrimmedIds { format, entries } = TrimmedIds::decode(message.payload)?;
+                ensure!(
+                    format == FORMAT,
+                    "its ids are in format {format}, and this program reads format {FORMAT}"
+                );
+                found.extend(entries.into_iter().filter(|it| *message.subject == own && is_recent(it.time)));
+            }
+        }
+        (self.latest, self.known) = (latest.map_or(0, |it| it.sequence), last);
+        Ok(found)
+    }
+
+    /// Goes on until the record's fate is known, or cannot be.
+    pub async fn append(&mut self, record: Bytes) -> Appended {
+        let mut is_in_doubt = false;
+        loop {
+            let mut headers = HeaderMap::new();
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, self.latest.to_string());
+            let sent =
+                self.log.bus.publish_urgently(record.len(), self.subject.clone(), headers, record.clone());
+            let rejected = match sent.await {
+                Ok(ack) => return self.stored_at(ack.sequence),
+                Err(rejected) => rejected,
+            };
+            let is_conflict =
+                matches!(&rejected, Rejected::ByStream(it) if CONFLICTS.contains(&it.error_code().0));
+            is_in_doubt |= matches!(rejected, Rejected::Unanswered(_));
+            if !is_in_doubt {
+                return if is_conflict { Appended::Overtaken } else { Appended::Refused(rejected) };
+            }
+            match self.find(&record).await {
+                Ok(Some(appended)) => return appended,
+                Ok(None) if is_conflict || matches!(rejected, Rejected::Unanswered(_)) => {}
+                _ => return Appended::Unknown,
+            }
+        }
+    }
+
+    /// If it was stored, it is the very next record. `None` if there is none yet.
+    async fn find(&mut self, record: &Bytes) -> Result<Option<Appended>> {
+        let Log { bus, stream, .. } = &self.log;
+        let next =
+            bus.message(stream, json!({ "seq": self.known + 1, "next_by_subj": self.subject })).await?;
+        let expired = self.log.extent().await?.expired;
+        Ok(match next {
+            Some(next) if next.payload == record => Some(self.stored_at(next.sequence)),
+            _ if expired > self.known || (1..=expired).contains(&self.latest) => Some(Appended::Unknown),
+            next => next.map(|_| Appended::Overtaken),
+        })
+    }
+
+    fn stored_at(&mut self, sequence: u64) -> Appended {
+        (self.latest, self.known) = (sequence, sequence);
+        Appended::At(sequence)
+    }
+
+    /// For the entries up to `last`, which are about to be trimmed.
+    pub(crate) async fn save_ids(&self, last: u64) -> Result<()> {
+        let (bus, (entries, _)) = (&self.log.bus, self.logged_ids(last).await?);
+        if !entries.is_empty() {
+            let subjects = vec![bus.own(&format!("garoa.{}.ids.*", self.pipeline))];
+            let name = streams::ids(&self.pipeline);
+            bus.create_stream(Config { name, subjects, max_age: RETRY_WINDOW, ..Config::default() }).await?;
+        }
+        for some in entries.chunks(ENTRIES_AT_ONCE) {
+            let bytes = Bytes::from(TrimmedIds { format: FORMAT, entries: some.to_vec() }.encode_to_vec());
+            retry(|| bus.publish(self.ids_subject(), HeaderMap::new(), bytes.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// The recent ones behind those that are known, up to sequence `last` or the log's end. Also gives that.
+    async fn logged_ids(&self, last: u64) -> Result<(Vec<EntryIds>, u64)> {
+        let (Log { bus, stream, .. }, mut found) = (&self.log, Vec::new());
+        let mut extent = self.log.extent().await?;
+        let (last, mut position) = (last.min(extent.last), self.known.max(extent.expired));
+        if position < last {
+            let since = (UNIX_EPOCH + Duration::from_millis(now() as u64)).checked_sub(RETRY_WINDOW);
+            let since = humantime::format_rfc3339_seconds(since.unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
+            let first = bus.raw_message(stream, json!({ "start_time": since.to_string() })).await?;
+            position = first.map_or(last, |first| position.max(first.sequence - 1));
+        }
+        while position < last {
+            let entries = self.log.read(extent.history, position).await?;
+            let mut entries = std::pin::pin!(entries.take_until(self.log.trimmed_past(last - 1)));
+            while position < last
+                && let Some(Ok(entry)) = entries.next().await
+            {
+                if let Content::Messages(messages) = &entry.content {
+                    found
+                        .extend(ids_of(entry.sequence, entry.time, messages).filter(|it| is_recent(it.time)));
+                }
+                position = entry.sequence;
+            }
+            extent = self.log.extent().await?;
+            ensure!(last <= extent.last, "{stream} has been cut short");
+            position = position.max(extent.expired);
+        }
+        Ok((found, last))
+    }
+
+    fn ids_subject(&self) -> String {
+        self.log.bus.own(&format!("garoa.{}.ids.{}", self.pipeline, self.source))
+    }
+}
+
+/// On either side, for a clock that has been set back.
+fn is_recent(time: Time) -> bool {
+    u128::from(now().abs_diff(time)) <= RETRY_WINDOW.as_millis()
+}

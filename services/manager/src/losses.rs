@@ -1,0 +1,66 @@
+//! Acknowledges a pipeline's losses. That is an entry of each log, so no restart or move brings a report back.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
+use garoa_nats::Log;
+use garoa_plan::Operator;
+use garoa_proto::{Acknowledged, PipelineName, call};
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Status};
+
+use crate::Manager;
+use crate::admin::unavailable;
+
+const READ_WITHIN: Duration = Duration::from_secs(5);
+const ASK_AGAIN: Duration = Duration::from_millis(20);
+
+impl Manager {
+    pub async fn acknowledge_losses(&self, request: PipelineName) -> Result<Acknowledged, Status> {
+        let (pipeline, mut report) = (&request.name, Acknowledged::default());
+        let rollout = self.rollout(pipeline).await?;
+        let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
+        for operator in self.processes(live.iter(), rollout.taken_over()).into_iter().rev() {
+            let at = |what| format!("{}: {}@{}: {what}", self.bus.node(), operator.name, operator.version);
+            match self.acknowledge_at(pipeline, operator).await {
+                Ok(losses) => report.losses.extend(losses.into_iter().map(at)),
+                Err(error) => report.unreached.push(at(format!("{error:#}"))),
+            }
+        }
+
+        let (followers, mut calls) = (self.followers.present(), Vec::new());
+        for follower in followers.values() {
+            calls.push(follower.call::<Acknowledged>(call::Body::Acknowledge(request.clone())));
+        }
+        for (node, answer) in followers.keys().zip(join_all(calls).await) {
+            match answer {
+                Ok(Acknowledged { losses, unreached }) => {
+                    report.losses.extend(losses);
+                    report.unreached.extend(unreached);
+                }
+                Err(status) if status.code() == Code::NotFound => {}
+                Err(status) => report.unreached.push(format!("{node}: {}", status.message())),
+            }
+        }
+        Ok(report)
+    }
+
+    /// Gives what it reported.
+    async fn acknowledge_at(&self, pipeline: &str, operator: &Operator) -> Result<Vec<String>> {
+        let losses = async || Some(self.bus.tally(pipeline, operator).await?.losses);
+        let reported = losses().await.context("it does not answer")?;
+        if !reported.is_empty() {
+            for partition in 0..operator.partitions {
+                Log::new(&self.bus, pipeline, operator, partition).acknowledge().await?;
+            }
+            let read = async {
+                while losses().await.is_none_or(|left| !left.is_empty()) {
+                    sleep(ASK_AGAIN).await;
+                }
+            };
+            timeout(READ_WITHIN, read).await.ok().context("it has yet to read that far in its log")?;
+        }
+        Ok(reported)
+    }
+}
