@@ -49,6 +49,11 @@ impl Batch {
         self.epoch.unwrap_or(first_epoch(self.log_id, self.generation))
     }
 
+    /// The number that follows its last.
+    pub fn end(&self) -> u64 {
+        self.first.saturating_add(self.items.iter().map(Item::numbers).sum())
+    }
+
     /// The newest release that it shows to exist. A marker shows the one after its own.
     pub fn newest_release(&self) -> u32 {
         self.release.saturating_add(self.items.iter().any(Item::is_marker).into())

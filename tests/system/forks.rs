@@ -105,11 +105,11 @@ fn nor_when_any_of_the_files_go_back_and_the_report_can_be_acknowledged() -> Res
     let picks: [(Pick, &str); 3] = [
         (|_| true, ""),
         (
-            |name| name.contains(":out:"),
+            |name| name == "p:out:out",
             "out@1: storage was lost: the last 3 messages that it had stored are gone",
         ),
         (
-            |name| !name.contains(":out:"),
+            |name| name != "p:out:out",
             "out@1: storage was lost: the pipeline has gone back to before its last 3",
         ),
     ];

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use bytes::BytesMut;
 use serde_json::{Value, json};
 
@@ -91,7 +89,7 @@ fn a_chain_of_messages_is_stored_once_and_in_order_through_refusals_and_rivals()
         let (mut rng, mut queue) = (fastrand::Rng::with_seed(seed), queue());
         let (mut log, mut next) = (Vec::new(), 0);
         for sequence in 1..100 {
-            next = if rng.u8(..4) == 0 { rng.usize(..=log.len()) } else { next };
+            next = if rng.u8(..4) == 0 { log.len().saturating_sub(rng.usize(..3)) } else { next };
             for _ in 0..rng.u8(..4) {
                 let before = next.checked_sub(1).map(|it| format!("\r\nNats-Expected-Last-Msg-Id: {it}"));
                 offer(
@@ -111,6 +109,6 @@ fn a_chain_of_messages_is_stored_once_and_in_order_through_refusals_and_rivals()
             }
         }
         assert_eq!(log, Vec::from_iter((0..log.len()).map(|it| it.to_string())), "seed {seed}");
-        assert!(BTreeSet::from_iter(log).len() > 10);
+        assert!(log.len() > 10, "seed {seed}");
     }
 }

@@ -51,7 +51,7 @@ impl Deliveries {
         let state = BridgeState::<Place>::new(bus, pipeline, sink, bridge.kind());
         let stored = state.load().await?.unwrap_or_default();
         let Place { stream_id: log_id, sequence, epoch, .. } = stored;
-        let place = match extent.resume(Cursor { log_id, sequence, epoch }) {
+        let place = match extent.resume(Cursor { log_id, sequence, epoch: Some(epoch) }) {
             Some(shared) if shared == sequence => stored,
             Some(shared) => Place { sequence: shared, attempts: 0, ..stored },
             None => Place { stream_id: extent.history.stream, ..Place::default() },
@@ -126,7 +126,8 @@ impl Bus {
         for sink in sinks {
             let old = previous.as_ref().and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
             let Some(extent) = self.extent(&streams::sink(pipeline, &sink.name)).await? else { continue };
-            let Cursor { log_id: stream_id, sequence, epoch } = extent.end();
+            let end = extent.end();
+            let (stream_id, sequence, epoch) = (end.log_id, end.sequence, end.epoch());
             for kind in sink.bridges.iter().map(Bridge::kind) {
                 if old.iter().all(|it| it.kind() != kind) {
                     let place = Place { stream_id, sequence, epoch, ..Place::default() };

@@ -137,7 +137,7 @@ impl Replays {
                 // If the dead letters have gone back, others now have some of these numbers.
                 let last = self.letters.history.cursor(round.letters.last().copied().unwrap_or(0));
                 let shared =
-                    self.letters.history.shared_with(Cursor { epoch: round.epoch, ..last }, u64::MAX);
+                    self.letters.history.shared_with(Cursor { epoch: Some(round.epoch), ..last }, u64::MAX);
                 round.letters.retain(|letter| Some(*letter) <= shared);
                 (self.unfinished.entry(sequence).or_insert(round).letters.clone(), Fate::Begun)
             }

@@ -56,15 +56,17 @@ impl History {
     }
 
     pub fn cursor(&self, sequence: u64) -> Cursor {
-        Cursor { log_id: self.stream, sequence, epoch: self.epoch_of(sequence).id }
+        Cursor { log_id: self.stream, sequence, epoch: Some(self.epoch_of(sequence).id) }
     }
 
     /// How far a reader has read the stream as it is now, which ends at `last`. That is short of its cursor if
     /// history has forked, and `None` if it was reading another stream.
     pub fn shared_with(&self, cursor: Cursor, last: u64) -> Option<u64> {
-        let next = self.epochs.iter().find(|epoch| epoch.id > cursor.epoch);
-        // An epoch that was lost may seem to be the latest, since clocks go back too.
-        let next = next.or(self.epochs.last().filter(|latest| latest.id != cursor.epoch));
+        let next = cursor.epoch.and_then(|own| {
+            // An epoch that was lost may seem to be the latest, since clocks go back too.
+            let latest = self.epochs.last().filter(|latest| latest.id != own);
+            self.epochs.iter().find(|epoch| epoch.id > own).or(latest)
+        });
         let end = next.map_or(last, |next| next.after.min(last));
         (cursor.log_id == self.stream).then_some(cursor.sequence.min(end))
     }

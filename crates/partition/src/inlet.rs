@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::Link;
-use garoa_proto::{Batch, Counts, Cursor};
+use garoa_proto::{Batch, Counts, Cursor, first_epoch};
 use serde::{Deserialize, Serialize};
 
 use crate::losses::{Loss, Losses};
@@ -24,6 +24,9 @@ pub(crate) struct Sender {
     #[serde(default, skip_serializing)]
     log_id: i64,
     expected: Expected,
+    /// What it has sent was counted by Garoa 0.1, which passed over its epochs.
+    #[serde(default)]
+    lacks_epoch: bool,
     /// It has nothing more of any earlier release.
     pub oldest: u32,
     /// The oldest release that its tuples go on under. It is later than `oldest` if the inlet has moved them.
@@ -32,6 +35,21 @@ pub(crate) struct Sender {
     cursor: Cursor,
     /// For a broadcast: the markers of releases that this node has yet to leave, each with its origin.
     pub early_markers: Vec<(u32, String)>,
+}
+
+impl Sender {
+    /// Numbers run on through epochs, so they alone tell copies until something new shows which epoch it is in.
+    fn find_epoch(&mut self, batch: &mut Batch) {
+        let is_same_log = first_epoch(batch.log_id, batch.generation) == self.expected.epoch;
+        match batch.epoch.filter(|_| self.lacks_epoch && is_same_log) {
+            None => self.lacks_epoch = batch.cursor.is_some_and(|fetched| fetched.epoch.is_none()),
+            Some(_) if batch.end() <= self.expected.number => batch.epoch = None,
+            Some(epoch) => {
+                self.expected.go_on_in(epoch);
+                self.lacks_epoch = false;
+            }
+        }
+    }
 }
 
 impl Senders {
@@ -48,6 +66,7 @@ impl Senders {
         let new = || Sender { expected: expected(), ..Sender::default() };
         let sender = self.nodes.entry(batch.node.clone()).or_insert_with(new);
         sender.cursor = batch.cursor.unwrap_or_default();
+        sender.find_epoch(batch);
         match sender.expected.take(batch, counts) {
             Some(Break::Missed(_)) if link.is_broadcast() => {
                 losses.note(Loss::Broadcast, counts);
@@ -60,10 +79,11 @@ impl Senders {
         sender
     }
 
-    /// A checkpoint of format 1 has each [first epoch](garoa_proto::first_epoch) in two parts.
+    /// A checkpoint of format 1 has each [first epoch](first_epoch) in two parts.
     pub fn join_epochs(&mut self) {
-        for Sender { log_id, expected, .. } in self.nodes.values_mut() {
-            expected.epoch = garoa_proto::first_epoch(*log_id, expected.epoch as u32);
+        for Sender { log_id, expected, lacks_epoch, .. } in self.nodes.values_mut() {
+            *lacks_epoch = true;
+            expected.epoch = first_epoch(*log_id, expected.epoch as u32);
         }
     }
 

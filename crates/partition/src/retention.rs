@@ -119,10 +119,10 @@ impl Trail {
     }
 
     /// Starts over in a log that is not the one that was read.
-    pub fn restart_at(&mut self, Cursor { sequence: position, epoch, .. }: Cursor) {
+    pub fn restart_at(&mut self, cursor: Cursor) {
         *self = Trail {
-            position,
-            epoch,
+            position: cursor.sequence,
+            epoch: cursor.epoch(),
             retain: self.retain,
             unsaved_bytes: 1,
             next_checkpoint: Some(0),

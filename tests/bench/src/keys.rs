@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::admin::Admin;
 use crate::report::Report;
-use crate::timing::{Load, WARM_UP, bare_hop, count, number};
+use crate::timing::{Load, WARM_UP, bare_hop, count, number, unsynced};
 
 const KEYS: u32 = 1_000_000;
 const RATE: u32 = 2000;
@@ -109,7 +109,7 @@ pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
         _ => (u64::from(n / 2) * 2_654_435_761 % u64::from(KEYS)) as u32,
     };
     let event = |n| format!(r#"{{"k":{},"v":{},"n":{n}}}"#, key(n), value(n));
-    let bare = bare_hop(node, RATE, event)?;
+    let bare = bare_hop(&unsynced(garoa)?, RATE, event)?;
 
     let admin = Admin::deploy(node, &pipeline(LENGTHS[0]))?;
     let mut windows = Windows::fill(node, KEYS)?;

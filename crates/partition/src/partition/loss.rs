@@ -23,7 +23,7 @@ impl Partition {
         }
         let log_id = log_id.replace(history.stream).unwrap_or(history.stream);
         let (read, before_first) = (trail.position, entries.start().saturating_sub(1));
-        let cursor = Cursor { log_id, sequence: read, epoch: trail.epoch };
+        let cursor = Cursor { log_id, sequence: read, epoch: Some(trail.epoch) };
         let (loss, position) = match history.shared_with(cursor, *entries.end()) {
             None => (Loss::Log, before_first),
             Some(shared) if shared < read => (Loss::Read(read - shared), shared.max(before_first)),
@@ -94,7 +94,7 @@ impl Partition {
     }
 
     fn restart_at(&mut self, cursor: Cursor, loss: Loss, now: Time) {
-        self.branch(&[cursor.log_id.cast_unsigned(), cursor.epoch, cursor.sequence]);
+        self.branch(&[cursor.log_id.cast_unsigned(), cursor.epoch(), cursor.sequence]);
         let State { generation, trail, counts, writer, losses, .. } = &mut self.state;
         trail.restart_at(cursor);
         writer.skip_to(writer.stored.number);

@@ -66,7 +66,7 @@ impl Position {
     }
 
     pub fn cursor(self) -> Option<Cursor> {
-        Some(Cursor { log_id: self.stream as i64, sequence: self.sequence?, epoch: self.epoch })
+        Some(Cursor { log_id: self.stream as i64, sequence: self.sequence?, epoch: Some(self.epoch) })
     }
 }
 

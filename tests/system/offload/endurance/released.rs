@@ -17,6 +17,7 @@ use crate::offload::older_stores::{exchange, layers};
 use crate::offload::traffic::Traffic;
 use crate::offload::{PROGRAM, cloud, fog, taxi};
 use crate::pipelines::{chain, chain_trails};
+use crate::stuck::is_well;
 use crate::{GAROA, numbers, operator_status, with_file};
 
 /// Nodes are started with it from now on.
@@ -121,10 +122,11 @@ fn nodes_are_replaced_from_the_cloud_down_or_from_the_device_up() -> Result<()> 
         let mut nodes = layers()?;
         for (first, which) in (0..).step_by(10).zip(order) {
             exchange(&nodes[CLOUD], &nodes[TAXI], first..first + 5)?;
+            until_checkpointed(&nodes[which])?;
             replace(&mut nodes[which], Signal::TERM)?;
         }
         exchange(&nodes[CLOUD], &nodes[TAXI], 30..35)?;
-        until("no problems", || Ok(nodes[CLOUD].status("p")?["problems"] == json!([])))?;
+        is_well(&nodes[CLOUD])?;
         assert_eq!(
             (nodes[CLOUD].stored_count("p", "out")?, nodes[TAXI].stored_count("p", "heard")?),
             (20, 20)
@@ -149,6 +151,6 @@ fn members_are_replaced_one_by_one_under_load() -> Result<()> {
             assert!(members[0].garoa(&["status"])?.contains("cloud-3: it runs another version of Garoa"));
         }
     }
-    until("no problems", || Ok(members[0].status("p")?["problems"] == json!([])))?;
+    is_well(&members[0])?;
     crate::ledger::judge(&members[0], load, chain_trails, 4).map(drop)
 }
