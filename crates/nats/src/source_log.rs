@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -24,8 +25,8 @@ use crate::{Bus, Log, Rejected, now, retry, streams};
 const FORMAT: u32 = 1;
 /// With the ids that they have at most, these fit in a message.
 const ENTRIES_AT_ONCE: usize = 64;
-/// Wrong last sequence: for certain, and while a replicated stream has another write under way.
-const CONFLICTS: [u64; 2] = [10071, 10164];
+/// A replicated stream has another write under way, which may be an earlier attempt at this one.
+const WRITE_UNDER_WAY: ErrorCode = ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT;
 
 pub struct SourceLog {
     log: Log,
@@ -117,16 +118,20 @@ impl SourceLog {
                 Ok(ack) => return self.stored_at(ack.sequence),
                 Err(rejected) => rejected,
             };
-            let is_conflict =
-                matches!(&rejected, Rejected::ByStream(it) if CONFLICTS.contains(&it.error_code().0));
-            is_in_doubt |= matches!(rejected, Rejected::Unanswered(_));
-            if !is_in_doubt {
-                return if is_conflict { Appended::Overtaken } else { Appended::Refused(rejected) };
-            }
-            match self.find(&record).await {
-                Ok(Some(appended)) => return appended,
-                Ok(None) if is_conflict || matches!(rejected, Rejected::Unanswered(_)) => {}
-                _ => return Appended::Unknown,
+            let outcome = match rejected {
+                Rejected::Unanswered(_) => None,
+                Rejected::ByStream(it) if it.error_code() == WRITE_UNDER_WAY => None,
+                Rejected::ByStream(it) if it.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE => {
+                    Some(Appended::Overtaken)
+                }
+                _ if is_in_doubt => Some(Appended::Unknown),
+                rejected => Some(Appended::Refused(rejected)),
+            };
+            is_in_doubt |= outcome.is_none();
+            let found =
+                if is_in_doubt { self.find(&record).await.unwrap_or(Some(Appended::Unknown)) } else { None };
+            if let Some(appended) = found.or(outcome) {
+                return appended;
             }
         }
     }
@@ -139,7 +144,7 @@ impl SourceLog {
         let expired = self.log.extent().await?.expired;
         Ok(match next {
             Some(next) if next.payload == record => Some(self.stored_at(next.sequence)),
-            _ if expired > self.known || (1..=expired).contains(&self.latest) => Some(Appended::Unknown),
+            _ if expired > self.known => Some(Appended::Unknown),
             next => next.map(|_| Appended::Overtaken),
         })
     }

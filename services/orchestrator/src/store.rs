@@ -23,7 +23,7 @@ pub fn prepare_store(dir: &Path) -> Result<()> {
         mend_checksum(&name, &stream).with_context(|| format!("cannot mend the stream {name}"))?;
     }
     // A broker that was killed, or synced periodically, may have written what the next would take for stored.
-    sync_tree(&dir.join("store")).context("cannot sync the store")
+    sync_tree(&dir.join("store/jetstream")).context("cannot sync the store")
 }
 
 /// The broker replaces a stream's settings and then their checksum. If it is stopped between the two, the next one

@@ -29,7 +29,7 @@ use crate::requests::Ask;
 use crate::throttle::{Throttle, Turns, batch_gap};
 
 /// The most entries applied, or results written, before other things get a turn.
-const BURST: usize = 512;
+const BURST: usize = 1000;
 const BURST_TIME: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(25);
 /// How often a partition with nothing to do looks whether a checkpoint is due.
