@@ -4,9 +4,9 @@
 name: garoa
 
 x-garoa: &garoa
-  build:
-    context: .
-    args: [BUILD_IMAGE, BASE_IMAGE]
+  # `setup` builds it for all. A registry's image of that name would be a stranger's.
+  image: garoa
+  pull_policy: never
   init: true
   read_only: true
   tmpfs: [/tmp]
@@ -18,7 +18,6 @@ x-setup: &setup
   entrypoint: [sh, /etc/garoa/setup]
   network_mode: none
   volumes:
-    - ./deploy/compose:/etc/garoa:ro,z
     - keys:/volumes/keys
     - admin:/volumes/admin
     - cloud-1:/volumes/cloud-1
@@ -47,9 +46,19 @@ x-node: &node
   # A member hands its work over before it ends.
   stop_grace_period: 60s
 
+x-member: &member
+  <<: *node
+  profiles: [cluster]
+  # So that `cloud` names whichever members are running.
+  networks:
+    default: { aliases: [cloud] }
+
 services:
   setup:
     <<: *setup
+    build:
+      context: .
+      args: [BUILD_IMAGE, BASE_IMAGE]
     depends_on:
       setup-cluster: { condition: service_completed_successfully, required: false }
 
@@ -76,9 +85,7 @@ services:
     environment:
       GAROA_SERVER: https://cloud:7400
       GAROA_CREDENTIALS: /var/lib/garoa/admin
-    volumes:
-      - ./deploy/compose:/etc/garoa:ro,z
-      - admin:/var/lib/garoa:ro
+    volumes: ["admin:/var/lib/garoa:ro"]
     depends_on:
       cloud: { condition: service_healthy }
       fog: { condition: service_healthy }
@@ -94,13 +101,11 @@ services:
     command: [cluster]
 
   cloud-2:
-    <<: *node
-    profiles: [cluster]
+    <<: *member
     volumes: ["cloud-2:/var/lib/garoa"]
 
   cloud-3:
-    <<: *node
-    profiles: [cluster]
+    <<: *member
     volumes: ["cloud-3:/var/lib/garoa"]
 
   traces:
