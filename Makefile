@@ -1,41 +1,51 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+# Cargo's, for all but the tests: release or dev.
+PROFILE := release
+BUILT := $(TARGET)/$(PROFILE:dev=debug)
 # Beside the release build, where `garoa up` looks for it.
 BROKER := $(TARGET)/release/nats-server
 WITH_BROKER := NATS_SERVER="$(BROKER)"
+WITH_DATA = GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))"
 # The example pipelines point here, wherever the rest is built.
 MODULES := target/modules
 ASSEMBLYSCRIPT := examples/wasm/assemblyscript
 DASHBOARD := services/gateway/dashboard
-# For `archive` and the tests of an installation. ARCH is amd64 or arm64, by default this machine's.
-PROFILE := release
+# For `archive`: amd64 or arm64, by default this machine's.
 ARCH :=
+# The last release, whose stores and running nodes the program must work with.
+RELEASED_COMMIT := 98f81a1
+RELEASED := $(TARGET)/released/garoa
 
-.PHONY: build demo bench simulate chaos soak test test-all lint broker
+.PHONY: build demo bench simulate chaos soak test test-all lint broker released
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
+# With --workspace, dependencies get the same features whichever program is built, and so are compiled once.
+BUILD := cargo build --workspace --locked --profile $(PROFILE) --bin
+
 build: broker
-	cargo build --release --locked
+	$(BUILD) garoa
 
 # DATA names a folder of PhysioNet 2019 challenge files. GPS names one of the UCI GPS trajectories.
 # Without them, the patients and the trace are generated.
 demo: build
-	$(WITH_BROKER) "$(TARGET)/release/garoa" demo hospital $${DATA:+"$$DATA"}
-	$(WITH_BROKER) "$(TARGET)/release/garoa" demo taxi $${GPS:+"$$GPS"}
+	$(WITH_BROKER) "$(BUILT)/garoa" demo hospital $${DATA:+"$$DATA"}
+	$(WITH_BROKER) "$(BUILT)/garoa" demo taxi $${GPS:+"$$GPS"}
 
 archive:
 	deploy/archive "$(ARCH)" $(PROFILE)
 
 # ONLY names some of them. The pages and plots go to target/bench.
 bench: build
-	$(WITH_BROKER) "$(TARGET)/release/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
+	$(BUILD) garoa-bench
+	$(WITH_BROKER) "$(BUILT)/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
 
 # SEEDS is how many, or a range such as 7..8.
 simulate:
 	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib simulation -- --nocapture
 
 # $(call endure,TEST) runs one long test against the release build.
-endure = GAROA_PROGRAM="$(TARGET)/release/garoa" $(WITH_BROKER) \
+endure = GAROA_PROGRAM="$(BUILT)/garoa" $(WITH_BROKER) \
 	cargo test --workspace --locked --test system $1 -- --ignored --nocapture
 
 # Needs root.
@@ -49,12 +59,25 @@ test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked
 
 # Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
-test-all: test modules
-	GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
+test-all: test modules released
+	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
 
+released: $(RELEASED)
+
+# In a target folder of its own: in this one, Cargo would take either commit's crates for the other's.
+$(RELEASED):
+	rm -rf "$(@D)/source" && mkdir -p "$(@D)/source"
+	git -c core.autocrlf=false archive --output "$(@D)/source/all.tar" $(RELEASED_COMMIT)
+	tar -xf "$(@D)/source/all.tar" -C "$(@D)/source"
+	tests/install/dependencies dev "$(@D)/source/target"
+	cd "$(@D)/source" && cargo build --workspace --locked --bin garoa --target-dir target
+	mv "$(@D)/source/target/debug/garoa" "$@"
+	rm -rf "$(@D)/source"
+
+# With --workspace, as in BUILD, so that an archive for that processor finds the interpreter compiled.
 # $(call emulate,RUST_TARGET,ITS_NAME_IN_CARGO_VARIABLES,GNU_TRIPLE,QEMU)
 emulate = CARGO_TARGET_$2_LINKER=$3-gcc CARGO_TARGET_$2_RUNNER="$4 -L /usr/$3" \
-	cargo test -p garoa-wasm --locked --target $1
+	cargo test --workspace --locked --target $1 $(addprefix --test ,$(basename $(notdir $(wildcard crates/wasm/tests/*))))
 
 # The sandbox must give the same results on ARM. These need qemu-user, and Rust and gcc for the target.
 test-arm64: rust-modules
@@ -72,14 +95,18 @@ test-install: broker
 test-arm64-archive:
 	tests/install/arm64.py "$$(deploy/archive amd64 $(PROFILE))" "$$(deploy/archive arm64 $(PROFILE))"
 
-# Both need root, curl and iproute2. The first also needs Jaeger and docker-compose, but no Docker engine.
-test-compose test-tutorial: test-%: broker
-	cargo build --workspace --bin garoa --locked --profile $(PROFILE)
-	tests/install/isolated tests/install/$*.py "$(TARGET)/$(PROFILE:dev=debug)/garoa" "$(BROKER)"
+# Needs root, curl and iproute2.
+test-tutorial: build
+	tests/install/isolated tests/install/tutorial.py "$(BUILT)/garoa" "$(BROKER)"
+
+# Builds and runs the last commit on a Docker engine of its own. Needs root, GAROA_DATA, iproute2, iptables, debootstrap,
+# dockerd, docker, Compose with BuildKit, Jaeger, the nats CLI, grpcurl and curl.
+test-compose: broker
+	cargo fetch --locked
+	$(WITH_DATA) tests/install/isolated tests/install/compose.py $(PROFILE) "$(BROKER)" "$$(tests/install/debian)"
 
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
-	cargo check --workspace --all-targets --locked
 	cargo clippy --workspace --all-targets --features garoa-fuzz/guided --locked -- -D warnings
 	cd guest && cargo fmt --all --check
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings
