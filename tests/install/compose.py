@@ -103,7 +103,8 @@ def the_manuals_commands_print_what_it_shows(setting: Setting) -> None:
 
 def no_key_is_where_git_or_the_build_would_take_it(_: Setting) -> None:
     # Other pages make keys in the current folder, which may also be one that the build needs.
-    for keys in ("keys", "examples/hospital/keys"):
+    folders = ("keys", "examples/hospital/keys")
+    for keys in folders:
         run("garoa", "keys", "create", keys)
         run("garoa", "keys", "enrol", keys, "bed12", "--role=publisher")
     assert not (changes := run("git", "status", "--porcelain", "--untracked-files=all")), changes
@@ -111,6 +112,7 @@ def no_key_is_where_git_or_the_build_would_take_it(_: Setting) -> None:
     context = run("docker", "run", "--rm", "test-context", "find", "/context", "-type", "f", "-printf", "%P\n")
     untracked = {*context.splitlines()} - {*run("git", "ls-files").splitlines()}
     assert "Cargo.toml" in context and not untracked, untracked
+    run("rm", "-r", *folders)
 
 
 def each_node_has_only_its_own_keys_and_asks_for_others(_: Setting) -> None:
@@ -163,11 +165,13 @@ def real_records_go_from_the_device_through_an_upgrade(setting: Setting) -> None
 
 def a_start_with_buildkit_keeps_the_pipeline_and_adds_traces(_: Setting) -> None:
     compose("down")
-    # This builder has compiled everything, so the second build only has to find that out.
+    # The second builder gets what the first has compiled, from the cache, but not its sources.
     builder = f"--build-arg=BUILD_IMAGE={os.environ['BUILD_IMAGE']}"
     run("docker", "build", "--target=build", builder, "--tag=test-built", ".")
     find = ["find", "target/release/", "-maxdepth", "1", "-type", "f", "-executable", "-printf", "%P\n"]
     assert (programs := run("docker", "run", "--rm", "test-built", *find).split()) == ["garoa"], programs
+    without_sources = "FROM test-built\nRUN ls | grep -vx target | xargs rm -r"
+    shell(f"echo '{without_sources}' | docker build --tag test-built -")
     run("docker", "rmi", "garoa")
     # Compose 2 has BuildKit built in. Later ones need a buildx that knows its version, which conda-forge's does not.
     client = shutil.which("docker-compose-2") or "docker compose"

@@ -35,7 +35,7 @@ def until(what: str, condition: Callable[[], object]) -> None:
             failure = error
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}") from failure
-        time.sleep(0.3)
+        time.sleep(1)
 
 
 def program(name: str) -> Path:
