@@ -14,7 +14,8 @@ from engine import PATIENCE, run
 
 Event = dict[str, Any]
 VALUES = ("HR", "Temp", "SBP", "MAP", "Resp", "PaCO2", "WBC", "Lactate", "Creatinine", "Bilirubin_total", "Platelets")
-SECONDS_OF_FEED = 20
+# Long enough that records still flow at the end of an unoptimised upgrade.
+SECONDS_OF_FEED = 60
 
 
 @dataclass(frozen=True)
