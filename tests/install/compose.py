@@ -165,9 +165,9 @@ def real_records_go_from_the_device_through_an_upgrade(setting: Setting) -> None
 
 def a_start_with_buildkit_keeps_the_pipeline_and_adds_traces(_: Setting) -> None:
     compose("down")
-    # The second builder gets what the first has compiled, from the cache, but not its sources.
-    builder = f"--build-arg=BUILD_IMAGE={os.environ['BUILD_IMAGE']}"
-    run("docker", "build", "--target=build", builder, "--tag=test-built", ".")
+    # The classic builder left its first stage untagged. BuildKit gets what that has compiled, but not its sources.
+    [stage] = run("docker", "images", "--quiet", "--filter=dangling=true").split()
+    run("docker", "tag", stage, "test-built")
     find = ["find", "target/release/", "-maxdepth", "1", "-type", "f", "-executable", "-printf", "%P\n"]
     assert (programs := run("docker", "run", "--rm", "test-built", *find).split()) == ["garoa"], programs
     without_sources = "FROM test-built\nRUN ls | grep -vx target | xargs rm -r"
