@@ -14,9 +14,9 @@ DASHBOARD := services/gateway/dashboard
 ARCH :=
 # The last release, whose stores and running nodes the program must work with.
 RELEASED_COMMIT := 98f81a1
-RELEASED := $(TARGET)/released/garoa
+RELEASED := $(TARGET)/released
 
-.PHONY: build demo bench simulate chaos soak test test-all lint broker released
+.PHONY: build demo bench simulate chaos power-cuts soak test test-all lint broker released
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
@@ -36,9 +36,9 @@ archive:
 	deploy/archive "$(ARCH)" $(PROFILE)
 
 # ONLY names some of them. The pages and plots go to target/bench.
-bench: build
+bench: build $(RELEASED)/$(PROFILE)/garoa
 	$(BUILD) garoa-bench
-	$(WITH_BROKER) "$(BUILT)/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
+	GAROA_RELEASED="$(RELEASED)/$(PROFILE)/garoa" $(WITH_BROKER) "$(BUILT)/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
 
 # SEEDS is how many, or a range such as 7..8.
 simulate:
@@ -52,6 +52,10 @@ endure = GAROA_PROGRAM="$(BUILT)/garoa" $(WITH_BROKER) \
 chaos: build
 	GAROA_SEED=$(or $(SEED),1) GAROA_FAULTS=$(or $(FAULTS),500) $(call endure,chaos)
 
+# Needs root. CUTS is for each of the three tests.
+power-cuts: build
+	GAROA_SEED=$(or $(SEED),1) GAROA_CUTS=$(or $(CUTS),70) $(call endure,endurance::power)
+
 soak: build
 	GAROA_UPGRADES=$(or $(UPGRADES),200) GAROA_MINUTES=$(or $(MINUTES),30) $(call endure,soak)
 
@@ -60,18 +64,18 @@ test: broker rust-modules
 
 # Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
 test-all: test modules released
-	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
+	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)/dev/garoa" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
 
-released: $(RELEASED)
+released: $(RELEASED)/dev/garoa
 
 # In a target folder of its own: in this one, Cargo would take either commit's crates for the other's.
-$(RELEASED):
+$(RELEASED)/%/garoa:
 	rm -rf "$(@D)/source" && mkdir -p "$(@D)/source"
 	git -c core.autocrlf=false archive --output "$(@D)/source/all.tar" $(RELEASED_COMMIT)
 	tar -xf "$(@D)/source/all.tar" -C "$(@D)/source"
-	tests/install/dependencies dev "$(@D)/source/target"
-	cd "$(@D)/source" && cargo build --workspace --locked --bin garoa --target-dir target
-	mv "$(@D)/source/target/debug/garoa" "$@"
+	tests/install/dependencies $* "$(@D)/source/target"
+	cd "$(@D)/source" && cargo build --workspace --locked --profile $* --bin garoa --target-dir target
+	mv "$(@D)/source/target/$(*:dev=debug)/garoa" "$@"
 	rm -rf "$(@D)/source"
 
 # With --workspace, as in BUILD, so that an archive for that processor finds the interpreter compiled.
@@ -107,6 +111,7 @@ test-compose: broker
 
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
+	cargo check --workspace --all-targets --locked
 	cargo clippy --workspace --all-targets --features garoa-fuzz/guided --locked -- -D warnings
 	cd guest && cargo fmt --all --check
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings

@@ -4,7 +4,7 @@
 //! appears whole, and of two hosts the one that is behind cannot undo the other's. The spare follows the head, and
 //! speaks for it if that is damaged.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
@@ -111,6 +111,13 @@ impl Checkpoints {
             };
         }
         self.bus.purge(&self.stream, Some(&self.subject("chunk.>")), Some(begins)).await.map(|_| true)
+    }
+
+    /// For whoever is about to go on after a loss. A broker whose disk has failed answers that it has no such message,
+    /// and what is made of that may still reach other nodes. The next checkpoint clears the proof away.
+    pub async fn prove_disk(&self) -> Result<()> {
+        let written = self.bus.publish(self.subject("chunk.proof"), HeaderMap::new(), Bytes::new()).await;
+        written.map(drop).context("something seems lost, but the disk may only be failing")
     }
 
     /// Gives `each` the subject, the seal and the payload of its messages, mended. Says how far into the log it is.

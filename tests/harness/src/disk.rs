@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::{Node, Signal, until};
+use crate::{Node, Process, Signal, until};
 
 /// `EXT4_IOC_SHUTDOWN`, with the flag that flushes nothing. Rust needs `unsafe` for it.
 const SHUT_DOWN: &str = "import fcntl, os, struct, sys
@@ -43,9 +44,18 @@ impl Disk {
         run(Command::new("mount").args(["-o", "loop"]).args([self.image.path(), &self.path]))
     }
 
-    /// Each disk loses what was not synced. Its node is left to fail for a moment, and is then killed.
-    pub fn cut_power(mut nodes: Vec<(&mut Node, &Disk)>) -> Result<()> {
-        run(Command::new("python3").args(["-c", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)))?;
+    /// Each disk loses what was not synced. Its node `outlives` it, with every read and write failing, and is then killed.
+    ///
+    /// Brokers stand still at the moment itself. Otherwise ext4 now and then reports success for a sync that its
+    /// shutdown overtakes, and a machine without power reports nothing.
+    pub fn cut_power(mut nodes: Vec<(&mut Node, &Disk)>, outlives: Duration) -> Result<()> {
+        let brokers =
+            nodes.iter().map(|(node, _)| node.process("broker.conf")).collect::<Result<Vec<_>>>()?;
+        brokers.iter().for_each(|broker| broker.signal(Signal::STOP));
+        until("the brokers to stop", || Ok(brokers.iter().all(Process::is_still)))?;
+        run(Command::new("python3").args(["-Sc", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)))?;
+        brokers.iter().for_each(|broker| broker.signal(Signal::CONT));
+        std::thread::sleep(outlives);
         nodes.iter_mut().try_for_each(|(node, _)| node.stop(Signal::KILL))?;
         for (_, disk) in nodes {
             until("the disk to be free", || run(Command::new("umount").arg(&disk.path)).map(|()| true))?;

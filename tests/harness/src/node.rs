@@ -48,7 +48,7 @@ impl Orchestrator {
             Orchestrator(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
         until("the node", || Ok(endpoints.exists() || orchestrator.0.try_wait()?.is_some()))?;
         let Ok(endpoints) = fs::read(endpoints) else {
-            bail!("the node did not start: {}", fs::read_to_string(log)?)
+            bail!("the node did not start, with {}: {}", orchestrator.0.wait()?, fs::read_to_string(log)?)
         };
         Ok((orchestrator, serde_json::from_slice(&endpoints)?))
     }

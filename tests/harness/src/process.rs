@@ -39,6 +39,14 @@ impl Process {
             .is_some_and(|process| process.status() != ProcessStatus::Zombie)
     }
 
+    /// Whether each of its threads has come out of the call that it was in, and has stopped or ended.
+    pub fn is_still(&self) -> bool {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+        let mut states =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+        states.all(|stat| stat.rsplit(") ").next().is_some_and(|it| it.starts_with(['T', 'Z', 'X'])))
+    }
+
     /// Does nothing if the process has gone.
     pub fn signal(&self, signal: Signal) {
         if let Some(pid) = rustix::process::Pid::from_raw(self.pid as i32) {

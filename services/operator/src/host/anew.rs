@@ -14,6 +14,7 @@ impl Host {
         if first <= 1 && self.has_releases_before(rollout.oldest).await? {
             return Ok(());
         }
+        self.checkpoints.prove_disk().await?;
         let number = rollout.oldest.max(self.operator.lineage_since);
         tracing::error!(partition = self.index, "the checkpoint is lost; going on in release {number}");
         let release = self.release(number).await?.with_context(|| format!("release {number} is gone"))?;

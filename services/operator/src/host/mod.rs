@@ -170,6 +170,7 @@ impl Host {
         }
         let Extent { history, last, .. } = self.log.extent().await?;
         if self.partition.attach(&history, first..=last, now()) {
+            self.checkpoints.prove_disk().await?;
             tracing::error!(partition = self.index, "the log has lost entries; going on with what it has");
         }
         self.entries = self.log.read_traced(history, self.partition.position()).await?;

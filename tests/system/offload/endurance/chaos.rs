@@ -92,7 +92,10 @@ impl Chaos {
             0 | 1 if is_free => ("a node is killed", node.stop(Signal::KILL).map(|()| Mend::Start(which))?),
             2 if is_free => ("a disk is full", self.disks[which].fill().map(|()| Mend::Free(which))?),
             16 | 17 if is_free => {
-                Disk::cut_power(vec![(node, &self.disks[which])])?;
+                Disk::cut_power(
+                    vec![(node, &self.disks[which])],
+                    Duration::from_millis(self.rng.u64(..100)),
+                )?;
                 ("the power is cut", Mend::Start(which))
             }
             3 | 4 if is_free => {

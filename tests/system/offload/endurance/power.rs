@@ -46,13 +46,15 @@ impl Grid {
     }
 
     fn cut<'a>(
-        &self,
+        &mut self,
         nodes: impl IntoIterator<Item = &'a mut Node>,
         is_cut: impl Fn(usize) -> bool,
     ) -> Result<()> {
         let nodes = nodes.into_iter().zip(&self.disks).enumerate().filter(|(index, _)| is_cut(*index));
         let mut nodes = Vec::from_iter(nodes.map(|(_, pair)| pair));
-        Disk::cut_power(nodes.iter_mut().map(|(node, disk)| (&mut **node, *disk)).collect())?;
+        // A card that fails leaves its node running.
+        let outlives = Duration::from_millis(*self.rng.choice(&[0, 0, 0, 50, 300, 1500]).context("no time")?);
+        Disk::cut_power(nodes.iter_mut().map(|(node, disk)| (&mut **node, *disk)).collect(), outlives)?;
         Node::start_together(nodes.into_iter().map(|(node, _)| node))
     }
 }
