@@ -30,7 +30,8 @@ fn acknowledged(node: &Node) -> Result<BTreeMap<String, u64>> {
     let state = &log.cached_info().state;
     for sequence in (state.first_sequence..=state.last_sequence).rev() {
         for line in decoded(&node.block_on(log.get_raw_message(sequence))?.payload)?.iter().rev() {
-            if let Some((sender, n)) = line["sender"].as_str().zip(line["event"]["n"].as_u64()) {
+            let sender = line["sender"].as_str().filter(|it| it.starts_with('s'));
+            if let Some((sender, n)) = sender.zip(line["event"]["n"].as_u64()) {
                 counts.entry(sender.to_owned()).or_insert(n);
             }
         }
@@ -134,13 +135,20 @@ fn windows_times_results_letters_history_and_modules_come_back() -> Result<()> {
     assert_eq!(results(&copy, 6)?, results(&node, 6)?);
     for args in [
         &["history", "p"][..],
-        &["tail", "p", "sums", "--stored"],
         &["dead", "p"],
         &["state", "recent", "a"],
         &["why", "recent", "gone"],
     ] {
         assert_eq!(copy.garoa(args)?, node.garoa(args)?, "{args:?}");
     }
+    let tail = |node: &Node| -> Result<Vec<serde_json::Value>> {
+        let lines = node.garoa(&["tail", "p", "sums", "--stored"])?;
+        Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    };
+    let (mut copied, mut own) = (tail(&copy)?, tail(&node)?);
+    // Each made the last one after the backup, and neither can know that the other made the same.
+    assert_ne!(copied[2]["id"].take(), own[2]["id"].take());
+    assert_eq!(copied, own);
     copy.garoa(&["rollback", "p"])?;
     send(&copy, "a", r#"{"n":3}"#)?;
     assert_eq!(results(&copy, 7)?.pop().map(|it| it["seen"].clone()), Some(json!(3)));

@@ -8,6 +8,7 @@ mod access;
 mod epl;
 mod event;
 mod input;
+mod intake;
 mod mutation;
 mod partition;
 mod plan;
@@ -23,7 +24,7 @@ pub struct Target {
     pub seeds: fn() -> Seeds,
 }
 
-pub static TARGETS: [Target; 14] = [
+pub static TARGETS: [Target; 15] = [
     Target { name: "epl", run: epl::rules, seeds: epl::rule_seeds },
     Target { name: "edit", run: epl::edit, seeds: epl::edit_seeds },
     Target { name: "json", run: event::json, seeds: event::json_seeds },
@@ -33,6 +34,7 @@ pub static TARGETS: [Target; 14] = [
     Target { name: "pipeline", run: plan::pipeline, seeds: plan::pipeline_seeds },
     Target { name: "subject", run: plan::subject, seeds: plan::subject_seeds },
     Target { name: "policy", run: policy::policy, seeds: policy::policy_seeds },
+    Target { name: "intake", run: intake::deliveries, seeds: intake::delivery_seeds },
     Target { name: "log", run: partition::log, seeds: partition::log_seeds },
     Target { name: "checkpoint", run: partition::checkpoint, seeds: partition::checkpoint_seeds },
     Target { name: "gate", run: access::gate, seeds: access::gate_seeds },
