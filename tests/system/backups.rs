@@ -133,12 +133,8 @@ fn windows_times_results_letters_history_and_modules_come_back() -> Result<()> {
     let mut copy = restored(&file)?;
     copy.restart(Signal::KILL)?;
     assert_eq!(results(&copy, 6)?, results(&node, 6)?);
-    for args in [
-        &["history", "p"][..],
-        &["dead", "p"],
-        &["state", "recent", "a"],
-        &["why", "recent", "gone"],
-    ] {
+    for args in [&["history", "p"][..], &["dead", "p"], &["state", "recent", "a"], &["why", "recent", "gone"]]
+    {
         assert_eq!(copy.garoa(args)?, node.garoa(args)?, "{args:?}");
     }
     let tail = |node: &Node| -> Result<Vec<serde_json::Value>> {

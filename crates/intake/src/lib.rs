@@ -6,12 +6,14 @@
 
 mod answer;
 mod ids;
+mod pace;
 mod queue;
 mod request;
 mod wire;
 
 pub use answer::{Answer, Answers, Refusal};
 pub use ids::{RETRY_WINDOW, ids_of};
+pub use pace::Pace;
 pub use queue::{Group, Queue};
 pub use request::{Request, header};
 pub use wire::{Delivery, Frame, Malformed};

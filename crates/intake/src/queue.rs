@@ -12,6 +12,8 @@ use crate::{Answer, Answers, Delivery, Refusal, Request, ids_of};
 const QUEUE_BYTES: usize = 64 << 20;
 /// A group is cut at the first message past this.
 const GROUP_BYTES: usize = 512 << 10;
+const ENOUGH_MESSAGES: usize = 256;
+const ENOUGH_BYTES: usize = 128 << 10;
 
 pub struct Queue {
     waiting: VecDeque<Request>,
@@ -27,10 +29,6 @@ impl Group {
     pub fn record(&self) -> Published {
         let new = self.0.iter().filter(|(_, is_copy)| !is_copy);
         Published { messages: new.map(|(request, _)| request.message.clone()).collect() }
-    }
-
-    pub fn messages(&self) -> usize {
-        self.0.len()
     }
 }
 
@@ -57,8 +55,9 @@ impl Queue {
         self.ids.add(entry);
     }
 
-    pub fn has_full_group(&self) -> bool {
-        self.bytes >= GROUP_BYTES
+    /// Whether the next group is worth its cost as it is.
+    pub fn has_enough(&self) -> bool {
+        self.waiting.len() >= ENOUGH_MESSAGES || self.bytes >= ENOUGH_BYTES
     }
 
     /// What to append next. Copies of what is stored are answered here.

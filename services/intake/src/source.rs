@@ -1,10 +1,10 @@
 //! The loop between one source's queue and its log.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use garoa_intake::{Answer, Answers, Delivery, Queue, Refusal};
+use garoa_intake::{Answer, Answers, Delivery, Pace, Queue, Refusal};
 use garoa_nats::{Appended, Bus, Rejected, SourceLog};
 use garoa_proto::record;
 use tokio::sync::Notify;
@@ -30,6 +30,7 @@ pub struct Source {
 struct Shared {
     queue: RefCell<Queue>,
     offered: Notify,
+    offered_at: Cell<Instant>,
     number: u64,
     answered: Rc<Answered>,
 }
@@ -44,7 +45,13 @@ impl Source {
     ) -> (Source, [String; 2]) {
         let log = SourceLog::new(bus, &name.0, &name.1);
         let (queue, subjects) = (Queue::new(Answers::new(log.stream(), bus.node())).into(), log.subjects());
-        let shared = Rc::new(Shared { queue, offered: Notify::new(), number, answered });
+        let shared = Rc::new(Shared {
+            queue,
+            offered: Notify::new(),
+            offered_at: Instant::now().into(),
+            number,
+            answered,
+        });
         let task = spawn_local(shared.clone().run(log));
         (Source { name, prefix: subjects[1].len(), shared, task }, subjects)
     }
@@ -54,6 +61,7 @@ impl Source {
             .queue
             .borrow_mut()
             .offer(delivery.subject.get(self.prefix..).unwrap_or_default(), delivery);
+        self.shared.offered_at.set(Instant::now());
         self.shared.offered.notify_one();
         self.shared.pass_answers_on();
     }
@@ -74,7 +82,7 @@ impl Shared {
         // Ids expire by elapsed time, whatever becomes of the wall clock.
         let (began, wall) = (Instant::now(), garoa_nats::now());
         let now = || wall + began.elapsed().as_millis() as i64;
-        let mut warned_at = None;
+        let (mut warned_at, mut pace) = (None, Pace::default());
         self.recall(&mut log).await;
         loop {
             self.warn_of_unheard(&log, &mut warned_at);
@@ -84,6 +92,7 @@ impl Shared {
                 timeout(TIDY_EVERY, self.offered.notified()).await.ok();
                 continue;
             };
+            let sent_at = Instant::now();
             match log.append(record::Body::Published(group.record()).to_bytes()).await {
                 Appended::At(sequence) => self.queue.borrow_mut().stored(group, sequence, now()),
                 Appended::Refused(rejected) => self.queue.borrow_mut().refuse(group, &answer(rejected)),
@@ -94,6 +103,22 @@ impl Shared {
                 // Its senders get no answer, and their retries are judged by what the log has.
                 Appended::Unknown => self.recall(&mut log).await,
             }
+            self.pass_answers_on();
+            if let Some(pause) = pace.pause(sent_at.elapsed()) {
+                self.gather(pause, &mut pace).await;
+            }
+        }
+    }
+
+    async fn gather(&self, pause: Duration, pace: &mut Pace) {
+        let began = Instant::now();
+        let enough = async {
+            while !self.queue.borrow().has_enough() {
+                self.offered.notified().await;
+            }
+        };
+        if timeout(pause, enough).await.is_err() {
+            pace.learn(began.elapsed(), self.offered_at.get().elapsed());
         }
     }
 

@@ -134,6 +134,7 @@ async fn run_node(config: Config) -> Result<()> {
     };
     directory.withdraw_endpoints();
     orchestrator.stop().await;
+    store::clear_staging(directory.path());
     outcome
 }
 

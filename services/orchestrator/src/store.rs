@@ -18,7 +18,7 @@ fn streams(dir: &Path) -> impl Iterator<Item = (String, PathBuf)> {
 
 /// Before each start of the broker.
 pub fn prepare_store(dir: &Path) -> Result<()> {
-    fs::remove_dir_all(staging(dir)).ok();
+    clear_staging(dir);
     for (name, stream) in streams(dir) {
         mend_checksum(&name, &stream).with_context(|| format!("cannot mend the stream {name}"))?;
     }
@@ -74,6 +74,10 @@ pub fn stage_in_memory(dir: &Path) {
             symlink(&staging, &batches).ok();
         }
     }
+}
+
+pub fn clear_staging(dir: &Path) {
+    fs::remove_dir_all(staging(dir)).ok();
 }
 
 fn staging(dir: &Path) -> PathBuf {
