@@ -111,7 +111,7 @@ test-compose: broker
 
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
-	cargo check --workspace --all-targets --locked
+	cargo check --workspace --all-targets --features garoa-fuzz/guided --locked
 	cargo clippy --workspace --all-targets --features garoa-fuzz/guided --locked -- -D warnings
 	cd guest && cargo fmt --all --check
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings

@@ -97,9 +97,8 @@ fn a_sender_at_a_node_below_is_answered() -> Result<()> {
 fn every_member_answers_and_knows_the_ids_that_the_others_took() -> Result<()> {
     let mut members = Node::members(GAROA, None, "")?;
     with_file(&members[0], "deploy", PLAIN)?;
-    for index in 0..members.len() {
-        let own = [members[index].endpoint("nats").to_owned()];
-        members[index].reach_through(&own, None)?;
+    for member in &mut members {
+        member.reach_through(&[member.endpoint("nats").to_owned()], None)?;
     }
     for (index, member) in (0..).zip(&members) {
         send_at_once(member, index * 100 + 1..=index * 100 + 100)?;

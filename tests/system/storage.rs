@@ -1,7 +1,7 @@
 //! Back-pressure, retention, large checkpoints and lost storage.
 
 use anyhow::Result;
-use garoa_harness::{Node, Signal, until};
+use garoa_harness::{Disk, Node, Signal, until};
 use serde_json::json;
 
 use crate::upgrades::start_upgrade;
@@ -178,6 +178,29 @@ fn a_log_that_is_cut_short_is_reported_and_new_events_still_count() -> Result<()
     until("the loss to show", || Ok(node.garoa(&["status"])?.contains("events@1: storage was lost")))?;
     send(&node, "a", r#"{"n":3}"#)?;
     assert_eq!(results(&node, 3)?, numbered(3));
+    Ok(())
+}
+
+/// A broker says that it has no such message when it cannot read it.
+#[test]
+#[ignore = "needs root, for a disk that fails"]
+fn a_checkpoint_that_is_not_found_on_a_failing_disk_is_not_taken_for_lost() -> Result<()> {
+    let mut node = deployed(PIPELINE)?;
+    let disk = Disk::under(&mut node, "store", 100)?;
+    send(&node, "a", r#"{"n":1}"#)?;
+    let log = || node.stream("garoa.p.op.out.v1.0.*");
+    until("a trim", || Ok(log()?.cached_info().state.first_sequence > 1))?;
+    let sink = node.process("p out")?;
+    sink.signal(Signal::STOP);
+    node.block_on(node.stream("garoa.p.checkpoint.>")?.purge().filter("garoa.p.checkpoint.out.>"))?;
+    Disk::fail(&[(&mut node, &disk)])?;
+    sink.signal(Signal::KILL);
+
+    let said = || std::fs::read_to_string(node.folder().join("node.log"));
+    until("its verdict", || {
+        Ok(["is lost", "may only be failing"].iter().any(|it| said().is_ok_and(|all| all.contains(it))))
+    })?;
+    assert!(!said()?.contains("is lost"));
     Ok(())
 }
 

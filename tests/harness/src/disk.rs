@@ -44,17 +44,23 @@ impl Disk {
         run(Command::new("mount").args(["-o", "loop"]).args([self.image.path(), &self.path]))
     }
 
-    /// Each disk loses what was not synced. Its node `outlives` it, with every read and write failing, and is then killed.
+    /// Each disk loses what was not synced, and from then on fails every read and write.
     ///
     /// Brokers stand still at the moment itself. Otherwise ext4 now and then reports success for a sync that its
     /// shutdown overtakes, and a machine without power reports nothing.
-    pub fn cut_power(mut nodes: Vec<(&mut Node, &Disk)>, outlives: Duration) -> Result<()> {
+    pub fn fail(nodes: &[(&mut Node, &Disk)]) -> Result<()> {
         let brokers =
             nodes.iter().map(|(node, _)| node.process("broker.conf")).collect::<Result<Vec<_>>>()?;
         brokers.iter().for_each(|broker| broker.signal(Signal::STOP));
         until("the brokers to stop", || Ok(brokers.iter().all(Process::is_still)))?;
         run(Command::new("python3").args(["-Sc", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)))?;
         brokers.iter().for_each(|broker| broker.signal(Signal::CONT));
+        Ok(())
+    }
+
+    /// Each node `outlives` its disk for a while, and is then killed. The disks then work again.
+    pub fn cut_power(mut nodes: Vec<(&mut Node, &Disk)>, outlives: Duration) -> Result<()> {
+        Disk::fail(&nodes)?;
         std::thread::sleep(outlives);
         nodes.iter_mut().try_for_each(|(node, _)| node.stop(Signal::KILL))?;
         for (_, disk) in nodes {
