@@ -131,7 +131,7 @@ mod tests {
         let early = history.cursor(15);
         history.begin(1..=20, 0, 0, 0);
         let level = history.cursor(30);
-        history.begin(31..=30, 0, 0, 0);
+        history.begin(RangeInclusive::new(31, 30), 0, 0, 0);
         assert_eq!((history.epochs.len(), history.cursor(30)), (2, level));
         assert_eq!([early, level].map(|it| history.shared_with(it, 30)), [Some(15), Some(30)]);
         (31..1000).for_each(|last| history.begin(1..=last, 0, 0, 0));
