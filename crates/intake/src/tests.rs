@@ -85,6 +85,7 @@ fn what_cannot_be_honoured_is_refused_with_jetstreams_codes() {
 /// The sender does not wait for its answers, and starts again from its first refusal.
 #[test]
 fn a_chain_of_messages_is_stored_once_and_in_order_through_refusals_and_rivals() {
+    let mut stored = 0;
     for seed in 0..200 {
         let (mut rng, mut queue) = (fastrand::Rng::with_seed(seed), queue());
         let (mut log, mut next) = (Vec::new(), 0);
@@ -109,6 +110,7 @@ fn a_chain_of_messages_is_stored_once_and_in_order_through_refusals_and_rivals()
             }
         }
         assert_eq!(log, Vec::from_iter((0..log.len()).map(|it| it.to_string())), "seed {seed}");
-        assert!(log.len() > 10, "seed {seed}");
+        stored += log.len();
     }
+    assert!(stored > 200 * 20, "only {stored} got through");
 }

@@ -78,9 +78,9 @@ fn nodes_keep_what_their_versions_and_an_absent_device_need() -> Result<()> {
     assert!(has(&taxi, 1)? && has(&east, 3)? && !has(&taxi, 3)? && has(&cloud, 2)?);
 
     bus.start_again()?;
-    until("the bus to catch up", || {
-        Ok(bus.is_idle("p")? && bus.status("p")?["release"] == cloud.status("p")?["release"])
-    })?;
+    let release_of = |node: &Node| node.status("p")?["release"].as_u64().context("it has no release");
+    rises_to("the bus to catch up", release_of(&cloud)?, || release_of(&bus))?;
+    until("the bus to settle", || bus.is_idle("p"))?;
     let release = upgrade_until(&cloud, pipeline, |_| Ok(!has(&cloud, 5)?))?;
     assert_eq!(ask(&cloud, &["history", "p"])?["releases"].as_array().map(Vec::len), Some(HISTORY as usize));
 
