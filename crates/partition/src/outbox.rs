@@ -14,6 +14,8 @@ use crate::wiring::Wiring;
 
 /// A batch is cut at the first item boundary past this, and a run of tuples at a quarter of it.
 const BATCH_BYTES: usize = 256 << 10;
+/// One batch at a time, each with its sync, bounds what a source takes in bulk. It never moves, so its batches cross no link.
+const SOURCE_BATCH_BYTES: usize = 4 * BATCH_BYTES;
 
 /// From this partition to one partition of a reader on its node, within one release. Or from an outlet to one
 /// of its targets, through all releases, since the inlet there may move tuples from one to the next.
@@ -206,7 +208,7 @@ impl Outbox {
     }
 
     /// Whatever is ready on some idle channel, under the header of `batch`. Markers travel apart from data.
-    pub fn transmit(&mut self, batch: impl FnOnce() -> Batch) -> Option<Transmit> {
+    pub fn transmit(&mut self, is_source: bool, batch: impl FnOnce() -> Batch) -> Option<Transmit> {
         let (channel, queue, node) = self.queues.iter_mut().find_map(|(&channel, queue)| {
             let node = match channel {
                 _ if queue.in_flight > 0 || queue.items.is_empty() => return None,
@@ -218,9 +220,9 @@ impl Outbox {
         let kind = |queued: &Queued| (queued.release, queued.epoch, queued.item.is_marker());
         let (release, epoch, is_marker) = kind(&queue.items[0]);
         let mut items = Vec::new();
-        let mut bytes = 0;
+        let (mut bytes, most) = (0, if is_source { SOURCE_BATCH_BYTES } else { BATCH_BYTES });
         for queued in &queue.items {
-            if bytes >= BATCH_BYTES || kind(queued) != (release, epoch, is_marker) {
+            if bytes >= most || kind(queued) != (release, epoch, is_marker) {
                 break;
             }
             bytes += queued.size;

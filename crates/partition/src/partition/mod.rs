@@ -110,7 +110,9 @@ impl Partition {
         let header =
             || Batch { operator: operator.clone(), partition, generation, log_id, ..Batch::default() };
         let outbox = &mut self.state.outbox;
-        outbox.transmit(header).or_else(|| outbox.transmit_backlog(&self.pipeline))
+        outbox
+            .transmit(self.operator.source().is_some(), header)
+            .or_else(|| outbox.transmit_backlog(&self.pipeline))
     }
 
     pub fn acknowledged(&mut self, channel: Channel) {
