@@ -1,6 +1,6 @@
 use std::iter::Sum;
 
-use crate::Counts;
+use crate::{Counts, Problem, ProblemKind};
 
 impl Sum for Counts {
     fn sum<I: Iterator<Item = Counts>>(parts: I) -> Counts {
@@ -21,14 +21,9 @@ impl Sum for Counts {
 
 impl Counts {
     /// What an operator with these counts should be looked at for.
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if self.times_in_seconds > 0 {
-            let count = self.times_in_seconds;
-            warnings.push(format!(
-                "{count} events have times that look like seconds, and are read as milliseconds"
-            ));
-        }
-        warnings
+    pub fn warnings(&self) -> Vec<Problem> {
+        let count = self.times_in_seconds;
+        let cause = format!("{count} events have times that look like seconds, and are read as milliseconds");
+        Vec::from_iter((count > 0).then(|| Problem::new(ProblemKind::TimeUnit, cause).counting(count)))
     }
 }

@@ -5,9 +5,11 @@ include!(concat!(env!("OUT_DIR"), "/garoa.v1.rs"));
 mod counts;
 mod delivered;
 mod log;
+mod problem;
 mod span;
 
 pub use log::{RecordError, first_epoch, path_text};
+pub use problem::{Asides, Onsets, ProblemId, ProblemKind};
 
 /// For clients of the admin API. The status of a large fleet is more than gRPC takes by default.
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;

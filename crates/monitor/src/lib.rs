@@ -3,10 +3,12 @@
 //! A [`Sample`] has running totals, for each version on each node. A [`Meter`] compares it with the one before, and
 //! gives an [`Overview`], which has rates for each operator. There is no I/O and no clock.
 
+mod health;
 mod meter;
 mod overview;
 mod sample;
 
+pub use health::stuck;
 pub use meter::Meter;
 pub use overview::{Operator, Overview, Pipeline, Rates};
 pub use sample::{Sample, lineages};

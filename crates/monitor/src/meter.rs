@@ -102,6 +102,7 @@ fn pipeline(status: &PipelineStatus, operators: Vec<Operator>) -> Pipeline {
         backlog: operators.iter().map(|it| it.backlog).sum(),
         holders: status.holders.clone(),
         problems: status.problems.clone(),
+        problem_records: status.problem_records.clone(),
         operators,
     }
 }

@@ -1,10 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Add;
 
-use garoa_proto::{Counts, Hold, NodeStatus, Span};
+use garoa_proto::{Counts, Hold, NodeStatus, Problem, Span};
 use serde::Serialize;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Overview {
     /// Milliseconds since 1970.
     pub time: i64,
@@ -14,7 +14,19 @@ pub struct Overview {
     pub nodes: Vec<NodeStatus>,
 }
 
-#[derive(Debug, Serialize)]
+impl Overview {
+    /// For someone who may not read events, which the reason for a dead letter can quote.
+    pub fn without_reasons(mut self) -> Overview {
+        for pipeline in &mut self.pipelines {
+            pipeline.problem_records =
+                pipeline.problem_records.drain(..).map(Problem::without_reason).collect();
+            pipeline.problems = pipeline.problem_records.iter().map(|it| it.text(&self.node)).collect();
+        }
+        self
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Pipeline {
     pub name: String,
     pub release: u32,
@@ -26,11 +38,13 @@ pub struct Pipeline {
     pub backlog: u64,
     pub operators: Vec<Operator>,
     pub holders: BTreeMap<String, Hold>,
+    /// A line of text for each record.
     pub problems: Vec<String>,
+    pub problem_records: Vec<Problem>,
 }
 
 /// Summed over its live versions, and over the nodes that have it.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Operator {
     pub name: String,
     pub kind: String,

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::{CLOUD, Layer};
-use garoa_proto::{NodeStatus, OperatorStatus, PipelineStatus, StatusReport};
+use garoa_proto::{NodeStatus, OperatorStatus, PipelineStatus, Problem, StatusReport};
 
 /// The answers to `Status` and `Nodes`.
 #[derive(Default)]
@@ -13,6 +13,13 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Each once, though several pipelines may list a node's.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        let of_pipelines = self.status.pipelines.iter().flat_map(|it| &it.problem_records);
+        let all = of_pipelines.chain(self.nodes.iter().flat_map(|it| &it.problem_records));
+        BTreeMap::from_iter(all.map(|it| (it.id(), it))).into_values()
+    }
+
     /// Whether a name is the cloud's, or that of one of its members.
     pub(crate) fn is_cloud(&self, name: &str) -> bool {
         let mut cloud = self.nodes.iter().filter(|node| node.layer == Layer::Cloud.name());

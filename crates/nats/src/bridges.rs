@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use futures_util::stream::{BoxStream, StreamExt};
 use garoa_plan::subject;
+use garoa_proto::Problem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -16,6 +17,7 @@ use crate::{Bus, decode, encode, retry, streams};
 
 /// Stands where an operator's name would, in subjects.
 pub(crate) const BRIDGES: &str = "_bridges";
+const ACKNOWLEDGE: &str = "acknowledge";
 
 /// One bridge's record. It lies among the checkpoints, and so goes with the pipeline.
 pub struct BridgeState<T> {
@@ -51,17 +53,27 @@ impl Bus {
     }
 
     /// `None` if this node's bridges do not answer.
-    pub async fn bridge_problems(&self, pipeline: &str) -> Option<Vec<String>> {
+    pub async fn bridge_problems(&self, pipeline: &str) -> Option<Vec<Problem>> {
         timeout(ANSWER_WITHIN, self.ask(pipeline, BRIDGES, 1, "problems", 0)).await.ok()?
     }
 
-    /// Answers [`Self::bridge_problems`] with what `problems` says of the pipeline.
-    pub async fn answer_for_bridges(&self, problems: impl Fn(&str) -> Vec<String>) -> Result<()> {
-        let subject = self.own(&format!("{}.problems", subject::control("*", BRIDGES, 1)));
+    /// The same, and those that can be acknowledged then are.
+    pub async fn acknowledge_bridges(&self, pipeline: &str) -> Option<Vec<Problem>> {
+        self.ask(pipeline, BRIDGES, 1, ACKNOWLEDGE, 0).await
+    }
+
+    /// Answers those two with what `problems` says, given the pipeline and whether to acknowledge.
+    pub async fn answer_for_bridges<F: Future<Output = Result<Vec<Problem>>>>(
+        &self,
+        problems: impl Fn(&str, bool) -> F,
+    ) -> Result<()> {
+        let subject = self.own(&format!("{}.*", subject::control("*", BRIDGES, 1)));
         let place = subject.split('.').take_while(|token| *token != "*").count();
         let mut requests = self.client.subscribe(subject).await?;
         while let Some(request) = requests.next().await {
-            let answer = serde_json::to_vec(&request.subject.split('.').nth(place).map(&problems))?;
+            let pipeline = request.subject.split('.').nth(place).unwrap_or_default();
+            let answer =
+                serde_json::to_vec(&problems(pipeline, request.subject.ends_with(ACKNOWLEDGE)).await.ok())?;
             if let Some(reply) = request.reply {
                 // Whoever gets no answer asks again.
                 self.client.publish(reply, answer.into()).await.ok();

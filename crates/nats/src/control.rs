@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::SourceAt;
 use garoa_plan::{Operator, subject};
-use garoa_proto::Counts;
+use garoa_proto::{Counts, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -51,10 +51,7 @@ pub struct Tally {
     pub counts: Counts,
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
-    pub problems: Vec<String>,
-    /// Problems too, until they are acknowledged.
-    #[serde(default)]
-    pub losses: Vec<String>,
+    pub problems: Vec<Problem>,
 }
 
 impl Tally {
@@ -62,8 +59,7 @@ impl Tally {
         Tally {
             counts: parts.iter().map(|part| part.counts).sum(),
             positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
-            losses: parts.iter().flat_map(|part| part.losses.clone()).collect(),
-            problems: parts.into_iter().flat_map(|part| part.problems).collect(),
+            problems: Problem::merge(parts.into_iter().flat_map(|part| part.problems)),
         }
     }
 }

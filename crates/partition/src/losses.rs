@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use garoa_proto::Counts;
+use garoa_proto::{Counts, Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 
+use crate::Time;
 use crate::numbering::Break;
 
 /// One for each device of a fleet would bury everything else.
@@ -57,8 +58,11 @@ impl fmt::Display for Loss<'_> {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Losses {
-    latest: VecDeque<String>,
+    /// Each with its time, once it has been dated.
+    latest: VecDeque<(Option<Time>, String)>,
     earlier: u64,
+    /// The time of the first of all.
+    since: Option<Time>,
 }
 
 impl Losses {
@@ -75,11 +79,27 @@ impl Losses {
             self.latest.pop_front();
             self.earlier += 1;
         }
-        self.latest.push_back(loss.to_string());
+        self.latest.push_back((None, loss.to_string()));
     }
 
-    pub fn reports(&self) -> Vec<String> {
-        let earlier = (self.earlier > 0).then(|| format!("storage was lost {} times before", self.earlier));
-        self.latest.iter().cloned().chain(earlier).collect()
+    /// Gives the time of those reported since the last call.
+    pub fn date(&mut self, time: Time) {
+        for (undated, _) in self.latest.iter_mut().rev().take_while(|(time, _)| time.is_none()) {
+            *undated = Some(time);
+            self.since.get_or_insert(time);
+        }
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let lost =
+            |cause, since: Option<Time>| Problem::new(ProblemKind::Lost, cause).since(since.unwrap_or(0));
+        let numbered = self.latest.iter().zip(self.earlier + 1..);
+        let earlier = (self.earlier > 0).then(|| {
+            lost(format!("storage was lost {} times before", self.earlier), self.since).counting(self.earlier)
+        });
+        numbered
+            .map(|((time, cause), number)| lost(cause.clone(), *time).about(number))
+            .chain(earlier)
+            .collect()
     }
 }

@@ -69,6 +69,9 @@ pub(crate) struct Outbox {
     is_backlog_in_flight: bool,
     #[serde(skip)]
     pub rows: Rows,
+    /// The partition's own dead letters, of late.
+    #[serde(default)]
+    pub asides: garoa_proto::Asides,
 }
 
 #[derive(Serialize, Deserialize)]

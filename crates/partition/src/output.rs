@@ -128,6 +128,7 @@ impl<'a> Output<'a> {
 
     pub fn set_aside_letter(&mut self, letter: Letter) {
         self.counts.set_aside += 1;
+        self.outbox.asides.note(&letter.reason);
         let operator = self.wiring.operator.name.clone();
         self.post(Letter { path: self.cause.to_vec(), operator, ..letter });
     }

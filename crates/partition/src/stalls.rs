@@ -1,6 +1,8 @@
-//! Notices what a partition holds and cannot pass on. Nothing here affects what an operator produces.
+//! Notices what a partition holds and cannot pass on, or sets aside. Nothing here affects what an operator produces.
 
 use std::collections::BTreeMap;
+
+use garoa_proto::{Problem, ProblemKind};
 
 use crate::{Partition, Time};
 
@@ -30,6 +32,9 @@ pub struct Stalls {
     /// Since when each has stood at its number.
     since: BTreeMap<(Wait, u64), Time>,
     looked_at: Time,
+    /// How many events the partition had set aside at the last look, and when that was last seen to rise.
+    set_aside: Option<u64>,
+    set_aside_at: Option<Time>,
 }
 
 impl Stalls {
@@ -41,23 +46,48 @@ impl Stalls {
                 (wait, since)
             };
             (self.since, self.looked_at) = (partition.waits().into_iter().map(since).collect(), now);
+            let set_aside = partition.counts().set_aside;
+            if self.set_aside.replace(set_aside).is_some_and(|before| before < set_aside) {
+                self.set_aside_at = Some(now);
+            }
         }
     }
 
-    pub fn problems(&self) -> Vec<String> {
-        let describe = |((wait, _), since): (&(Wait, u64), &Time)| {
-            let (patience, what) = match wait {
-                Wait::Log(reader) => (PATIENCE, format!("the log of {reader} has taken none of its output")),
-                Wait::Link(Some(node)) => (LINK_PATIENCE, format!("{node} has taken none of its output")),
-                Wait::Link(None) => (PATIENCE, "it has had output, and no node to send it to,".into()),
-                Wait::Stream => (PATIENCE, "its stream has taken nothing that it has to store".into()),
-                Wait::Marker(release) => {
-                    (PATIENCE, format!("events have waited for the marker of release {release}"))
-                }
-            };
-            let waited = self.looked_at - since;
-            (waited >= patience).then(|| format!("{what} for {} s", waited / 1000))
+    /// All of the partition's, with its losses.
+    pub fn problems(&self, partition: &Partition) -> Vec<Problem> {
+        let stalls = self.since.iter().filter_map(|((wait, _), since)| wait.problem(*since, self.looked_at));
+        stalls
+            .chain(partition.asides().problem(self.set_aside_at, self.looked_at))
+            .chain(partition.losses())
+            .collect()
+    }
+}
+
+impl Wait {
+    /// `None` while it is too short to be one.
+    fn problem(&self, since: Time, now: Time) -> Option<Problem> {
+        use ProblemKind::{LinkDown, LinkStalled, MarkerOverdue, NotStoring, OutputRefused};
+        let (kind, part, what) = match self {
+            Wait::Log(reader) => {
+                (OutputRefused, reader.clone(), format!("the log of {reader} has taken none of its output"))
+            }
+            Wait::Link(Some(node)) => {
+                (LinkStalled, node.clone(), format!("{node} has taken none of its output"))
+            }
+            Wait::Link(None) => {
+                (LinkDown, "output".into(), "it has had output, and no node to send it to,".into())
+            }
+            Wait::Stream => {
+                (NotStoring, String::new(), "its stream has taken nothing that it has to store".into())
+            }
+            Wait::Marker(release) => (
+                MarkerOverdue,
+                release.to_string(),
+                format!("events have waited for the marker of release {release}"),
+            ),
         };
-        self.since.iter().filter_map(describe).collect()
+        let (waited, patience) = (now - since, if kind == LinkStalled { LINK_PATIENCE } else { PATIENCE });
+        (waited >= patience)
+            .then(|| Problem::new(kind, format!("{what} for {} s", waited / 1000)).about(part).since(since))
     }
 }

@@ -74,9 +74,9 @@ impl Placer {
     fn alert(&mut self, demands: &[Demand]) {
         let node = &mut self.node;
         // A move restarts the repetitions, so a demand can lapse while its episode goes on.
-        self.alerts.retain(|_, seen| node.now - *seen < node.settings.times.calm);
+        self.alerts.retain(|_, (seen, _)| node.now - *seen < node.settings.times.calm);
         for demand in demands.iter().filter(|demand| demand.action == "alert") {
-            if self.alerts.insert(demand.rule.clone(), node.now).is_none() {
+            if self.alerts.insert(demand.rule.clone(), (node.now, demand.reason.clone())).is_none() {
                 node.record("alert", demand.reason.clone());
             }
         }

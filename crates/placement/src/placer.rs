@@ -20,8 +20,8 @@ pub struct Placer {
     pub(crate) jobs: BTreeMap<Work, Job>,
     pub(crate) sources: BTreeMap<Work, Meters>,
     pub(crate) guests: Guests,
-    /// When each rule's alert was last demanded, for as long as its episode lasts.
-    pub(crate) alerts: BTreeMap<String, Time>,
+    /// When each rule's alert was last demanded, and why, for as long as its episode lasts.
+    pub(crate) alerts: BTreeMap<String, (Time, String)>,
 }
 
 impl Placer {

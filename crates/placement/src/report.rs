@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_proto::{Measures, NodeStatus, Placement, Span, Version};
+use garoa_proto::{Measures, NodeStatus, Placement, Problem, ProblemKind, Span, Version};
 
 use crate::job::{Copy, Job};
 use crate::meter::Rates;
@@ -78,7 +78,29 @@ impl Placer {
             .collect()
     }
 
-    /// Lacks what the caller stores: the journal, the policies and the last fog.
+    /// The caller dates them.
+    pub fn problems(&self) -> Vec<Problem> {
+        let (node, mut problems) = (&self.node, Vec::new());
+        if node.link.is_connected() == Some(false) {
+            problems.push(Problem::new(ProblemKind::LinkDown, "its link to the layer above is down"));
+        }
+        for Job { work, copy, failure, retry, .. } in self.jobs.values() {
+            let (kind, cause) = match (copy, failure) {
+                (None, Some(failure)) => (ProblemKind::NotRunning, format!("nothing runs {work}: {failure}")),
+                (Some(_), Some(failure)) if !retry.is_over(node.now) => {
+                    (ProblemKind::NotMoving, format!("{work} should move, and cannot: {failure}"))
+                }
+                _ => continue,
+            };
+            problems.push(Problem::new(kind, cause).by(&work.operator, 0).of(&work.pipeline));
+        }
+        let alerts = self.alerts.iter();
+        problems
+            .extend(alerts.map(|(rule, (_, reason))| Problem::new(ProblemKind::Alert, reason).about(rule)));
+        problems
+    }
+
+    /// Lacks what the caller stores or dates: the journal, the policies, the last fog and the problems.
     pub fn status(&self) -> NodeStatus {
         let (node, name) = (&self.node, &self.node.settings.name);
         let placement = |work: &Work, home: &str, host: &str| {
@@ -91,19 +113,6 @@ impl Placer {
         });
         let guests = self.guests.iter().map(|guest| placement(&guest.work, &guest.home, name));
 
-        let mut problems = Vec::new();
-        if node.link.is_connected() == Some(false) {
-            problems.push("its link to the layer above is down".to_owned());
-        }
-        for job in self.jobs.values() {
-            match (&job.copy, &job.failure) {
-                (None, Some(failure)) => problems.push(format!("nothing runs {}: {failure}", job.work)),
-                (Some(_), Some(failure)) if !job.retry.is_over(node.now) => {
-                    problems.push(format!("{} should move, and cannot: {failure}", job.work));
-                }
-                _ => {}
-            }
-        }
         let modes = [
             (node.restraint.is_stopped, "stopped"),
             (node.restraint.is_throttled(), "throttled"),
@@ -117,7 +126,6 @@ impl Placer {
             mode: modes.into_iter().find(|(holds, _)| *holds).map_or("normal", |(_, mode)| mode).into(),
             context: node.advice.context.clone(),
             placements: own.chain(guests).collect(),
-            problems,
             ..NodeStatus::default()
         }
     }

@@ -7,7 +7,8 @@ use garoa_nats::{Deliveries, Delivery};
 use garoa_proto::{Hop, Letter};
 use tokio::time::sleep;
 
-use crate::job::{Job, Problem, jittered};
+use crate::job::{Job, jittered};
+use crate::problems::Task;
 
 /// Unless the first pause is longer.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -36,19 +37,19 @@ pub async fn deliver<E: Endpoint>(
     connect: impl Future<Output = Result<E>>,
 ) -> Result<()> {
     let is_over = |deliveries: &Deliveries| job.spec.is_retired && deliveries.is_through();
-    report_expiry(job, &deliveries);
+    job.problems.note_expired(deliveries.expired()).await?;
     if is_over(&deliveries) {
         return Ok(());
     }
     let mut endpoint = connect.await?;
-    job.clear(Problem::Failure);
+    job.problems.succeed(Task::Reach);
     while !is_over(&deliveries) {
         let result = tokio::select! {
             biased;
             error = endpoint.broken() => return Err(error),
             result = deliveries.next() => result?,
         };
-        report_expiry(job, &deliveries);
+        job.problems.note_expired(deliveries.expired()).await?;
         while let Some(pause) = attempt(job, &mut endpoint, &mut deliveries, &result).await? {
             tokio::select! {
                 error = endpoint.broken() => return Err(error),
@@ -69,7 +70,7 @@ async fn attempt(
     let _busy = job.busy.lock().await;
     let reason = match endpoint.send(result).await {
         Ok(()) => {
-            job.clear(Problem::Failure);
+            job.problems.succeed(Task::Reach);
             return deliveries.done().await.map(|()| None);
         }
         Err(Failure::ForGood(reason)) => reason,
@@ -77,13 +78,13 @@ async fn attempt(
             let ((attempts, first_pause), made) = (endpoint.patience(), deliveries.failed().await?);
             let reason = format!("attempt {made} of {attempts} failed: {reason}");
             if made < attempts {
-                job.report(Problem::Failure, reason);
+                job.problems.fail(Task::Reach, &reason);
                 return Ok(Some(jittered(backoff(first_pause, made)).max(retry_after)));
             }
             reason
         }
     };
-    job.report(Problem::Failure, format!("the last result was set aside: {reason}"));
+    job.problems.fail(Task::Reach, &format!("the last result was set aside: {reason}"));
     let letter = Letter {
         reason: format!("{}: {reason}", job.spec.bridge),
         payload: result.payload.clone(),
@@ -101,10 +102,4 @@ fn backoff(first: Duration, attempts: u32) -> Duration {
 fn hop(text: &str) -> Option<Hop> {
     let (operator, version) = text.split_once('@')?;
     Some(Hop { operator: operator.to_owned(), version: version.parse().ok()? })
-}
-
-fn report_expiry(job: &Job, deliveries: &Deliveries) {
-    if let expired @ 1.. = deliveries.expired() {
-        job.report(Problem::Loss, format!("{expired} results expired before they could be delivered"));
-    }
 }

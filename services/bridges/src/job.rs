@@ -1,6 +1,5 @@
-//! One bridge at work: its task, which starts again after every failure, and its problems.
+//! One bridge at work: its task, which starts again after every failure.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +7,12 @@ use anyhow::Result;
 use garoa_nats::{Bus, Deliveries, Log, Rejected};
 use garoa_plan::Bridge;
 use garoa_proto::Letter;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::deliver::deliver;
+use crate::problems::{Problems, Task};
 use crate::{mqtt, webhook};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -36,14 +36,6 @@ pub struct Spec {
     pub is_retired: bool,
 }
 
-/// A bridge has at most one problem of each kind.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Problem {
-    Failure,
-    Storing,
-    Loss,
-}
-
 pub struct Job {
     pub bus: Bus,
     pub spec: Spec,
@@ -52,35 +44,13 @@ pub struct Job {
     /// A source's log.
     input: Option<Log>,
     letters: Log,
-    problems: watch::Sender<BTreeMap<Problem, String>>,
+    pub problems: Problems,
 }
 
 impl Job {
     pub fn new(bus: &Bus, spec: Spec, input: Option<Log>, letters: Log) -> Job {
-        let at_first = spec.is_source.then(|| (Problem::Failure, "it has yet to subscribe".to_owned()));
-        let problems = watch::Sender::new(at_first.into_iter().collect());
+        let problems = Problems::new(bus, &spec);
         Job { bus: bus.clone(), spec, busy: Mutex::default(), input, letters, problems }
-    }
-
-    pub fn problems(&self) -> Vec<String> {
-        self.problems.borrow().values().map(|problem| self.describe(problem)).collect()
-    }
-
-    pub fn report(&self, kind: Problem, problem: String) {
-        self.problems.send_modify(|all| {
-            if !all.contains_key(&kind) {
-                tracing::warn!("{}: {}", self.spec.pipeline, self.describe(&problem));
-            }
-            all.insert(kind, problem);
-        });
-    }
-
-    pub fn clear(&self, kind: Problem) {
-        self.problems.send_modify(|all| drop(all.remove(&kind)));
-    }
-
-    fn describe(&self, problem: &str) -> String {
-        format!("{}: {}: {problem}", self.spec.operator, self.spec.bridge)
     }
 
     /// Stores a dead letter, however long that takes.
@@ -88,6 +58,7 @@ impl Job {
         let id = format!("{}-{id}", self.spec.bridge.kind());
         let letter = Letter { operator: self.spec.operator.clone(), ..letter };
         self.store("a dead letter", || self.letters.set_aside(&id, letter.clone())).await;
+        self.problems.set_aside(&letter.reason);
     }
 
     /// Tries until it is stored, which is how a full log pushes back.
@@ -96,19 +67,19 @@ impl Job {
         while let Err(rejected) = attempt().await {
             let is_long = began.elapsed() > BRIEF;
             if is_long {
-                self.report(Problem::Storing, format!("it waits to store {what}: {rejected}"));
+                self.problems.fail(Task::Store, &format!("it waits to store {what}: {rejected}"));
             }
             sleep(if is_long { STORE_AGAIN * 10 } else { STORE_AGAIN }).await;
         }
-        self.clear(Problem::Storing);
+        self.problems.succeed(Task::Store);
     }
 
     async fn run(self: Arc<Self>) {
         let mut pause = FIRST_PAUSE;
         loop {
             let began = Instant::now();
-            let Err(error) = self.work().await else { return self.clear(Problem::Failure) };
-            self.report(Problem::Failure, causes(&error));
+            let Err(error) = self.work().await else { return self.problems.succeed(Task::Reach) };
+            self.problems.fail(Task::Reach, &causes(&error));
             pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
             sleep(jittered(pause)).await;
         }
@@ -116,6 +87,7 @@ impl Job {
 
     async fn work(&self) -> Result<()> {
         let Spec { pipeline, operator, bridge, is_retired, .. } = &self.spec;
+        self.problems.recall().await?;
         if let (Bridge::Mqtt(settings), Some(input)) = (bridge, &self.input) {
             return mqtt::receive(self, settings, input).await;
         }
@@ -166,7 +138,7 @@ impl Running {
             && !next.iter().any(|it| it.spec.is_source && it.spec.operator == job.spec.operator)
             && let Ok(Err(error)) = timeout(STOP_WITHIN, mqtt::end_session(&job, settings)).await
         {
-            tracing::warn!("{}", job.describe(&format!("its session stays: {}", causes(&error))));
+            job.problems.warn(&format!("its session stays: {}", causes(&error)));
         }
     }
 }

@@ -5,6 +5,7 @@ mod environment;
 mod job;
 mod mqtt;
 mod pipeline;
+mod problems;
 mod webhook;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,8 +31,15 @@ pub async fn run(bus: Bus) {
 
 async fn run_here(bus: Bus) {
     let jobs = watch::Sender::new(BTreeMap::<String, Jobs>::new());
-    let problems = |pipeline: &str| {
-        jobs.borrow().get(pipeline).into_iter().flatten().flat_map(|job| job.problems()).collect()
+    let problems = |pipeline: &str, acknowledges| {
+        let own = jobs.borrow().get(pipeline).cloned().unwrap_or_default();
+        async move {
+            let problems = own.iter().flat_map(|job| job.problems.all()).collect();
+            for job in own.into_iter().filter(|_| acknowledges) {
+                job.problems.acknowledge().await?;
+            }
+            Ok(problems)
+        }
     };
     let mut pipelines = BTreeMap::new();
     loop {

@@ -59,7 +59,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Take the reports of lost storage off a pipeline's problems
+    /// Take losses, and events that were set aside, off a pipeline's problems
     Acknowledge { name: String },
     /// Show the subject mappings that route a pipeline
     Routes { name: String },
@@ -142,7 +142,7 @@ impl Command {
                     "not reached:\n  {}",
                     report.unreached.join("\n  ")
                 );
-                if report.losses.is_empty() { "no loss is reported\n" } else { "" }.to_owned()
+                if report.losses.is_empty() { "nothing is lost or set aside\n" } else { "" }.to_owned()
             }
             Command::Routes { name } => {
                 print::routes(&answer(connect(server).await?.routes(PipelineName { name }).await)?)

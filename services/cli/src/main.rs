@@ -30,7 +30,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use garoa_orchestrator::{announce_failure, end_with_parent};
+use garoa_orchestrator::{announce_failure, beat, end_with_parent};
 
 use crate::telemetry::announce_ready;
 
@@ -176,6 +176,12 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
 
 fn service(name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
     end_with_parent()?;
+    let work = async {
+        tokio::select! {
+            outcome = work => outcome,
+            () = beat() => Ok(()),
+        }
+    };
     block_on(telemetry::watch(name, work)).inspect_err(announce_failure).context(name.to_owned())
 }
 

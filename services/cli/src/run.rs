@@ -59,7 +59,8 @@ pub fn millis(duration: Duration) -> Time {
 pub fn remarks(locals: &[Local], linger: Duration) {
     let mut warnings = BTreeSet::new();
     for (operator, counts) in locals.iter().flat_map(Local::counts) {
-        warnings.extend(counts.warnings().iter().map(|warning| format!("{}: {warning}", operator.name)));
+        warnings
+            .extend(counts.warnings().iter().map(|warning| format!("{}: {}", operator.name, warning.cause)));
     }
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     if linger.is_zero() && locals.iter().any(|local| local.next_due().is_some()) {

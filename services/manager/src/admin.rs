@@ -5,16 +5,17 @@ use std::time::Instant;
 use garoa_plan::{CLOUD, Layer, Plan, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
-    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, Hold, Holder, MoveRequest,
-    Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile, PolicyOutcome,
-    ReleaseList, Removed, ResumeRequest, Resumed, Revocation, RollbackRequest, RouteList, StatusReport,
-    WriteOffRequest, call,
+    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, HealthRequest, Hold,
+    Holder, MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName,
+    PolicyFile, PolicyOutcome, ProblemList, ReleaseList, Removed, ResumeRequest, Resumed, Revocation,
+    RollbackRequest, RouteList, StatusReport, WriteOffRequest, call,
 };
 use tonic::{Request, Response, Status};
 
 use crate::Manager;
 use crate::change::left_behind;
 use crate::planning::{check_can_differ, past, read, refused, terms};
+use crate::status::Detail;
 use crate::turns::Turn;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -161,26 +162,11 @@ impl Admin for Manager {
     }
 
     async fn status(&self, request: Request<PipelineName>) -> Answer<StatusReport> {
-        let mut pipelines = Vec::new();
-        match request.into_inner().name {
-            name if name.is_empty() => {
-                for name in self.bus.pipelines().await.map_err(unavailable)? {
-                    // It may have been removed since it was listed.
-                    if let Some(rollout) = self.bus.rollout(&name).await.map_err(unavailable)? {
-                        pipelines.push(self.describe(name, rollout).await.map_err(unavailable)?);
-                    }
-                }
-            }
-            name => {
-                let rollout = self.rollout(&name).await?;
-                pipelines.push(self.describe(name, rollout).await.map_err(unavailable)?);
-            }
-        }
-        Ok(Response::new(StatusReport {
-            pipelines,
-            nats: self.nats.clone(),
-            node: self.bus.node().to_owned(),
-        }))
+        self.report(&request.get_ref().name, Detail::All).await.map(Response::new)
+    }
+
+    async fn health(&self, _: Request<HealthRequest>) -> Answer<ProblemList> {
+        self.own_health().await.map(Response::new)
     }
 
     async fn routes(&self, request: Request<PipelineName>) -> Answer<RouteList> {
@@ -194,7 +180,7 @@ impl Admin for Manager {
     }
 
     async fn nodes(&self, request: Request<NodeName>) -> Answer<NodeList> {
-        self.list_nodes(&request.get_ref().name).await.map(Response::new)
+        self.list_nodes(&request.get_ref().name, Detail::All).await.map(Response::new)
     }
 
     async fn r#move(&self, request: Request<MoveRequest>) -> Answer<Moves> {
@@ -238,6 +224,15 @@ impl Manager {
     pub async fn rollout(&self, name: &str) -> Result<Rollout, Status> {
         let rollout = if is_name(name) { self.bus.rollout(name).await.map_err(unavailable)? } else { None };
         rollout.ok_or_else(|| Status::not_found(format!("no pipeline `{name:.100}` is deployed")))
+    }
+
+    pub async fn rollouts(&self) -> Result<Vec<(String, Rollout)>, Status> {
+        let mut all = Vec::new();
+        for name in self.bus.pipelines().await.map_err(unavailable)? {
+            // It may have been removed since it was listed.
+            all.extend(self.bus.rollout(&name).await.map_err(unavailable)?.map(|rollout| (name, rollout)));
+        }
+        Ok(all)
     }
 
     /// The releases that are, or are about to be, in force.

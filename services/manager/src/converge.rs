@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use tonic::transport::Channel;
 
 use crate::Manager;
+use crate::turns::failure;
 
 const TRY_AGAIN: Duration = Duration::from_secs(2);
 const WATCH_FOG: Duration = Duration::from_secs(1);
@@ -30,9 +31,9 @@ impl Manager {
             tokio::spawn(async move {
                 while !wanted.has_changed().unwrap_or(true) {
                     let stepped = manager.step_towards(&name, goal.as_ref(), &mut fleet, &wanted).await;
-                    manager
-                        .setbacks
-                        .with(&name, |it| *it = stepped.as_ref().err().map(|error| format!("{error:#}")));
+                    manager.setbacks.with(&name, |it| {
+                        *it = stepped.as_ref().err().map(|error| failure(format!("{error:#}"), it))
+                    });
                     match stepped {
                         Ok(true) => return,
                         Ok(false) => {}

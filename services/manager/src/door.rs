@@ -8,7 +8,7 @@ use tonic::server::NamedService;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 
-const FOR_THE_GATEWAY: [&str; 3] = ["Status", "Nodes", "History"];
+const FOR_THE_GATEWAY: [&str; 4] = ["Status", "Nodes", "History", "Health"];
 
 /// An interceptor is not told the method, so there is one for each kind.
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use garoa_credentials::Caller;
 use garoa_plan::{CLOUD, is_name};
 use garoa_proto::{
     Answer, Call, Delivered, FromFollower, Hello, Holder, ModuleName, NodeList, NodeName, NodeStatus,
-    Pipelines, ReleaseName, StoredModule, StoredRelease, ToFollower, call, fleet_server, from_follower,
-    to_follower,
+    Pipelines, Problem, ProblemKind, ReleaseName, StoredModule, StoredRelease, ToFollower, call,
+    fleet_server, from_follower, to_follower,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -19,6 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::Manager;
 use crate::admin::unavailable;
 use crate::nodes::ANSWER_WITHIN;
+use crate::status::Detail;
 
 pub const FORMAT: u32 = 1;
 /// How long a second copy of a node waits before it asks again.
@@ -27,14 +28,29 @@ const QUEUE: usize = 16;
 const HELLO_WITHIN: Duration = Duration::from_secs(5);
 
 /// The nodes that are present, by name.
-#[derive(Clone, Default)]
-pub struct Followers(Arc<Mutex<BTreeMap<String, Follower>>>);
+#[derive(Clone)]
+pub struct Followers {
+    present: Arc<Mutex<BTreeMap<String, Follower>>>,
+    /// When each one's last session ended. Those that have had none have been absent since this manager started.
+    left_at: watch::Sender<BTreeMap<String, i64>>,
+    started_at: i64,
+}
+
+impl Default for Followers {
+    fn default() -> Followers {
+        Followers {
+            present: Arc::default(),
+            left_at: watch::Sender::default(),
+            started_at: garoa_nats::now(),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Follower {
     /// When a second copy of it was last refused.
-    twin_seen: Option<Instant>,
-    calls: mpsc::Sender<(call::Body, oneshot::Sender<Answer>)>,
+    twin: Option<(Instant, Problem)>,
+    calls: mpsc::Sender<(Call, oneshot::Sender<Answer>)>,
     pub running: watch::Receiver<Pipelines>,
 }
 
@@ -47,22 +63,42 @@ impl Followers {
         self.with(|followers| followers.get(name).cloned())
     }
 
+    /// For a node that has not answered. One that still has its session has only just gone quiet.
+    pub fn absence(&self, name: &str) -> Problem {
+        let left_at = || self.left_at.borrow().get(name).copied().unwrap_or(self.started_at);
+        let since = if self.get(name).is_some() { garoa_nats::now() } else { left_at() };
+        Problem::new(ProblemKind::Absent, "it is absent").at(name).since(since)
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut BTreeMap<String, Follower>) -> T) -> T {
-        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        work(&mut self.present.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 impl Follower {
-    pub fn twin_problem(&self) -> Option<String> {
-        let is_recent = self.twin_seen.is_some_and(|seen| seen.elapsed() < 3 * TWIN_PAUSE);
-        is_recent
-            .then(|| "a second node has its name, and is refused; what that one takes waits there".into())
+    pub fn twin_problem(&self) -> Option<Problem> {
+        self.twin.clone().filter(|(seen, _)| seen.elapsed() < 3 * TWIN_PAUSE).map(|(_, problem)| problem)
+    }
+
+    fn note_twin(&mut self) {
+        let cause = "a second node has its name, and is refused; what that one takes waits there";
+        let problem = Problem::new(ProblemKind::Twin, cause).since(garoa_nats::now());
+        self.twin = Some((Instant::now(), problem.after(self.twin_problem().as_ref())));
     }
 
     pub async fn call<T: prost::Message + Default>(&self, body: call::Body) -> Result<T, Status> {
+        self.call_for(Detail::All, body).await
+    }
+
+    pub async fn call_for<T: prost::Message + Default>(
+        &self,
+        detail: Detail,
+        body: call::Body,
+    ) -> Result<T, Status> {
         let gone = || Status::unavailable("the node went away before it answered");
         let (sender, answer) = oneshot::channel();
-        self.calls.send((body, sender)).await.map_err(|_| gone())?;
+        let call = Call { id: 0, body: Some(body), only_problems: detail == Detail::Problems };
+        self.calls.send((call, sender)).await.map_err(|_| gone())?;
         match answer.await.map_err(|_| gone())? {
             Answer { code: 0, result, .. } => {
                 T::decode(result).map_err(|error| Status::internal(error.to_string()))
@@ -152,7 +188,7 @@ impl Manager {
              to start afresh, empty its directory"
                 .to_owned()
         } else if self.is_present(name).await {
-            self.followers.with(|all| all.get_mut(name).map(|first| first.twin_seen = Some(Instant::now())));
+            self.followers.with(|all| all.get_mut(name).map(Follower::note_twin));
             return Err(Status::already_exists(format!("another node called `{name}` is present")));
         } else {
             let known = self.bus.node_status(name).await.map_err(unavailable)?;
@@ -193,7 +229,7 @@ impl Manager {
         outgoing: mpsc::Sender<to_follower::Body>,
     ) {
         let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
-        let follower = Follower { twin_seen: None, calls: caller.clone(), running: running.subscribe() };
+        let follower = Follower { twin: None, calls: caller.clone(), running: running.subscribe() };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
         tracing::info!("{} is present", node.name);
 
@@ -204,10 +240,10 @@ impl Manager {
             let body = tokio::select! {
                 () = self.guard.until_revoked(&enrolled) => break,
                 _ = wanted.changed() => to_follower::Body::Wanted(wanted.borrow_and_update().clone()),
-                Some((body, answer)) = calls.recv() => {
+                Some((call, answer)) = calls.recv() => {
                     waiting.retain(|_, answer| !answer.is_closed());
                     waiting.insert(id, answer);
-                    to_follower::Body::Call(Call { id, body: Some(body) })
+                    to_follower::Body::Call(Call { id, ..call })
                 }
                 message = incoming.message() => {
                     match message.ok().flatten().and_then(|message| message.body) {
@@ -234,6 +270,7 @@ impl Manager {
         let is_this_session = |present: &Follower| present.calls.same_channel(&caller);
         if self.followers.get(&node.name).is_some_and(|present| is_this_session(&present)) {
             self.followers.with(|followers| followers.remove(&node.name));
+            self.followers.left_at.send_modify(|all| all.extend([(node.name.clone(), garoa_nats::now())]));
             tracing::info!("{} is absent", node.name);
         }
     }

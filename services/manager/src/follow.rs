@@ -9,7 +9,9 @@ use garoa_plan::Layer;
 use garoa_proto::admin_server::Admin;
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::host_client::HostClient;
-use garoa_proto::{Answer, Call, FromFollower, Hello, Who, call, from_follower, to_follower};
+use garoa_proto::{
+    Answer, Call, FromFollower, Hello, Problem, ProblemKind, Who, call, from_follower, to_follower,
+};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -17,6 +19,7 @@ use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Response, Status};
 
 use crate::fleet::{FORMAT, TWIN_PAUSE};
+use crate::status::Detail;
 use crate::{Manager, PING_EVERY, PING_WITHIN};
 
 const TRY_AGAIN: Duration = Duration::from_millis(500);
@@ -33,9 +36,13 @@ impl Manager {
                 .downcast_ref::<Status>()
                 .map_or(error.root_cause().to_string(), |it| it.message().into());
             let problem = format!("it is not following the cloud at {cloud}: {cause}");
-            if self.link_problem.send_replace(Some(problem.clone())).is_none() {
+            let earlier = self.link_problem.borrow().clone();
+            if earlier.is_none() {
                 tracing::warn!("{problem}");
             }
+            let problem =
+                Problem::new(ProblemKind::LinkDown, problem).about("session").since(garoa_nats::now());
+            self.link_problem.send_replace(Some(problem.after(earlier.as_ref())));
             // Spread out, so that a fleet does not come back all at once.
             let is_twin = error.downcast_ref::<Status>().is_some_and(|it| it.code() == Code::AlreadyExists);
             sleep(if is_twin { TWIN_PAUSE } else { TRY_AGAIN.mul_f64(0.5 + fastrand::f64()) }).await;
@@ -89,13 +96,18 @@ impl Manager {
         }
     }
 
-    async fn answer(&self, Call { id, body }: Call) -> Answer {
+    async fn answer(&self, Call { id, body, only_problems }: Call) -> Answer {
         fn encode(response: Response<impl Message>) -> Vec<u8> {
             response.into_inner().encode_to_vec()
         }
         let result = match body {
-            Some(call::Body::Status(request)) => self.status(Request::new(request)).await.map(encode),
-            Some(call::Body::Nodes(request)) => self.nodes(Request::new(request)).await.map(encode),
+            Some(call::Body::Status(request)) => {
+                self.report(&request.name, Detail::asked(only_problems)).await.map(|it| it.encode_to_vec())
+            }
+            Some(call::Body::Nodes(request)) => self
+                .list_nodes(&request.name, Detail::asked(only_problems))
+                .await
+                .map(|it| it.encode_to_vec()),
             Some(call::Body::Move(request)) => self.r#move(Request::new(request)).await.map(encode),
             Some(call::Body::Drain(request)) => self.drain(Request::new(request)).await.map(encode),
             Some(call::Body::ApplyPolicies(request)) => {

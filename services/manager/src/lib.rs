@@ -12,9 +12,11 @@ mod fleet;
 mod floors;
 mod follow;
 mod forget;
+mod health;
 mod holders;
 mod losses;
 mod nodes;
+mod onsets;
 mod planning;
 mod pruning;
 mod restored;
@@ -36,7 +38,7 @@ use garoa_proto::admin_server::AdminServer;
 use garoa_proto::fleet_server::FleetServer;
 use garoa_proto::members_client::MembersClient;
 use garoa_proto::node_client::NodeClient;
-use garoa_proto::{Canary, Deployed, NodeName, Pipelines};
+use garoa_proto::{Canary, Deployed, NodeName, Pipelines, Problem};
 use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server, Uri};
@@ -44,6 +46,7 @@ use tonic::transport::{Channel, Server, Uri};
 use crate::by_pipeline::ByPipeline;
 use crate::fleet::Followers;
 use crate::holders::Holders;
+use crate::onsets::Onsets;
 use crate::turns::Turns;
 
 /// Both ends of a session ping, so that a link that dies in silence is noticed.
@@ -100,9 +103,10 @@ struct Manager {
     /// The ids of the lineages that are [spent](spent).
     spent: ByPipeline<BTreeSet<String>>,
     /// Why this node has not got to what the cloud wants.
-    setbacks: ByPipeline<Option<String>>,
+    setbacks: ByPipeline<Option<Problem>>,
     /// Why it has no session with the cloud.
-    link_problem: watch::Sender<Option<String>>,
+    link_problem: watch::Sender<Option<Problem>>,
+    onsets: Onsets,
 }
 
 impl Manager {
@@ -234,6 +238,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         spent: ByPipeline::default(),
         setbacks: ByPipeline::default(),
         link_problem: watch::Sender::default(),
+        onsets: Onsets::default(),
     };
 
     let incoming =

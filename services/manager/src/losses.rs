@@ -1,4 +1,4 @@
-//! Acknowledges a pipeline's losses. That is an entry of each log, so no restart or move brings a report back.
+//! Acknowledges a pipeline's losses, and the events that it has set aside. That is an entry of each log, so no restart or move brings a report back.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use garoa_nats::Log;
 use garoa_plan::Operator;
-use garoa_proto::{Acknowledged, PipelineName, call};
+use garoa_proto::{Acknowledged, PipelineName, Problem, call};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
@@ -28,6 +28,10 @@ impl Manager {
                 Err(error) => report.unreached.push(at(format!("{error:#}"))),
             }
         }
+        let of_bridges = self.bus.acknowledge_bridges(pipeline).await.into_iter().flatten();
+        report.losses.extend(
+            of_bridges.filter(Problem::can_be_acknowledged).map(|it| it.at(self.bus.node()).text("")),
+        );
 
         let (followers, mut calls) = (self.followers.present(), Vec::new());
         for follower in followers.values() {
@@ -48,14 +52,20 @@ impl Manager {
 
     /// Gives what it reported.
     async fn acknowledge_at(&self, pipeline: &str, operator: &Operator) -> Result<Vec<String>> {
-        let losses = async || Some(self.bus.tally(pipeline, operator).await?.losses);
-        let reported = losses().await.context("it does not answer")?;
+        let tally = async || self.bus.tally(pipeline, operator).await;
+        let problems = tally().await.context("it does not answer")?.problems.into_iter();
+        let reported = Vec::from_iter(problems.filter(Problem::can_be_acknowledged).map(|it| it.cause));
         if !reported.is_empty() {
+            // More may be set aside at once, so it is the positions that tell.
+            let mut ends = Vec::new();
             for partition in 0..operator.partitions {
-                Log::new(&self.bus, pipeline, operator, partition).acknowledge().await?;
+                let log = Log::new(&self.bus, pipeline, operator, partition);
+                log.acknowledge().await?;
+                ends.push(log.extent().await?.last);
             }
             let read = async {
-                while losses().await.is_none_or(|left| !left.is_empty()) {
+                while tally().await.is_none_or(|it| it.positions.iter().zip(&ends).any(|(at, end)| at < end))
+                {
                     sleep(ASK_AGAIN).await;
                 }
             };

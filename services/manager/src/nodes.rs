@@ -4,41 +4,45 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use garoa_plan::{Layer, is_name};
-use garoa_proto::{NodeList, NodeName, NodeStatus, call};
+use garoa_proto::{NodeList, NodeName, NodeStatus, Problem, call};
 use tokio::time::timeout;
 use tonic::Status;
 
 use crate::Manager;
 use crate::admin::unavailable;
 use crate::fleet::Follower;
+use crate::onsets::Scope;
+use crate::status::Detail;
 
 /// A node whose link has just died is still taken for present.
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 impl Manager {
     /// With a name, in full.
-    async fn own_status(&self, name: &str) -> Result<NodeStatus, Status> {
+    pub async fn own_status(&self, name: &str) -> Result<NodeStatus, Status> {
         let mut status = self.node.clone().describe(NodeName { name: name.to_owned() }).await?.into_inner();
-        status.problems.extend(self.link_problem.borrow().clone());
+        status.add_problems(self.link_problem.borrow().clone());
         Ok(NodeStatus { id: self.id.clone(), is_present: true, ..status })
     }
 
     /// Those of a replicated cloud that a name means.
     pub async fn members(&self, name: &str) -> Result<Vec<NodeStatus>, Status> {
         let Some(mut members) = self.members.clone() else { return Ok(Vec::new()) };
-        Ok(members.list(NodeName { name: name.to_owned() }).await?.into_inner().nodes)
+        let mut members = members.list(NodeName { name: name.to_owned() }).await?.into_inner().nodes;
+        for member in &mut members {
+            let problems = self.onsets.date(Scope::Member(member.name.clone()), member.take_problems());
+            member.add_problems(problems);
+        }
+        Ok(members)
     }
 
     /// Why the cloud might not survive the loss of a member.
-    pub async fn member_problems(&self) -> Result<Vec<String>, Status> {
+    pub async fn member_problems(&self) -> Result<Vec<Problem>, Status> {
         let members = self.members("").await?.into_iter().filter(|it| !it.is_present);
-        let why = |it: &NodeStatus| {
-            it.problems.first().map_or("it is absent, so the cloud has a replica less".into(), String::clone)
-        };
-        Ok(members.map(|it| format!("{}: {}", it.name, why(&it))).collect())
+        Ok(members.flat_map(|it| it.problem_records).collect())
     }
 
-    pub async fn list_nodes(&self, name: &str) -> Result<NodeList, Status> {
+    pub async fn list_nodes(&self, name: &str, detail: Detail) -> Result<NodeList, Status> {
         let mut nodes = self.members(name).await?;
         if nodes.is_empty() && ["", self.bus.node()].contains(&name) {
             nodes.push(self.own_status(name).await?);
@@ -48,23 +52,29 @@ impl Manager {
             _ if nodes.is_empty() => vec![self.known(name).await?],
             _ => Vec::new(),
         };
-        nodes.extend(join_all(known.into_iter().map(|known| self.refresh(known, name))).await);
+        nodes.extend(join_all(known.into_iter().map(|known| self.refresh(known, name, detail))).await);
         nodes.sort_by_key(|node| std::cmp::Reverse(node.layer.parse::<Layer>().unwrap_or_default()));
+        for node in nodes.iter_mut().filter(|_| detail == Detail::Problems) {
+            (node.context, node.placements, node.problems) = Default::default();
+        }
         Ok(NodeList { nodes })
     }
 
-    async fn refresh(&self, known: NodeStatus, name: &str) -> NodeStatus {
+    async fn refresh(&self, mut known: NodeStatus, name: &str, detail: Detail) -> NodeStatus {
         let ask = async {
             let call = call::Body::Nodes(NodeName { name: name.to_owned() });
-            self.followers.get(&known.name)?.call::<NodeList>(call).await.ok()?.nodes.pop()
+            self.followers.get(&known.name)?.call_for::<NodeList>(detail, call).await.ok()?.nodes.pop()
         };
-        match timeout(ANSWER_WITHIN, ask).await.ok().flatten() {
-            Some(mut status) => {
-                status.problems.extend(self.followers.get(&known.name).and_then(|it| it.twin_problem()));
-                NodeStatus { wiped_at: known.wiped_at, ..status }
-            }
-            None => known,
-        }
+        let Some(status) = timeout(ANSWER_WITHIN, ask).await.ok().flatten() else {
+            known.add_problems([self.followers.absence(&known.name)]);
+            return known;
+        };
+        // A node speaks only for itself.
+        let mut status = NodeStatus { name: known.name, wiped_at: known.wiped_at, ..status };
+        let (own, twin) =
+            (status.take_problems(), self.followers.get(&status.name).and_then(|it| it.twin_problem()));
+        status.add_problems(own.into_iter().chain(twin));
+        status
     }
 
     /// `None` for this node, or any of its members.

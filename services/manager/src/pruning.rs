@@ -10,6 +10,7 @@ use garoa_plan::{Layer, Pruning, Release, Rollout};
 use tokio::time::{sleep, timeout};
 
 use crate::Manager;
+use crate::status::Detail;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
@@ -69,7 +70,7 @@ impl Manager {
     async fn may_have_backlog(&self, pipeline: &str) -> Result<bool> {
         let mut fogs = self.holders.with(pipeline, |all| all.clone());
         fogs.retain(|_, holder| holder.layer == Layer::Fog.name());
-        let answers = join_all(fogs.keys().map(|fog| self.ask_status(fog, pipeline))).await;
+        let answers = join_all(fogs.keys().map(|fog| self.ask_status(fog, pipeline, Detail::All))).await;
         let has_none = answers.iter().all(|it| matches!(it, Some(Ok(own)) if own.backlogs.is_empty()));
         Ok(!has_none || self.bus.backlog_batches(pipeline).await? > 0)
     }

@@ -1,22 +1,66 @@
 //! Puts a pipeline's status together from its processes, its streams and its nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use garoa_nats::{Tally, streams};
 use garoa_plan::{Layer, Operator, Release, Rollout};
-use garoa_proto::{OperatorStatus, PipelineName, PipelineStatus, Process, StatusReport, call};
+use garoa_proto::{
+    OperatorStatus, PipelineName, PipelineStatus, Problem, ProblemKind, Process, StatusReport, call,
+};
 use tokio::time::timeout;
 use tonic::Status;
 
 use crate::Manager;
+use crate::admin::unavailable;
 use crate::nodes::ANSWER_WITHIN;
+use crate::onsets::Scope;
 use crate::stuck::{self, Unread};
 
+/// How much a caller wants to know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    All,
+    /// The records of problems, for which little has to cross a link.
+    Problems,
+}
+
+impl Detail {
+    pub fn asked(only_problems: bool) -> Detail {
+        if only_problems { Detail::Problems } else { Detail::All }
+    }
+}
+
 impl Manager {
-    pub async fn describe(&self, name: String, rollout: Rollout) -> Result<PipelineStatus> {
-        let releases = self.bus.releases(&name, rollout.live()).await?;
+    /// Of one pipeline, or of all if the name is empty.
+    pub async fn report(&self, name: &str, detail: Detail) -> Result<StatusReport, Status> {
+        let rollouts = match name {
+            "" => self.rollouts().await?,
+            name => vec![(name.to_owned(), self.rollout(name).await?)],
+        };
+        let mut pipelines = Vec::new();
+        for (name, rollout) in rollouts {
+            let (mut status, releases) = self.describe_here(name, rollout).await.map_err(unavailable)?;
+            if self.layer == Layer::Cloud {
+                status.add_problems(self.bus.node(), self.member_problems().await?);
+                self.add_followers(&mut status, &releases, detail).await.map_err(unavailable)?;
+            }
+            if detail == Detail::Problems {
+                (status.operators, status.problems) = Default::default();
+            }
+            pipelines.push(status);
+        }
+        Ok(StatusReport { pipelines, nats: self.nats.clone(), node: self.bus.node().to_owned() })
+    }
+
+    /// On this node alone. Gives its live releases too.
+    pub async fn describe_here(
+        &self,
+        name: String,
+        rollout: Rollout,
+    ) -> Result<(PipelineStatus, Vec<Release>)> {
+        let (here, releases) = (self.bus.node(), self.bus.releases(&name, rollout.live()).await?);
         let processes =
             self.node.clone().inspect(PipelineName { name: name.clone() }).await?.into_inner().processes;
         let mut describing = Vec::new();
@@ -35,74 +79,90 @@ impl Manager {
             .into_iter()
             .chain(problems.into_iter().flatten())
             .chain(self.bridge_problems(&name, &releases).await)
+            .map(|problem| problem.of(&name))
             .chain(self.missing_link(&releases).await?)
+            .map(|problem| problem.at(here))
             .collect();
+        let problems = self.onsets.date(Scope::Pipeline(name.clone()), problems);
 
         let holders = match releases.iter().find(|it| Some(it.number) == rollout.committed()) {
             Some(newest) => self.holds(newest).await?,
             None => BTreeMap::new(),
         };
         let backlog = Some(self.bus.backlog_batches(&name).await?).filter(|batches| *batches > 0);
-        let backlogs = backlog.map(|batches| (self.bus.node().to_owned(), batches)).into_iter().collect();
-        let phase = rollout.phase.name().into();
+        let backlogs = backlog.map(|batches| (here.to_owned(), batches)).into_iter().collect();
+        let (release, phase) = (rollout.release, rollout.phase.name().into());
         let mut status =
-            PipelineStatus { name, release: rollout.release, phase, operators, problems, holders, backlogs };
-        if self.layer == Layer::Cloud {
-            status.problems.extend(self.member_problems().await?);
-            self.add_followers(&mut status, &releases).await?;
-            status.problems.extend(status.backlogs.iter().map(|(node, batches)| {
-                format!("{node} keeps a backlog that came too late, in {batches} batch(es); `garoa replay` processes it")
-            }));
-        }
-        Ok(status)
+            PipelineStatus { name, release, phase, operators, holders, backlogs, ..Default::default() };
+        status.add_problems(here, problems);
+        Ok((status, releases))
     }
 
-    async fn bridge_problems(&self, pipeline: &str, releases: &[Release]) -> Vec<String> {
+    async fn bridge_problems(&self, pipeline: &str, releases: &[Release]) -> Vec<Problem> {
         let has_bridges = releases.iter().flat_map(|it| it.on(self.layer)).any(|it| !it.bridges.is_empty());
-        let silence = has_bridges.then(|| "the gateway, which runs its bridges, does not answer".to_owned());
+        let silence =
+            Problem::new(ProblemKind::Silent, "the gateway, which runs its bridges, does not answer");
+        let silence = has_bridges.then(|| silence.about("gateway"));
         self.bus.bridge_problems(pipeline).await.unwrap_or(silence.into_iter().collect())
     }
 
     /// `None` if the node is absent.
-    pub async fn ask_status(&self, node: &str, pipeline: &str) -> Option<Result<PipelineStatus, Status>> {
+    pub async fn ask_status(
+        &self,
+        node: &str,
+        pipeline: &str,
+        detail: Detail,
+    ) -> Option<Result<PipelineStatus, Status>> {
         let call = call::Body::Status(PipelineName { name: pipeline.to_owned() });
-        let answer =
-            timeout(ANSWER_WITHIN, self.followers.get(node)?.call::<StatusReport>(call)).await.ok()?;
+        let answer = timeout(ANSWER_WITHIN, self.followers.get(node)?.call_for::<StatusReport>(detail, call))
+            .await
+            .ok()?;
         Some(answer.map(|mut report| report.pipelines.pop().unwrap_or_default()))
     }
 
-    async fn add_followers(&self, status: &mut PipelineStatus, releases: &[Release]) -> Result<()> {
+    async fn add_followers(
+        &self,
+        status: &mut PipelineStatus,
+        releases: &[Release],
+        detail: Detail,
+    ) -> Result<()> {
         let is_used = |layer: Layer| releases.iter().any(|release| release.uses(layer));
         let is_asked = |layer: Layer| releases.iter().any(|release| release.may_have_tuples_on(layer));
-        if !is_asked(Layer::Device) && !is_asked(Layer::Fog) {
-            return Ok(());
-        }
-        let mut nodes = self.bus.node_statuses().await?;
+        let is_layered = is_asked(Layer::Device) || is_asked(Layer::Fog);
+        let mut nodes = if is_layered { self.bus.node_statuses().await? } else { Vec::new() };
         nodes.retain(|node| node.layer.parse().is_ok_and(is_asked));
         nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
-        let answers = join_all(nodes.iter().map(|node| self.ask_status(&node.name, &status.name))).await;
+        let answers =
+            join_all(nodes.iter().map(|node| self.ask_status(&node.name, &status.name, detail))).await;
 
-        let mut operators = Vec::new();
+        let (mut operators, mut all) = (Vec::new(), Vec::new());
+        let behind = |cause: &str| Problem::new(ProblemKind::Behind, cause).of(&status.name);
         for (node, answer) in nodes.iter().zip(answers) {
             let mut problems = match answer {
-                None => vec!["it is absent".to_owned()],
-                Some(Err(refusal)) => vec![refusal.message().to_owned()],
+                None => vec![self.followers.absence(&node.name)],
+                Some(Err(refusal)) => vec![behind(refusal.message())],
                 Some(Ok(mut own)) => {
                     let is_expected = status.holders.get(&node.name).is_some_and(|it| !it.reason.is_empty());
-                    if own.release < status.release && !is_expected {
-                        own.problems.push(format!("it is still at release {}", own.release));
-                    }
-                    operators.extend(own.operators);
-                    status.backlogs.extend(own.backlogs);
-                    own.problems
+                    let is_behind = own.release < status.release && !is_expected;
+                    let behind =
+                        is_behind.then(|| behind(&format!("it is still at release {}", own.release)));
+                    operators.append(&mut own.operators);
+                    status.backlogs.append(&mut own.backlogs);
+                    own.take_problems().into_iter().chain(behind).collect()
                 }
             };
             problems.extend(self.followers.get(&node.name).and_then(|it| it.twin_problem()));
             if node.layer.parse().is_ok_and(is_used) {
-                status.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", node.name)));
+                all.extend(problems.into_iter().map(|problem| problem.at(&node.name)));
             }
         }
         status.operators.splice(..0, operators);
+        all.extend(status.backlogs.iter().map(|(node, batches)| {
+            let cause = format!("{node} keeps a backlog that came too late, in {batches} batch(es)");
+            Problem::new(ProblemKind::LateBacklog, cause).counting(*batches).of(&status.name).at(node)
+        }));
+        let all = self.onsets.date(Scope::Fleet(status.name.clone()), all);
+        status.add_problems(self.bus.node(), all);
         Ok(())
     }
 
@@ -113,7 +173,7 @@ impl Manager {
         operator: &Operator,
         runner: &Operator,
         processes: &[Process],
-    ) -> Result<(OperatorStatus, Vec<String>)> {
+    ) -> Result<(OperatorStatus, Vec<Problem>)> {
         let Operator { name, version, .. } = operator;
         let is_it = |process: &&Process| {
             process.version.as_ref().is_some_and(|it| (&it.operator, &it.version) == (name, &runner.version))
@@ -125,13 +185,15 @@ impl Manager {
             process.pid = 0;
         }
         let counts = tally.as_ref().map(|tally| tally.counts);
-        let Tally { positions, mut problems, losses, .. } = tally.unwrap_or_default();
-        problems.extend(losses);
-        problems.extend(counts.map_or(vec!["it does not answer".to_owned()], |counts| counts.warnings()));
+        let Tally { positions, mut problems, .. } = tally.unwrap_or_default();
+        problems.extend(match counts {
+            Some(counts) => counts.warnings(),
+            None => vec![Problem::new(ProblemKind::Silent, "it does not answer").since(process.silent_since)],
+        });
         if operator.outlet().is_some_and(|link| link.to == Layer::Fog && !link.is_broadcast())
             && self.bus.above(Layer::Fog).await?.is_none()
         {
-            problems.push("this node has never had a fog to send to".to_owned());
+            problems.push(Problem::new(ProblemKind::LinkDown, "this node has never had a fog to send to"));
         }
 
         let (mut backlog, mut expired, mut unread) = (0, 0, Vec::new());
@@ -144,14 +206,16 @@ impl Manager {
             let position = positions.get(partition as usize).unwrap_or(&trimmed);
             backlog += log.state.last_sequence.saturating_sub(*position);
             expired += if operator.source().is_some() { trimmed } else { 0 };
-            problems.extend(stuck::fullness(log.state.bytes, log.config.max_bytes));
+            problems.extend(stuck::fullness(
+                log.state.bytes,
+                log.config.max_bytes,
+                log.state.last_timestamp.unix_timestamp() * 1000,
+            ));
             if counts.is_some() && log.state.last_sequence > *position {
                 unread.push(Unread { log: log.config.name, partition, position: *position });
             }
         }
         problems.extend(self.standstill(pipeline, runner, &unread, process.restarts).await?);
-        // Several partitions may say the same.
-        let problems = BTreeSet::from_iter(problems);
         if let Some(stream) = streams::results(pipeline, operator)
             && let Some(results) = self.bus.stream_info(&stream).await?
         {
@@ -176,6 +240,6 @@ impl Manager {
             node: self.bus.node().to_owned(),
             host: process.host,
         };
-        Ok((status, problems.iter().map(|problem| format!("{name}@{version}: {problem}")).collect()))
+        Ok((status, Problem::merge(problems).into_iter().map(|problem| problem.by(name, *version)).collect()))
     }
 }

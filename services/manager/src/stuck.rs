@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use garoa_plan::{Layer, Operator, Release};
-use garoa_proto::NodeName;
+use garoa_proto::{NodeName, Problem, ProblemKind};
 use tokio::time::sleep;
 
 use crate::Manager;
@@ -25,9 +25,10 @@ pub struct Unread {
     pub position: u64,
 }
 
-pub fn fullness(bytes: u64, max_bytes: i64) -> Option<String> {
+/// `last_stored` is when it last took an entry.
+pub fn fullness(bytes: u64, max_bytes: i64, last_stored: i64) -> Option<Problem> {
     (max_bytes > 0 && max_bytes - (bytes as i64) < LAST_ROOM)
-        .then(|| "its log is full, and refuses more".to_owned())
+        .then(|| Problem::new(ProblemKind::LogFull, "its log is full, and refuses more").since(last_stored))
 }
 
 impl Manager {
@@ -38,34 +39,41 @@ impl Manager {
         runner: &Operator,
         logs: &[Unread],
         restarts: u32,
-    ) -> Result<Option<String>> {
-        let mut old = Vec::new();
+    ) -> Result<Option<Problem>> {
+        let (now, mut old) = (garoa_nats::now(), Vec::new());
         for unread in logs {
             let stored = self.bus.time_of(&unread.log, unread.position + 1).await?;
-            old.extend(
-                stored.map(|time| (garoa_nats::now() - time, unread)).filter(|(age, _)| *age >= OLD_MS),
-            );
+            old.extend(stored.filter(|time| now - time >= OLD_MS).map(|time| (time, unread)));
         }
-        let Some(behind) = old.iter().map(|(age, _)| age / 1000).max() else { return Ok(None) };
+        let Some(oldest) = old.iter().map(|(time, _)| *time).min() else { return Ok(None) };
         if restarts >= CRASHES {
-            return Ok(Some(format!("it has been restarted {restarts} times, and is {behind} s behind")));
+            let cause =
+                format!("it has been restarted {restarts} times, and is {} s behind", (now - oldest) / 1000);
+            return Ok(Some(
+                Problem::new(ProblemKind::Crashing, cause).counting(restarts.into()).since(oldest),
+            ));
         }
         sleep(SECOND_LOOK).await;
         let positions = self.bus.tally(pipeline, runner).await.unwrap_or_default().positions;
         old.retain(|(_, it)| positions.get(it.partition as usize).is_none_or(|now| *now <= it.position));
-        let waited = old.iter().map(|(age, _)| age / 1000).max();
-        Ok(waited.map(|waited| {
-            format!("it is not reading its log, where the next entry has waited for {waited} s")
+        Ok(old.iter().map(|(time, _)| *time).min().map(|oldest| {
+            let waited = (now - oldest) / 1000;
+            let cause = format!("it is not reading its log, where the next entry has waited for {waited} s");
+            Problem::new(ProblemKind::NotReading, cause).since(oldest)
         }))
     }
 
     /// Without one, nothing goes up, and what waits above cannot be seen from here.
-    pub async fn missing_link(&self, releases: &[Release]) -> Result<Option<String>> {
+    pub async fn missing_link(&self, releases: &[Release]) -> Result<Option<Problem>> {
         let mut own = releases.iter().flat_map(|release| release.on(self.layer));
         if self.layer == Layer::Cloud || !own.any(|it| it.outlet().is_some() || it.inlet().is_some()) {
             return Ok(None);
         }
-        let upstream = self.node.clone().describe(NodeName::default()).await?.into_inner().upstream;
-        Ok(upstream.is_empty().then(|| "this node has no link to the one above".to_owned()))
+        let node = self.node.clone().describe(NodeName::default()).await?.into_inner();
+        let since =
+            node.problem_records.iter().find(|it| it.is(ProblemKind::LinkDown)).map_or(0, |it| it.since);
+        let problem =
+            Problem::new(ProblemKind::LinkDown, "this node has no link to the one above").since(since);
+        Ok(node.upstream.is_empty().then_some(problem))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use garoa_proto::{Problem, ProblemKind};
 use tokio::sync::{self, OwnedMutexGuard, watch};
 
 #[derive(Clone, Default)]
@@ -15,12 +16,17 @@ struct Queue {
     removals: watch::Sender<()>,
     removal_came: sync::Notify,
     /// Why the change that has the turn is not getting on.
-    trouble: watch::Sender<Option<String>>,
+    trouble: watch::Sender<Option<Problem>>,
 }
 
 pub struct Turn {
     queue: Arc<Queue>,
     _guard: OwnedMutexGuard<()>,
+}
+
+/// One more failed attempt at a change.
+pub fn failure(cause: String, earlier: &Option<Problem>) -> Problem {
+    Problem::new(ProblemKind::UpgradeFailing, cause).since(garoa_nats::now()).after(earlier.as_ref())
 }
 
 impl Turns {
@@ -42,7 +48,7 @@ impl Turns {
         self.take(pipeline).await
     }
 
-    pub fn trouble(&self, pipeline: &str) -> Option<String> {
+    pub fn trouble(&self, pipeline: &str) -> Option<Problem> {
         self.queue(pipeline).trouble.borrow().clone()
     }
 
@@ -57,7 +63,7 @@ impl Turns {
 
 impl Turn {
     pub fn set_trouble(&self, trouble: Option<String>) {
-        self.queue.trouble.send_replace(trouble);
+        self.queue.trouble.send_modify(|it| *it = trouble.map(|cause| failure(cause, it)));
     }
 
     /// Returns when a removal wants the turn.

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use garoa_input::MAX_MESSAGE_BYTES;
 use garoa_nats::Log;
 use garoa_plan::{Poll, Sensor};
+use garoa_proto::{Problem, ProblemKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -30,7 +31,7 @@ pub struct Poller<'a> {
     pub wants_text: bool,
     pub allows_commands: bool,
     /// Why the last poll failed.
-    pub problem: RefCell<Option<String>>,
+    pub problem: RefCell<Option<Problem>>,
 }
 
 /// From one poll to the next.
@@ -60,11 +61,17 @@ impl Poller<'_> {
                     timeout(ANSWER_WITHIN, self.read(&mut kept)).await.context("no answer in 10 s")??;
                 anyhow::Ok(log.publish(self.sender, self.event(reading)?).await?)
             };
-            let problem =
-                polled.await.err().map(|error| format!("cannot poll {}: {error:#}", self.poll.sensor));
-            if let (None, Some(problem)) = (self.problem.replace(problem.clone()), problem) {
-                tracing::warn!("{problem}");
+            let Err(error) = polled.await else {
+                self.problem.take();
+                continue;
+            };
+            let (sensor, earlier) = (&self.poll.sensor, self.problem.take());
+            let problem = Problem::new(ProblemKind::PollFailing, format!("cannot poll {sensor}: {error:#}"));
+            if earlier.is_none() {
+                tracing::warn!("{}", problem.cause);
             }
+            self.problem
+                .replace(Some(problem.about(sensor).since(garoa_nats::now()).after(earlier.as_ref())));
         }
     }
 

@@ -1,4 +1,4 @@
-//! A child process that is restarted whenever it dies, and that ends with the orchestrator.
+//! A child process that is restarted whenever it dies or hangs, and that ends with the orchestrator.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -14,11 +14,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use crate::pulse::{Activity, BEAT_EVERY, LOOK_EVERY, Pulse};
 
 /// Tells a child which process it must not outlive.
 const PARENT: &str = "GAROA_PARENT";
 const READY: &str = "ready";
+const ALIVE: &str = "alive";
+/// A service that has not been heard for this long has missed a beat or two.
+const SILENT_MS: i64 = 5000;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const START_WITHIN: Duration = Duration::from_secs(30);
@@ -41,6 +46,15 @@ pub fn end_with_parent() -> Result<()> {
 /// For a service to call once it works.
 pub fn announce_ready() {
     writeln!(std::io::stdout(), "{READY}").ok();
+}
+
+/// For a service to run on its thread from the start, or the orchestrator takes it for hung. Never returns.
+pub async fn beat() {
+    while std::env::var_os(PARENT).is_some() {
+        writeln!(std::io::stdout(), "{ALIVE}").ok();
+        sleep(BEAT_EVERY).await;
+    }
+    std::future::pending().await
 }
 
 /// For a service to call as it gives up, so that whoever waits for it can be told why.
@@ -71,6 +85,8 @@ pub struct State {
     pub has_been_ready: bool,
     pub restarts: u32,
     has_caught_up: bool,
+    /// When a process that was ready last spoke, in milliseconds since 1970.
+    heard_at: Option<i64>,
     /// Why it last failed to start, if it said.
     failure: Option<String>,
 }
@@ -80,21 +96,28 @@ impl Child {
     pub fn service(name: &str, args: impl IntoIterator<Item: AsRef<OsStr>>, guard: &Guard) -> Result<Child> {
         let env = RETURN_MEMORY.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
         let env = env.map(|(name, value)| (name, value.into())).chain(guard.environment());
-        Child::start(
-            name,
-            args,
-            env,
-            Path::new("."),
-            if garoa_trace::is_on() { Signal::TERM } else { Signal::KILL },
-        )
+        let stop_with = if garoa_trace::is_on() { Signal::TERM } else { Signal::KILL };
+        Child::spawn(name, args, env, Path::new("."), stop_with, Some(Pulse::default()))
     }
 
+    /// One that becomes another program, and so has no pulse.
     pub fn start(
         name: &str,
         args: impl IntoIterator<Item: AsRef<OsStr>>,
         env: impl IntoIterator<Item = (&'static str, impl AsRef<OsStr>)>,
         dir: &Path,
         stop_with: Signal,
+    ) -> Result<Child> {
+        Child::spawn(name, args, env, dir, stop_with, None)
+    }
+
+    fn spawn(
+        name: &str,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+        env: impl IntoIterator<Item = (&'static str, impl AsRef<OsStr>)>,
+        dir: &Path,
+        stop_with: Signal,
+        pulse: Option<Pulse>,
     ) -> Result<Child> {
         let mut command = Command::new(own_program()?);
         command.args(args).envs(env).current_dir(dir).env(PARENT, std::process::id().to_string());
@@ -103,7 +126,7 @@ impl Child {
 
         let (state, receiver) = watch::channel(State::default());
         let (stop, stopped) = watch::channel(false);
-        tokio::spawn(supervise(name.to_owned(), command, state, stopped, stop_with));
+        tokio::spawn(supervise(name.to_owned(), command, state, stopped, stop_with, pulse));
         Ok(Child { health: Health { name: name.to_owned(), started: Instant::now(), state: receiver }, stop })
     }
 
@@ -134,6 +157,13 @@ fn own_program() -> Result<&'static OsString> {
 impl Health {
     pub fn now(&self) -> State {
         self.state.borrow().clone()
+    }
+
+    /// When it last worked, if it has since died or gone quiet, and is still wanted.
+    pub fn silent_since(&self) -> Option<i64> {
+        self.state.has_changed().ok()?;
+        let State { heard_at, is_ready, .. } = self.now();
+        heard_at.filter(|heard_at| !is_ready || garoa_nats::now() - heard_at >= SILENT_MS)
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -173,6 +203,7 @@ async fn supervise(
     state: watch::Sender<State>,
     mut stop: watch::Receiver<bool>,
     stop_with: Signal,
+    mut pulse: Option<Pulse>,
 ) {
     let mut pause = FIRST_PAUSE;
     loop {
@@ -180,7 +211,7 @@ async fn supervise(
         let ending = match command.spawn() {
             Ok(mut process) => {
                 let ended = tokio::select! {
-                    ending = watch_over(&mut process, &state) => Some(ending),
+                    ending = watch_over(&mut process, &state, &mut pulse) => Some(ending),
                     _ = stop.changed() => None,
                 };
                 match ended {
@@ -206,19 +237,48 @@ async fn supervise(
 }
 
 /// Says how the process ended.
-async fn watch_over(process: &mut tokio::process::Child, state: &watch::Sender<State>) -> String {
-    state.send_modify(|state| state.pid = process.id().unwrap_or(0));
+async fn watch_over(
+    process: &mut tokio::process::Child,
+    state: &watch::Sender<State>,
+    pulse: &mut Option<Pulse>,
+) -> String {
+    let (pid, mut hung) = (process.id().unwrap_or(0), None);
+    state.send_modify(|state| state.pid = pid);
     if let Some(stdout) = process.stdout.as_mut() {
-        let mut lines = BufReader::new(stdout).lines();
-        while let Ok(Some(line)) = lines.next_line().await {
-            state.send_modify(|state| match line.as_str() {
-                READY => (state.is_ready, state.has_been_ready) = (true, true),
-                CAUGHT_UP => state.has_caught_up = true,
-                _ => state.failure = Some(line),
-            });
+        let (mut lines, mut looks) = (BufReader::new(stdout).lines(), interval(LOOK_EVERY));
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        pulse.iter_mut().for_each(Pulse::beat);
+        while hung.is_none() {
+            tokio::select! {
+                biased;
+                line = lines.next_line() => {
+                    let Ok(Some(line)) = line else { break };
+                    pulse.iter_mut().for_each(Pulse::beat);
+                    state.send_modify(|state| state.hear(line));
+                }
+                _ = looks.tick(), if pulse.is_some() => hung = pulse.as_mut().and_then(|it| it.look(|| Activity::of(pid))),
+            }
         }
     }
-    process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
+    if hung.is_some() {
+        process.start_kill().ok();
+    }
+    let status = process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+    hung.map_or(status, |why| format!("killed as hung: {why}"))
+}
+
+impl State {
+    fn hear(&mut self, line: String) {
+        match line.as_str() {
+            ALIVE => {}
+            READY => (self.is_ready, self.has_been_ready) = (true, true),
+            CAUGHT_UP => self.has_caught_up = true,
+            _ => self.failure = Some(line),
+        }
+        if self.is_ready {
+            self.heard_at = Some(garoa_nats::now());
+        }
+    }
 }
 
 /// 0 is no process.

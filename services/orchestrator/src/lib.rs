@@ -16,6 +16,8 @@ mod node;
 mod orchestrator;
 mod policies;
 mod ports;
+mod problems;
+mod pulse;
 mod relay;
 mod services;
 mod session;
@@ -44,7 +46,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-pub use child::{announce_failure, announce_ready, end_with_parent};
+pub use child::{announce_failure, announce_ready, beat, end_with_parent};
 pub use store::prepare_store;
 
 use crate::broker::{Broker, Sync};

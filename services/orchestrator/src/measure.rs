@@ -30,6 +30,7 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) {
             }
             next_round = next_sample.min(now + AT_LEAST_EVERY);
             orchestrator.tell(Input::Tick);
+            orchestrator.state().list_problems();
         }
 
         let begun = orchestrator.move_begun.notified();

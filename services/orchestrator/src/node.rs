@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_placement::{Input, Placer, Work};
 use garoa_proto::{
     Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus,
-    Observation, PipelineName, PolicyFile, PolicyOutcome, Process, Route, node_server,
+    Observation, PipelineName, PolicyFile, PolicyOutcome, Problem, ProblemKind, Process, Route, node_server,
 };
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
@@ -94,6 +94,7 @@ impl node_server::Node for NodeService {
                 restarts: health.restarts,
                 memory_bytes: system.process(pid).map_or(0, sysinfo::Process::memory),
                 host: String::new(),
+                silent_since: child.health().silent_since().unwrap_or(0),
             });
         }
         processes.extend(elsewhere.into_iter().map(|(version, host)| Process {
@@ -106,20 +107,21 @@ impl node_server::Node for NodeService {
 
     /// The journal and the policies are given only when the node is asked for by name.
     async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
-        let mut status = {
-            let state = self.0.state();
+        let (mut status, mut problems) = {
+            let mut state = self.0.state();
             let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
-            status.problems.extend([&state.disk_problem, &state.link_refusal].into_iter().flatten().cloned());
             if !request.into_inner().name.is_empty() {
                 (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
             }
-            status
+            (status, state.list_problems())
         };
         if let Some(member) = &self.0.member {
             member.borrow().describe(&mut status);
             let error = self.0.broker.health_error().await;
-            status.problems.extend(error.map(|error| format!("its broker is not up to date: {error}")));
+            let cause = error.map(|error| format!("its broker is not up to date: {error}"));
+            problems.extend(cause.map(|cause| Problem::new(ProblemKind::Degraded, cause)));
         }
+        status.add_problems(problems);
         Ok(Response::new(status))
     }
 

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use garoa_nats::Bus;
 use garoa_placement::{Effect, GuestId, Input, Layer, Member, Placer, SessionId};
 use garoa_proto::from_host::Body;
-use garoa_proto::{Accepted, Address, Identity};
+use garoa_proto::{Accepted, Address, Identity, Problem};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
@@ -25,6 +25,7 @@ use crate::journal::Journal;
 use crate::members;
 use crate::policies::Adviser;
 use crate::ports::Ports;
+use crate::problems::Problems;
 use crate::relay::{self, Target};
 use crate::session::Session;
 
@@ -57,9 +58,7 @@ pub struct State {
     pub memory: Memory,
     /// The URLs that have been warned of.
     pub wrong_upstreams: BTreeSet<String>,
-    pub disk_problem: Option<String>,
-    /// Why the node above does not let this one link.
-    pub link_refusal: Option<String>,
+    pub problems: Problems,
     /// Of the cloud's member that last answered.
     pub cloud_url: Option<String>,
     sessions: BTreeMap<SessionId, Session>,
@@ -108,8 +107,7 @@ impl Orchestrator {
             guests: BTreeMap::new(),
             memory,
             wrong_upstreams: BTreeSet::new(),
-            disk_problem: None,
-            link_refusal: None,
+            problems: Problems::default(),
             cloud_url: None,
             sessions: BTreeMap::new(),
             is_stopping: false,
@@ -262,6 +260,10 @@ impl Orchestrator {
 }
 
 impl State {
+    pub fn list_problems(&mut self) -> Vec<Problem> {
+        self.problems.with(self.placer.problems())
+    }
+
     /// Whether an operator's work has been offered to a peer or, with none named, to a host above.
     pub fn has_handed(&self, pipeline: &str, operator: &str, peer: Option<&str>) -> bool {
         self.sessions.values().any(|it| {

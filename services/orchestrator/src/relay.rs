@@ -151,7 +151,8 @@ async fn ask_to_link(orchestrator: &Orchestrator, target: &Target) -> Result<()>
     let mut ask = async || match above.admit(Joiner { name: name.clone() }).await {
         Err(refusal) if refusal.code() == Code::AlreadyExists => {
             let why = format!("it may not link to the node above: {}", refusal.message());
-            if orchestrator.state().link_refusal.replace(why.clone()).is_none() {
+            let problem = garoa_proto::Problem::new(garoa_proto::ProblemKind::Twin, &why).about("link");
+            if orchestrator.state().problems.link_refusal.replace(problem).is_none() {
                 tracing::warn!("{why}");
             }
             bail!(why)
@@ -160,11 +161,11 @@ async fn ask_to_link(orchestrator: &Orchestrator, target: &Target) -> Result<()>
         _ => Ok(()),
     };
     // The first may only be reconnecting.
-    if orchestrator.state().link_refusal.is_some() {
+    if orchestrator.state().problems.link_refusal.is_some() {
         ask().await?;
         sleep(2 * PAUSE).await;
     }
-    ask().await.map(|()| orchestrator.state().link_refusal = None)
+    ask().await.map(|()| orchestrator.state().problems.link_refusal = None)
 }
 
 /// A connection to the broker above, and who answers there if that is known.

@@ -40,11 +40,12 @@ pub fn member_manager(
 }
 
 fn start_manager(
-    Orchestrator { config, broker, .. }: &Orchestrator,
+    orchestrator: &Orchestrator,
     node: &str,
     listen: SocketAddr,
     more: Vec<OsString>,
 ) -> Result<Child> {
+    let Orchestrator { config, broker, .. } = orchestrator;
     let args = [
         "manager".into(),
         flag("listen", listen.to_string()),
@@ -52,10 +53,11 @@ fn start_manager(
         flag("node", node),
         flag("buffer", config.buffer.to_string()),
     ];
-    Child::service("manager", args.into_iter().chain(more), &config.guard)
+    start(orchestrator, "manager", args.into_iter().chain(more))
 }
 
-pub fn gateway(Orchestrator { config, ports, broker, .. }: &Orchestrator) -> Result<Child> {
+pub fn gateway(orchestrator: &Orchestrator) -> Result<Child> {
+    let Orchestrator { config, ports, broker, .. } = orchestrator;
     let mut args = vec![
         "gateway".into(),
         flag("listen", config.bound(ports.http).to_string()),
@@ -64,10 +66,11 @@ pub fn gateway(Orchestrator { config, ports, broker, .. }: &Orchestrator) -> Res
         flag("manager", config.local(ports.grpc).to_string()),
     ];
     args.extend(config.origins.iter().map(|origin| flag("origin", origin)));
-    Child::service("the gateway", args, &config.guard)
+    start(orchestrator, "gateway", args)
 }
 
-pub fn policy(Orchestrator { config, broker, .. }: &Orchestrator, node: &str) -> Result<Child> {
+pub fn policy(orchestrator: &Orchestrator, node: &str) -> Result<Child> {
+    let Orchestrator { config, broker, .. } = orchestrator;
     let mut args = vec![
         "policy".into(),
         "serve".into(),
@@ -81,5 +84,15 @@ pub fn policy(Orchestrator { config, broker, .. }: &Orchestrator, node: &str) ->
         config.location.map(|[latitude, longitude]| flag("location", format!("{latitude},{longitude}"))),
     );
     args.extend(config.location_file.as_ref().map(|path| flag("location-file", path)));
-    Child::service("the policy service", args, &config.guard)
+    start(orchestrator, "policy service", args)
+}
+
+fn start(
+    orchestrator: &Orchestrator,
+    name: &'static str,
+    args: impl IntoIterator<Item = OsString>,
+) -> Result<Child> {
+    let child = Child::service(&format!("the {name}"), args, &orchestrator.config.guard)?;
+    orchestrator.state().problems.services.insert(name, child.health());
+    Ok(child)
 }

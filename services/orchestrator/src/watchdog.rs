@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::connection::State;
+use garoa_proto::{Problem, ProblemKind};
 use tokio::time::{sleep, timeout};
 
 use crate::orchestrator::Orchestrator;
@@ -28,8 +29,10 @@ pub async fn disk(orchestrator: &Orchestrator) {
             tracing::warn!("restarting the broker, which could not write: {error}");
             orchestrator.broker.restart();
         }
-        orchestrator.state().disk_problem =
-            error.map(|error| format!("its broker cannot write, and goes on once 16 MiB are free: {error}"));
+        orchestrator.state().problems.disk = error.map(|error| {
+            let cause = format!("its broker cannot write, and goes on once 16 MiB are free: {error}");
+            Problem::new(ProblemKind::DiskFull, cause)
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use garoa_proto::{Batch, Follows, Item, Letter, Tuples, item, record};
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
 use crate::inbox::Producer;
-use crate::losses::{Loss, Losses};
+use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
 use crate::{Content, Entry, Time, origin};
@@ -30,7 +30,7 @@ impl Partition {
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
             (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below),
-            (Content::Record(record::Body::Acknowledge(_)), _) => self.state.losses = Losses::default(),
+            (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
             (content, Work::Source(_)) => self.originate(entry.time, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
                 self.take_in(batch.clone(), entry.time)
@@ -51,6 +51,7 @@ impl Partition {
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }
+        self.date_problems(entry.time);
         let oldest = self.oldest_release();
         if self.wirings.first_key_value().is_some_and(|(first, _)| *first < oldest) {
             self.wirings.retain(|release, _| *release >= oldest);

@@ -25,6 +25,7 @@ impl Partition {
         // They were counted when they came, and this is all that will become of them.
         counts.processed += waiting;
         let was_held = self.keys.forget(&Some(forget.key.clone())) || waiting > 0;
+        outbox.asides.forget_reason();
         outbox.owe_all();
         writer.owe_all();
         *forgetting = Some(Forgetting { position: trail.position, was_held, is_done: false });

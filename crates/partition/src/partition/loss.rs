@@ -68,11 +68,6 @@ impl Partition {
         Ok(())
     }
 
-    /// What is lost, and has not been acknowledged.
-    pub fn losses(&self) -> Vec<String> {
-        self.state.losses.reports()
-    }
-
     /// Before the first entry of an epoch.
     pub(super) fn enter(&mut self, epoch: Epoch) {
         self.branch(&[epoch.id]);
@@ -101,6 +96,7 @@ impl Partition {
         // By the clock, since the checkpoint that knew the last generation may be what was lost.
         *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
         losses.note(loss, counts);
+        losses.date(now);
     }
 
     /// The manager has seen the releases before this one drain from this log. So a marker that has not come is lost.

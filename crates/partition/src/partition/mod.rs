@@ -5,6 +5,7 @@ mod forget;
 mod inspect;
 mod link;
 mod loss;
+mod problems;
 mod resent;
 mod time;
 

@@ -189,7 +189,7 @@ fn a_device_with_no_engine_never_runs_a_rule() {
     world.run(60);
     assert!(world.hosts("near").is_empty());
     assert!(
-        world.node("taxi").placer.status().problems.iter().any(|it| it.starts_with("nothing runs p/near"))
+        world.node("taxi").placer.problems().iter().any(|it| it.cause.starts_with("nothing runs p/near"))
     );
     world.set_reachable("taxi", true);
     world.run(5);

@@ -44,8 +44,10 @@ fn check(world: &World, seed: u64) {
         if taxi.settings.engine.is_some() {
             assert!(!hosts.is_empty(), "seed {seed}: nothing runs {}", version.operator);
         } else {
-            let is_sought =
-                status.problems.iter().any(|it| it.contains(&format!("nothing runs p/{}", version.operator)));
+            let taxi_problems = world.nodes["taxi"].placer.problems();
+            let is_sought = taxi_problems
+                .iter()
+                .any(|it| it.cause.contains(&format!("nothing runs p/{}", version.operator)));
             assert!(!hosts.contains(&"taxi") && (!hosts.is_empty() || is_sought), "seed {seed}: {status:?}");
         }
     }

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::{Connection, KEPT_BYTES, client_id};
 use super::{Event, Message};
-use crate::job::{Job, Problem};
+use crate::job::Job;
+use crate::problems::Task;
 
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const MAX_FORMER_TOPICS: usize = 8;
@@ -43,10 +44,7 @@ pub async fn receive(job: &Job, settings: &Mqtt, input: &Log) -> Result<()> {
     let known = state(job).load().await?;
     let connection = Connection::open(job, settings, true).await?;
     if !connection.has_session && known.as_ref().is_some_and(|known| known.name == name) {
-        job.report(
-            Problem::Loss,
-            "the broker lost the session, and with it any messages that were waiting".into(),
-        );
+        job.problems.lose("the broker lost the session, and with it any messages that were waiting").await?;
     }
 
     let mut topics = known.filter(|_| connection.has_session).map(|it| it.topics).unwrap_or_default();
@@ -106,8 +104,8 @@ impl Subscriber<'_> {
             Event::Subscribed(Ok(qos)) => {
                 state(self.job).save(Some(&self.session)).await?;
                 match qos < self.settings.qos {
-                    true => self.job.report(Problem::Failure, "the broker grants only QoS 0".into()),
-                    false => self.job.clear(Problem::Failure),
+                    true => self.job.problems.fail(Task::Reach, "the broker grants only QoS 0"),
+                    false => self.job.problems.succeed(Task::Reach),
                 }
             }
             _ => {}

@@ -7,7 +7,7 @@ mod text;
 use std::io::Write;
 
 pub use changes::{history, outcome};
-use garoa_proto::{Counts, Hold, OperatorStatus, RouteList, StatusReport};
+use garoa_proto::{Counts, Hold, OperatorStatus, Problem, RouteList, StatusReport};
 pub use nodes::{moves, node, nodes};
 use tabwriter::TabWriter;
 pub use text::{escaped, moment, plain, second};
@@ -24,6 +24,19 @@ pub fn table(rows: impl IntoIterator<Item = String>) -> String {
 
 pub fn warnings(warnings: &[String]) {
     warnings.iter().for_each(|warning| eprintln!("{warning}\n"));
+}
+
+/// Two lines for each: its text after `prefix`, and then since when, and its remedy.
+pub fn problems(prefix: &str, texts: &[String], records: &[Problem]) -> String {
+    let describe = |(index, text): (usize, &String)| {
+        let advice = records.get(index).map(|Problem { kind, since, count, remedy, .. }| {
+            let count = if *count > 1 { format!(" ×{count}") } else { String::new() };
+            let since = if *since > 0 { format!(" since {}", second(*since)) } else { String::new() };
+            plain(&format!("    {kind}{count}{since}. {remedy}")) + "\n"
+        });
+        format!("! {prefix}{}\n{}", plain(text), advice.unwrap_or_default())
+    };
+    texts.iter().enumerate().map(describe).collect()
 }
 
 pub fn status(report: &StatusReport) -> String {
@@ -48,7 +61,8 @@ pub fn status(report: &StatusReport) -> String {
         let heading = format!("  {}{heading}", if is_layered { "NODE\t" } else { "" });
         let rows =
             table([heading].into_iter().chain(pipeline.operators.iter().map(|it| row(it, is_layered))));
-        let problems: String = pipeline.problems.iter().map(|problem| format!("  ! {problem}\n")).collect();
+        let problems = problems("", &pipeline.problems, &pipeline.problem_records);
+        let problems = String::from_iter(problems.lines().map(|line| format!("  {line}\n")));
         let holders: String = pipeline.holders.iter().map(hold).collect();
         format!(
             "{}: release {}, {}\n{rows}{holders}{problems}",

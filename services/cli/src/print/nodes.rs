@@ -8,11 +8,12 @@ use super::{second, table};
 pub fn nodes(nodes: &[NodeStatus]) -> String {
     let heading = "NODE\tLAYER\tSTATE\tLINKED TO\tCPU\tMEMORY\tRESPONSE\tRULES\tAWAY\tGUESTS";
     let rows = table([heading.to_owned()].into_iter().chain(nodes.iter().map(row)));
-    let problems = nodes.iter().flat_map(|node| {
+    let problems = nodes.iter().map(|node| {
         let wiped = (node.wiped_at > 0).then(|| {
             format!("it came back wiped at {}; what it had not delivered is lost", second(node.wiped_at))
         });
-        node.problems.iter().cloned().chain(wiped).map(|problem| format!("! {}: {problem}\n", node.name))
+        let texts = Vec::from_iter(node.problems.iter().cloned().chain(wiped));
+        super::problems(&format!("{}: ", node.name), &texts, &node.problem_records)
     });
     rows + &problems.collect::<String>()
 }

@@ -14,22 +14,25 @@ const IN_FLIGHT: u64 = 20;
 
 pub fn draw(overview: &Overview, shows_all: bool) -> String {
     let Overview { time, node, pipelines, nodes } = overview;
-    let of_pipelines =
-        pipelines.iter().flat_map(|it| it.problems.iter().map(|problem| (&it.name, &**problem)));
-    let of_nodes = nodes.iter().flat_map(|it| {
-        let own = it.problems.iter().map(String::as_str).chain((!it.is_present).then_some("it is absent"));
-        own.map(|problem| (&it.name, problem))
-    });
-    let problems =
-        Vec::from_iter(of_pipelines.chain(of_nodes).map(|(name, it)| plain(&format!("! {name}: {it}"))));
-    let verdict = match problems.len() {
+    let of_pipelines = pipelines.iter().map(|it| (&it.name, &it.problems, &it.problem_records));
+    let lists = Vec::from_iter(
+        of_pipelines.chain(nodes.iter().map(|it| (&it.name, &it.problems, &it.problem_records))),
+    );
+    let problems = String::from_iter(
+        lists.iter().map(|(name, texts, records)| print::problems(&format!("{name}: "), texts, records)),
+    );
+    let verdict = match lists.iter().map(|(_, texts, _)| texts.len()).sum::<usize>() {
         0 => style("no problems".into()).green(),
         1 => style("1 problem".into()).red(),
         count => style(format!("{count} problems")).red(),
     };
     let time = print::second(*time);
     let mut text = format!("{} at {time}: {verdict}\n", style(node).bold());
-    text.extend(problems.iter().map(|problem| format!("{}\n", style(problem).red())));
+    text.extend(
+        problems
+            .lines()
+            .map(|it| format!("{}\n", if it.starts_with('!') { style(it).red() } else { style(it).dim() })),
+    );
     text.extend(pipelines.iter().map(|it| format!("\n{}", pipeline(it, shows_all))));
     text.extend(pipelines.is_empty().then_some("\nNo pipelines are deployed\n"));
 

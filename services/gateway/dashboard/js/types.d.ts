@@ -21,6 +21,14 @@ export interface Pipeline {
   operators: Operator[];
   holders: Record<string, { release: number; versions: string[]; reason: string }>;
   problems: string[];
+  problem_records: Problem[];
+}
+
+export interface Problem {
+  kind: string;
+  since: number;
+  count: number;
+  remedy: string;
 }
 
 export interface Operator {
@@ -47,6 +55,7 @@ export interface Node {
   context: Context | null;
   placements: { pipeline: string; operator: string; home: string; host: string }[];
   problems: string[];
+  problem_records: Problem[];
 }
 
 export interface Context {

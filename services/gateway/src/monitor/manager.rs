@@ -6,7 +6,7 @@ use std::time::Duration;
 use garoa_credentials::{Expected, Guard};
 use garoa_monitor::Sample;
 use garoa_proto::admin_client::AdminClient;
-use garoa_proto::{NodeName, NodeStatus, PastRelease, PipelineName};
+use garoa_proto::{HealthRequest, NodeName, NodeStatus, PastRelease, PipelineName, Problem};
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
@@ -41,6 +41,20 @@ impl Manager {
             let (status, nodes) =
                 tokio::join!(admin.status(PipelineName::default()), other.nodes(NodeName::default()));
             Ok(Sample { time, status: answer(status)?, nodes: answer(nodes)?.nodes })
+        };
+        timeout(ANSWER_WITHIN, asking)
+            .await
+            .map_err(|_| Failure::unavailable("the manager does not answer"))?
+    }
+
+    /// What keeps this node from working.
+    pub async fn health(&self) -> Result<Vec<Problem>> {
+        let asking = async {
+            match self.dial().await?.health(HealthRequest {}).await {
+                // A member of 0.1.0 has the manager.
+                Err(status) if status.code() == Code::Unimplemented => Ok(Vec::new()),
+                response => Ok(answer(response)?.problems),
+            }
         };
         timeout(ANSWER_WITHIN, asking)
             .await

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use garoa_monitor::{Sample, lineages};
-use garoa_proto::{NodeStatus, PipelineStatus};
+use garoa_proto::{NodeStatus, PipelineStatus, Problem};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
@@ -20,6 +20,7 @@ pub fn write(sample: &Sample) -> prometheus::Result<String> {
         families.operators(pipeline);
     }
     sample.nodes.iter().for_each(|node| families.node(node));
+    sample.problems().for_each(|problem| families.problem(problem));
     TextEncoder::new().encode_to_string(&Vec::from_iter(families.0.into_values()))
 }
 
@@ -118,6 +119,27 @@ impl Families {
                 self.add(&labels, name, help, value.map(|value| value as f64));
             }
         }
+    }
+
+    /// Its cause is no label, since that changes while it lasts, and may quote an event.
+    fn problem(&mut self, problem: &Problem) {
+        let version = if problem.version == 0 { String::new() } else { problem.version.to_string() };
+        let labels = [
+            ("kind", &*problem.kind),
+            ("node", &problem.node),
+            ("pipeline", &problem.pipeline),
+            ("operator", &problem.operator),
+            ("version", &version),
+            ("part", &problem.part),
+        ];
+        let since = (problem.since != 0).then(|| problem.since as f64 / 1000.0);
+        self.add(&labels, "problem_since_seconds", "When it began, since 1970.", since);
+        self.add(
+            &labels,
+            "problem_occurrences",
+            "The events or attempts that it stands for.",
+            problem.count as f64,
+        );
     }
 
     fn node(&mut self, node: &NodeStatus) {

@@ -6,12 +6,13 @@ mod manager;
 mod metrics;
 mod shared;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use garoa_credentials::Guard;
-use garoa_monitor::{Meter, Sample};
+use garoa_monitor::{Meter, Overview, Sample};
 use garoa_nats::{Bus, streams};
 use garoa_plan::Layer;
 use garoa_policy::Policies;
@@ -32,6 +33,9 @@ pub struct Monitor {
     manager: Manager,
     meter: Arc<Mutex<Meter>>,
     samples: Arc<Shared<Arc<Sample>>>,
+    overviews: Arc<Shared<Arc<Overview>>>,
+    /// Apart from the answers, so that viewers cannot crowd it out.
+    health: Shared<()>,
     /// As they are sent, so that all viewers hold the same bytes.
     answers: Shared<Bytes>,
 }
@@ -45,6 +49,8 @@ impl Monitor {
             manager,
             meter: Arc::default(),
             samples: Arc::default(),
+            overviews: Arc::default(),
+            health: Shared::default(),
             answers: Shared::default(),
         }
     }
@@ -75,13 +81,35 @@ impl Monitor {
         self.answers.get("metrics".into(), write).await
     }
 
-    pub async fn overview(&self) -> Result<Bytes> {
-        let (sample, meter) = (self.sample(), self.meter.clone());
+    /// Anyone may ask, so a failure names only the kinds of problem.
+    pub async fn health(&self) -> Result<()> {
+        let (bus, manager) = (self.bus.clone(), self.manager.clone());
+        let look = async move {
+            if !bus.is_answering("garoa-manager").await {
+                return Err(Failure::unavailable("the broker or the manager does not answer"));
+            }
+            let problems = if manager.address.is_some() { manager.health().await? } else { Vec::new() };
+            match Vec::from_iter(BTreeSet::from_iter(problems.into_iter().map(|it| it.kind))).join(", ") {
+                kinds if kinds.is_empty() => Ok(()),
+                kinds => {
+                    Err(Failure::unavailable(format!("the node is stuck: {kinds}; `garoa top` says more")))
+                }
+            }
+        };
+        self.health.get(String::new(), look).await
+    }
+
+    pub async fn overview(&self, may_read_events: bool) -> Result<Bytes> {
+        let (sample, meter, overviews) = (self.sample(), self.meter.clone(), self.overviews.clone());
         let read = async move {
             let sample = sample.await?;
-            Ok(json!(meter.lock().await.read(&sample)))
+            Ok(Arc::new(meter.lock().await.read(&sample)))
         };
-        self.json("overview".into(), read).await
+        let screen = async move {
+            let overview = Arc::unwrap_or_clone(overviews.get(String::new(), read).await?);
+            Ok(json!(if may_read_events { overview } else { overview.without_reasons() }))
+        };
+        self.json(format!("overview {may_read_events}"), screen).await
     }
 
     pub async fn node(&self, name: String) -> Result<Bytes> {

@@ -108,10 +108,7 @@ async fn front(headers: HeaderMap) -> Result<Redirect> {
 }
 
 async fn health(State(gateway): State<Arc<Gateway>>) -> Result<&'static str> {
-    match gateway.bus.is_answering("garoa-manager").await {
-        true => Ok("ok\n"),
-        false => Err(Failure::unavailable("the broker or the manager does not answer")),
-    }
+    gateway.monitor.health().await.map(|()| "ok\n")
 }
 
 async fn pipelines(visit: Visit) -> Result<Response> {

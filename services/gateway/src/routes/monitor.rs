@@ -75,7 +75,7 @@ async fn metrics(viewer: Viewer) -> Result<Response> {
 }
 
 async fn overview(viewer: Viewer) -> Result<Response> {
-    Ok(viewer.json(viewer.monitor().overview().await?))
+    Ok(viewer.json(viewer.monitor().overview(viewer.0.caller.may_read(None)).await?))
 }
 
 async fn node(viewer: Viewer, target: Target) -> Result<Response> {

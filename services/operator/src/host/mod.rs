@@ -311,8 +311,7 @@ impl Host {
         Tally {
             counts: partition.counts(),
             positions: vec![partition.position()],
-            problems: self.stalls.problems(),
-            losses: partition.losses(),
+            problems: self.stalls.problems(partition),
         }
     }
 

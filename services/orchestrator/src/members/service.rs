@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use garoa_credentials::Expected;
 use garoa_plan::CLOUD;
+use garoa_proto::ProblemKind::{Absent, Degraded};
 use garoa_proto::members_server::Members;
 use garoa_proto::node_client::NodeClient;
 use garoa_proto::node_server::Node;
 use garoa_proto::{
     Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeList, NodeName, NodeReport,
-    NodeStatus, PipelineName, PolicyFile, PolicyOutcome, Process,
+    NodeStatus, PipelineName, PolicyFile, PolicyOutcome, Problem, Process,
 };
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
@@ -97,6 +98,7 @@ impl Node for MembersService {
                     report.processes.push(Process { host: host.clone(), ..process });
                     continue;
                 };
+                all.silent_since = all.silent_since.max(process.silent_since);
                 all.restarts += process.restarts;
                 all.memory_bytes += process.memory_bytes;
                 if all.host.rsplit(',').next() != Some(&host) {
@@ -145,17 +147,16 @@ impl Members for MembersService {
         let describe = |(name, status): (String, Option<NodeStatus>)| {
             let member = self.member.borrow();
             let is_present = name == member.name() || member.others().any(|it| it.name == name);
-            let problem = match member.strangers().any(|it| it.name == name) {
-                true => Some("it runs another version of Garoa, and only keeps its replicas"),
-                false => is_present.then_some("its `node` port is slow to answer, or closed"),
+            let (kind, cause) = match (member.strangers().any(|it| it.name == name), is_present) {
+                (true, _) => (Degraded, "it runs another version of Garoa, and only keeps its replicas"),
+                (false, true) => (Degraded, "its `node` port is slow to answer, or closed"),
+                (false, false) => (Absent, "it is absent, so the cloud has a replica less"),
             };
-            let problems = Vec::from_iter(problem.map(str::to_owned));
-            status.unwrap_or(NodeStatus {
-                name,
-                layer: CLOUD.into(),
-                is_present,
-                problems,
-                ..NodeStatus::default()
+            status.unwrap_or_else(|| {
+                let mut status =
+                    NodeStatus { name, layer: CLOUD.into(), is_present, ..NodeStatus::default() };
+                status.add_problems([Problem::new(kind, cause)]);
+                status
             })
         };
         Ok(Response::new(NodeList {

@@ -1,17 +1,16 @@
 // What someone on call looks at first: what is wrong, and the pipeline's few main figures.
 
 import { h } from "../dom.js";
-import { amount, counted, duration } from "../format.js";
+import { amount, counted, duration, moment } from "../format.js";
 
 /** @import { Overview, Pipeline } from "../types.js" */
 
 const SHOWN_PROBLEMS = 8;
 
 /** Those of every pipeline and every node. @param {Overview} overview */
-export const problemsOf = ({ pipelines, nodes }) => [
-  ...pipelines.flatMap(({ name, problems }) => problems.map((text) => ({ name, text }))),
-  ...nodes.flatMap(({ name, problems, is_present }) => (is_present ? problems : ["it is absent"]).map((text) => ({ name, text }))),
-];
+export const problemsOf = ({ time, pipelines, nodes }) =>
+  [...pipelines, ...nodes].flatMap(({ name, problems, problem_records }) =>
+    problem_records.map(({ since, remedy }, index) => ({ name, text: problems[index], since: since > 0 && moment(since, time), remedy })));
 
 /** @param {ReturnType<typeof problemsOf>} all */
 export function problems(all) {
@@ -19,7 +18,10 @@ export function problems(all) {
   return all.length > 0 && h("section.notice.bad.problems", { "data-key": "problems" },
     h("h2", {}, counted(all.length, "problem")),
     h("ul", {},
-      all.slice(0, SHOWN_PROBLEMS).map(({ name, text }) => h("li", {}, h("b", {}, `${name}:`), ` ${text}`)),
+      all.slice(0, SHOWN_PROBLEMS).map(({ name, text, since, remedy }) => h("li", {},
+        h("b", {}, `${name}:`), ` ${text}`,
+        h("p.quiet", {}, since && `Since ${since}. `, remedy.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part))),
+      )),
       more > 0 && h("li", {}, `and ${more} more, which `, h("code", {}, "garoa top"), " lists"),
     ),
   );

@@ -1,0 +1,80 @@
+//! The kinds of problem. Programs go by their names, so those never change.
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal, $remedy:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum ProblemKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl ProblemKind {
+            pub const ALL: &[ProblemKind] = &[$(ProblemKind::$kind,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(ProblemKind::$kind => $name,)*
+                }
+            }
+
+            /// `{pipeline}` and `{node}` are filled in once they are known.
+            pub(super) fn remedy(self) -> &'static str {
+                match self {
+                    $(ProblemKind::$kind => $remedy,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// Events have lately become dead letters.
+    SetAside = "set_aside", "`garoa dead {pipeline}` lists them. Mend the cause, and add `--replay`.";
+    /// Data is gone for good.
+    Lost = "lost", "Nothing brings it back. `garoa acknowledge {pipeline}` takes this off the list.";
+    /// Events' times look like seconds.
+    TimeUnit = "time_unit", "Send times as milliseconds since 1970.";
+    /// A process does not answer.
+    Silent = "silent", "A dead or hung process is replaced by itself. If this lasts, read the node's log and `garoa nodes {node}`.";
+    /// An operator keeps exiting, and is behind.
+    Crashing = "crashing", "The node's log says why it exits.";
+    /// An operator does not read its log.
+    NotReading = "not_reading", "It stops reading when its output is not taken, or a policy stops it. Mend the pipeline's other problems first.";
+    /// A log refuses more.
+    LogFull = "log_full", "Mend what holds its reader up, or give that more partitions.";
+    /// A reader's log takes none of an operator's output.
+    OutputRefused = "output_refused", "Mend that reader's problems.";
+    /// The stream of results or dead letters takes nothing.
+    NotStoring = "not_storing", "Check the node's disk, and read `broker.log` in its directory.";
+    /// Events wait for an upgrade's marker.
+    MarkerOverdue = "marker_overdue", "An old version upstream is stuck or behind. `garoa status {pipeline}` shows its backlog.";
+    /// A step of a deployment or an upgrade fails.
+    UpgradeFailing = "upgrade_failing", "It is tried again. Mend the cause, or upgrade to a corrected file.";
+    /// A node is still at an earlier release.
+    Behind = "behind", "It catches up by itself, unless it has another problem.";
+    /// Batches came after their release had retired.
+    LateBacklog = "late_backlog", "`garoa replay {pipeline}` processes it.";
+    /// An MQTT broker or a webhook cannot be used.
+    BridgeFailing = "bridge_failing", "It is tried again. Check the other end, and the bridge's settings.";
+    /// A sensor cannot be read.
+    PollFailing = "poll_failing", "It is tried again. Check the sensor.";
+    /// A node has no link to the one above, or no session with the cloud.
+    LinkDown = "link_down", "Events wait in its offline buffer. Check the network, and the addresses in the node's file.";
+    /// Another node takes none of an outlet's output.
+    LinkStalled = "link_stalled", "Events wait in the offline buffer. Check the link, and the other node.";
+    /// A node or a member does not answer the cloud.
+    Absent = "absent", "Check its power and its network.";
+    /// Two nodes have one name.
+    Twin = "twin", "Stop one of the two, or give it another name and an empty directory.";
+    /// A member of a replicated cloud does not do its full share.
+    Degraded = "degraded", "Wait until it has caught up, before you stop another member. Run one version of Garoa on all.";
+    /// The broker cannot write.
+    DiskFull = "disk_full", "Free 16 MiB on the node's disk.";
+    /// No node runs an operator.
+    NotRunning = "not_running", "Give it a host. `garoa nodes {node}` has the refusals.";
+    /// Work should move, and no node takes it.
+    NotMoving = "not_moving", "`garoa nodes {node}` has the refusals.";
+    /// A policy's `alert` is demanded.
+    Alert = "alert", "`garoa policy show {node}` prints the policy.";
+    /// From a node whose program gives only text.
+    Other = "other", "Read the node's log.";
+}
