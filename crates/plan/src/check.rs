@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use garoa_epl::parse_schema;
+use garoa_event::Schema;
 
 use crate::file::{File, OperatorTable, SourceTable, Word};
 use crate::release::Says;
@@ -12,7 +12,7 @@ use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
     Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Work, bridge, clocks, code, graph,
-    layers, poll,
+    layers, poll, watch,
 };
 
 /// Each is a process.
@@ -25,8 +25,8 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
 
     let mut done: Vec<Operator> = Vec::new();
     for name in order(report, file)? {
-        let operator = if let Some(table) = file.source.get(name) {
-            source(report, name, table)
+        let operator = if let Some((heading, table)) = file.source.get_key_value(name) {
+            watch::schema(report, heading, table).map(|schema| source(report, name, table, schema))
         } else if let Some(table) = file.operator.get(name) {
             rule(report, name, table, &done)
         } else {
@@ -136,9 +136,7 @@ fn wire(name: &str, from: BTreeSet<String>, work: Work, done: &[Operator]) -> Op
     }
 }
 
-fn source(report: &mut Report, name: &str, table: &SourceTable) -> Option<Operator> {
-    let schema =
-        parse_schema(table.schema.get_ref()).map_err(|error| report.in_string(&table.schema, error)).ok()?;
+fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) -> Operator {
     let mut field = |word: &Option<Word>, role| {
         let word = word.as_ref()?;
         settings::field(report, word, role, name, &schema);
@@ -156,11 +154,12 @@ fn source(report: &mut Report, name: &str, table: &SourceTable) -> Option<Operat
         clock_key: None,
         retain: settings::retain(report, &table.retain),
         polls: poll::check(report, name, table, &schema),
+        watch: table.watch,
     });
     let layer = table.on.unwrap_or_default();
     let origins = BTreeSet::from([name.to_owned()]);
     let bridges = bridge::of_source(report, table);
-    Some(Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), work, &[]) })
+    Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), work, &[]) }
 }
 
 /// `None` after an error, here or in an input.

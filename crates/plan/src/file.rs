@@ -86,7 +86,8 @@ pub(crate) struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceTable {
-    pub schema: Word,
+    pub schema: Option<Word>,
+    pub watch: Option<crate::Watch>,
     pub sender: Option<Word>,
     pub time: Option<Word>,
     pub lateness: Option<Word>,

@@ -26,6 +26,7 @@ pub mod subject;
 mod succession;
 mod switching;
 pub mod topic;
+mod watch;
 mod ways;
 
 pub use bridge::{Bridge, Mqtt, MqttVersion, Webhook};
@@ -46,6 +47,7 @@ pub use rollout::{Phase, Rollout, Step};
 pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;
+pub use watch::Watch;
 
 #[cfg(test)]
 mod tests;

@@ -143,6 +143,8 @@ pub struct Source {
     pub clock_key: Option<String>,
     pub retain: Retain,
     pub polls: Vec<Poll>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<crate::Watch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
