@@ -76,7 +76,8 @@ impl Placer {
         // A move restarts the repetitions, so a demand can lapse while its episode goes on.
         self.alerts.retain(|_, (seen, _)| node.now - *seen < node.settings.times.calm);
         for demand in demands.iter().filter(|demand| demand.action == "alert") {
-            if self.alerts.insert(demand.rule.clone(), (node.now, demand.reason.clone())).is_none() {
+            let policy = format!("#{} {}", demand.number, demand.rule);
+            if self.alerts.insert(policy, (node.now, demand.reason.clone())).is_none() {
                 node.record("alert", demand.reason.clone());
             }
         }

@@ -94,9 +94,13 @@ impl Placer {
             };
             problems.push(Problem::new(kind, cause).by(&work.operator, 0).of(&work.pipeline));
         }
-        let alerts = self.alerts.iter();
+        let blind_spots = node.advice.blind_spots.iter();
         problems
-            .extend(alerts.map(|(rule, (_, reason))| Problem::new(ProblemKind::Alert, reason).about(rule)));
+            .extend(blind_spots.map(|(what, why)| Problem::new(ProblemKind::PolicyBlind, why).about(what)));
+        let alerts = self.alerts.iter();
+        problems.extend(
+            alerts.map(|(policy, (_, reason))| Problem::new(ProblemKind::Alert, reason).about(policy)),
+        );
         problems
     }
 

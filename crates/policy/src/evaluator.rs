@@ -5,11 +5,13 @@
 //! sample that leaves a policy undecided neither counts as a repetition nor breaks the run. Otherwise a
 //! source with an event every other sample could never be too slow three times in a row.
 
+use std::collections::BTreeMap;
+
 use garoa_proto::{Advice, Context, Demand};
 
 use crate::limits;
 use crate::policy::{Action, Form, Policies, Policy, Trigger};
-use crate::rule::Rule;
+use crate::rule::{Gauge, Rule, Test};
 
 /// The most undecided samples through which a node stays strained, so that a stopped one resumes.
 const LONGEST_DOUBT: u64 = 600;
@@ -63,19 +65,14 @@ impl Evaluator {
         Advice {
             demands: self
                 .holding()
-                .map(|(trigger, histories)| demand(trigger, histories, &context))
+                .map(|(number, (trigger, histories))| demand(number, trigger, histories, &context))
                 .collect(),
             is_strained: histories.iter().any(|all| all.iter().all(|history| history.is_met(self.samples))),
             limits: Some(limits),
             joint_limits,
+            blind_spots: self.unknown_sources(&context),
             context: Some(context),
         }
-    }
-
-    /// For each demand of the last advice, its number in the policies' description. Unlike a demand's
-    /// rule and reason, that stays the same from one sample to the next.
-    pub fn demand_numbers(&self) -> impl Iterator<Item = usize> {
-        (1..).zip(&self.histories).filter(|(_, histories)| all_hold(histories)).map(|(number, _)| number)
     }
 
     /// Why the demand with this number is not made in `context`: the rules that it lacks.
@@ -90,8 +87,33 @@ impl Evaluator {
         lacking.collect::<Vec<_>>().join(" and ")
     }
 
-    fn holding(&self) -> impl Iterator<Item = (&Trigger, &Vec<History>)> {
-        self.policies.triggers.iter().zip(&self.histories).filter(|(_, histories)| all_hold(histories))
+    /// A misspelt source would leave its rule undecided for ever. A node that has no events yet is not judged.
+    fn unknown_sources(&self, context: &Context) -> BTreeMap<String, String> {
+        let has_sources = context.measures.as_ref().is_some_and(|it| !it.event_rates.is_empty());
+        let triggers = self
+            .policies
+            .triggers
+            .iter()
+            .filter(|it| has_sources && concerns(it, self.policies.form, context));
+        let rules = triggers.flat_map(|trigger| &trigger.policies).flat_map(|policy| &policy.rules);
+        let unknown = |rule: &Rule| match &rule.test {
+            Test::Limit { gauge: Gauge::EventRate(Some(name)), .. }
+                if rule.is_violated(context).is_none() =>
+            {
+                Some((
+                    name.clone(),
+                    format!("{} does not apply: no events here are called `{name}`", rule.name),
+                ))
+            }
+            _ => None,
+        };
+        rules.filter_map(unknown).collect()
+    }
+
+    fn holding(&self) -> impl Iterator<Item = (usize, (&Trigger, &Vec<History>))> {
+        (1..)
+            .zip(self.policies.triggers.iter().zip(&self.histories))
+            .filter(|(_, (_, histories))| all_hold(histories))
     }
 }
 
@@ -138,7 +160,7 @@ fn concerns(trigger: &Trigger, form: Form, context: &Context) -> bool {
     trigger.clauses(form).all(|rules| rules.iter().any(is_possible))
 }
 
-fn demand(trigger: &Trigger, histories: &[History], context: &Context) -> Demand {
+fn demand(number: usize, trigger: &Trigger, histories: &[History], context: &Context) -> Demand {
     let (mut first, mut reasons) = (None, Vec::new());
     for (policy, history) in trigger.policies.iter().zip(histories) {
         let violated = policy.rules.iter().filter(|rule| rule.is_violated(context) == Some(true));
@@ -150,5 +172,6 @@ fn demand(trigger: &Trigger, histories: &[History], context: &Context) -> Demand
         action: trigger.action.name().to_owned(),
         rule: first.map_or("", |rule| rule.name).to_owned(),
         reason: reasons.join("; "),
+        number: number as u32,
     }
 }

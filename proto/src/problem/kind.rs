@@ -75,6 +75,8 @@ kinds! {
     NotMoving = "not_moving", "`garoa nodes {node}` has the refusals.";
     /// A policy's `alert` is demanded.
     Alert = "alert", "`garoa policy show {node}` prints the policy.";
+    /// A policy's rule lacks the sensor or the source that it is about.
+    PolicyBlind = "policy_blind", "Mend the sensor, or the name in the policy. `garoa policy show {node}` prints it.";
     /// From a node whose program gives only text.
     Other = "other", "Read the node's log.";
 }

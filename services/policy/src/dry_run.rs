@@ -22,7 +22,7 @@ pub fn run(policies: Policies, path: &Path, out: &mut impl Write) -> Result<()> 
         samples += 1;
         let when = when(line, context.time);
         let demands = evaluator.advise(context.clone()).demands;
-        let demands: BTreeMap<_, _> = evaluator.demand_numbers().zip(demands).collect();
+        let demands: BTreeMap<_, _> = demands.into_iter().map(|it| (it.number as usize, it)).collect();
         for (number, action) in standing.extract_if(.., |number, _| !demands.contains_key(number)) {
             writeln!(out, "{when}: #{number} {action} ends: {}", evaluator.why_not(number, &context))?;
         }

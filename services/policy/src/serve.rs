@@ -83,7 +83,9 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
             measures: observation.measures,
             ..machine.sample(Instant::now())
         };
-        if advice.send(evaluator.advise(context)).await.is_err() {
+        let mut answer = evaluator.advise(context);
+        answer.blind_spots.extend(battery.failures().chain(position.failure()));
+        if advice.send(answer).await.is_err() {
             break;
         }
     }

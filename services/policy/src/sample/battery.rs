@@ -16,6 +16,10 @@ impl Battery {
         Battery(files.into_iter().map(Sensor::new).collect())
     }
 
+    pub fn failures(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.iter().filter_map(Sensor::failure)
+    }
+
     /// From 0 to 1, and the mean where there are several.
     pub fn sample(&mut self) -> Option<f64> {
         let charges: Vec<f64> = self.0.iter_mut().filter_map(|sensor| Some(sensor.read(share)?.0)).collect();

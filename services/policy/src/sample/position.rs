@@ -26,6 +26,13 @@ impl Position {
         }
     }
 
+    pub fn failure(&self) -> Option<(String, String)> {
+        match self {
+            Position::Fixed(_) => None,
+            Position::Followed { file, .. } => file.failure(),
+        }
+    }
+
     /// The location, and the speed in metres a second. A speed goes by when the fixes were written, since
     /// by the samples' times a slow GPS would seem to stand and leap by turns.
     pub fn sample(&mut self, now: SystemTime) -> (Option<Location>, Option<f64>) {

@@ -12,23 +12,31 @@ const MAX_BYTES: u64 = 256;
 pub struct Sensor {
     path: PathBuf,
     has_warned: bool,
+    failure: Option<String>,
 }
 
 impl Sensor {
     pub fn new(path: PathBuf) -> Sensor {
-        Sensor { path, has_warned: false }
+        Sensor { path, has_warned: false, failure: None }
+    }
+
+    /// Its file and the reason, if the last reading failed.
+    pub fn failure(&self) -> Option<(String, String)> {
+        Some((self.path.display().to_string(), self.failure.clone()?))
     }
 
     /// The value, and when it was written.
     pub fn read<T>(&mut self, parse: impl FnOnce(&str) -> Result<T>) -> Option<(T, SystemTime)> {
         let reading = self.text().and_then(|(text, written)| Ok((parse(text.trim())?, written)));
-        if let Err(error) = &reading
+        let path = self.path.display();
+        self.failure = reading
+            .as_ref()
+            .err()
+            .map(|error| format!("rules that need {path} do not apply until it can be read: {error}"));
+        if let Some(failure) = &self.failure
             && !std::mem::replace(&mut self.has_warned, true)
         {
-            tracing::warn!(
-                "rules that need {} do not apply until it can be read: {error}",
-                self.path.display()
-            );
+            tracing::warn!("{failure}");
         }
         reading.ok()
     }

@@ -132,7 +132,8 @@ impl Machine {
             advice.is_strained |= *count > 0 && *action != "alert";
             if *count >= REPETITIONS {
                 let reason = format!("{rule} is {value:.2}, above {limit}");
-                advice.demands.push(Demand { action: action.to_string(), rule: rule.to_string(), reason });
+                let (action, rule) = (action.to_string(), rule.to_string());
+                advice.demands.push(Demand { action, rule, reason, ..Demand::default() });
             }
         }
         let (cpu, location) = (cpu.min(1.0), self.location);
