@@ -163,6 +163,10 @@ fn a_source_that_was_full_of_small_events_has_room_again() -> Result<()> {
     while publish(&node, "garoa.p.in.events.a", &[], format!(r#"{{"n":{stored}{pad}}}"#))?["error"].is_null()
     {
         stored += 1;
+        // On a slow machine, it is taken for hung and replaced before its log is full.
+        if stored % 1000 == 0 {
+            node.process("p events")?.signal(Signal::STOP);
+        }
     }
     let copy = restored(&back_up(&node, "backup")?)?;
     until("room", || send(&copy, "a", format!(r#"{{"n":{stored}}}"#)).map(|()| true))?;

@@ -92,7 +92,8 @@ fn a_key_leaves_no_state_timer_result_or_dead_letter_and_stays_gone_through_cras
     assert_eq!(results(&node, 5)?, [seen("bed7", 1), seen("bed12", 1), seen("bed7", 2)]);
     assert_eq!(traces(&node, "private")?, ["p:in:events"]);
     assert_eq!(operator_status(&node, "out")?["expired"], 0);
-    assert_eq!(node.status("p")?["problems"], json!([]));
+    // With no reason, which might quote the key's event.
+    assert_eq!(node.status("p")?["problems"], json!(["events@1: 2 events were set aside"]));
     check_counts(&node.status("p")?)
 }
 

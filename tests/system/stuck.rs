@@ -26,7 +26,7 @@ fn until_problems(node: &Node, what: &str, are_so: impl Fn(&str) -> bool) -> Res
 }
 
 /// Changes which subjects a stream takes, and gives those that it took.
-fn set_subjects(node: &Node, stream: &str, subjects: Vec<String>) -> Result<Vec<String>> {
+pub fn set_subjects(node: &Node, stream: &str, subjects: Vec<String>) -> Result<Vec<String>> {
     let mut config = node.block_on(node.jetstream().get_stream(stream))?.cached_info().config.clone();
     let before = std::mem::replace(&mut config.subjects, subjects);
     node.block_on(node.jetstream().update_stream(config)).map(|_| before).map_err(Into::into)
@@ -80,7 +80,7 @@ fn events_behind_a_marker_that_does_not_come_are_a_problem() -> Result<()> {
 }
 
 /// Each event takes it some milliseconds, so a few thousand keep it busy for a long time.
-const SLOW: &str = "name = 'p'
+pub const SLOW: &str = "name = 'p'
     source.events = { schema = 'n long' }
     operator.slow = { from = ['events'], epl = 'select (select count(*) from events#length(2000) o where o.n + e.n > 0) as n from events e' }
     sink.out.from = ['slow']";

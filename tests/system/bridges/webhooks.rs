@@ -53,6 +53,8 @@ fn results_are_signed_and_tried_in_order_until_taken_or_set_aside() -> Result<()
         assert!(letter.event["n"] == n && letter.reason.contains(reason), "{letter:?}");
         assert_eq!((&*letter.subject, &*letter.path), ("garoa.p.dead.out", "events@1,keyed@1"));
     }
+    reports(&node, "out: 2 events were set aside; the latest: ")?;
+    node.garoa(&["acknowledge", "p"])?;
     is_well(&node)
 }
 
@@ -127,7 +129,16 @@ fn a_removed_sink_delivers_what_it_stored_and_what_expired_is_reported() -> Resu
     server.gets("/out", &[1, 2, 3])?;
     reports(&node, "3 results expired")?;
     send_all(&node, [4])?;
-    server.gets("/brief", &[4]).map(drop)
+    server.gets("/brief", &[4])?;
+
+    for problems in ["3 results expired", "[]"] {
+        crash_during(&node, || Ok(()))?;
+        reports(&node, problems)?;
+        node.garoa(&["acknowledge", "p"])?;
+    }
+    send_all(&node, [5])?;
+    until("the next", || Ok(server.got("/brief").last().is_some_and(|it| it.n == 5)))?;
+    is_well(&node)
 }
 
 #[test]

@@ -61,6 +61,9 @@ fn a_viewer_watches_an_upgrade_and_an_offload_and_markup_stays_text() -> Result<
     page.finds(&format!("parseFloat(document.querySelector('{OFFER} .rate').textContent) > 0"))?;
     page.sees("[aria-label=Results]", MARKUP)?;
     page.sees("[aria-label='Dead letters'] code", MARKUP)?;
+    page.sees(".problems li", "taxi: events@1: an event was set aside")?;
+    page.sees(".problems li p", "Since ")?;
+    page.sees(".problems li code", "garoa dead p")?;
     assert_eq!(page.evaluate("document.querySelectorAll('#made').length")?, 0);
 
     // Pinned, the taxi keeps the markers back for long enough to be seen.

@@ -54,7 +54,10 @@ fn the_metrics_account_for_every_event_through_an_upgrade_and_show_what_is_stuck
     );
     assert_eq!(metric(&text, "operator_version", r#"operator="offer""#), Some(2.0));
     assert_eq!(metric(&text, "node_present", r#"node="cloud""#), Some(1.0));
-    assert_eq!(metric(&text, "pipeline_problems", ""), Some(0.0));
+    assert_eq!(metric(&text, "pipeline_problems", ""), Some(1.0));
+    assert_eq!(metric(&text, "problem_occurrences", r#"kind="set_aside""#), Some(1.0));
+    node.garoa(&["acknowledge", "p"])?;
+    reads("pipeline_problems", "", 0.0)?;
 
     let stuck = node.process("operator p out v")?;
     stuck.signal(Signal::STOP);
@@ -76,6 +79,7 @@ fn the_metrics_account_for_every_event_through_an_upgrade_and_show_what_is_stuck
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_manual_has_them_all() -> Result<()> {
     let node = deployed(&taxis(1))?;
+    send(&node, "a", "{")?;
     let (text, manual) =
         (scrape_under_load(&node, &Client::of(&node))?, fs::read_to_string(own_file("docs/monitoring.md"))?);
     for line in text.lines().filter_map(|line| line.strip_prefix("# TYPE garoa_")) {
@@ -201,6 +205,15 @@ fn only_a_viewer_monitors_and_it_changes_nothing() -> Result<()> {
     )?;
     assert!(node.block_on(nats.request("garoa.p.in.events.nosy", "{}".into())).is_err());
     assert_eq!(crate::operator_status(&node, "events")?["counts"]["received"], 0);
+
+    send(&node, "a", r#"{"n":"a secret"}"#)?;
+    until("the reason", || Ok(of_all.get("/v1/monitor")?.text.contains("a secret")))?;
+    until("the problem", || Ok(viewer.get("/v1/monitor")?.text.contains("an event was set aside")))?;
+    assert!(
+        ["/v1/monitor", "/metrics"]
+            .iter()
+            .all(|it| viewer.get(it).is_ok_and(|it| !it.text.contains("secret")))
+    );
 
     // The gateway asks with the node's own certificate, which must open no more than that.
     let refusal = node.command(&["remove", "p"]).env("GAROA_CREDENTIALS", keys.of("cloud")).output()?;

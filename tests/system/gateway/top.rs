@@ -22,6 +22,9 @@ fn once_prints_plain_rates_hosts_and_problems() -> Result<()> {
     results(&node, 1)?;
     let view = node.garoa(&["top", "--once", "--every", "100ms"])?;
     assert_eq!(row(&view, "events@1")?, ["events@1", "source", "0", "0", "1", "0", "0", "-", "-", "cloud"]);
+    assert!(view.contains("1 problem\n! p: events@1: an event was set aside"), "{view}");
+    node.garoa(&["acknowledge", "p"])?;
+    let view = node.garoa(&["top", "--once", "--every", "100ms"])?;
     assert!(view.contains("no problems") && !view.contains('\x1b') && !view.contains("_dead"), "{view}");
 
     let client = node.client().clone();
