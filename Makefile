@@ -4,6 +4,8 @@ PROFILE := release
 BUILT := $(TARGET)/$(PROFILE:dev=debug)
 # Beside the release build, where `garoa up` looks for it.
 BROKER := $(TARGET)/release/nats-server
+# One whose wall clock a test can step.
+STEPPED_BROKER := $(TARGET)/stepped/nats-server
 WITH_BROKER := NATS_SERVER="$(BROKER)"
 WITH_DATA = GAROA_DATA="$(abspath $(or $(GAROA_DATA),$(error set GAROA_DATA)))"
 # The example pipelines point here, wherever the rest is built.
@@ -16,7 +18,7 @@ ARCH :=
 RELEASED_COMMIT := 98f81a1
 RELEASED := $(TARGET)/released
 
-.PHONY: build demo bench simulate chaos power-cuts soak test test-all lint broker released
+.PHONY: build demo bench simulate chaos power-cuts soak test test-all lint broker stepped-broker released
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
@@ -62,9 +64,15 @@ soak: build
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked
 
-# Also needs the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
-test-all: test modules released
-	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)/dev/garoa" $(WITH_BROKER) cargo test --workspace --locked -- --ignored
+# Also needs Go, the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
+test-all: test modules released stepped-broker
+	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)/dev/garoa" GAROA_STEPPED_BROKER="$(STEPPED_BROKER)" $(WITH_BROKER) \
+		cargo test --workspace --locked -- --ignored
+
+stepped-broker: $(STEPPED_BROKER)
+
+$(STEPPED_BROKER): tests/clock/broker broker/install
+	tests/clock/broker "$@"
 
 released: $(RELEASED)/dev/garoa
 

@@ -2,6 +2,7 @@
 
 mod backups;
 mod bridges;
+mod clock;
 mod dead;
 mod diff;
 mod faults;

@@ -45,6 +45,7 @@ pub struct Enrolment {
 fn params(name: &str, addresses: Vec<String>) -> Result<CertificateParams> {
     let mut params =
         CertificateParams::new(addresses).context("an address is neither an IP address nor a host's name")?;
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1);
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)

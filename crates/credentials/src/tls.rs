@@ -1,6 +1,7 @@
 //! TLS by a deployment's own authority, and no other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use garoa_access::{Caller, Revoked, Role};
@@ -12,6 +13,7 @@ use tokio_rustls::rustls::client::{WebPkiServerVerifier, verify_server_cert_sign
 use tokio_rustls::rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use tokio_rustls::rustls::time_provider::TimeProvider;
 use tokio_rustls::rustls::{
     ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme,
 };
@@ -37,6 +39,18 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
+/// Certificates are revoked and never expire, and a device may boot in 1970. So a clock that is too early for them
+/// is taken to be wrong.
+#[derive(Debug)]
+struct PlausibleTime;
+
+impl TimeProvider for PlausibleTime {
+    fn current_time(&self) -> Option<UnixTime> {
+        let in_2020 = UnixTime::since_unix_epoch(Duration::from_secs(1_600_000_000));
+        Some(UnixTime::now().max(in_2020))
+    }
+}
+
 impl Guard {
     /// `None` with no credentials. Browsers ask their users about a request for a certificate, so that is a choice.
     pub fn acceptor(&self, asks_for_certificate: bool, protocols: &[&str]) -> Result<Option<TlsAcceptor>> {
@@ -47,7 +61,7 @@ impl Guard {
                 .build()?,
             false => WebPkiClientVerifier::no_client_auth(),
         };
-        let mut config = ServerConfig::builder_with_provider(provider())
+        let mut config = ServerConfig::builder_with_details(provider(), Arc::new(PlausibleTime))
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
             .with_single_cert(vec![own.certificate.clone()], own.key.clone_key())?;
@@ -58,8 +72,8 @@ impl Guard {
     /// `None` with no credentials.
     pub fn client_config(&self, expected: Expected) -> Result<Option<ClientConfig>> {
         let Some(own) = &self.credentials else { return Ok(None) };
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_details(provider(), Arc::new(PlausibleTime))
+            .with_safe_default_protocol_versions()?;
         let verifier = Verifier {
             usual: WebPkiServerVerifier::builder_with_provider(own.roots.clone(), provider()).build()?,
             roots: own.roots.clone(),

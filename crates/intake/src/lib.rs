@@ -9,6 +9,7 @@ mod ids;
 mod pace;
 mod queue;
 mod request;
+mod sequences;
 mod wire;
 
 pub use answer::{Answer, Answers, Refusal};
@@ -16,6 +17,7 @@ pub use ids::{RETRY_WINDOW, ids_of};
 pub use pace::Pace;
 pub use queue::{Group, Queue};
 pub use request::{Request, header};
+pub use sequences::Sequences;
 pub use wire::{Delivery, Frame, Malformed};
 
 #[cfg(test)]

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-use garoa_proto::{EntryIds, Published};
+use garoa_proto::{EntryIds, Message, Published};
 
 use crate::ids::Ids;
-use crate::{Answer, Answers, Delivery, Refusal, Request, ids_of};
+use crate::{Answer, Answers, Delivery, Refusal, Request, Sequences, ids_of};
 
 /// Past this, senders are refused.
 const QUEUE_BYTES: usize = 64 << 20;
 /// A group is cut at the first message past this.
 const GROUP_BYTES: usize = 512 << 10;
+/// Past this, it forgets its senders' `Garoa-Seq`s. The source still drops their copies.
+const SEQUENCES_BYTES: usize = 64 << 20;
 const ENOUGH_MESSAGES: usize = 256;
 const ENOUGH_BYTES: usize = 128 << 10;
 
@@ -19,6 +21,7 @@ pub struct Queue {
     waiting: VecDeque<Request>,
     bytes: usize,
     ids: Ids,
+    sequences: Sequences,
     pub answers: Answers,
 }
 
@@ -34,7 +37,13 @@ impl Group {
 
 impl Queue {
     pub fn new(answers: Answers) -> Queue {
-        Queue { waiting: VecDeque::new(), bytes: 0, ids: Ids::default(), answers }
+        Queue {
+            waiting: VecDeque::new(),
+            bytes: 0,
+            ids: Ids::default(),
+            sequences: Sequences::default(),
+            answers,
+        }
     }
 
     /// `sender` is what its subject has after the source's name.
@@ -53,6 +62,15 @@ impl Queue {
     /// Learns what the log had before, or what another intake has put there.
     pub fn recall(&mut self, entry: EntryIds) {
         self.ids.add(entry);
+    }
+
+    /// Notes a stored message's `Garoa-Seq`, and says whether that shows it to be a copy. A copy is stored all the same, since
+    /// the source knows more of its sender.
+    pub fn note_sequence(&mut self, message: &Message, now: i64) -> bool {
+        if self.sequences.bytes() > SEQUENCES_BYTES {
+            self.sequences = Sequences::default();
+        }
+        self.sequences.is_new(message, now) == Ok(false)
     }
 
     /// Whether the next group is worth its cost as it is.
@@ -90,6 +108,7 @@ impl Queue {
             self.ids.add(entry);
         }
         for (request, is_copy) in group {
+            let is_copy = is_copy || self.note_sequence(&request.message, now);
             self.answers.give(&request.reply, &Answer::Stored { sequence, is_copy });
         }
     }

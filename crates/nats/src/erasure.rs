@@ -1,8 +1,8 @@
 //! Has partitions forget a key, and takes its messages out of the streams of results and dead letters.
 
 use anyhow::{Context, Result};
+use async_nats::Subscriber;
 use async_nats::jetstream::stream::Info;
-use async_nats::{HeaderMap, Subscriber};
 use futures_util::TryStreamExt;
 use garoa_partition::{Checkpoint, End, Forgetting};
 use garoa_plan::{Operator, subject};
@@ -43,7 +43,8 @@ impl Bus {
         forget: Forget,
     ) -> Result<u64, Rejected> {
         let subject = self.own(&format!("{}.{partition}.forget", subject::logs(pipeline, operator)));
-        Ok(self.publish(subject, HeaderMap::new(), record::Body::Forget(forget).to_bytes()).await?.sequence)
+        let headers = crate::clock::stamped(self.stamp().await.ok());
+        Ok(self.publish(subject, headers, record::Body::Forget(forget).to_bytes()).await?.sequence)
     }
 
     /// Erases the messages on a subject, up to sequence `last`, and says how many there were.

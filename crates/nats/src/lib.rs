@@ -5,10 +5,12 @@ mod backup;
 mod bridges;
 mod bus;
 mod checkpoints;
+mod clock;
 mod control;
 mod deliveries;
 mod epochs;
 mod erasure;
+mod expiry;
 mod letters;
 mod load;
 mod log;
@@ -30,10 +32,12 @@ pub use backup::{Changing, Copied, Manifest, Restorer};
 pub use bridges::BridgeState;
 pub use bus::{Bus, Rejected, retry};
 pub use checkpoints::Checkpoints;
+pub use clock::{Clock, uptime};
 pub use control::{Pace, Reply, Request, Requests, Tally};
 pub use deliveries::{Deliveries, Delivery};
 pub use epochs::Extent;
 pub use erasure::expired;
+pub use expiry::Expiry;
 pub use letters::DeadLetter;
 pub use load::Load;
 pub use log::{Discontinuity, Log, Traced};
@@ -46,7 +50,7 @@ pub use sealed::Sealed;
 pub use source_log::{Appended, SourceLog};
 pub use store::{decode, encode};
 
-/// The wall clock, which is also that of this node's broker.
+/// The wall clock, which is also that of this node's broker. It may step, so durations go by a [`Clock`].
 pub fn now() -> garoa_partition::Time {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as garoa_partition::Time)
 }
@@ -73,6 +77,8 @@ pub mod header {
     pub(crate) const TIME: &str = "Garoa-Time";
     /// On a message that was restored from a backup.
     pub(crate) const STORED: &str = "Garoa-Stored";
+    /// On a record that a node writes to its own log: its elapsed time, and its wall clock's.
+    pub(crate) const STAMP: &str = "Garoa-Stamp";
     pub(crate) const FROM: &str = "Garoa-From";
     pub(crate) const RELEASE: &str = "Garoa-Release";
     pub(crate) const SEAL: &str = "Garoa-Seal";

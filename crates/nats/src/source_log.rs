@@ -4,8 +4,6 @@
 //! again is stored once. The ids of the last two minutes are read back from the log or, if its `retain` is shorter,
 //! from the pipeline's `ids`, where they are put before their entries are trimmed.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
@@ -16,11 +14,12 @@ use futures_util::{StreamExt, TryStreamExt};
 use garoa_intake::{RETRY_WINDOW, ids_of};
 use garoa_partition::{Content, Time};
 use garoa_plan::subject;
-use garoa_proto::{EntryIds, TrimmedIds};
-use prost::Message;
+use garoa_proto::{EntryIds, Message, TrimmedIds, record};
+use prost::Message as _;
 use serde_json::json;
 
-use crate::{Bus, Log, Rejected, now, retry, streams};
+use crate::clock::stamped;
+use crate::{Bus, Clock, Log, Rejected, retry, streams};
 
 const FORMAT: u32 = 1;
 /// With the ids that they have at most, these fit in a message.
@@ -85,12 +84,13 @@ impl SourceLog {
         streams::input_subjects(&self.pipeline, &self.source)
     }
 
-    /// Finds the last record, and gives the recent ids that are not known yet.
-    pub async fn recall(&mut self) -> Result<Vec<EntryIds>> {
+    /// Finds the last record, and gives the recent ids that are not known yet. `note` gets the recent messages that the log
+    /// still has, with their times.
+    pub async fn recall(&mut self, now: Time, note: impl FnMut(&Message, Time)) -> Result<Vec<EntryIds>> {
         let Log { bus, stream, .. } = &self.log;
         let latest = bus.raw_message(stream, json!({ "last_by_subj": self.subject })).await?;
         // The log first, since ids only ever move out of it.
-        let (mut found, last) = self.logged_ids(u64::MAX).await?;
+        let (mut found, last) = self.logged_ids(u64::MAX, now, note).await?;
         if bus.stream_info(&streams::ids(&self.pipeline)).await?.is_some() {
             let (mut saved, own) = (bus.stored(&streams::ids(&self.pipeline), 1).await?, self.ids_subject());
             while let Some((.., message)) = saved.try_next().await? {
@@ -99,7 +99,9 @@ impl SourceLog {
                     format == FORMAT,
                     "its ids are in format {format}, and this program reads format {FORMAT}"
                 );
-                found.extend(entries.into_iter().filter(|it| *message.subject == own && is_recent(it.time)));
+                found.extend(
+                    entries.into_iter().filter(|it| *message.subject == own && is_recent(it.time, now)),
+                );
             }
         }
         (self.latest, self.known) = (latest.map_or(0, |it| it.sequence), last);
@@ -107,10 +109,10 @@ impl SourceLog {
     }
 
     /// Goes on until the record's fate is known, or cannot be.
-    pub async fn append(&mut self, record: Bytes) -> Appended {
+    pub async fn append(&mut self, record: Bytes, clock: &Clock) -> Appended {
         let mut is_in_doubt = false;
         loop {
-            let mut headers = HeaderMap::new();
+            let mut headers = stamped(Some(clock.stamp()));
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, self.latest.to_string());
             let sent =
                 self.log.bus.publish_urgently(record.len(), self.subject.clone(), headers, record.clone());
@@ -156,7 +158,8 @@ impl SourceLog {
 
     /// For the entries up to `last`, which are about to be trimmed.
     pub(crate) async fn save_ids(&self, last: u64) -> Result<()> {
-        let (bus, (entries, _)) = (&self.log.bus, self.logged_ids(last).await?);
+        let bus = &self.log.bus;
+        let (entries, _) = self.logged_ids(last, retry(|| bus.stamp()).await?.time, |_, _| {}).await?;
         if !entries.is_empty() {
             let subjects = vec![bus.own(&format!("garoa.{}.ids.*", self.pipeline))];
             let name = streams::ids(&self.pipeline);
@@ -170,25 +173,27 @@ impl SourceLog {
     }
 
     /// The recent ones behind those that are known, up to sequence `last` or the log's end. Also gives that.
-    async fn logged_ids(&self, last: u64) -> Result<(Vec<EntryIds>, u64)> {
-        let (Log { bus, stream, .. }, mut found) = (&self.log, Vec::new());
+    async fn logged_ids(
+        &self,
+        last: u64,
+        now: Time,
+        mut note: impl FnMut(&Message, Time),
+    ) -> Result<(Vec<EntryIds>, u64)> {
+        let (stream, mut found) = (&self.log.stream, Vec::new());
         let mut extent = self.log.extent().await?;
-        let (last, mut position) = (last.min(extent.last), self.known.max(extent.expired));
-        if position < last {
-            let since = (UNIX_EPOCH + Duration::from_millis(now() as u64)).checked_sub(RETRY_WINDOW);
-            let since = humantime::format_rfc3339_seconds(since.unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
-            let first = bus.raw_message(stream, json!({ "start_time": since.to_string() })).await?;
-            position = first.map_or(last, |first| position.max(first.sequence - 1));
-        }
+        let last = last.min(extent.last);
+        let mut position = self.old_entry(self.known.max(extent.expired), last, now).await?;
         while position < last {
             let entries = self.log.read(extent.history, position).await?;
             let mut entries = std::pin::pin!(entries.take_until(self.log.trimmed_past(last - 1)));
             while position < last
                 && let Some(Ok(entry)) = entries.next().await
             {
-                if let Content::Messages(messages) = &entry.content {
-                    found
-                        .extend(ids_of(entry.sequence, entry.time, messages).filter(|it| is_recent(it.time)));
+                if let Content::Messages(messages) = &entry.content
+                    && is_recent(entry.time, now)
+                {
+                    found.extend(ids_of(entry.sequence, entry.time, messages));
+                    messages.iter().for_each(|message| note(message, entry.time));
                 }
                 position = entry.sequence;
             }
@@ -199,12 +204,26 @@ impl SourceLog {
         Ok((found, last))
     }
 
+    /// One up to `last` that nothing recent comes before, or else `first`. It looks back in steps that double, since the
+    /// broker can only search by the wall clock.
+    async fn old_entry(&self, first: u64, last: u64, now: Time) -> Result<u64> {
+        let steps = std::iter::successors(Some(0u64), |step| Some(step.saturating_mul(2).max(1)));
+        for sequence in steps.map(|step| last.saturating_sub(step)).take_while(|it| *it > first) {
+            let Some(entry) = self.log.fetch(sequence).await? else { break };
+            let has_time =
+                matches!(entry.content, Content::Messages(_) | Content::Record(record::Body::Tick(_)));
+            if has_time && !is_recent(entry.time, now) {
+                return Ok(sequence);
+            }
+        }
+        Ok(first)
+    }
+
     fn ids_subject(&self) -> String {
         self.log.bus.own(&format!("garoa.{}.ids.{}", self.pipeline, self.source))
     }
 }
 
-/// On either side, for a clock that has been set back.
-fn is_recent(time: Time) -> bool {
-    u128::from(now().abs_diff(time)) <= RETRY_WINDOW.as_millis()
+fn is_recent(time: Time, now: Time) -> bool {
+    now.saturating_sub(time) <= RETRY_WINDOW.as_millis() as Time
 }

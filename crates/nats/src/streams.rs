@@ -294,6 +294,8 @@ impl Bus {
     /// As the broker takes it.
     pub(crate) fn replicated(&self, config: &Config) -> Result<Value> {
         let is_atomic = has_results(&config.name);
+        let mut config = config.clone();
+        crate::expiry::take_over(&mut config);
         let mut config = serde_json::to_value(config)?;
         (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), is_atomic.into());
         Ok(config)

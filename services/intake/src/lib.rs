@@ -1,7 +1,8 @@
 //! A node's intake: takes what senders publish to its sources, stores it in groups, and answers each sender.
 //!
 //! It runs in the orchestrator, which lives as long as the broker does. So a message that asks for no answer is not
-//! lost when a source, the manager or the gateway restarts.
+//! lost when a source, the manager or the gateway restarts. It stamps each group with the node's elapsed time, and tells
+//! that time to the node's other processes.
 
 mod connection;
 mod source;
@@ -15,9 +16,9 @@ use bytes::Bytes;
 use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use garoa_credentials::Guard;
 use garoa_intake::Delivery;
-use garoa_nats::Bus;
+use garoa_nats::{Bus, Clock};
 use tokio::sync::{Notify, oneshot};
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 
 use crate::connection::Connection;
 use crate::source::Source;
@@ -32,12 +33,12 @@ pub struct Intake {
 
 impl Intake {
     /// On a thread of its own, so that no sender waits for the orchestrator's other work. Returns once it listens.
-    pub async fn start(url: &str, guard: &Guard) -> Result<Intake> {
+    pub async fn start(url: &str, guard: &Guard, clock: &Clock) -> Result<Intake> {
         let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), oneshot::channel());
-        let (url, guard) = (url.to_owned(), guard.clone());
+        let (url, guard, clock) = (url.to_owned(), guard.clone(), clock.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let work = move || async move {
-            match Server::connect(&url, guard).await {
+            match Server::connect(&url, guard, clock).await {
                 Err(error) => drop(ready.send(Err(error))),
                 Ok(server) => {
                     ready.send(Ok(())).ok();
@@ -64,6 +65,7 @@ struct Answered {
 
 struct Server {
     bus: Bus,
+    clock: Clock,
     connection: Connection,
     /// By number. Twice that, and the next, are its subscriptions.
     sources: BTreeMap<u64, Source>,
@@ -72,13 +74,20 @@ struct Server {
 }
 
 impl Server {
-    async fn connect(url: &str, guard: Guard) -> Result<Server> {
+    async fn connect(url: &str, guard: Guard, clock: Clock) -> Result<Server> {
         let mut connection = Connection::new(url, guard.secret());
         let bus = Bus::connect_as(url, "intake", guard, None).await?;
         connection.subscribe(REFRESH, &bus.intake_subject(), false);
+        spawn_local(bus.tell_time(clock.clone()).await?);
         let open = bus.open_sources().await?;
-        let mut server =
-            Server { bus, connection, sources: BTreeMap::new(), last_number: 0, answered: Rc::default() };
+        let mut server = Server {
+            bus,
+            clock,
+            connection,
+            sources: BTreeMap::new(),
+            last_number: 0,
+            answered: Rc::default(),
+        };
         server.listen_for(open);
         server.connection.flush().await;
         Ok(server)
@@ -128,7 +137,7 @@ impl Server {
             if self.sources.values().all(|source| source.name != name) {
                 self.last_number += 1;
                 let (source, subjects) =
-                    Source::start(&self.bus, name, self.last_number, self.answered.clone());
+                    Source::start(&self.bus, &self.clock, name, self.last_number, self.answered.clone());
                 for (subscription, subject) in (self.last_number * 2..).zip(subjects) {
                     self.connection.subscribe(subscription, &subject, self.bus.member().is_some());
                 }

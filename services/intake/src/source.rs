@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use garoa_intake::{Answer, Answers, Delivery, Pace, Queue, Refusal};
-use garoa_nats::{Appended, Bus, Rejected, SourceLog};
+use garoa_nats::{Appended, Bus, Clock, Rejected, SourceLog};
 use garoa_proto::record;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
@@ -29,6 +29,7 @@ pub struct Source {
 
 struct Shared {
     queue: RefCell<Queue>,
+    clock: Clock,
     offered: Notify,
     offered_at: Cell<Instant>,
     number: u64,
@@ -39,6 +40,7 @@ impl Source {
     /// Also gives the subjects to subscribe to.
     pub fn start(
         bus: &Bus,
+        clock: &Clock,
         name: (String, String),
         number: u64,
         answered: Rc<Answered>,
@@ -47,6 +49,7 @@ impl Source {
         let (queue, subjects) = (Queue::new(Answers::new(log.stream(), bus.node())).into(), log.subjects());
         let shared = Rc::new(Shared {
             queue,
+            clock: clock.clone(),
             offered: Notify::new(),
             offered_at: Instant::now().into(),
             number,
@@ -79,9 +82,7 @@ impl Drop for Source {
 
 impl Shared {
     async fn run(self: Rc<Self>, mut log: SourceLog) {
-        // Ids expire by elapsed time, whatever becomes of the wall clock.
-        let (began, wall) = (Instant::now(), garoa_nats::now());
-        let now = || wall + began.elapsed().as_millis() as i64;
+        let now = || self.clock.now();
         let (mut warned_at, mut pace) = (None, Pace::default());
         self.recall(&mut log).await;
         loop {
@@ -93,7 +94,7 @@ impl Shared {
                 continue;
             };
             let sent_at = Instant::now();
-            match log.append(record::Body::Published(group.record()).to_bytes()).await {
+            match log.append(record::Body::Published(group.record()).to_bytes(), &self.clock).await {
                 Appended::At(sequence) => self.queue.borrow_mut().stored(group, sequence, now()),
                 Appended::Refused(rejected) => self.queue.borrow_mut().refuse(group, &answer(rejected)),
                 Appended::Overtaken => {
@@ -124,7 +125,8 @@ impl Shared {
 
     async fn recall(&self, log: &mut SourceLog) {
         loop {
-            match log.recall().await {
+            let note = |message: &_, time| _ = self.queue.borrow_mut().note_sequence(message, time);
+            match log.recall(self.clock.now(), note).await {
                 Ok(entries) => return entries.into_iter().for_each(|it| self.queue.borrow_mut().recall(it)),
                 Err(error) => tracing::warn!("{} takes no events yet: {error:#}", log.stream()),
             }

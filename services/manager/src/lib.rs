@@ -8,6 +8,7 @@ mod change;
 mod converge;
 mod door;
 mod driver;
+mod expiry;
 mod fleet;
 mod floors;
 mod follow;
@@ -251,6 +252,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
     tokio::spawn(manager.clone().follow_cloud(args.cloud));
     tokio::spawn(manager.clone().prune_releases());
+    tokio::spawn(expiry::run(manager.bus.clone()));
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
     } else {

@@ -3,6 +3,7 @@
 
 mod broker;
 mod child;
+mod clock;
 mod config;
 mod copies;
 mod directory;
@@ -109,14 +110,15 @@ async fn run_node(config: Config) -> Result<()> {
     let broker = Broker::start(&config, directory.path(), ports, relay_port).await?;
     let bus = Bus::connect_as(&broker.url, "orchestrator", config.guard.clone(), None).await?;
     // A member's store may be long in coming.
+    let clock = clock::resume(directory.path(), config.members.is_none().then_some(&bus)).await?;
     let mut _intake = None;
     if config.members.is_none() {
         bus.brief(&config.guard).await?;
         bus.begin_epoch().await?;
-        _intake = Some(Intake::start(&broker.url, &config.guard).await?);
+        _intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
         broker.open().await?;
     }
-    let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus)?;
+    let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
 
     let stop = async {
         tokio::select! {
@@ -127,6 +129,7 @@ async fn run_node(config: Config) -> Result<()> {
     };
     let outcome = tokio::select! {
         failed = serve(&directory, &orchestrator) => failed,
+        () = clock::keep(&orchestrator.dir, &orchestrator.clock) => Ok(()),
         () = measure::run(&orchestrator) => Ok(()),
         () = link(&orchestrator, relay) => Ok(()),
         () = watchdog::disk(&orchestrator) => Ok(()),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use garoa_nats::Bus;
+use garoa_nats::{Bus, Clock};
 use garoa_placement::{Effect, GuestId, Input, Layer, Member, Placer, SessionId};
 use garoa_proto::from_host::Body;
 use garoa_proto::{Accepted, Address, Identity, Problem};
@@ -38,6 +38,7 @@ pub struct Orchestrator {
     pub broker: Broker,
     /// This node's view.
     pub bus: Bus,
+    pub clock: Clock,
     /// Where the relay leads.
     pub target: watch::Sender<Option<Target>>,
     /// In a replicated cloud.
@@ -90,6 +91,7 @@ impl Orchestrator {
         ports: Ports,
         broker: Broker,
         bus: Bus,
+        clock: Clock,
     ) -> Result<Arc<Self>> {
         let memory_file = dir.join("memory.json");
         let mut memory: Memory = load(&memory_file)?;
@@ -138,6 +140,7 @@ impl Orchestrator {
             ports,
             broker,
             bus,
+            clock,
             target,
             move_begun,
             started,

@@ -12,6 +12,7 @@ mod port;
 mod process;
 mod streams;
 mod usage;
+mod wall_clock;
 
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,7 @@ pub use port::Port;
 pub use process::{Process, Signal};
 pub use streams::Stored;
 pub use usage::{Usage, cpu_time, megabytes};
+pub use wall_clock::WallClock;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

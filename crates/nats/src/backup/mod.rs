@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::stream::{Config, Info};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use garoa_clock::Stamp;
 use garoa_partition::Time;
 use garoa_plan::{Layer, Operator, Release, Rollout, lineages};
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,9 @@ pub struct Copied {
 pub struct Manifest {
     /// It has all that was acknowledged before this.
     pub began: Time,
+    /// The node's clocks when it ended. A node of Garoa 0.1 had only the wall clock.
+    #[serde(default)]
+    ended: Option<Stamp>,
     /// Each with its newest release.
     pub pipelines: BTreeMap<String, u32>,
     streams: Vec<Stream>,
@@ -100,6 +104,7 @@ impl Bus {
             manifest.streams.extend(copied.with_context(|| format!("cannot copy `{pipeline}`"))?);
             manifest.pipelines.insert(pipeline.to_owned(), rollout.release);
         }
+        manifest.ended = self.stamp().await.ok();
         Ok(manifest)
     }
 

@@ -11,6 +11,7 @@ use async_nats::jetstream::context::PublishAckFuture;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Info, SubjectTransform};
 use async_nats::{HeaderMap, HeaderName, HeaderValue, jetstream};
 use bytes::Bytes;
+use garoa_clock::Stamp;
 use garoa_proto::CopiedRelease;
 
 use super::{Copied, Manifest, STORE, Stream};
@@ -70,6 +71,8 @@ impl<'a> Restorer<'a> {
         for pipeline in manifest.pipelines.keys() {
             bus.delete_streams(pipeline).await?;
         }
+        bus.resume_clock(manifest.ended.unwrap_or(Stamp { time: manifest.began, wall: manifest.began }))
+            .await?;
         let (run, mut targets) = (fastrand::u64(..), BTreeMap::new());
         for (number, mut stream) in manifest.streams.into_iter().enumerate() {
             let (config, prefix) = (&mut stream.config, format!("garoa._restore.{run:x}.{number}"));

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
+use garoa_clock::Time;
 use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{
     Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item,
@@ -15,6 +16,7 @@ use serde_json::json;
 
 pub use reader::{Discontinuity, Traced};
 
+use crate::clock::stamped;
 use crate::{Bus, Extent, Rejected, SourceLog, header, retry, streams};
 
 /// More than a marker takes, with its subject and headers.
@@ -79,7 +81,7 @@ impl Log {
 
     /// Appends the marker that moves a source or an inlet on to `release`.
     pub async fn switch(&self, release: u32) -> Result<(), Rejected> {
-        self.append("marker", record::Body::Switch(Switch { release })).await
+        self.append_stamped("marker", record::Body::Switch(Switch { release })).await.map(drop)
     }
 
     /// The same, and a log that is full grows by enough for it. An inlet may be waiting, with a full log, for a
@@ -128,7 +130,7 @@ impl Log {
     /// Appends a batch that was fetched from a broadcast.
     pub async fn copy(&self, batch: Batch) -> Result<(), Rejected> {
         let kind = if batch.items.iter().any(Item::is_marker) { "marker" } else { "data" };
-        self.append(kind, record::Body::Batch(batch)).await
+        self.append_stamped(kind, record::Body::Batch(batch)).await.map(drop)
     }
 
     pub async fn replayed(&self, replayed: Replayed) -> Result<(), Rejected> {
@@ -160,7 +162,8 @@ impl Log {
     }
 
     pub async fn resend(&self, resent: Resent) -> Result<(), Rejected> {
-        self.append("data", record::Body::Resent(resent)).await
+        let (subject, stamp) = (format!("{}.data", self.subject), self.bus.stamp().await.ok());
+        self.bus.append_with(subject, stamped(stamp), record::Body::Resent(resent)).await
     }
 
     /// Publishes to a source, as a user would.
@@ -169,8 +172,16 @@ impl Log {
         self.bus.publish(subject, HeaderMap::new(), payload).await.map(drop)
     }
 
-    pub async fn tick(&self) -> Result<(), Rejected> {
-        self.append("tick", record::Body::Tick(Tick {})).await
+    /// Gives the tick's time.
+    pub async fn tick(&self) -> Result<Time, Rejected> {
+        self.append_stamped("tick", record::Body::Tick(Tick {})).await
+    }
+
+    /// For a record whose time matters to its reader.
+    async fn append_stamped(&self, kind: &str, record: record::Body) -> Result<Time, Rejected> {
+        let stamp = self.bus.stamp().await?;
+        self.bus.append_with(format!("{}.{kind}", self.subject), stamped(Some(stamp)), record).await?;
+        Ok(stamp.time)
     }
 
     async fn append(&self, kind: &str, record: record::Body) -> Result<(), Rejected> {
@@ -199,7 +210,15 @@ impl Bus {
 
     /// Publishes a log record on this node, with headers for people who watch the subjects.
     pub async fn append(&self, subject: String, record: record::Body) -> Result<(), Rejected> {
-        let mut headers = HeaderMap::new();
+        self.append_with(subject, HeaderMap::new(), record).await
+    }
+
+    async fn append_with(
+        &self,
+        subject: String,
+        mut headers: HeaderMap,
+        record: record::Body,
+    ) -> Result<(), Rejected> {
         match &record {
             record::Body::Batch(batch) => {
                 headers.insert(header::RELEASE, batch.release.to_string());

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use garoa_clock::{Stamp, Time};
 use garoa_intake::{Delivery, Request};
 use garoa_partition::{Content, Entry, History};
 use garoa_plan::subject;
@@ -112,20 +113,33 @@ impl Log {
         Ok(Box::new(Subscription { subscriber, delivered: 0, context: None, disconnects, elections }))
     }
 
-    async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
+    pub(crate) async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
         let Some(raw) = self.bus.raw_message(&self.stream, json!({ "seq": sequence })).await? else {
             return Ok(None);
         };
         let (headers, payload) =
             (BASE64_STANDARD.decode(raw.headers.unwrap_or_default())?, BASE64_STANDARD.decode(raw.payload)?);
-        let stored = garoa_intake::header(&headers, header::STORED).and_then(|it| str::from_utf8(it).ok());
+        let header = |name| garoa_intake::header(&headers, name).and_then(|it| str::from_utf8(it).ok());
+        let time = self.time(&raw.subject, header, millis(raw.time.unix_timestamp_nanos()));
         Ok(Some(Entry {
             sequence,
             epoch: Default::default(),
-            time: crate::first_stored(stored, millis(raw.time.unix_timestamp_nanos())),
+            time,
             size: (raw.subject.len() + headers.len() + payload.len() + OVERHEAD) as u64,
             content: self.content(&raw.subject, || headers.into(), payload.into()),
         }))
+    }
+
+    /// An entry with no stamp has the broker's timestamp. Senders and other nodes have no say in a log's time.
+    fn time<'a>(
+        &self,
+        subject: &str,
+        header: impl Fn(&'static str) -> Option<&'a str>,
+        stored: Time,
+    ) -> Time {
+        let is_own = !subject.starts_with(&self.input) && subject::sending_node(subject).is_none();
+        let stamp = header(header::STAMP).filter(|_| is_own).and_then(Stamp::parse);
+        stamp.map_or_else(|| crate::first_stored(header(header::STORED), stored), |stamp| stamp.time)
     }
 
     fn content(&self, subject: &str, headers: impl FnOnce() -> Bytes, payload: Bytes) -> Content {
@@ -236,11 +250,11 @@ impl Subscription {
         let (sequence, time) = (info.stream_sequence, millis(info.published.unix_timestamp_nanos()));
         let jetstream::Message { message, context } = message;
         self.context = Some(context);
-        let stored = message.headers.as_ref().and_then(|it| Some(it.get(header::STORED)?.as_str()));
+        let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
         Some(Entry {
             sequence,
             epoch: Default::default(),
-            time: crate::first_stored(stored, time),
+            time: log.time(&message.subject, header, time),
             size,
             content: log.content(&message.subject, || wire_form(message.headers.as_ref()), message.payload),
         })

@@ -148,6 +148,7 @@ impl Member {
             applied: self.applied.unwrap_or(0),
             shares: self.shares().cloned().collect(),
             has_epoch: self.has_epoch,
+            elapsed: None,
         }
     }
 

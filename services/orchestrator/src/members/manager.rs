@@ -90,7 +90,7 @@ async fn stand_by(
 
 /// A cloud whose members have all been down begins an epoch. Its one intake goes with the manager.
 async fn open_cloud(
-    Orchestrator { config, broker, bus, .. }: &Orchestrator,
+    Orchestrator { config, broker, bus, clock, .. }: &Orchestrator,
     member: &Shared,
 ) -> Result<Intake> {
     if !member.borrow().has_epoch {
@@ -100,7 +100,7 @@ async fn open_cloud(
         }
         member.send_modify(|member| member.has_epoch = true);
     }
-    Intake::start(&broker.url, &config.guard).await
+    Intake::start(&broker.url, &config.guard, clock).await
 }
 
 async fn pass_on(listener: TcpListener, member: &Shared, own: SocketAddr) {

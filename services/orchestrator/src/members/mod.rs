@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 pub use self::manager::until_managed;
 pub use self::service::MembersService;
 use crate::child::Child;
+use crate::clock;
 use crate::copies::{Copies, Launch, Slot};
 use crate::node::check_routes;
 use crate::orchestrator::Orchestrator;
@@ -89,7 +90,8 @@ async fn take_part(
         // One that is slow to stop must not make this member seem absent.
         timeout(SEND_EVERY, join_all(retired.iter().map(Child::stop))).await.ok();
         if presence != sent || Instant::now() >= due {
-            orchestrator.bus.send_presence(&presence).await;
+            let elapsed = Some(clock::tell(&orchestrator.clock));
+            orchestrator.bus.send_presence(&Presence { elapsed, ..presence.clone() }).await;
             (sent, due) = (presence, Instant::now() + SEND_EVERY);
         }
 
@@ -98,6 +100,7 @@ async fn take_part(
         tokio::select! {
             heard = presences.next() => {
                 let heard = heard.context("the connection to the broker has closed")?;
+                clock::hear(&orchestrator.clock, member.borrow().has_epoch, &heard);
                 member.send_modify(|member| member.hear(orchestrator.now(), heard));
             }
             _ = timeout_at(if is_starting { Instant::now() + WHILE_STARTING } else { due }, changes.changed()) => {}

@@ -1,0 +1,106 @@
+//! The node's [elapsed time](garoa_clock). Its orchestrator keeps it, and its intake tells it to whoever asks.
+
+use anyhow::{Context, Result};
+use async_nats::HeaderMap;
+use futures_util::StreamExt;
+use garoa_clock::{Setting, Stamp, Time};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::watch;
+
+use crate::{Bus, Rejected, header, now, retry};
+
+/// Since the machine booted, including any suspension.
+pub fn uptime() -> Time {
+    let time = clock_gettime(ClockId::Boottime);
+    time.tv_sec * 1000 + time.tv_nsec as Time / 1_000_000
+}
+
+/// Runs with the machine's uptime. Its clones are the same clock.
+#[derive(Clone)]
+pub struct Clock {
+    pub setting: watch::Sender<Setting>,
+}
+
+impl Clock {
+    pub fn starting_at(time: Time) -> Clock {
+        Clock { setting: watch::Sender::new(Setting { origin: time - uptime(), generation: 0 }) }
+    }
+
+    pub fn now(&self) -> Time {
+        self.setting.borrow().origin + uptime()
+    }
+
+    pub fn set(&self, time: Time) {
+        self.setting.send_modify(|setting| setting.origin = time - uptime());
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { time: self.now(), wall: now() }
+    }
+}
+
+pub(crate) fn stamped(stamp: Option<Stamp>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    stamp.inspect(|stamp| headers.insert(header::STAMP, stamp.to_string()));
+    headers
+}
+
+impl Bus {
+    fn clock_subject(&self) -> String {
+        format!("local.clock.{}", self.node())
+    }
+
+    /// What this node's clocks read. Nobody answers on a node of Garoa 0.1, or while there is no intake.
+    pub async fn stamp(&self) -> Result<Stamp, Rejected> {
+        self.ask_clock(String::new()).await
+    }
+
+    /// The same for a command. The time of a node that does not say is the wall clock's.
+    pub async fn stamp_or_wall(&self) -> Stamp {
+        self.stamp().await.unwrap_or_else(|_| Stamp { time: now(), wall: now() })
+    }
+
+    /// Has a node with no pipelines go on from the time of the one whose backup it is to take.
+    pub(crate) async fn resume_clock(&self, from: Stamp) -> Result<()> {
+        retry(|| self.ask_clock(from.to_string())).await.map(drop).context("cannot set the node's time")
+    }
+
+    async fn ask_clock(&self, request: String) -> Result<Stamp, Rejected> {
+        let unanswered =
+            |why: &str| Rejected::Unanswered(format!("the intake does not tell the time: {why}"));
+        let answer = self.client.request(self.clock_subject(), request.into()).await;
+        let answer = answer.map_err(|error| unanswered(&error.to_string()))?;
+        str::from_utf8(&answer.payload).ok().and_then(Stamp::parse).ok_or_else(|| unanswered("it refuses"))
+    }
+
+    /// Listens once this has returned, and answers for as long as what it gives is polled.
+    pub async fn tell_time(&self, clock: Clock) -> Result<impl Future<Output = ()> + use<>> {
+        let (bus, mut requests) = (self.clone(), self.client.subscribe(self.clock_subject()).await?);
+        Ok(async move {
+            while let Some(request) = requests.next().await {
+                let from = str::from_utf8(&request.payload).ok().and_then(Stamp::parse);
+                let is_allowed = from.is_none() || bus.pipelines().await.is_ok_and(|all| all.is_empty());
+                if let Some(from) = from.filter(|_| is_allowed) {
+                    let origin = from.at(now()) - uptime();
+                    clock
+                        .setting
+                        .send_modify(|it| *it = Setting { origin, generation: it.generation.max(1) + 1 });
+                }
+                if let Some(reply) = request.reply {
+                    let answer = if is_allowed { clock.stamp().to_string() } else { String::new() };
+                    bus.client.publish(reply, answer.into()).await.ok();
+                }
+            }
+        })
+    }
+
+    /// When the broker last stored anything of a pipeline's, by the wall clock as it was then.
+    pub async fn last_stored_at(&self) -> Result<Option<Time>> {
+        let mut last = None;
+        for name in self.streams_on(">").await?.iter().filter(|name| name.contains(':')) {
+            let info = self.stream_info(name).await?.filter(|it| it.state.last_sequence > 0);
+            last = last.max(info.map(|it| crate::millis(it.state.last_timestamp.unix_timestamp_nanos())));
+        }
+        Ok(last.filter(|time| *time > 0))
+    }
+}

@@ -1,0 +1,96 @@
+//! Removes messages that are past their stream's age, by elapsed time. The broker would go by the wall clock, and so
+//! remove all of them when a device that has booted in 1970 learns the time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_nats::jetstream::stream::Config;
+use garoa_clock::{Ages, Time};
+use garoa_proto::Cursor;
+
+use crate::{Bus, Extent, encode};
+
+/// In a stream's metadata: for how many milliseconds it retains a message.
+const AGE: &str = "garoa.age";
+const SHORTEST_PAUSE: Time = 200;
+/// Also how often a stream's ages are stored at most. Those that a crash takes only keep messages for longer.
+const LONGEST_PAUSE: Time = 2000;
+
+/// Takes a stream's `max_age` out of the broker's hands.
+pub(crate) fn take_over(config: &mut Config) {
+    if !config.max_age.is_zero() {
+        config.metadata.insert(AGE.into(), std::mem::take(&mut config.max_age).as_millis().to_string());
+    }
+}
+
+fn key(stream: &str) -> String {
+    format!("ages.{}", stream.replace(':', "."))
+}
+
+/// For all of a node's streams.
+pub struct Expiry {
+    bus: Bus,
+    streams: BTreeMap<String, Watched>,
+}
+
+struct Watched {
+    ages: Ages<Cursor>,
+    stored_at: Option<Time>,
+    is_stored: bool,
+}
+
+impl Expiry {
+    pub fn new(bus: &Bus) -> Expiry {
+        Expiry { bus: bus.clone(), streams: BTreeMap::new() }
+    }
+
+    /// Removes what is due, and says when to call again. A stream that fails holds up no other.
+    pub async fn sweep(&mut self) -> Result<Duration> {
+        let mut names = self.bus.streams_on(">").await?;
+        // Logs are trimmed by their readers.
+        names.retain(|name| {
+            name.split(':').nth(1).is_some_and(|it| !matches!(it, "in" | "log" | "checkpoints"))
+        });
+        for (gone, _) in Vec::from_iter(self.streams.extract_if(.., |name, _| !names.contains(name))) {
+            self.bus.erase(&key(&gone)).await?;
+        }
+        let mut pause = LONGEST_PAUSE;
+        for name in names {
+            match self.sweep_stream(&name).await {
+                Ok(age) => pause = age.map_or(pause, |age| pause.min(Ages::<Cursor>::step(age))),
+                Err(error) => tracing::warn!("cannot remove old messages of {name}: {error:#}"),
+            }
+        }
+        Ok(Duration::from_millis(pause.max(SHORTEST_PAUSE) as u64))
+    }
+
+    /// Gives its age, if it has one and holds anything.
+    async fn sweep_stream(&mut self, name: &str) -> Result<Option<Time>> {
+        let Expiry { bus, streams } = self;
+        let Some(info) = bus.stream_info(name).await?.filter(|it| it.state.messages > 0) else {
+            return Ok(None);
+        };
+        let Some(age) = info.config.metadata.get(AGE).and_then(|it| it.parse().ok()) else { return Ok(None) };
+        if !streams.contains_key(name) {
+            let stored = bus.get_bytes(&key(name)).await?;
+            let ages = stored.and_then(|it| crate::decode(&it).ok()).unwrap_or_default();
+            streams.insert(name.to_owned(), Watched { ages, stored_at: None, is_stored: true });
+        }
+        let Some(Watched { ages, stored_at, is_stored }) = streams.get_mut(name) else { return Ok(None) };
+
+        // Read after the stream's end, so that nothing is taken for older than it is.
+        let (extent, now) = (Extent::of(&info), bus.stamp().await?.time);
+        *is_stored &= !ages.note(now, age, extent.end());
+        if let Some(last) =
+            ages.expire(now, age).and_then(|it| extent.resume(it)).filter(|it| *it > extent.expired)
+        {
+            bus.purge(name, None, Some(last + 1)).await?;
+        }
+        if !*is_stored && stored_at.is_none_or(|at| now.abs_diff(at) >= LONGEST_PAUSE as u64) {
+            bus.put_bytes(key(name), encode(ages)?).await?;
+            (*stored_at, *is_stored) = (Some(now), true);
+        }
+        Ok(Some(age))
+    }
+}
