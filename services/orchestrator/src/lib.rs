@@ -20,6 +20,7 @@ mod ports;
 mod problems;
 mod pulse;
 mod relay;
+mod room;
 mod services;
 mod session;
 mod store;
@@ -28,11 +29,12 @@ mod watchdog;
 use std::future::pending;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture};
 use garoa_access::{Role, Side};
 use garoa_intake_service::Intake;
 use garoa_nats::Bus;
@@ -86,21 +88,55 @@ pub struct Args {
 
 /// Runs a cloud node until it is interrupted or terminated.
 pub async fn run(Args { dir, free_ports, sync, credentials, listen, origins }: Args) -> Result<()> {
-    let usual = Config::new(dir);
-    let (ports, listen) = (usual.ports.filter(|_| !free_ports), listen.unwrap_or(usual.listen));
-    let mut config = Config { ports, sync, listen, origins, ..usual };
-    credentials.map(|folder| config.guard_with(&folder)).transpose()?;
-    run_node(config).await
+    run_node(|| {
+        let usual = Config::new(dir.clone());
+        let (ports, listen) = (usual.ports.filter(|_| !free_ports), listen.unwrap_or(usual.listen));
+        let mut config = Config { ports, sync, listen, origins: origins.clone(), ..usual };
+        credentials.as_ref().map(|folder| config.guard_with(folder)).transpose()?;
+        Ok(config)
+    })
+    .await
 }
 
 /// The same, for the node that a node file describes.
 pub async fn run_file(file: &Path) -> Result<()> {
-    run_node(Config::read(file)?).await
+    run_node(|| Config::read(file)).await
 }
 
-async fn run_node(config: Config) -> Result<()> {
+/// Starts again for as long as it fails on a full disk.
+async fn run_node(configure: impl Fn() -> Result<Config>) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let directory = Directory::lock(&config.dir).await?;
+    let mut told_to_stop = pin!(
+        async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        }
+        .fuse()
+    );
+    loop {
+        let config = configure()?;
+        let dir = config.dir.clone();
+        let failure = match Directory::lock(&dir).await {
+            Err(error) if room::was_refused(&error) => error,
+            directory => match run_once(config, directory?, told_to_stop.as_mut()).await {
+                Err(error) if room::was_refused(&error) || room::free(&dir) < room::AMPLE => error,
+                outcome => return outcome,
+            },
+        };
+        tokio::select! {
+            () = room::wait_after(&failure, &dir) => {}
+            () = &mut told_to_stop => return Ok(()),
+        }
+    }
+}
+
+async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl Future + Unpin) -> Result<()> {
+    tokio::select! {
+        () = room::wait_for(room::LEAST, directory.path()) => {}
+        _ = &mut told_to_stop => return Ok(()),
+    }
     let (id, ports, _reserved) = directory.identify(&config).await?;
     let relay = match config.upstreams().is_empty() {
         true => None,
@@ -121,10 +157,7 @@ async fn run_node(config: Config) -> Result<()> {
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
 
     let stop = async {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        told_to_stop.await;
         OptionFuture::from(orchestrator.member.as_ref().map(members::leave)).await;
     };
     let outcome = tokio::select! {

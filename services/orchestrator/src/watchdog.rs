@@ -7,10 +7,9 @@ use garoa_proto::{Problem, ProblemKind};
 use tokio::time::{sleep, timeout};
 
 use crate::orchestrator::Orchestrator;
+use crate::room;
 
 const LOOK_EVERY: Duration = Duration::from_secs(3);
-/// With less, it would only fail again.
-const ROOM: u64 = 16 << 20;
 /// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
 const SILENT_LOOKS: u32 = 5;
 
@@ -21,11 +20,7 @@ pub async fn disk(orchestrator: &Orchestrator) {
         orchestrator.stage_in_memory();
         let error = orchestrator.broker.health_error().await;
         let error = error.filter(|it| it.contains("write error") || it.contains("not enabled"));
-        let has_room = || {
-            rustix::fs::statvfs(orchestrator.dir.join("store"))
-                .is_ok_and(|it| it.f_bavail * it.f_frsize >= ROOM)
-        };
-        if let Some(error) = error.as_ref().filter(|_| has_room()) {
+        if let Some(error) = error.as_ref().filter(|_| room::free(&orchestrator.dir) >= room::AMPLE) {
             tracing::warn!("restarting the broker, which could not write: {error}");
             orchestrator.broker.restart();
         }
