@@ -19,6 +19,7 @@ mod members;
 mod modules;
 mod offload;
 mod pipelines;
+mod problems;
 mod setup;
 mod state;
 mod storage;
