@@ -4,7 +4,7 @@ use super::{LONGEST_CAUSE, ProblemKind};
 use crate::Problem;
 
 /// Long enough for a scraper's alert to fire, and short enough that one bad event needs nobody's hand.
-const QUIET_MS: i64 = 5 * 60 * 1000;
+const QUIET_MS: u64 = 5 * 60 * 1000;
 
 /// The latest run of events that an operator or a bridge has set aside. Five minutes with none end a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Asides {
         if self.undated == 0 {
             return;
         }
-        if self.count == 0 || time.saturating_sub(self.latest) >= QUIET_MS {
+        if self.count == 0 || time.abs_diff(self.latest) >= QUIET_MS {
             (self.since, self.count) = (time, 0);
         }
         (self.latest, self.count) = (time, self.count + std::mem::take(&mut self.undated));
@@ -42,8 +42,9 @@ impl Asides {
 
     /// `seen` is when the latest was set aside by this process. For a backlog, that is long after its date.
     pub fn problem(&self, seen: Option<i64>, now: i64) -> Option<Problem> {
-        let latest = seen.map_or(self.latest, |seen| seen.max(self.latest));
-        (self.count > 0 && now.saturating_sub(latest) < QUIET_MS).then(|| {
+        // On either side, for a wall clock that has been set back.
+        let is_recent = seen.into_iter().chain([self.latest]).any(|time| now.abs_diff(time) < QUIET_MS);
+        (self.count > 0 && is_recent).then(|| {
             Problem::new(ProblemKind::SetAside, cause(self.count, &self.reason))
                 .since(self.since)
                 .counting(self.count)

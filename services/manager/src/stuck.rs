@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::Manager;
 
 /// An entry that has been unread for this long is worth a second look.
-const OLD_MS: i64 = 5000;
+const OLD_MS: u64 = 5000;
 /// Short enough for a follower to answer the cloud in time.
 const SECOND_LOOK: Duration = Duration::from_millis(800);
 /// With less room, a log refuses an ordinary batch or two.
@@ -43,7 +43,9 @@ impl Manager {
         let (now, mut old) = (garoa_nats::now(), Vec::new());
         for unread in logs {
             let stored = self.bus.time_of(&unread.log, unread.position + 1).await?;
-            old.extend(stored.filter(|time| now - time >= OLD_MS).map(|time| (time, unread)));
+            // One from before the wall clock was set back may be of any age.
+            let stored = stored.filter(|time| now.abs_diff(*time) >= OLD_MS);
+            old.extend(stored.map(|time| (time.min(now), unread)));
         }
         let Some(oldest) = old.iter().map(|(time, _)| *time).min() else { return Ok(None) };
         if restarts >= CRASHES {

@@ -23,7 +23,7 @@ const PARENT: &str = "GAROA_PARENT";
 const READY: &str = "ready";
 const ALIVE: &str = "alive";
 /// A service that has not been heard for this long has missed a beat or two.
-const SILENT_MS: i64 = 5000;
+const SILENCE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const START_WITHIN: Duration = Duration::from_secs(30);
@@ -86,7 +86,7 @@ pub struct State {
     pub restarts: u32,
     has_caught_up: bool,
     /// When a process that was ready last spoke, in milliseconds since 1970.
-    heard_at: Option<i64>,
+    heard_at: Option<(Instant, i64)>,
     /// Why it last failed to start, if it said.
     failure: Option<String>,
 }
@@ -163,7 +163,10 @@ impl Health {
     pub fn silent_since(&self) -> Option<i64> {
         self.state.has_changed().ok()?;
         let State { heard_at, is_ready, .. } = self.now();
-        heard_at.filter(|heard_at| !is_ready || garoa_nats::now() - heard_at >= SILENT_MS)
+        let (at, date) = heard_at.filter(|(at, _)| !is_ready || at.elapsed() >= SILENCE)?;
+        // The wall clock may have stepped since.
+        let by_now = garoa_nats::now() - at.elapsed().as_millis() as i64;
+        Some(if by_now.abs_diff(date) < 1000 { date } else { by_now / 1000 * 1000 })
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -276,7 +279,7 @@ impl State {
             _ => self.failure = Some(line),
         }
         if self.is_ready {
-            self.heard_at = Some(garoa_nats::now());
+            self.heard_at = Some((Instant::now(), garoa_nats::now()));
         }
     }
 }
