@@ -30,6 +30,10 @@ impl Greeting {
         LOGIN.iter().find_map(|field| self.1.get(*field)?.as_str().filter(|it| !it.is_empty()))
     }
 
+    pub fn has(&self, field: &str, value: impl Into<Value>) -> bool {
+        self.1.get(field) == Some(&value.into())
+    }
+
     pub fn without_login(mut self) -> Greeting {
         self.1.retain(|field, _| !LOGIN.contains(&field.to_lowercase().as_str()));
         self

@@ -18,8 +18,8 @@ use tonic::{Request, Status};
 
 use crate::{Expected, Guard};
 
-/// For a connection to show its credentials, and how many may be at that at once.
-pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(5);
+/// For a connection to show its credentials, even over a slow link, and how many may be at that at once.
+pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(15);
 pub const HANDSHAKES: usize = 512;
 
 const HTTP2: &str = "h2";

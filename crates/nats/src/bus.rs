@@ -23,10 +23,14 @@ use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::far::Replies;
+
 /// A request that was on the wire when the broker died is never answered.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
-/// In bytes a second. A batch that is sent again before it can have arrived never gets through.
-const SLOWEST_LINK: u64 = 32_000;
+/// In bytes a second, where no tunnel says what is on its way. A batch that is sent again too soon never gets through.
+const SLOWEST_NETWORK: u64 = 32_000;
+/// What its size adds to the wait for a batch that crosses a link, at most.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(8);
 /// A request to a replicated stream that has no leader is never answered, not even once it has one.
 const ASK_AGAIN: Duration = Duration::from_millis(200);
 const SLOWEST_REPLICA: f64 = 500_000.0;
@@ -37,6 +41,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Bus {
     /// Whose streams and subjects it sees.
     node: Arc<str>,
+    /// The node whose broker it is connected to.
+    broker: Arc<str>,
     /// The node whose own process this is, unless it works for another.
     local: Option<Arc<str>>,
     /// The member of a replicated cloud whose broker it first reached.
@@ -47,6 +53,7 @@ pub struct Bus {
     pub(crate) client: Client,
     pub(crate) jetstream: jetstream::Context,
     pub(crate) bucket: Arc<OnceCell<kv::Store>>,
+    pub(crate) replies: Arc<OnceCell<Replies>>,
     /// Changes whenever the connection is lost.
     pub(crate) disconnects: watch::Sender<()>,
     /// Whether it has been turned away on reconnecting.
@@ -151,8 +158,21 @@ impl Bus {
         let node: Arc<str> = broker.domain.as_deref().unwrap_or(CLOUD).into();
         let member = (broker.cluster.as_deref() == Some(CLOUD)).then(|| broker.server_name.into());
         let local = guest_of.is_none().then(|| node.clone());
-        let (term, bucket) = Default::default();
-        Ok(Bus { node, local, member, term, guard, client, jetstream, bucket, disconnects, refusals })
+        let (broker, (term, bucket, replies)) = (node.clone(), Default::default());
+        Ok(Bus {
+            node,
+            broker,
+            local,
+            member,
+            term,
+            guard,
+            client,
+            jetstream,
+            bucket,
+            replies,
+            disconnects,
+            refusals,
+        })
     }
 
     /// For a command that would otherwise wait for ever to be let back in.
@@ -175,6 +195,11 @@ impl Bus {
         &self.node
     }
 
+    /// Whether the node that it sees lies across a link.
+    pub fn is_far(&self) -> bool {
+        self.node != self.broker
+    }
+
     /// `None` unless it is connected to a replicated cloud, and sees that.
     pub fn member(&self) -> Option<&str> {
         self.member.as_deref().filter(|_| self.node() == CLOUD)
@@ -192,7 +217,10 @@ impl Bus {
     /// Where a log's entries are delivered. Those of a process's own node go where no link reaches.
     pub(crate) fn new_inbox(&self) -> String {
         let inbox = self.client.new_inbox();
-        if self.local.as_ref() == Some(&self.node) { format!("local.{inbox}") } else { inbox }
+        match self.local.as_ref() == Some(&self.node) {
+            true => format!("local.{inbox}"),
+            false => garoa_link::notice::inbox(&inbox, "log"),
+        }
     }
 
     pub fn has_credentials(&self) -> bool {
@@ -223,7 +251,8 @@ impl Bus {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
-        let timeout = TIMEOUT + Duration::from_secs(payload.len() as u64 / SLOWEST_LINK);
+        let transfer = Duration::from_secs(payload.len() as u64 / SLOWEST_NETWORK);
+        let timeout = TIMEOUT + if self.is_far() { transfer.min(LONGEST_TRANSFER) } else { transfer };
         self.publish_within(timeout, subject, headers, payload).await
     }
 
@@ -251,15 +280,20 @@ impl Bus {
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
         let mut disconnects = self.disconnects.subscribe();
-        let request = Request::new().headers(headers).payload(payload).timeout(Some(timeout));
+        let reply = async {
+            if self.is_far() {
+                return self.request(subject, headers, payload, timeout).await;
+            }
+            let request = Request::new().headers(headers).payload(payload).timeout(Some(timeout));
+            self.client.send_request(subject, request).await.map_err(|error| match error.kind() {
+                RequestErrorKind::NoResponders => Rejected::NoStream,
+                _ => Rejected::Unanswered(error.to_string()),
+            })
+        };
         let reply = tokio::select! {
-            reply = self.client.send_request(subject, request) => reply,
+            reply = reply => reply?,
             _ = disconnects.changed() => return Err(Rejected::Unanswered("the connection was lost".into())),
         };
-        let reply = reply.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => Rejected::NoStream,
-            _ => Rejected::Unanswered(error.to_string()),
-        })?;
         match serde_json::from_slice(&reply.payload) {
             Ok(Response::Ok(ack)) => Ok(ack),
             Ok(Response::Err { error }) if error.to_string().contains("maximum bytes exceeded") => {
@@ -279,7 +313,7 @@ impl Bus {
         let answer = retry(|| async {
             let mut disconnects = self.disconnects.subscribe();
             let answer = tokio::select! {
-                answer = self.insist(verb, || self.jetstream.request(verb.to_owned(), body)) => answer?,
+                answer = self.insist(verb, || self.call(verb, body)) => answer?,
                 _ = disconnects.changed() => return Err(anyhow!("the connection was lost")),
             };
             match answer {
@@ -294,6 +328,20 @@ impl Bus {
                 _ => Err(anyhow!("the broker refused {verb}: {error}")),
             },
         }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Response<T>> {
+        if !self.is_far() {
+            return Ok(self.jetstream.request(verb.to_owned(), body).await?);
+        }
+        let (subject, body) = (format!("$JS.{}.API.{verb}", self.node), serde_json::to_vec(body)?);
+        Ok(serde_json::from_slice(
+            &self.request(subject, HeaderMap::new(), body.into(), TIMEOUT).await?.payload,
+        )?)
     }
 
     /// The first answer to a call that is repeated meanwhile, if that is harmless and could help.

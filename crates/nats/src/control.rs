@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use async_nats::HeaderMap;
 use async_nats::service::{self, Service};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -12,8 +13,8 @@ use garoa_plan::{Operator, subject};
 use garoa_proto::{Counts, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
+use crate::bus::TIMEOUT;
 use crate::{Bus, Load};
 
 pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(1);
@@ -21,8 +22,8 @@ pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 pub enum Request {
     /// Wants its [`Tally`].
     Tally(Reply),
-    /// Wants the [`Load`] of this copy.
-    Load(Reply),
+    /// Wants the [`Load`] of this copy, and no checkpoint for this many milliseconds.
+    Load(u32, Reply),
     /// Wants to know when this release has drained from every partition.
     Drain(u32, Reply),
     /// A timer is due below this source.
@@ -84,7 +85,7 @@ impl Requests {
 
         type Parse = fn(Reply) -> Option<Request>;
         let tally: Parse = |reply| Some(Request::Tally(reply));
-        let load: Parse = |reply| Some(Request::Load(reply));
+        let load: Parse = |reply| Some(Request::Load(read(&reply.request.message).unwrap_or(0), reply));
         let drain: Parse = |reply| Some(Request::Drain(read(&reply.request.message)?, reply));
         let mut requests = SelectAll::new();
         let mut endpoints = vec![(bus.load_verb(host), None, load)];
@@ -168,12 +169,14 @@ impl Bus {
 
     /// `None` if the version does not answer.
     pub async fn tally(&self, pipeline: &str, operator: &Operator) -> Option<Tally> {
-        timeout(ANSWER_WITHIN, self.ask_all(pipeline, operator, "tally", 0)).await.ok()?.map(Tally::join)
+        self.ask_all(pipeline, operator, "tally", (0, ANSWER_WITHIN)).await.map(Tally::join)
     }
 
     /// Returns as soon as the release has drained from a version, and after a while if it has not.
     pub async fn has_drained(&self, pipeline: &str, operator: &Operator, release: u32) -> bool {
-        self.ask_all(pipeline, operator, "drain", release).await.is_some_and(|all| !all.contains(&false))
+        self.ask_all(pipeline, operator, "drain", (release, TIMEOUT))
+            .await
+            .is_some_and(|all| !all.contains(&false))
     }
 
     fn askable(&self, partitions: impl Iterator<Item = u32>) -> Vec<Option<u32>> {
@@ -185,11 +188,11 @@ impl Bus {
         pipeline: &str,
         operator: &Operator,
         verb: &str,
-        release: u32,
+        terms: (u32, Duration),
     ) -> Option<Vec<T>> {
         let verbs = Vec::from_iter(self.askable(0..operator.partitions).iter().map(|it| verb_for(verb, *it)));
         let answers =
-            verbs.iter().map(|verb| self.ask(pipeline, &operator.name, operator.version, verb, release));
+            verbs.iter().map(|verb| self.ask(pipeline, &operator.name, operator.version, verb, terms));
         join_all(answers).await.into_iter().collect()
     }
 
@@ -217,15 +220,16 @@ impl Bus {
         self.client.publish(subject, serde_json::to_vec(what).unwrap_or_default().into()).await.ok();
     }
 
+    /// The process may be on another node.
     pub(crate) async fn ask<T: DeserializeOwned>(
         &self,
         pipeline: &str,
         operator: &str,
         version: u32,
         verb: &str,
-        release: u32,
+        (number, patience): (u32, Duration),
     ) -> Option<T> {
         let subject = self.own(&format!("{}.{verb}", subject::control(pipeline, operator, version)));
-        read(&self.client.request(subject, release.to_string().into()).await.ok()?)
+        read(&self.request(subject, HeaderMap::new(), number.to_string().into(), patience).await.ok()?)
     }
 }

@@ -11,6 +11,7 @@ mod deliveries;
 mod epochs;
 mod erasure;
 mod expiry;
+mod far;
 mod letters;
 mod load;
 mod log;

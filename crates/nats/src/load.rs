@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use garoa_partition::Time;
 use garoa_proto::Span;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
 use crate::Bus;
 use crate::control::ANSWER_WITHIN;
@@ -33,11 +32,18 @@ impl Bus {
         format!("load-{}", self.member().filter(|_| host == self.node()).unwrap_or(host))
     }
 
-    /// Asks the copy that `host` runs. `None` if it does not answer.
-    pub async fn load(&self, pipeline: &str, operator: &str, version: u32, host: &str) -> Option<Load> {
+    /// Asks the copy that `host` runs, which also puts off its next checkpoint for `pause`. `None` if it does not answer.
+    pub async fn load(
+        &self,
+        pipeline: &str,
+        operator: &str,
+        version: u32,
+        host: &str,
+        pause: Duration,
+    ) -> Option<Load> {
         let (asked, verb) = (Instant::now(), self.load_verb(host));
-        let answer = timeout(ANSWER_WITHIN, self.ask(pipeline, operator, version, &verb, 0));
-        let (load, sent): (Load, Time) = answer.await.ok()??;
+        let answer = self.ask(pipeline, operator, version, &verb, (pause.as_millis() as u32, ANSWER_WITHIN));
+        let (load, sent): (Load, Time) = answer.await?;
         // Publication is by this node's clock and processing by the host's. This takes out the difference,
         // and adds the way back, which a result also has to travel.
         let offset = (crate::now() - sent) as f64;

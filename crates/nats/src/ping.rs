@@ -1,7 +1,7 @@
 //! Whether a service or a node is there.
 
-use async_nats::Request;
 use futures_util::StreamExt;
+use garoa_link::notice;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -15,12 +15,19 @@ impl Bus {
     pub async fn reaches(&self, node: &str) -> bool {
         let ask = async {
             // What a host may ask of a home, since the gates let little else through.
-            let inbox = format!("node.{node}.guest.{:x}", fastrand::u64(..));
+            let inbox = notice::inbox(&format!("node.{node}.guest.{:x}", fastrand::u64(..)), 0);
+            let mut answers = self.client.subscribe(inbox.clone()).await.ok()?;
             let question = json!({ "last_by_subj": subject_of("rollout._") }).to_string();
-            let request = Request::new().inbox(inbox).payload(question.into());
-            self.client.send_request(format!("$JS.{node}.API.STREAM.MSG.GET.KV_garoa"), request).await
+            let subject = format!("$JS.{node}.API.STREAM.MSG.GET.KV_garoa");
+            self.client.publish_with_reply(subject, inbox, question.into()).await.ok()?;
+            loop {
+                match timeout(TIMEOUT, answers.next()).await.ok()??.status.map(u16::from) {
+                    Some(notice::COMING) => {}
+                    status => return Some(status.is_none()),
+                }
+            }
         };
-        matches!(timeout(TIMEOUT, ask).await, Ok(Ok(answer)) if answer.status.is_none())
+        ask.await == Some(true)
     }
 
     /// Whether a service of this node answers `nats micro`. Pings cross links, so other nodes' answer too.

@@ -67,6 +67,9 @@ pub(crate) struct Outbox {
     backlog: VecDeque<Batch>,
     #[serde(skip)]
     is_backlog_in_flight: bool,
+    /// Where a batch for a link is cut, if the host has said.
+    #[serde(skip)]
+    pub link_batch_bytes: Option<usize>,
     #[serde(skip)]
     pub rows: Rows,
     /// The partition's own dead letters, of late.
@@ -223,7 +226,8 @@ impl Outbox {
         let kind = |queued: &Queued| (queued.release, queued.epoch, queued.item.is_marker());
         let (release, epoch, is_marker) = kind(&queue.items[0]);
         let mut items = Vec::new();
-        let (mut bytes, most) = (0, if is_source { SOURCE_BATCH_BYTES } else { BATCH_BYTES });
+        let usual = if is_source { SOURCE_BATCH_BYTES } else { BATCH_BYTES };
+        let (mut bytes, most) = (0, node.as_ref().and(self.link_batch_bytes).unwrap_or(usual));
         for queued in &queue.items {
             if bytes >= most || kind(queued) != (release, epoch, is_marker) {
                 break;

@@ -47,6 +47,9 @@ pub(crate) struct Trail {
     is_hurried: bool,
     #[serde(skip)]
     next_checkpoint: Option<Time>,
+    /// From the next look on.
+    #[serde(skip)]
+    pause: Time,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +82,9 @@ impl Trail {
     }
 
     pub fn checkpoint_due(&mut self, now: Time, room: u64) -> bool {
-        let is_time = now >= *self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
+        let next = self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
+        *next = (*next).max(now + std::mem::take(&mut self.pause));
+        let is_time = now >= *next;
         // Writing a large state costs more than the log that it frees, so that log may be longer.
         self.is_hurried
             || self.unsaved_bytes >= self.saved_bytes.clamp(room / 4, room / 2)
@@ -97,6 +102,11 @@ impl Trail {
             self.expired_up_to = segment.last;
         }
         self.expired_up_to
+    }
+
+    /// For so long, a checkpoint is due only if it is hurried or the log is filling.
+    pub fn put_off(&mut self, pause: Time) {
+        self.pause = self.pause.max(pause);
     }
 
     /// Makes a checkpoint due at once.

@@ -8,7 +8,6 @@ use crate::{Partition, Time};
 
 const LOOK_EVERY: Time = 250;
 const PATIENCE: Time = 5000;
-/// One batch can take eight seconds over the slowest link.
 const LINK_PATIENCE: Time = 10_000;
 
 /// Something that a partition waits for.
@@ -51,6 +50,11 @@ impl Stalls {
                 self.set_aside_at = Some(now);
             }
         }
+    }
+
+    /// A batch is on its way over a slow link, which is no stall.
+    pub fn excuse_links(&mut self) {
+        self.since.retain(|(wait, _), _| !matches!(wait, Wait::Link(_)));
     }
 
     /// All of the partition's, with its losses.

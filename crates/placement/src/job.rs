@@ -51,6 +51,8 @@ pub struct Copy {
     pub latency: Spans,
     /// Whether each of the latest pings was answered in time.
     pub pings: VecDeque<bool>,
+    /// How much longer than on a quick link it may take to answer.
+    pub slack: Duration,
     /// While it works off the backlog that it began with: its lowest response time, and when.
     pub recovery: Option<(f64, Time)>,
 }
@@ -72,7 +74,16 @@ impl Copy {
         let mut meters = Meters::default();
         meters.follow(now, versions);
         let (latency, pings, recovery) = (Spans::default(), VecDeque::new(), Some((f64::INFINITY, now)));
-        Copy { away, meters, response: None, round_trip: None, latency, pings, recovery }
+        Copy {
+            away,
+            meters,
+            response: None,
+            round_trip: None,
+            latency,
+            pings,
+            slack: Duration::ZERO,
+            recovery,
+        }
     }
 
     pub fn host(&self) -> Option<&Host> {

@@ -33,6 +33,8 @@ pub enum Input {
     Unlinked,
     /// The broker's link to this upstream could not be made.
     Unreachable(usize),
+    /// For this long, there has been more to send than the link takes.
+    Congested(Duration),
 
     Accepted(SessionId),
     HandedBack(SessionId, String),
@@ -40,6 +42,8 @@ pub enum Input {
     Ended(SessionId, String),
     /// A ping's round trip, or `None` if it was not answered in time.
     Pinged(SessionId, Option<Duration>),
+    /// How much longer than on a quick link its host may take to answer.
+    Slack(SessionId, Duration),
 
     Offered(GuestId, Box<Offer>),
     Reported(GuestId, Workload),

@@ -14,6 +14,11 @@ use crate::{Effect, Host, Layer, SessionId, Time};
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(15);
 /// It has a second more for each this many bytes of state, which it must fetch before it can answer.
 const SLOWEST_FETCH: u64 = 500_000;
+/// It asks its home some thirty things before it answers, which is this many times a link's slack.
+const SLACKS: u32 = 4;
+/// The most time that a congested link adds: while the copy fetches its code and state, and once it has them.
+const LONGEST_FETCH: Duration = Duration::from_secs(3600);
+const LONGEST_EXCUSE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
@@ -46,6 +51,8 @@ pub struct Move {
     marks: Option<BTreeMap<u32, Option<u64>>>,
     /// The least that the new copy has been behind, and when.
     closest: (u64, Time),
+    /// For how long since then the link has been congested.
+    excused: Duration,
 }
 
 impl Job {
@@ -104,7 +111,8 @@ impl Job {
             node.effects.push(Effect::Open(*session, host.clone(), Box::new(offer)));
         }
         let (is_accepted, copy) = (away.is_none(), Copy::new(node.now, away, &self.versions));
-        self.moving = Some(Move { search, copy, is_accepted, marks: None, closest: (u64::MAX, node.now) });
+        let (closest, excused) = ((u64::MAX, node.now), Duration::ZERO);
+        self.moving = Some(Move { search, copy, is_accepted, marks: None, closest, excused });
     }
 
     fn give_up(&mut self, node: &mut Node, Search { cause, reason, refusals, .. }: Search) {
@@ -170,7 +178,9 @@ impl Job {
         });
         match behind {
             Some(0) => self.take_over(node),
-            Some(behind) if behind < moving.closest.0 => moving.closest = (behind, node.now),
+            Some(behind) if behind < moving.closest.0 => {
+                (moving.closest, moving.excused) = ((behind, node.now), Duration::ZERO)
+            }
             _ => {}
         }
     }
@@ -201,9 +211,20 @@ impl Job {
         node.unsettle();
     }
 
+    /// A copy above gets its code, its state and its log by the link.
+    pub fn excuse(&mut self, node: &Node, time: Duration) {
+        let is_above =
+            |moving: &&mut Move| moving.copy.host().is_some_and(|host| host.layer > node.settings.layer);
+        if let Some(moving) = self.moving.as_mut().filter(is_above) {
+            let most = if moving.closest.0 == u64::MAX { LONGEST_FETCH } else { LONGEST_EXCUSE };
+            moving.excused = most.min(moving.excused + time);
+        }
+    }
+
     pub fn check_patience(&mut self, node: &mut Node) {
         let patience = CATCH_UP_PATIENCE + Duration::from_secs(self.cost.state_bytes / SLOWEST_FETCH);
-        if self.moving.as_ref().is_some_and(|moving| node.now - moving.closest.1 > patience) {
+        let is_late = |it: &Move| node.now - it.closest.1 > patience + SLACKS * it.copy.slack + it.excused;
+        if self.moving.as_ref().is_some_and(is_late) {
             self.pass_over(node, "its copy did not catch up");
         }
     }

@@ -1,6 +1,7 @@
 //! Passes each input to the part that it concerns.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use garoa_proto::Version;
 
@@ -57,6 +58,7 @@ impl Placer {
             }
             Input::Unlinked => node.unlinked(),
             Input::Unreachable(index) => node.unreachable(index),
+            Input::Congested(time) => jobs.for_each(|job| job.excuse(node, time)),
 
             Input::Accepted(session) => jobs.for_each(|job| job.accepted(session)),
             Input::HandedBack(session, why) => jobs.for_each(|job| job.handed_back(node, session, &why)),
@@ -64,6 +66,9 @@ impl Placer {
             Input::Pinged(session, round_trip) => (jobs.flat_map(Job::copies_mut))
                 .filter(|copy| copy.session() == Some(session))
                 .for_each(|copy| copy.pinged(round_trip)),
+            Input::Slack(session, slack) => (jobs.flat_map(Job::copies_mut))
+                .filter(|copy| copy.session() == Some(session))
+                .for_each(|copy| copy.slack = slack),
 
             Input::Offered(id, offer) => {
                 let own =
@@ -91,6 +96,13 @@ impl Placer {
     /// While this holds, the moving copies should be asked often: the old one stops once they are level.
     pub fn is_moving(&self) -> bool {
         self.jobs.values().any(|job| job.moving.is_some())
+    }
+
+    /// For how long the copies of some work should put off their checkpoints. One that is moving across a slow link
+    /// would otherwise find, each time that it has fetched a checkpoint, that the log has been trimmed past it.
+    pub fn checkpoint_pause(&self, work: &Work) -> Duration {
+        let moving = self.jobs.get(work).and_then(|job| job.moving.as_ref()).filter(|it| it.is_accepted);
+        moving.map_or(Duration::ZERO, |moving| 3 * moving.copy.slack)
     }
 
     /// Whom to ask for their load: everything, or only the two copies of what is moving.

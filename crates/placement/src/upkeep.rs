@@ -46,7 +46,8 @@ impl Job {
     pub fn check_silence(&mut self, node: &mut Node) {
         // A host that is only overloaded is for the policy to leave, which need not bring the work home first.
         let limit = node.limits().response_ms.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
-        let patience = SILENCE + 2 * limit.unwrap_or_default().min(2 * SILENCE);
+        let slack = self.copy.as_ref().map_or(Duration::ZERO, |copy| copy.slack);
+        let patience = SILENCE + slack + 2 * limit.unwrap_or_default().min(2 * SILENCE);
         let silent = self.copy.as_ref().filter(|copy| copy.meters.silence() > patience);
         if let Some(session) = silent.and_then(Copy::session) {
             self.end_session(

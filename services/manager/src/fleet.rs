@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use garoa_credentials::Caller;
+use garoa_credentials::{Caller, HANDSHAKE_WITHIN};
+use garoa_link::RoundTrip;
 use garoa_plan::{CLOUD, is_name};
 use garoa_proto::{
     Answer, Call, Delivered, FromFollower, Hello, Holder, ModuleName, NodeList, NodeName, NodeStatus,
@@ -13,7 +14,7 @@ use garoa_proto::{
     fleet_server, from_follower, to_follower,
 };
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Manager;
@@ -25,7 +26,9 @@ pub const FORMAT: u32 = 1;
 /// How long a second copy of a node waits before it asks again.
 pub const TWIN_PAUSE: Duration = Duration::from_secs(2);
 const QUEUE: usize = 16;
-const HELLO_WITHIN: Duration = Duration::from_secs(5);
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The gateway waits nine seconds for a status.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 /// The nodes that are present, by name.
 #[derive(Clone)]
@@ -52,6 +55,8 @@ pub struct Follower {
     twin: Option<(Instant, Problem)>,
     calls: mpsc::Sender<(Call, oneshot::Sender<Answer>)>,
     pub running: watch::Receiver<Pipelines>,
+    /// How much longer than on a quick link it may take.
+    slack: watch::Receiver<Duration>,
 }
 
 impl Followers {
@@ -76,6 +81,12 @@ impl Followers {
 }
 
 impl Follower {
+    /// A node whose link has just died is still taken for present, so a question must not wait for ever.
+    pub async fn in_time<T>(&self, answer: impl Future<Output = T>) -> Option<T> {
+        let patience = LONGEST_WAIT.min(ANSWER_WITHIN + *self.slack.borrow());
+        timeout(patience, answer).await.ok()
+    }
+
     pub fn twin_problem(&self) -> Option<Problem> {
         self.twin.clone().filter(|(seen, _)| seen.elapsed() < 3 * TWIN_PAUSE).map(|(_, problem)| problem)
     }
@@ -118,7 +129,7 @@ impl fleet_server::Fleet for Manager {
     ) -> Result<Response<Self::FollowStream>, Status> {
         let caller = request.extensions().get::<Caller>().cloned();
         let mut incoming = request.into_inner();
-        let first = timeout(HELLO_WITHIN, incoming.message()).await.ok().transpose()?.flatten();
+        let first = timeout(HANDSHAKE_WITHIN, incoming.message()).await.ok().transpose()?.flatten();
         let Some(from_follower::Body::Hello(hello)) = first.and_then(|first| first.body) else {
             return Err(Status::invalid_argument("a session starts with a hello"));
         };
@@ -211,7 +222,7 @@ impl Manager {
     async fn is_present(&self, name: &str) -> bool {
         let Some(follower) = self.followers.get(name) else { return false };
         let answer = follower.call::<NodeList>(call::Body::Nodes(NodeName::default()));
-        matches!(timeout(ANSWER_WITHIN, answer).await, Ok(Ok(_)))
+        matches!(follower.in_time(answer).await, Some(Ok(_)))
     }
 
     async fn hear_all(&self, node: &str, running: &Pipelines) -> anyhow::Result<()> {
@@ -229,7 +240,13 @@ impl Manager {
         outgoing: mpsc::Sender<to_follower::Body>,
     ) {
         let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
-        let follower = Follower { twin: None, calls: caller.clone(), running: running.subscribe() };
+        let (slack, mut silent_at) = (watch::Sender::default(), None);
+        let follower = Follower {
+            twin: None,
+            calls: caller.clone(),
+            running: running.subscribe(),
+            slack: slack.subscribe(),
+        };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
         tracing::info!("{} is present", node.name);
 
@@ -237,6 +254,12 @@ impl Manager {
         wanted.mark_changed();
         let mut waiting: HashMap<u64, oneshot::Sender<Answer>> = HashMap::new();
         for id in 0.. {
+            let next = async {
+                match silent_at {
+                    Some(deadline) => timeout_at(deadline, incoming.message()).await.unwrap_or(Ok(None)),
+                    None => incoming.message().await,
+                }
+            };
             let body = tokio::select! {
                 () = self.guard.until_revoked(&enrolled) => break,
                 _ = wanted.changed() => to_follower::Body::Wanted(wanted.borrow_and_update().clone()),
@@ -245,8 +268,13 @@ impl Manager {
                     waiting.insert(id, answer);
                     to_follower::Body::Call(Call { id, ..call })
                 }
-                message = incoming.message() => {
+                message = next => {
+                    let mut echo = None;
                     match message.ok().flatten().and_then(|message| message.body) {
+                        Some(from_follower::Body::Heartbeat(heartbeat)) => {
+                            slack.send_replace(RoundTrip::told(heartbeat.slack_ms));
+                            echo = Some(to_follower::Body::Heartbeat(heartbeat));
+                        }
                         Some(from_follower::Body::Running(pipelines)) => {
                             if let Err(error) = self.hear_all(&node.name, &pipelines).await {
                                 tracing::warn!("cannot note what {} runs: {error:#}", node.name);
@@ -259,7 +287,11 @@ impl Manager {
                         }
                         Some(from_follower::Body::Hello(_)) | None => break,
                     }
-                    continue;
+                    if echo.is_some() || silent_at.is_some() {
+                        silent_at = Some(tokio::time::Instant::now() + HEARTBEAT + ANSWER_WITHIN + *slack.borrow());
+                    }
+                    let Some(echo) = echo else { continue };
+                    echo
                 }
             };
             if outgoing.send(body).await.is_err() {

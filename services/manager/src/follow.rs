@@ -1,31 +1,39 @@
 //! A device's or a fog's session with the cloud. Without one, the node goes on running what it has.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
-use garoa_credentials::Expected;
+use garoa_credentials::{Expected, HANDSHAKE_WITHIN};
+use garoa_link::RoundTrip;
 use garoa_plan::Layer;
 use garoa_proto::admin_server::Admin;
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::host_client::HostClient;
 use garoa_proto::{
-    Answer, Call, FromFollower, Hello, Problem, ProblemKind, Who, call, from_follower, to_follower,
+    Answer, Call, FromFollower, Heartbeat, Hello, Problem, ProblemKind, ToFollower, Who, call, from_follower,
+    to_follower,
 };
 use prost::Message;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::fleet::{FORMAT, TWIN_PAUSE};
+use crate::Manager;
+use crate::fleet::{FORMAT, HEARTBEAT, TWIN_PAUSE};
+use crate::nodes::ANSWER_WITHIN;
 use crate::status::Detail;
-use crate::{Manager, PING_EVERY, PING_WITHIN};
 
 const TRY_AGAIN: Duration = Duration::from_millis(500);
 const AT_ONCE: usize = 16;
 /// A release holds its rules twice, and schemas besides.
 const MAX_RELEASE_BYTES: usize = 16 << 20;
+const CONNECT_WITHIN: Duration = Duration::from_secs(8);
+/// All else waits behind this much of a module, which is two seconds of the slowest link.
+const WINDOW_BYTES: u32 = 16 << 10;
 
 impl Manager {
     /// By way of each of these orchestrators in turn, if there are any.
@@ -49,8 +57,12 @@ impl Manager {
         }
     }
 
-    async fn session(&self, cloud: &Uri) -> Result<std::convert::Infallible> {
-        let identity = HostClient::new(self.dial(cloud.clone()).await?).identify(Who {}).await?.into_inner();
+    async fn session(&self, cloud: &Uri) -> Result<Infallible> {
+        let mut host = HostClient::new(self.dial(cloud.clone(), HANDSHAKE_WITHIN).await?);
+        let began = Instant::now();
+        let identity = host.identify(Who {}).await?.into_inner();
+        let round_trip = watch::Sender::new(RoundTrip::of(began.elapsed()));
+        drop(host);
         anyhow::ensure!(
             identity.layer == Layer::Cloud.name(),
             "that is the {} {}",
@@ -58,8 +70,11 @@ impl Manager {
             identity.name
         );
         let admin = format!("http://{}:{}", cloud.host().context("its URL has no host")?, identity.grpc_port);
-        let fleet =
-            FleetClient::new(self.dial(admin.parse()?).await?).max_decoding_message_size(MAX_RELEASE_BYTES);
+        let patience = ANSWER_WITHIN + round_trip.borrow().slack();
+        let fleet = FleetClient::new(self.dial(admin.parse()?, patience).await?);
+        let fleet = fleet.max_decoding_message_size(MAX_RELEASE_BYTES).accept_compressed(Gzip);
+        let mut follower =
+            if identity.takes_heartbeats { fleet.clone().send_compressed(Gzip) } else { fleet.clone() };
 
         let has_pipelines = !self.bus.pipelines().await?.is_empty();
         let cloud = self.bus.above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
@@ -68,11 +83,33 @@ impl Manager {
         let hello = Hello { format: FORMAT, name, layer, id, cloud };
         outgoing.send(from_follower::Body::Hello(hello)).await?;
         let bodies = stream::poll_fn(move |context| sent.poll_recv(context));
-        let mut incoming =
-            fleet.clone().follow(bodies.map(|body| FromFollower { body: Some(body) })).await?.into_inner();
+        let incoming =
+            follower.follow(bodies.map(|body| FromFollower { body: Some(body) })).await?.into_inner();
         self.link_problem.send_replace(None);
         tracing::info!("following the cloud");
 
+        let heartbeats = async {
+            loop {
+                let slack_ms = round_trip.borrow().slack().as_millis() as u32;
+                let heartbeat = Heartbeat { sent_us: began.elapsed().as_micros() as u64, slack_ms };
+                outgoing.send(from_follower::Body::Heartbeat(heartbeat)).await?;
+                sleep(HEARTBEAT).await;
+            }
+        };
+        let echoed = |sent| round_trip.send_modify(|it| it.note(began.elapsed().saturating_sub(sent)));
+        tokio::select! {
+            ended = self.obey(incoming, &outgoing, &fleet, echoed) => ended,
+            ended = heartbeats, if identity.takes_heartbeats => ended,
+        }
+    }
+
+    async fn obey(
+        &self,
+        mut incoming: Streaming<ToFollower>,
+        outgoing: &mpsc::Sender<from_follower::Body>,
+        fleet: &FleetClient<Channel>,
+        echoed: impl Fn(Duration),
+    ) -> Result<Infallible> {
         let mut running = self.committed.subscribe();
         running.mark_changed();
         let mut answers = FuturesUnordered::new();
@@ -85,9 +122,10 @@ impl Manager {
                         to_follower::Body::Wanted(pipelines) => {
                             self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
                             self.note_revoked(&pipelines.revoked).await?;
-                            self.want(pipelines, &fleet).await?;
+                            self.want(pipelines, fleet).await?;
                         }
                         to_follower::Body::Call(call) => answers.push(self.answer(call)),
+                        to_follower::Body::Heartbeat(own) => echoed(Duration::from_micros(own.sent_us)),
                     }
                     continue;
                 }
@@ -130,9 +168,11 @@ impl Manager {
         }
     }
 
-    async fn dial(&self, uri: Uri) -> Result<Channel> {
-        let endpoint = Endpoint::from(uri).connect_timeout(PING_WITHIN).keep_alive_while_idle(true);
-        let endpoint = endpoint.http2_keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_WITHIN);
+    /// It pings once nothing at all has come for a while, and then waits for that long.
+    async fn dial(&self, uri: Uri, patience: Duration) -> Result<Channel> {
+        let endpoint = Endpoint::from(uri).connect_timeout(CONNECT_WITHIN).keep_alive_while_idle(true);
+        let endpoint = endpoint.http2_keep_alive_interval(ANSWER_WITHIN).keep_alive_timeout(patience);
+        let endpoint = endpoint.initial_stream_window_size(WINDOW_BYTES);
         self.guard.dial(&endpoint, Expected::AtLeast(Layer::Cloud)).await
     }
 }

@@ -41,6 +41,8 @@ use garoa_proto::members_client::MembersClient;
 use garoa_proto::node_client::NodeClient;
 use garoa_proto::{Canary, Deployed, NodeName, Pipelines, Problem};
 use tokio::sync::watch;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server, Uri};
 
@@ -50,9 +52,10 @@ use crate::holders::Holders;
 use crate::onsets::Onsets;
 use crate::turns::Turns;
 
-/// Both ends of a session ping, so that a link that dies in silence is noticed.
-const PING_EVERY: Duration = Duration::from_secs(2);
-const PING_WITHIN: Duration = Duration::from_secs(3);
+/// Frees the connections of those who have vanished, with patience enough for the slowest link. A follower's
+/// heartbeats end its session sooner.
+const PING_EVERY: Duration = Duration::from_secs(10);
+const PING_WITHIN: Duration = Duration::from_secs(30);
 
 /// A pipeline with all of its modules, and enough to spare for the planner to say what is too large.
 const MAX_REQUEST_BYTES: usize = 2 * garoa_plan::MAX_MODULES_BYTES;
@@ -272,8 +275,9 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
             .with_service_name("grpc.health.v1.Health")
     };
     let is_follower = |caller: &Caller| matches!(caller.role, Role::Node(layer) if layer != Layer::Cloud);
-    let fleet = (manager.layer == Layer::Cloud)
-        .then(|| FleetServer::with_interceptor(manager.clone(), guard.only(is_follower)));
+    let fleet = FleetServer::new(manager.clone()).accept_compressed(Gzip).send_compressed(Gzip);
+    let fleet =
+        (manager.layer == Layer::Cloud).then(|| InterceptedService::new(fleet, guard.only(is_follower)));
     let admin = AdminServer::new(manager).max_decoding_message_size(MAX_REQUEST_BYTES);
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_EVERY))

@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use garoa_plan::{Layer, is_name};
 use garoa_proto::{NodeList, NodeName, NodeStatus, Problem, call};
-use tokio::time::timeout;
 use tonic::Status;
 
 use crate::Manager;
@@ -14,7 +13,7 @@ use crate::fleet::Follower;
 use crate::onsets::Scope;
 use crate::status::Detail;
 
-/// A node whose link has just died is still taken for present.
+/// On a quick link.
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 impl Manager {
@@ -63,9 +62,10 @@ impl Manager {
     async fn refresh(&self, mut known: NodeStatus, name: &str, detail: Detail) -> NodeStatus {
         let ask = async {
             let call = call::Body::Nodes(NodeName { name: name.to_owned() });
-            self.followers.get(&known.name)?.call_for::<NodeList>(detail, call).await.ok()?.nodes.pop()
+            let follower = self.followers.get(&known.name)?;
+            follower.in_time(follower.call_for::<NodeList>(detail, call)).await?.ok()?.nodes.pop()
         };
-        let Some(status) = timeout(ANSWER_WITHIN, ask).await.ok().flatten() else {
+        let Some(status) = ask.await else {
             known.add_problems([self.followers.absence(&known.name)]);
             return known;
         };

@@ -9,12 +9,10 @@ use garoa_plan::{Layer, Operator, Release, Rollout};
 use garoa_proto::{
     OperatorStatus, PipelineName, PipelineStatus, Problem, ProblemKind, Process, StatusReport, call,
 };
-use tokio::time::timeout;
 use tonic::Status;
 
 use crate::Manager;
 use crate::admin::unavailable;
-use crate::nodes::ANSWER_WITHIN;
 use crate::onsets::Scope;
 use crate::stuck::{self, Unread};
 
@@ -114,9 +112,8 @@ impl Manager {
         detail: Detail,
     ) -> Option<Result<PipelineStatus, Status>> {
         let call = call::Body::Status(PipelineName { name: pipeline.to_owned() });
-        let answer = timeout(ANSWER_WITHIN, self.followers.get(node)?.call_for::<StatusReport>(detail, call))
-            .await
-            .ok()?;
+        let follower = self.followers.get(node)?;
+        let answer = follower.in_time(follower.call_for::<StatusReport>(detail, call)).await?;
         Some(answer.map(|mut report| report.pipelines.pop().unwrap_or_default()))
     }
 

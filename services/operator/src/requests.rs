@@ -26,7 +26,7 @@ const AT_ONCE: usize = 64;
 /// A request, as one host gets it.
 pub enum Ask {
     Tally(oneshot::Sender<Tally>),
-    Load(oneshot::Sender<(Load, Responses)>),
+    Load(u32, oneshot::Sender<(Load, Responses)>),
     Drain(u32, oneshot::Sender<()>),
     Tick,
     Slow(u32),
@@ -96,8 +96,8 @@ impl Process<'_> {
                     reply.tally(self.join_tallies(parts)).await;
                 }
             }
-            Request::Load(reply) => {
-                if let Some(parts) = self.ask_all(None, Ask::Load).await {
+            Request::Load(pause, reply) => {
+                if let Some(parts) = self.ask_all(None, |load| Ask::Load(pause, load)).await {
                     reply.load(join_loads(parts)).await;
                 }
             }

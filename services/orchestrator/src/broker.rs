@@ -27,7 +27,8 @@ const MEMBER: &str = include_str!("../../../broker/member.conf");
 const MEMBER_TLS: &str = include_str!("../../../broker/member-tls.conf");
 const USERS: &str = include_str!("../../../broker/users.conf");
 const ANYONE: &str = r#"  users: [{ user: "garoa" }]"#;
-const LINK_LOGIN: &str = r#"  authorization { user: "gated", password: "{{secret}}", timeout: 6 }"#;
+const LINK_LOGIN: &str = r#"  authorization { user: "gated", password: "{{secret}}", timeout: 30 }"#;
+const NO_LINK_LOGIN: &str = "  authorization { timeout: 30 }";
 /// Go then collects its garbage early, and wakes no second thread for each message. With a memory
 /// limit much lower than this, it does little but collect.
 const SMALL: [(&str, &str); 3] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB"), ("GOMAXPROCS", "1")];
@@ -48,8 +49,8 @@ pub struct Broker {
     pub url: String,
     /// Where it listens for clients and for links.
     pub addresses: [SocketAddr; 2],
-    /// Those, if the gates stand at the node's ports.
-    _private: Option<[Reservation; 2]>,
+    /// Those that a gate stands in front of.
+    _private: (Option<Reservation>, Reservation),
     process: Child,
     /// In the system account.
     client: Client,
@@ -118,7 +119,7 @@ fn template(
         ("leaf", if relay_port.is_some() { LEAF } else { "" }),
         ("users", if config.is_guarded() { USERS } else { ANYONE }),
         ("default_user", if config.is_guarded() { "" } else { r#"no_auth_user: "garoa""# }),
-        ("link_login", if config.is_guarded() { LINK_LOGIN } else { "" }),
+        ("link_login", if config.is_guarded() { LINK_LOGIN } else { NO_LINK_LOGIN }),
         ("relay_login", if config.is_guarded() { "garoa:{{secret}}@" } else { "" }),
         ("secret", config.guard.secret().unwrap_or_default()),
         ("name", &config.name),
@@ -142,12 +143,9 @@ impl Broker {
         );
         let program = find_program()?;
         let password = garoa_access::secret()?;
-        let private =
-            if config.is_guarded() { Some([Reservation::private()?, Reservation::private()?]) } else { None };
-        let addresses = match &private {
-            Some(private) => private.each_ref().map(|it| it.address),
-            None => [ports.nats, ports.leaf].map(|port| config.bound(port)),
-        };
+        let private = (config.is_guarded().then(Reservation::private).transpose()?, Reservation::private()?);
+        let addresses =
+            [private.0.as_ref().map_or(config.bound(ports.nats), |it| it.address), private.1.address];
         let url = format!("nats://{}", addresses[0]);
         check_version(&program).await?;
         let template = template(config, addresses, relay_port, &password);

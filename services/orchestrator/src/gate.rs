@@ -1,6 +1,7 @@
 //! With credentials, the broker listens only for the node's own processes. Everyone else comes through a gate, which
-//! speaks TLS, admits them, and screens what they send.
+//! speaks TLS, admits them, and screens what they send. Links come through one in any case, since it ends their tunnels.
 
+use std::future::pending;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +13,15 @@ use tokio::io::{
     self, AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
-use crate::config::Config;
 use crate::orchestrator::Orchestrator;
+use crate::tunnel::{self, Wire};
 
 /// The broker's user for all who come through a gate.
 const USER: &str = "gated";
@@ -34,7 +37,7 @@ pub async fn run(
     side: Side,
     broker: SocketAddr,
 ) -> Result<()> {
-    let acceptor = orchestrator.config.guard.acceptor(true, &[])?.context("a gate needs credentials")?;
+    let acceptor = orchestrator.config.guard.acceptor(true, &[])?;
     let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
     loop {
         let turn = handshakes.clone().acquire_owned().await?;
@@ -46,10 +49,17 @@ pub async fn run(
         let (orchestrator, acceptor) = (orchestrator.clone(), acceptor.clone());
         tokio::spawn(async move {
             let served = async {
-                let opening = Passage::open(&orchestrator, &acceptor, outside, side, broker);
-                let passage = timeout(HANDSHAKE_WITHIN, opening).await??;
-                drop(turn);
-                passage.carry(&orchestrator, side).await
+                let opening = Passage::open(&orchestrator, acceptor, outside, side, broker);
+                let (passage, outside, first) = timeout(HANDSHAKE_WITHIN, opening).await??;
+                if first != tunnel::ACCEPTANCE || side == Side::Client {
+                    return passage.serve(&orchestrator, outside, first, turn).await;
+                }
+                let near = async |near| {
+                    let mut near = BufReader::new(near);
+                    let first = timeout(HANDSHAKE_WITHIN, line(&mut near)).await??;
+                    passage.serve(&orchestrator, near, first, turn).await
+                };
+                tunnel::carry(outside, near, pending::<()>(), |_| {}).await
             };
             if let Err(error) = served.await {
                 tracing::debug!("the connection from {from} is over: {error:#}");
@@ -58,11 +68,13 @@ pub async fn run(
     }
 }
 
+type Outside = BufReader<Either<TcpStream, TlsStream<TcpStream>>>;
+
 struct Passage {
-    peer: Caller,
-    outside: BufReader<TlsStream<TcpStream>>,
+    side: Side,
+    certificate: Option<CertificateDer<'static>>,
     broker: BufReader<TcpStream>,
-    welcome: Welcome,
+    address: SocketAddr,
 }
 
 /// What the broker has said to a login, for the client to hear when it expects to.
@@ -73,61 +85,103 @@ struct Welcome {
 }
 
 impl Passage {
-    /// A client is greeted before TLS begins, as the protocol has it. A link begins with TLS.
+    /// Greets whoever has come, and gives their first line. A client is greeted before TLS begins, as the protocol has
+    /// it. A link begins with TLS.
     async fn open(
-        Orchestrator { config: config @ Config { guard, .. }, .. }: &Orchestrator,
-        acceptor: &TlsAcceptor,
+        Orchestrator { config, .. }: &Orchestrator,
+        acceptor: Option<TlsAcceptor>,
         mut outside: TcpStream,
         side: Side,
         address: SocketAddr,
-    ) -> Result<Passage> {
-        let (mut broker, info) = reach(address).await?;
+    ) -> Result<(Passage, Outside, Vec<u8>)> {
+        let (broker, info) = reach(address).await?;
         outside.set_nodelay(true)?;
-        let mut outside = if side == Side::Client {
-            outside.write_all(info.with("tls_required", true).line().as_bytes()).await?;
-            BufReader::new(acceptor.accept(outside).await?)
-        } else {
-            let mut outside = acceptor.accept(outside).await?;
-            let certificate = outside.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let role = guard.admit(certificate, None)?.role;
-            ensure!(matches!(role, Role::Node(layer) if layer < config.layer), "it is not a node below");
-            send(&mut outside, info.line().as_bytes()).await?;
-            BufReader::new(outside)
+        let offer = match side {
+            Side::Client => {
+                outside.write_all(info.with("tls_required", true).line().as_bytes()).await.map(|()| None)?
+            }
+            _ => Some(info.with(tunnel::OFFER, tunnel::FORMAT).line()),
         };
-
-        let connect = Greeting::connect(&line(&mut outside).await?)?;
-        let certificate = outside.get_ref().get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let peer = match guard.admit(certificate, connect.secret()) {
-            Ok(peer) => peer,
-            Err(refused) => {
-                send(&mut outside, REFUSAL).await?;
-                bail!(refused)
+        let (mut outside, certificate) = match acceptor {
+            None => (BufReader::new(Either::Left(outside)), None),
+            Some(acceptor) => {
+                let tls = acceptor.accept(outside).await?;
+                let certificate = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+                (BufReader::new(Either::Right(tls)), certificate)
             }
         };
-        let login = connect.without_login().with("user", USER).with("pass", guard.secret());
-        let welcome = match side {
-            Side::Client => log_in(&mut broker, address, &login.line()).await?,
-            _ => broker.write_all(login.line().as_bytes()).await.map(|()| Welcome::default())?,
-        };
-        Ok(Passage { peer, outside, broker, welcome })
+        if let Some(offer) = offer {
+            if config.is_guarded() {
+                let role = config.guard.admit(certificate.as_ref(), None)?.role;
+                ensure!(matches!(role, Role::Node(layer) if layer < config.layer), "it is not a node below");
+            }
+            send(&mut outside, offer.as_bytes()).await?;
+        }
+        let first = line(&mut outside).await?;
+        Ok((Passage { side, certificate, broker, address }, outside, first))
     }
 
-    async fn carry(self, orchestrator: &Orchestrator, side: Side) -> Result<()> {
+    /// `turn` is its place among the handshakes.
+    async fn serve(
+        mut self,
+        orchestrator: &Orchestrator,
+        mut outside: impl Wire,
+        first: Vec<u8>,
+        turn: OwnedSemaphorePermit,
+    ) -> Result<()> {
+        let guard = &orchestrator.config.guard;
+        if !orchestrator.config.is_guarded() {
+            drop(turn);
+            self.broker.write_all(&first).await?;
+            let ((mut from_outside, mut to_outside), (mut from_broker, mut to_broker)) =
+                (io::split(outside), io::split(self.broker));
+            return tokio::select! {
+                copied = io::copy(&mut from_outside, &mut to_broker) => Ok(copied.map(drop)?),
+                copied = io::copy(&mut from_broker, &mut to_outside) => Ok(copied.map(drop)?),
+            };
+        }
+        let admitting = async {
+            let connect = Greeting::connect(&first)?;
+            let peer = match guard.admit(self.certificate.as_ref(), connect.secret()) {
+                Ok(peer) => peer,
+                Err(refused) => {
+                    send(&mut outside, REFUSAL).await?;
+                    bail!(refused)
+                }
+            };
+            let login = connect.without_login().with("user", USER).with("pass", guard.secret()).line();
+            Ok(match self.side {
+                Side::Client => (peer, log_in(&mut self.broker, self.address, &login).await?),
+                _ => (peer, self.broker.write_all(login.as_bytes()).await.map(|()| Welcome::default())?),
+            })
+        };
+        let (peer, welcome) = timeout(HANDSHAKE_WITHIN, admitting).await??;
+        drop(turn);
+        self.carry(orchestrator, outside, peer, welcome).await
+    }
+
+    async fn carry(
+        self,
+        orchestrator: &Orchestrator,
+        outside: impl Wire,
+        peer: Caller,
+        welcome: Welcome,
+    ) -> Result<()> {
         let ((from_outside, mut to_outside), (from_broker, to_broker)) =
-            (io::split(self.outside), io::split(self.broker));
+            (io::split(outside), io::split(self.broker));
         let copy = async {
             let mut from_broker = BufReader::new(from_broker);
-            send(&mut to_outside, &self.welcome.at_once).await?;
+            send(&mut to_outside, &welcome.at_once).await?;
             let mut first = line(&mut from_broker).await?;
             if first == PONG {
-                first.extend(&self.welcome.after_pong);
+                first.extend(&welcome.after_pong);
             }
             send(&mut to_outside, &first).await?;
             io::copy(&mut from_broker, &mut to_outside).await
         };
         let ended = tokio::select! {
             copied = copy => copied.map(drop).map_err(Into::into),
-            screened = screen(orchestrator, &self.peer, side, from_outside, to_broker, || {}) => screened,
+            screened = screen(orchestrator, &peer, self.side, from_outside, to_broker, || {}) => screened,
         };
         if let Some(violation) = ended.as_ref().err().and_then(|error| error.downcast_ref::<Violation>()) {
             timeout(HANDSHAKE_WITHIN, send(&mut to_outside, format!("-ERR '{violation}'\r\n").as_bytes()))

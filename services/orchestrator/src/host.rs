@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::Caller;
+use garoa_link::RoundTrip;
 use garoa_placement::{GuestId, Input, Layer};
 use garoa_plan::is_name;
 use garoa_proto::{
@@ -106,9 +107,9 @@ async fn serve(
     answers: mpsc::Sender<FromHost>,
     call: Span,
 ) -> Result<()> {
-    let Some(from_home::Body::Offer(offer)) = session::next(&mut messages, || {}).await?.body else {
-        bail!("it did not begin with an offer")
-    };
+    let first = session::next(&mut messages, RoundTrip::default().slack(), || {}).await?;
+    let Some(from_home::Body::Offer(offer)) = first.body else { bail!("it did not begin with an offer") };
+    let (mut slack, mut versions) = (RoundTrip::told(first.slack_ms), Vec::new());
     let nats = match check(&offer, caller).and_then(|()| broker_for(orchestrator, &offer, from)) {
         Ok(nats) => nats,
         Err(why) => {
@@ -121,9 +122,15 @@ async fn serve(
     drop(call);
 
     while orchestrator.state().guests.contains_key(&id) {
-        match session::next(&mut messages, || {}).await?.body {
+        let FromHome { body, slack_ms } = session::next(&mut messages, slack, || {}).await?;
+        slack = RoundTrip::told(slack_ms);
+        match body {
             Some(from_home::Body::Ping(sent)) => orchestrator.state().answer(id, from_host::Body::Pong(sent)),
-            Some(from_home::Body::Workload(workload)) => {
+            Some(from_home::Body::Workload(mut workload)) => {
+                match workload.versions.is_empty() {
+                    true => workload.versions.clone_from(&versions),
+                    false => versions.clone_from(&workload.versions),
+                }
                 check_versions(&operator, &workload)?;
                 orchestrator.tell(Input::Reported(id, workload));
             }

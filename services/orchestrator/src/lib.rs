@@ -24,6 +24,8 @@ mod room;
 mod services;
 mod session;
 mod store;
+mod survey;
+mod tunnel;
 mod watchdog;
 
 use std::future::pending;
@@ -247,8 +249,10 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
     let gates = [(Side::Client, ports.nats), (Side::Below, ports.leaf)]
         .into_iter()
         .zip(orchestrator.broker.addresses);
-    for ((side, port), broker) in gates.filter(|_| config.is_guarded()) {
-        if side == Side::Client || config.layer != Layer::Device {
+    for ((side, port), broker) in gates {
+        if (side == Side::Client && config.is_guarded())
+            || (side == Side::Below && config.layer != Layer::Device)
+        {
             let listener = TcpListener::bind(config.bound(port)).await.context("cannot listen for NATS")?;
             servers.spawn(gate::run(orchestrator.clone(), listener, side, broker));
         }

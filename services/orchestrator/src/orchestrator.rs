@@ -26,7 +26,7 @@ use crate::members;
 use crate::policies::Adviser;
 use crate::ports::Ports;
 use crate::problems::Problems;
-use crate::relay::{self, Target};
+use crate::relay::{Target, Uplink};
 use crate::session::Session;
 
 pub struct Orchestrator {
@@ -60,6 +60,7 @@ pub struct State {
     /// The URLs that have been warned of.
     pub wrong_upstreams: BTreeSet<String>,
     pub problems: Problems,
+    pub uplink: Uplink,
     /// Of the cloud's member that last answered.
     pub cloud_url: Option<String>,
     sessions: BTreeMap<SessionId, Session>,
@@ -110,6 +111,7 @@ impl Orchestrator {
             memory,
             wrong_upstreams: BTreeSet::new(),
             problems: Problems::default(),
+            uplink: Uplink::default(),
             cloud_url: None,
             sessions: BTreeMap::new(),
             is_stopping: false,
@@ -122,6 +124,7 @@ impl Orchestrator {
             grpc_port: ports.grpc.into(),
             leaf_port: if config.layer == Layer::Device { 0 } else { ports.leaf.into() },
             nats_port: ports.nats.into(),
+            takes_heartbeats: true,
         };
         let (target, move_begun, started) = (watch::Sender::new(None), Notify::new(), Instant::now());
         let member = config.members.as_ref().map(|members| {
@@ -215,7 +218,7 @@ impl Orchestrator {
             Effect::Observe { measures, restart } => state.adviser.observe(measures, restart),
             Effect::Record(entry) => state.journal.record(entry),
 
-            Effect::Survey => drop(tokio::spawn(relay::survey(self.clone()))),
+            Effect::Survey => drop(tokio::spawn(crate::survey::run(self.clone()))),
             Effect::Link { upstream, leaf_port } => {
                 let target = Target::new(&self.config, upstream, leaf_port, state.cloud_url.as_deref());
                 self.target.send_if_modified(|old| std::mem::replace(old, target.clone()) != target);

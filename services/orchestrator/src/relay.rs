@@ -1,113 +1,66 @@
 //! Carries the broker's leaf link to the current upstream, so that a handover needs no restart.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::{join, join_all};
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use anyhow::{Result, bail, ensure};
 use garoa_access::{Caller, Greeting, Side};
-use garoa_credentials::{Distrusted, Expected, Guard, HANDSHAKE_WITHIN};
+use garoa_credentials::{Expected, Guard, HANDSHAKE_WITHIN};
+use garoa_link::{RoundTrip, TICK, Tunnel, Usage};
 use garoa_placement::{Input, Layer};
+use garoa_proto::Joiner;
 use garoa_proto::host_client::HostClient;
-use garoa_proto::{Identity, Joiner, Who};
-use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
+use tonic::Code;
 use tonic::transport::Uri;
-use tonic::{Code, Response};
 
 use crate::config::Config;
-use crate::gate;
 use crate::orchestrator::Orchestrator;
+use crate::tunnel::{self, Wire};
+use crate::{gate, survey};
 
-const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
-/// The node above waits for two seconds if it has a dead link of this name.
+/// If the node above has a dead link of this name, it answers once it has noticed.
 const ADMIT_WITHIN: Duration = Duration::from_secs(8);
 /// How long the broker is kept waiting when there is nowhere to go, so that it does not spin.
 const PAUSE: Duration = Duration::from_secs(1);
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
-/// By then an upstream has noticed a link that died in silence. A broker that reaches another one
+/// By then an upstream has noticed that a quick link died in silence. A broker that reaches another one
 /// sooner is taken for a loop, and waits 30 seconds.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
 /// Most batches then cross in one read and one write.
 const BUFFER: usize = 128 << 10;
 
+/// What has been measured of the way up, since the node started.
+#[derive(Default)]
+pub struct Uplink {
+    /// By URL: how long each upstream last took to say who it is.
+    pub answer_times: BTreeMap<String, Duration>,
+    /// Of the present link, or the last.
+    round_trip: RoundTrip,
+    usage: Usage,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Target {
     upstream: usize,
     /// Its orchestrator's.
-    uri: Uri,
+    url: String,
     address: String,
 }
 
 impl Target {
     /// All of a node's ports are at the address in its URL. The last upstream is the cloud.
     pub fn new(config: &Config, upstream: usize, leaf_port: u32, cloud: Option<&str>) -> Option<Target> {
-        let uri: Uri = config.fogs.get(upstream).map(String::as_str).or(cloud)?.parse().ok()?;
-        Some(Target { upstream, address: format!("{}:{leaf_port}", uri.host()?), uri })
+        let url = config.fogs.get(upstream).map(String::as_str).or(cloud)?.to_owned();
+        Some(Target { upstream, address: format!("{}:{leaf_port}", url.parse::<Uri>().ok()?.host()?), url })
     }
-}
-
-pub async fn survey(orchestrator: Arc<Orchestrator>) {
-    let Config { fogs, cloud, .. } = &orchestrator.config;
-    let (mut answers, found) =
-        join(join_all(fogs.iter().map(|url| ask(&orchestrator, url))), find_cloud(&orchestrator)).await;
-    if let Some((url, _)) = &found {
-        orchestrator.state().cloud_url = Some(url.clone());
-    }
-    answers.extend(cloud.first().map(|_| found.map(|(_, identity)| identity)));
-    orchestrator.tell(Input::Surveyed(answers));
-}
-
-/// The first of its members to answer.
-pub async fn find_cloud(orchestrator: &Orchestrator) -> Option<(String, Identity)> {
-    let mut asking = FuturesUnordered::new();
-    let mut urls = Vec::from_iter(&orchestrator.config.cloud);
-    fastrand::shuffle(&mut urls);
-    for url in urls {
-        asking.push(async move { Some((url.clone(), ask(orchestrator, url).await?)) });
-    }
-    loop {
-        if let Some(found) = asking.next().await? {
-            return Some(found);
-        }
-    }
-}
-
-async fn ask(orchestrator: &Orchestrator, url: &str) -> Option<Identity> {
-    let answer = timeout(ANSWER_WITHIN, identify(url, &orchestrator.config)).await.ok()?;
-    // Being offline is usual, but a wrong URL stays wrong until somebody hears of it.
-    let warn = |why: &anyhow::Error| {
-        if orchestrator.state().wrong_upstreams.insert(url.to_owned()) {
-            tracing::warn!("cannot link to {}: {why}", url.trim_start_matches("http://"));
-        }
-    };
-    answer.inspect_err(warn).ok()?
-}
-
-/// `None` if nothing listens there.
-async fn identify(url: &str, Config { layer: own, guard, .. }: &Config) -> Result<Option<Identity>> {
-    let channel = match guard.dial(&url.parse()?, Expected::AtLeast(Layer::Fog)).await {
-        Err(error) if error.is::<Distrusted>() => return Err(error),
-        Err(_) => return Ok(None),
-        Ok(channel) => channel,
-    };
-    let identity = match HostClient::new(channel).identify(Who {}).await {
-        Err(refusal) if refusal.code() == Code::Unauthenticated => bail!("{}", refusal.message()),
-        Err(refusal) if refusal.code() == Code::Unavailable => return Ok(None),
-        answer => answer.ok().map(Response::into_inner),
-    };
-    let identity = identity
-        .filter(|identity| garoa_plan::is_name(&identity.name))
-        .context("it does not answer as a node; the URL must be `node` in its endpoints.json, and both nodes or neither need valid credentials")?;
-    let is_above = identity.layer.parse::<Layer>().is_ok_and(|layer| layer > *own);
-    ensure!(is_above, "{} is not in a layer above this one", identity.name);
-    Ok(Some(identity))
 }
 
 pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
@@ -127,27 +80,30 @@ pub async fn run(orchestrator: &Arc<Orchestrator>, listener: TcpListener) {
             timeout_at(until.min(Instant::now() + PAUSE), targets.changed()).await.ok();
             continue;
         }
+        let patience = survey::patience(orchestrator, &target.url);
         let link = async {
-            timeout(ADMIT_WITHIN, ask_to_link(orchestrator, &target)).await??;
-            timeout(ANSWER_WITHIN, dial(&target, &orchestrator.config.guard)).await?
+            timeout(ADMIT_WITHIN + patience, ask_to_link(orchestrator, &target)).await??;
+            timeout(patience, dial(&target, &orchestrator.config.guard)).await?
         };
-        let Ok(upstream) = link.await else {
+        let link = tokio::select! {
+            link = link => link,
+            _ = targets.changed() => continue,
+        };
+        let Ok(upstream) = link else {
             orchestrator.tell(Input::Unreachable(target.upstream));
             timeout(PAUSE, targets.changed()).await.ok();
             continue;
         };
         orchestrator.tell(Input::Linked(target.upstream));
         remember_fog(orchestrator);
-        let heard = forward(orchestrator, broker, upstream, &mut targets).await;
-        haunted = heard.map(|heard| (target, heard + FORGOTTEN_AFTER));
+        haunted = forward(orchestrator, broker, upstream, &mut targets).await.map(|until| (target, until));
     }
 }
 
 /// A second copy of a node is refused for as long as the first is linked, and keeps what it has to send.
 async fn ask_to_link(orchestrator: &Orchestrator, target: &Target) -> Result<()> {
     let Config { name, guard, .. } = &orchestrator.config;
-    let mut above =
-        HostClient::new(guard.dial(&target.uri.clone().into(), Expected::AtLeast(Layer::Fog)).await?);
+    let mut above = HostClient::new(guard.dial(&target.url.parse()?, Expected::AtLeast(Layer::Fog)).await?);
     let mut ask = async || match above.admit(Joiner { name: name.clone() }).await {
         Err(refusal) if refusal.code() == Code::AlreadyExists => {
             let why = format!("it may not link to the node above: {}", refusal.message());
@@ -172,6 +128,8 @@ async fn ask_to_link(orchestrator: &Orchestrator, target: &Target) -> Result<()>
 struct Upstream {
     stream: BufReader<Either<TcpStream, TlsStream<TcpStream>>>,
     peer: Option<Caller>,
+    greeting: Vec<u8>,
+    is_tunnel: bool,
 }
 
 /// A broker speaks first, so one that has not is not there.
@@ -187,8 +145,12 @@ async fn dial(target: &Target, guard: &Guard) -> Result<Upstream> {
         }
     };
     let mut stream = BufReader::new(stream);
-    ensure!(!stream.fill_buf().await?.is_empty(), "closed");
-    Ok(Upstream { stream, peer })
+    let greeting = gate::line(&mut stream).await?;
+    let is_tunnel = Greeting::info(&greeting)?.has(tunnel::OFFER, tunnel::FORMAT);
+    if is_tunnel {
+        gate::send(&mut stream, tunnel::ACCEPTANCE).await?;
+    }
+    Ok(Upstream { stream, peer, greeting, is_tunnel })
 }
 
 fn remember_fog(orchestrator: &Orchestrator) {
@@ -201,26 +163,71 @@ fn remember_fog(orchestrator: &Orchestrator) {
 }
 
 /// Until either end closes or the target changes. If the upstream does not confirm the end, this
-/// gives the time when it was last heard.
+/// gives the time by which it will have noticed.
 async fn forward(
     orchestrator: &Arc<Orchestrator>,
-    mut broker: TcpStream,
-    Upstream { stream, peer }: Upstream,
+    broker: TcpStream,
+    Upstream { mut stream, peer, greeting, is_tunnel }: Upstream,
     targets: &mut watch::Receiver<Option<Target>>,
 ) -> Option<Instant> {
-    broker.set_nodelay(true).ok();
-    let ((from_broker, mut to_broker), (mut from_upstream, mut to_upstream)) =
-        (broker.split(), io::split(stream));
-    let (mut from_broker, mut heard) = (BufReader::with_capacity(BUFFER, from_broker), Instant::now());
+    let (mut heard, mut round_trip) = (Instant::now(), RoundTrip::of(Duration::ZERO));
+    let ended = if is_tunnel {
+        let look = |tunnel: &mut Tunnel| {
+            let usage = tunnel.take_usage();
+            if usage.received_bytes > 0 {
+                (heard, round_trip) = (Instant::now(), tunnel.round_trip());
+            }
+            note(orchestrator, tunnel, usage);
+        };
+        let near = |near| join(orchestrator, broker, near, peer.as_ref(), &greeting, || {});
+        tunnel::carry(&mut stream, near, targets.changed(), look).await
+    } else {
+        tokio::select! {
+            ended = join(orchestrator, broker, &mut stream, peer.as_ref(), &greeting, || heard = Instant::now()) => ended,
+            _ = targets.changed() => Ok(()),
+        }
+    };
+    if let Err(error) = ended {
+        tracing::info!("the link is lost: {error:#}");
+    }
+    orchestrator.tell(Input::Unlinked);
+    let goodbye = async { stream.shutdown().await.and(io::copy(&mut stream, &mut io::sink()).await) };
+    let is_confirmed = timeout(GOODBYE_WITHIN + 2 * round_trip.get(), goodbye).await.is_ok();
+    // The upstream has measured the round trip for itself, and may wait a little longer.
+    (!is_confirmed).then(|| heard + FORGOTTEN_AFTER + round_trip.slack().mul_f64(1.5))
+}
+
+fn note(orchestrator: &Arc<Orchestrator>, tunnel: &Tunnel, usage: Usage) {
+    if tunnel.is_congested() {
+        orchestrator.tell(Input::Congested(TICK));
+    }
+    let uplink = &mut orchestrator.state().uplink;
+    uplink.usage += usage;
+    uplink.round_trip = tunnel.round_trip();
+}
+
+/// Joins the two brokers. The one above has sent its `greeting`, and is screened if its `peer` is known.
+async fn join(
+    orchestrator: &Orchestrator,
+    mut broker: TcpStream,
+    upstream: impl Wire,
+    peer: Option<&Caller>,
+    greeting: &[u8],
+    mut heard: impl FnMut(),
+) -> Result<()> {
+    broker.set_nodelay(true)?;
+    let ((from_broker, mut to_broker), (from_upstream, mut to_upstream)) =
+        (broker.split(), io::split(upstream));
+    let (mut from_broker, mut from_upstream) =
+        (BufReader::with_capacity(BUFFER, from_broker), greeting.chain(from_upstream));
     let down = async {
-        if let Some(peer) = &peer {
-            let note = || heard = Instant::now();
-            return gate::screen(orchestrator, peer, Side::Above, &mut from_upstream, to_broker, note).await;
+        if let Some(peer) = peer {
+            return gate::screen(orchestrator, peer, Side::Above, from_upstream, to_broker, heard).await;
         }
         let mut buffer = vec![0; BUFFER];
         while let length @ 1.. = from_upstream.read(&mut buffer).await? {
             to_broker.write_all(&buffer[..length]).await?;
-            heard = Instant::now();
+            heard();
         }
         Ok(())
     };
@@ -232,16 +239,10 @@ async fn forward(
             ensure!(connect.secret() == Some(secret), "it is not this node's broker");
             gate::send(&mut to_upstream, connect.without_login().line().as_bytes()).await?;
         }
-        Ok(io::copy(&mut from_broker, &mut to_upstream).await?)
+        Ok(io::copy(&mut from_broker, &mut to_upstream).await.map(drop)?)
     };
     tokio::select! {
-        _ = down => {}
-        _ = up => {}
-        _ = targets.changed() => {}
+        ended = down => ended,
+        ended = up => ended,
     }
-    orchestrator.tell(Input::Unlinked);
-    let mut nowhere = io::sink();
-    let goodbye =
-        async { to_upstream.shutdown().await.and(io::copy(&mut from_upstream, &mut nowhere).await) };
-    timeout(GOODBYE_WITHIN, goodbye).await.err().map(|_| heard)
 }

@@ -5,27 +5,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::stream::{self, Stream, StreamExt};
-use garoa_credentials::Expected;
+use garoa_credentials::{Expected, HANDSHAKE_WITHIN};
+use garoa_link::RoundTrip;
 use garoa_placement::{Host, Input, Layer, SessionId, Work};
 use garoa_proto::host_client::HostClient;
 use garoa_proto::{FromHome, Offer, Workload, from_home, from_host};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Streaming;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
 use crate::config::ENGINE;
 use crate::orchestrator::Orchestrator;
-use crate::relay;
+use crate::survey;
 
 const PING_EVERY: Duration = Duration::from_millis(250);
 const IN_TIME: Duration = Duration::from_millis(500);
-/// Silence is counted in waits rather than by the clock, so that a node which has itself been held
+/// On a quick link. It is counted in waits rather than by the clock, so that a node which has itself been held
 /// up does not blame the other.
-const SILENT_WAITS: u32 = 4;
-const SILENCE: Duration = IN_TIME.saturating_mul(SILENT_WAITS);
+const SILENCE: Duration = Duration::from_secs(2);
 
 /// Dropping it ends the session.
 pub struct Session {
@@ -52,8 +52,9 @@ impl Session {
         let handshake = debug_span!(parent: None, "handshake", pipeline, operator, home, host = host.name, refused = Empty);
         let orchestrator = orchestrator.clone();
         let task = tokio::spawn(async move {
-            let outgoing = outgoing(orchestrator.clone(), offer, workloads);
-            let why = follow(&orchestrator, id, host, outgoing, handshake)
+            let round_trip = watch::Sender::default();
+            let outgoing = outgoing(orchestrator.clone(), offer, workloads, round_trip.subscribe());
+            let why = follow(&orchestrator, id, host, outgoing, round_trip, handshake)
                 .await
                 .unwrap_or_else(|error| error.to_string());
             orchestrator.tell(Input::Ended(id, why));
@@ -77,24 +78,34 @@ fn outgoing(
     orchestrator: Arc<Orchestrator>,
     offer: Offer,
     workloads: watch::Receiver<Workload>,
+    round_trip: watch::Receiver<RoundTrip>,
 ) -> impl Stream<Item = FromHome> {
     let rest = stream::unfold(
-        (orchestrator, workloads, Duration::ZERO),
-        async |(orchestrator, mut workloads, pinged)| {
+        (orchestrator, workloads, round_trip.clone(), Duration::ZERO),
+        async |(orchestrator, mut workloads, round_trip, pinged)| {
+            let due = pinged + PING_EVERY.max(round_trip.borrow().get() / 2);
             let (body, pinged) = tokio::select! {
                 changed = workloads.changed() => {
                     changed.ok()?;
                     (from_home::Body::Workload(workloads.borrow_and_update().clone()), pinged)
                 }
-                () = sleep((pinged + PING_EVERY).saturating_sub(orchestrator.now())) => {
+                () = sleep(due.saturating_sub(orchestrator.now())) => {
                     let now = orchestrator.now();
                     (from_home::Body::Ping(now.as_micros() as u64), now)
                 }
             };
-            Some((body, (orchestrator, workloads, pinged)))
+            Some((body, (orchestrator, workloads, round_trip, pinged)))
         },
     );
-    stream::iter([from_home::Body::Offer(offer)]).chain(rest).map(|body| FromHome { body: Some(body) })
+    let mut known = Vec::new();
+    stream::iter([from_home::Body::Offer(offer)]).chain(rest).map(move |mut body| {
+        if let from_home::Body::Workload(Workload { versions, .. }) = &mut body
+            && std::mem::replace(&mut known, versions.clone()) == *versions
+        {
+            versions.clear();
+        }
+        FromHome { body: Some(body), slack_ms: round_trip.borrow().slack().as_millis() as u32 }
+    })
 }
 
 /// Gives the reason for a refusal, and fails for any other ending.
@@ -103,24 +114,29 @@ async fn follow(
     id: SessionId,
     Host { name, mut url, layer }: Host,
     outgoing: impl Stream<Item = FromHome> + Send + 'static,
+    round_trip: watch::Sender<RoundTrip>,
     mut handshake: Span,
 ) -> Result<String> {
     if layer == Layer::Cloud && orchestrator.config.cloud.len() > 1 {
-        (url, _) = relay::find_cloud(orchestrator).await.context("none of its members answers")?;
+        (url, _) = survey::find_cloud(orchestrator).await.context("none of its members answers")?;
     }
     let dial = async {
         let channel = orchestrator.config.guard.dial(&url.parse()?, Expected::Node(name)).await;
         let mut client = HostClient::new(channel.with_context(|| format!("it cannot be reached at {url}"))?);
-        client
-            .offload(garoa_trace::request(outgoing))
-            .await
-            .map_err(|status| anyhow!("it takes no session: {}", status.message()))
+        let asked = Instant::now();
+        let session = client.offload(garoa_trace::request(outgoing)).await;
+        round_trip.send_replace(RoundTrip::of(asked.elapsed()));
+        session.map_err(|status| anyhow!("it takes no session: {}", status.message()))
     };
     let dial = dial.instrument(handshake.clone());
+    // The link to a host above is up, and may be slow. A peer is near, and may be gone.
+    let patience = if layer > orchestrator.config.layer { HANDSHAKE_WITHIN } else { SILENCE };
     let mut answers =
-        timeout(SILENCE, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
+        timeout(patience, dial).await.with_context(|| format!("it does not answer at {url}"))??.into_inner();
     loop {
-        let answer = next(&mut answers, || drop(orchestrator.tell(Input::Pinged(id, None)))).await?;
+        let slack = round_trip.borrow().slack();
+        orchestrator.tell(Input::Slack(id, slack));
+        let answer = next(&mut answers, slack, || drop(orchestrator.tell(Input::Pinged(id, None)))).await?;
         orchestrator.tell(match answer.body {
             Some(from_host::Body::Refused(why)) => {
                 handshake.record("refused", &why);
@@ -132,17 +148,18 @@ async fn follow(
             }
             Some(from_host::Body::HandBack(why)) => Input::HandedBack(id, why),
             Some(from_host::Body::Pong(sent)) => {
-                let round_trip = orchestrator.now().saturating_sub(Duration::from_micros(sent));
-                Input::Pinged(id, Some(round_trip).filter(|time| *time <= IN_TIME))
+                let took = orchestrator.now().saturating_sub(Duration::from_micros(sent));
+                round_trip.send_modify(|round_trip| round_trip.note(took));
+                Input::Pinged(id, Some(took).filter(|time| *time <= IN_TIME))
             }
             None => continue,
         });
     }
 }
 
-/// The other side's next message. Calls `missed` for each wait in vain.
-pub async fn next<T>(messages: &mut Streaming<T>, missed: impl Fn()) -> Result<T> {
-    for _ in 0..SILENT_WAITS {
+/// The other side's next message, for which a slow link has some `slack`. Calls `missed` for each wait in vain.
+pub async fn next<T>(messages: &mut Streaming<T>, slack: Duration, missed: impl Fn()) -> Result<T> {
+    for _ in 0..(SILENCE + slack).as_millis() / IN_TIME.as_millis() {
         match timeout(IN_TIME, messages.message()).await {
             Ok(Ok(Some(message))) => return Ok(message),
             Ok(Ok(None)) => bail!("it ended the session"),
@@ -150,5 +167,5 @@ pub async fn next<T>(messages: &mut Streaming<T>, missed: impl Fn()) -> Result<T
             Err(_) => missed(),
         }
     }
-    bail!("it has been silent for {} s", SILENCE.as_secs())
+    bail!("it has been silent for {} s", (SILENCE + slack).as_secs())
 }

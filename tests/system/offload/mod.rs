@@ -22,6 +22,7 @@ mod policies;
 mod polling;
 pub mod pruning;
 mod resources;
+mod slow;
 mod traces;
 mod traffic;
 mod upgrades;

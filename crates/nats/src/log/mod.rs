@@ -222,6 +222,12 @@ impl Bus {
         match &record {
             record::Body::Batch(batch) => {
                 headers.insert(header::RELEASE, batch.release.to_string());
+                if !batch.node.is_empty() {
+                    let is_event =
+                        |it: &&Item| matches!(it.body, Some(item::Body::Tuples(_) | item::Body::Letter(_)));
+                    let events: u64 = batch.items.iter().filter(is_event).map(Item::numbers).sum();
+                    headers.insert(garoa_link::EVENTS_HEADER, events.to_string());
+                }
                 headers
                     .insert(header::FROM, format!("{}.{} #{}", batch.operator, batch.partition, batch.first));
                 if let Some(item::Body::Tuples(run)) = batch.items.first().and_then(|item| item.body.as_ref())

@@ -11,6 +11,7 @@ use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use garoa_clock::{Stamp, Time};
 use garoa_intake::{Delivery, Request};
+use garoa_link::notice;
 use garoa_partition::{Content, Entry, History};
 use garoa_plan::subject;
 use garoa_proto::record;
@@ -23,6 +24,8 @@ use super::Log;
 use crate::{header, millis};
 
 const HEARTBEAT: Duration = Duration::from_millis(400);
+/// Across a link, where users pay for each.
+const FAR_HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// What the broker adds to each message that it stores.
 const OVERHEAD: usize = 34;
@@ -91,7 +94,7 @@ impl Log {
         let mut config = json!({
             "name": name, "deliver_subject": inbox, "ack_policy": "none", "mem_storage": true,
             "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
-            "flow_control": true, "idle_heartbeat": HEARTBEAT.as_nanos() as u64,
+            "flow_control": true, "idle_heartbeat": self.heartbeat().as_nanos() as u64,
         });
         // The stream's leader then makes it alone, so it waits for no other election and is never on a dead member.
         let mut elections = None;
@@ -111,6 +114,10 @@ impl Log {
             _ = broken.changed() => {}
         }
         Ok(Box::new(Subscription { subscriber, delivered: 0, context: None, disconnects, elections }))
+    }
+
+    fn heartbeat(&self) -> Duration {
+        if self.bus.is_far() { FAR_HEARTBEAT } else { HEARTBEAT }
     }
 
     pub(crate) async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
@@ -193,7 +200,8 @@ impl Reader {
                         return Ok(entry);
                     }
                     // Unsubscribes first, so that nothing more can break the connection.
-                    self.mode = Mode::Fetching { left: FETCHES };
+                    // No source's log is read across a link, where each would take a round trip.
+                    self.mode = Mode::Fetching { left: if self.log.bus.is_far() { 0 } else { FETCHES } };
                     let extent = self.log.extent().await?;
                     anyhow::ensure!(
                         extent.history == self.history && self.position <= extent.last,
@@ -221,7 +229,7 @@ impl Subscription {
         loop {
             let message = tokio::select! {
                 biased;
-                message = timeout(HEARTBEAT * 3, self.subscriber.next()) => message.ok()??,
+                message = timeout(log.heartbeat() * 3, self.subscriber.next()) => message.ok()??,
                 _ = self.disconnects.changed() => return None,
                 Some(_) = OptionFuture::from(self.elections.as_mut().map(StreamExt::next)) => return None,
             };
@@ -230,7 +238,10 @@ impl Subscription {
                 let parent = Parent::in_headers(message.headers.as_ref());
                 return Some((self.entry(log, message)?, parent));
             }
-            // Flow control, or a heartbeat.
+            if message.status.map(u16::from) == Some(notice::CUT_OFF) {
+                return None;
+            }
+            // Flow control, a heartbeat, or a tunnel's notice.
             let reply = message.reply.as_ref().map(ToString::to_string).or(header("Nats-Consumer-Stalled"));
             if let Some(reply) = reply.filter(|reply| reply.starts_with("$JS.FC.")) {
                 log.bus.client.publish(reply, "".into()).await.ok()?;

@@ -116,6 +116,11 @@ impl Partition {
             .or_else(|| outbox.transmit_backlog(&self.pipeline))
     }
 
+    /// For an outlet: about how large its next batches are to be.
+    pub fn cut_link_batches_at(&mut self, bytes: usize) {
+        self.state.outbox.link_batch_bytes = Some(bytes);
+    }
+
     pub fn acknowledged(&mut self, channel: Channel) {
         self.state.outbox.acknowledged(channel);
         self.state.outbox.close_below(self.oldest_release());
@@ -187,6 +192,10 @@ impl Partition {
         let State { inbox, outbox, writer, .. } = &self.state;
         let stream = (writer.waiting() > 0).then_some((Wait::Stream, writer.stored.number));
         outbox.waits().chain(stream).chain(inbox.waits()).collect()
+    }
+
+    pub fn put_checkpoint_off(&mut self, pause: Time) {
+        self.state.trail.put_off(pause);
     }
 
     pub fn checkpoint_due(&mut self, now: Time) -> bool {

@@ -9,7 +9,8 @@ use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
 use garoa_plan::Link;
 use garoa_proto::record;
-use tokio::time::sleep;
+use prost::Message;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::{BURST, Host, RETRY};
@@ -18,18 +19,24 @@ use crate::throttle::is_light;
 /// A link that is down may stay so for days.
 pub(super) const RETRY_LINK: Duration = Duration::from_millis(200);
 
+/// A guest spends at most one part in this many of its time on sending checkpoints home.
+const LINK_SHARE: u32 = 10;
+
 /// The end of something that ran beside the loop.
 pub(super) enum Done {
     Sent(Channel),
     NotSent { channel: Channel, oldest_live: u32 },
     Written { end: End, has_failed: bool },
-    Saved,
+    Saved { took: Duration },
     Ticked { is_logged: bool },
     Failed(anyhow::Error),
 }
 
 impl Host {
     pub(super) fn send(&mut self) {
+        if self.operator.outlet().is_some_and(|link| !link.is_broadcast()) {
+            self.partition.cut_link_batches_at(self.batch_size.get().bytes());
+        }
         while let Some(Transmit { channel, node, mut subject, mut batch, .. }) = self.partition.transmit() {
             let pipeline = self.pipeline.clone();
             let bus = node.as_ref().map_or_else(|| self.bus.clone(), |node| self.bus.at(node));
@@ -43,11 +50,19 @@ impl Host {
             let span = self.tracer.sending(channel, &subject, &batch);
             let is_for_fog = self.operator.outlet().is_some_and(Link::is_up_to_fog);
             let fog = node.as_ref().filter(|_| is_for_fog).map(|_| (self.fogs.clone(), self.bus.clone()));
+            let batch_size = node.as_ref().map(|_| self.batch_size.clone());
             self.spawn(async move {
                 if let Some((fogs, own)) = fog {
                     fogs.until_it_has(&own, bus.node(), &pipeline, batch.newest_release()).await;
                 }
-                let rollout = match bus.append(subject, record::Body::Batch(batch)).instrument(span).await {
+                let (bytes, began) = (batch_size.as_ref().map_or(0, |_| batch.encoded_len()), Instant::now());
+                let sent = bus.append(subject, record::Body::Batch(batch)).instrument(span).await;
+                if let Some(size) = batch_size {
+                    size.update(|size| {
+                        if sent.is_ok() { size.after(bytes, began.elapsed()) } else { size.after_failure() }
+                    });
+                }
+                let rollout = match sent {
                     Ok(()) => return pause.map(|_| Ok(Done::Sent(channel))).await,
                     Err(Rejected::Full) => None,
                     // A replay may be sending under a release whose routes have since been removed.
@@ -94,6 +109,7 @@ impl Host {
         };
         (self.is_encoding, self.is_saving) = (false, true);
         let (checkpoints, log) = (self.checkpoints.clone(), self.log.clone());
+        let began = Instant::now();
         self.spawn(async move {
             if garoa_nats::retry(|| checkpoints.save(&checkpoint))
                 .await
@@ -101,7 +117,7 @@ impl Host {
             {
                 log.trim(checkpoint.trim).await?;
             }
-            Ok(Done::Saved)
+            Ok(Done::Saved { took: began.elapsed() })
         });
     }
 
@@ -120,7 +136,12 @@ impl Host {
                 self.partition.stored_up_to(end);
                 (self.end, self.has_write_failed) = (Some(end), has_failed);
             }
-            Done::Saved => self.is_saving = false,
+            Done::Saved { took } => {
+                self.is_saving = false;
+                if self.bus.is_far() {
+                    self.partition.put_checkpoint_off((took * LINK_SHARE).as_millis() as Time);
+                }
+            }
             Done::Ticked { is_logged } => self.is_ticking &= is_logged,
             Done::Failed(error) => return Err(error),
         }

@@ -5,6 +5,7 @@ mod effects;
 mod fogs;
 mod tracer;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
+use garoa_link::BatchSize;
 use garoa_nats::{Bus, Checkpoints, Discontinuity, Extent, Load, Log, Results, Tally, Traced, now};
 use garoa_partition::{Checkpoint, Content, End, Partition, Stalls, Time, UnknownRelease};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
@@ -44,6 +46,8 @@ const SLOW_FOR: Time = 2 * IDLE;
 pub struct Host {
     bus: Bus,
     pipeline: String,
+    /// The one that it was started with, whose modules may have been long in coming.
+    release: Release,
     operator: Operator,
     index: u32,
     partition: Partition,
@@ -70,6 +74,8 @@ pub struct Host {
     /// A source reads nothing until then, unless it has still to reach this release.
     slowed: (Time, u32),
     batch_gap: Option<Duration>,
+    /// For an outlet that sends up.
+    batch_size: Rc<Cell<BatchSize>>,
     fogs: Rc<Fogs>,
     throttle: Rc<Throttle>,
     turns: Turns,
@@ -91,6 +97,7 @@ impl Host {
         let mut host = Host {
             bus: bus.clone(),
             pipeline: pipeline.clone(),
+            release: release.clone(),
             operator: operator.clone(),
             index,
             partition: Partition::new(pipeline, operator, index),
@@ -111,6 +118,7 @@ impl Host {
             asked_remote_at: 0,
             slowed: (0, 0),
             batch_gap: batch_gap(release, operator),
+            batch_size: Rc::default(),
             fogs: Rc::default(),
             throttle,
             turns: Turns::new(),
@@ -139,6 +147,9 @@ impl Host {
     }
 
     async fn release(&self, number: u32) -> Result<Option<Release>> {
+        if number == self.release.number {
+            return Ok(Some(self.release.clone()));
+        }
         self.bus.release_with_modules(&self.pipeline, number, Some(&self.operator.name)).await
     }
 
@@ -187,6 +198,9 @@ impl Host {
             self.write();
             let has_output = self.pending.len() > before;
             self.save(time);
+            if self.bus.is_crossing() {
+                self.stalls.excuse_links();
+            }
             self.stalls.watch(&self.partition, time);
             let release = self.partition.switched_to();
             self.switched_to.send_if_modified(|known| std::mem::replace(known, release) != release);
@@ -329,7 +343,10 @@ impl Host {
     fn answer(&mut self, ask: Ask) {
         match ask {
             Ask::Tally(reply) => drop(reply.send(self.tally())),
-            Ask::Load(reply) => drop(reply.send((self.load(), std::mem::take(&mut self.meter.responses)))),
+            Ask::Load(pause, reply) => {
+                self.partition.put_checkpoint_off(pause.into());
+                reply.send((self.load(), std::mem::take(&mut self.meter.responses))).ok();
+            }
             Ask::Drain(release, done) => self.drains.push((release, done)),
             Ask::Slow(release) => self.slowed = (now() + SLOW_FOR, release),
             Ask::Tick if self.is_ticking => {}
