@@ -25,6 +25,7 @@ mod spent;
 mod status;
 mod stuck;
 mod turns;
+mod watching;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -255,6 +256,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
     tokio::spawn(manager.clone().follow_cloud(args.cloud));
     tokio::spawn(manager.clone().prune_releases());
+    tokio::spawn(manager.clone().feed_watching_sources());
     tokio::spawn(expiry::run(manager.bus.clone()));
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());

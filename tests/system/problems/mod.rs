@@ -1,6 +1,7 @@
 //! Problems as records, `/healthz`, and what a node mends by itself.
 
 mod mending;
+mod watching;
 
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Link, Node, Signal, until};
