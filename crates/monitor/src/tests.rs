@@ -92,3 +92,25 @@ fn the_response_time_is_that_of_the_worst_node() {
     let found = only_operator(&Sample { nodes, ..sample(0, [version("a", 1, 1, 0)]) });
     assert_eq!(found.response.map(|it| it.mean), Some(80.0));
 }
+
+#[test]
+fn events_set_aside_are_a_problem_until_five_minutes_pass_with_none() {
+    const MINUTE: i64 = 60_000;
+    let mut asides = garoa_proto::Asides::default();
+    let mut set_aside_at = |minute: i64, reason| {
+        asides.note(reason);
+        asides.date(minute * MINUTE);
+        asides.clone()
+    };
+    set_aside_at(1, "first");
+    let run = set_aside_at(5, "second");
+    let problem = run.problem(None, 10 * MINUTE - 1).unwrap();
+    assert_eq!((problem.since, &*problem.cause), (MINUTE, "2 events were set aside; the latest: second"));
+    assert_eq!(run.problem(None, 10 * MINUTE), None);
+    assert_eq!(run.problem(Some(60 * MINUTE), 61 * MINUTE), Some(problem.clone()), "a backlog, read late");
+
+    let next = set_aside_at(10, "third: odd").problem(None, 10 * MINUTE).unwrap();
+    assert_eq!((next.since, next.count), (10 * MINUTE, 1));
+    let [both] = &garoa_proto::Problem::merge([problem, next])[..] else { panic!("they are one") };
+    assert_eq!((both.since, &*both.cause), (MINUTE, "3 events were set aside; the latest: third: odd"));
+}

@@ -214,8 +214,17 @@ impl Broker {
         mappings.is_in_force = false;
         mappings.by_pipeline.insert(pipeline.to_owned(), routes);
         mappings.by_pipeline.retain(|_, routes| !routes.is_empty());
-        write(&self.file, &self.template, &mappings.by_pipeline)?;
+        self.enforce(&mut mappings, needs_reload).await
+    }
 
+    /// Puts the mappings in force if that has failed, as on a full disk.
+    pub async fn map_again(&self) -> Result<()> {
+        let mut mappings = self.mappings.lock().await;
+        if mappings.is_in_force { Ok(()) } else { self.enforce(&mut mappings, true).await }
+    }
+
+    async fn enforce(&self, mappings: &mut Mappings, needs_reload: bool) -> Result<()> {
+        write(&self.file, &self.template, &mappings.by_pipeline)?;
         if needs_reload {
             let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
             if let Some(error) = reply.get("error") {
