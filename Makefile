@@ -18,7 +18,7 @@ ARCH :=
 RELEASED_COMMIT := 98f81a1
 RELEASED := $(TARGET)/released
 
-.PHONY: build demo bench simulate chaos power-cuts soak test test-all lint broker stepped-broker released
+.PHONY: build demo bench simulate agree chaos power-cuts soak test test-all lint broker stepped-broker released
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
@@ -45,6 +45,9 @@ bench: build $(RELEASED)/$(PROFILE)/garoa
 # SEEDS is how many, or a range such as 7..8.
 simulate:
 	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib simulation -- --nocapture
+
+agree:
+	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib agreement -- --nocapture
 
 # $(call endure,TEST) runs one long test against the release build.
 endure = GAROA_PROGRAM="$(BUILT)/garoa" $(WITH_BROKER) \

@@ -15,6 +15,8 @@ impl Sum for Counts {
             storage_losses: a.storage_losses + b.storage_losses,
             times_in_seconds: a.times_in_seconds + b.times_in_seconds,
             overruns: a.overruns + b.overruns,
+            overtaken: a.overtaken + b.overtaken,
+            far_overtaken: a.far_overtaken + b.far_overtaken,
         })
     }
 }

@@ -63,7 +63,7 @@ fn a_backlog_is_not_taken_for_silence() -> Result<()> {
 
 #[test]
 fn each_key_has_a_clock_and_events_that_do_not_fit_it_are_set_aside() -> Result<()> {
-    let node = deployed(&batches("time = 'at'\nlateness = '500ms'", 0))?;
+    let node = deployed(&batches("time = 'at'\nlateness = '500ms'\nidle = '1s'", 0))?;
     // Years apart, and out of order within the lateness.
     send(
         &node,

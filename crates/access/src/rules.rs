@@ -168,6 +168,9 @@ impl Rules<'_> {
         match subject {
             // With a release and a reader, which tells an edge from a log.
             ["garoa", pipeline, "op", operator, _, _, _, _, _] => (self.is_handed)(pipeline, operator),
+            ["garoa", pipeline, "op", operator, _, _, "tick" | "room"] => {
+                (self.is_handed)(pipeline, operator)
+            }
             ["garoa", pipeline, "checkpoint", operator, ..] => (self.is_handed)(pipeline, operator),
             _ => matches!(subject, ["garoa", _, "backlog", "bookmark"]) && self.is_replaying(),
         }

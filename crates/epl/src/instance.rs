@@ -79,6 +79,21 @@ impl Instance {
         Ok(())
     }
 
+    /// Puts the clock at a later time without stopping on the way. The next [`advance`](Self::advance) fires what
+    /// is overdue, all at that time, so what repeats fires once.
+    pub fn leap(&mut self, now_ms: i64) {
+        (self.machine.now, self.journal) = (now_ms.min(NEVER - 1).max(self.machine.now), None);
+    }
+
+    /// Sets the clock forward or back. Nothing fires, and every window and timer has as long to go as before.
+    ///
+    /// # Panics
+    /// Unless the program is [upgradable](crate::Options::upgradable).
+    pub fn shift(&mut self, program: &Program, by_ms: i64) {
+        self.machine.shift(&program.plan, by_ms);
+        self.journal = None;
+    }
+
     fn fire_until(
         &mut self,
         program: &Program,

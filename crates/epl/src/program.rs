@@ -25,6 +25,7 @@ pub struct Program {
     statements: Vec<StatementInfo>,
     has_timers: bool,
     may_fail: bool,
+    has_stamped_batches: bool,
     canonical: String,
     explanation: String,
     warnings: Vec<Diagnostic>,
@@ -35,6 +36,8 @@ pub struct Options {
     pub functions: Vec<UserFunction>,
     /// Whether to hold whole events where these rules read only part of them, since an edit may read the rest.
     pub upgradable: bool,
+    /// How many milliseconds an `ext_timed_batch` is quiet before the clock may close it. Without this, only an event does.
+    pub idle: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +91,7 @@ impl Program {
             explanation,
             warnings,
             may_fail,
+            has_stamped_batches,
         } = compile::compile(text, &parsed, inputs, options, tracer)?;
         let canonical = parser.canonical();
         let mut fingerprint = crc32fast::Hasher::new();
@@ -99,6 +103,7 @@ impl Program {
             output_statement: statements.iter().rposition(|statement| statement.output.is_some()),
             has_timers,
             may_fail,
+            has_stamped_batches,
             state_limit: DEFAULT_STATE_LIMIT,
             fingerprint: fingerprint.finalize(),
             plan,
@@ -148,8 +153,13 @@ impl Program {
 
     /// Whether the two have the same plan.
     pub(crate) fn is_same(&self, other: &Program) -> bool {
-        (self.fingerprint, &self.canonical, &self.inputs)
-            == (other.fingerprint, &other.canonical, &other.inputs)
+        (self.fingerprint, &self.canonical, &self.inputs, self.options.idle)
+            == (other.fingerprint, &other.canonical, &other.inputs, other.options.idle)
+    }
+
+    /// Whether it has an `ext_timed_batch`, so that [`Options::idle`] matters.
+    pub fn has_stamped_batches(&self) -> bool {
+        self.has_stamped_batches
     }
 
     /// Whether it calls a user function.

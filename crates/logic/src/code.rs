@@ -14,6 +14,9 @@ pub struct Code {
     pub functions: Vec<ModuleFile>,
     /// What it is compiled against.
     pub inputs: Vec<(String, Schema)>,
+    /// Only for rules with an `ext_timed_batch`: their [`Options::idle`].
+    #[serde(default)]
+    pub idle: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,7 +133,7 @@ impl Code {
     pub fn compile_traced(&self, tracer: Option<&Tracer>) -> Result<Logic, CompileError> {
         match &self.body {
             Body::Epl(text) => {
-                let mut options = Options { functions: Vec::new(), upgradable: true };
+                let mut options = Options { functions: Vec::new(), upgradable: true, idle: self.idle };
                 for file in &self.functions {
                     options.functions.extend(file.functions()?);
                 }

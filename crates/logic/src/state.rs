@@ -107,6 +107,25 @@ impl State {
         }
     }
 
+    /// Puts the clock at a later time. The next [`advance`](Self::advance) fires what is overdue, all at that time.
+    pub fn leap(&mut self, time: i64) {
+        match &mut self.0 {
+            Contents::Epl(instance) => instance.leap(time),
+            Contents::Wasm(now, _) => *now = time.max(*now),
+        }
+    }
+
+    /// Sets the clock forward or back. Nothing fires, and every timer has as long to go as before.
+    pub fn shift(&mut self, logic: &Logic, by: i64) {
+        match &mut self.0 {
+            Contents::Epl(instance) => instance.shift(logic.program().expect(OTHER_LOGIC), by),
+            Contents::Wasm(now, state) => {
+                *now = now.saturating_add(by);
+                state.shift(by);
+            }
+        }
+    }
+
     /// Delivers an event at the key's clock. `input` is a position in the code's inputs.
     pub fn send(
         &mut self,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use garoa_proto::Counts;
+use garoa_proto::{Counts, KeyClocks};
 use serde::{Deserialize, Serialize};
 
 use crate::inbox::Inbox;
@@ -41,6 +41,12 @@ pub(crate) struct State {
     pub horizon: u32,
     /// For each clock, the time that all of its sources are known to have passed.
     pub progress: BTreeMap<String, Time>,
+    /// For each clock, word of its keys that progress has yet to reach.
+    #[serde(default)]
+    pub announced: BTreeMap<String, Vec<KeyClocks>>,
+    /// Origins whose open gates have items that were put off, because an entry had given enough output.
+    #[serde(default)]
+    pub put_off: Vec<String>,
     pub trail: Trail,
     pub counts: Counts,
     pub inbox: Inbox,

@@ -129,6 +129,14 @@ impl Inbox {
         true
     }
 
+    /// Puts what is left of an item that was admitted back at the front.
+    pub fn put_back(&mut self, producer: Producer, item: Item) {
+        self.held_bytes += item.encoded_len();
+        if let Some(gates) = self.side(&item.origin).get_mut(&item.origin) {
+            gates[0].held.push_front((producer, item));
+        }
+    }
+
     /// The next item at the origin's open gate, with its release.
     pub fn admit(&mut self, origin: &str, wirings: &Wirings) -> Option<(u32, Producer, Item)> {
         loop {

@@ -2,44 +2,77 @@
 //!
 //! A clock stands `lateness` behind its newest event. An event waits until the clock reaches it,
 //! and one that is already behind the clock is late. While a key is quiet, its waiting events leave
-//! as if the clock ran on at the broker's pace.
+//! as if the clock ran on at the node's pace. No [outlier](crate::outliers) moves a clock.
 //!
 //! This happens at the source, before a tuple has a release, so an upgrade disturbs none of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
+use garoa_proto::KeyClock;
 use serde::{Deserialize, Serialize};
 
+use crate::outliers::{Dated, Pace, Verdict};
 use crate::output::Stamp;
 use crate::wiring::Key;
-use crate::{MAX_KEYS, Sought, Time};
+use crate::{ABSENCE, Sought, Time};
 
 /// Past this, events leave early, which can only make others late.
 const WAITING_BYTES: usize = 64 << 20;
 
-/// A clock is forgotten after one to two days without an event.
-const IDLE: Time = 24 * 60 * 60 * 1000;
+/// Past this, the half that have been quiet for longest are forgotten. Tests reach a smaller limit.
+const CLOCKS: usize = if cfg!(test) { 1000 } else { 2_000_000 };
+
+/// A source's settings, in milliseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Waits {
+    pub lateness: Time,
+    pub idle: Time,
+    /// Whether rules further down need to hear of the clocks.
+    pub announces: bool,
+    /// If so, no time in the past waits as a suspect. In a backlog, other keys' events would overtake it.
+    pub is_merged_below: bool,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Clocks {
     clocks: HashMap<Key, Clock>,
-    /// When, by the broker's clock, each key's first waiting event leaves.
+    /// When, by the node's clock, each key's wait is next over.
     due: BTreeSet<(Time, Key)>,
     /// Numbers the events, so that those with equal times keep their order.
     taken: u64,
     waiting_bytes: usize,
     swept_at: Time,
+    /// The keys that have been heard since the last announcement, and when the next is due.
+    #[serde(default)]
+    unannounced: Option<(Time, BTreeSet<Key>)>,
+    /// What [`Self::release`] gives first.
+    #[serde(skip)]
+    ready: VecDeque<(Result<Stamp, String>, Waiting)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Clock {
     /// Anything earlier is late.
     time: Time,
-    /// How far it was behind the broker's clock when an event last moved it.
+    /// How far it was behind the node's clock when an event last moved it.
     lag: Time,
     heard_at: Time,
     waiting: BTreeMap<(Time, u64), Waiting>,
+    /// Rises each time that the sender's clock is set.
+    #[serde(default)]
+    timeline: u32,
+    #[serde(default)]
+    pace: Pace,
+    #[serde(default)]
+    doubt: Option<Box<Doubt>>,
+}
+
+/// A suspect, and the events that have followed it.
+#[derive(Serialize, Deserialize)]
+struct Doubt {
+    events: Vec<(Dated, Waiting)>,
+    until: Time,
 }
 
 /// An event as it was published, since the schema may change while it waits.
@@ -47,6 +80,9 @@ struct Clock {
 pub(crate) struct Waiting {
     pub sender: Key,
     pub json: String,
+    /// Its time and this make the end of its lateness.
+    #[serde(default)]
+    pub lag: Option<Time>,
 }
 
 impl Waiting {
@@ -56,70 +92,197 @@ impl Waiting {
 }
 
 impl Clock {
+    fn new(now: Time) -> Clock {
+        let (waiting, pace) = Default::default();
+        Clock { time: Time::MIN, lag: 0, heard_at: now, waiting, timeline: 0, pace, doubt: None }
+    }
+
+    fn first_due(&self) -> Option<Time> {
+        self.waiting.first_key_value().map(|((time, _), _)| time.saturating_add(self.lag))
+    }
+
     fn due(&self) -> Option<Time> {
-        self.waiting.first_key_value().map(|((time, _), _)| time + self.lag)
+        self.first_due().into_iter().chain(self.doubt.as_ref().map(|doubt| doubt.until)).min()
+    }
+
+    fn events(&self) -> impl Iterator<Item = &Waiting> {
+        self.waiting.values().chain(self.doubt.iter().flat_map(|it| &it.events).map(|(_, event)| event))
+    }
+
+    fn pop(&mut self) -> Option<(Result<Stamp, String>, Waiting)> {
+        let ((time, _), event) = self.waiting.pop_first()?;
+        self.time = self.time.max(time);
+        Some((Ok(Stamp { time, lag: event.lag.max(Some(self.lag)), timeline: self.timeline }), event))
+    }
+}
+
+/// One key's clock at work.
+struct Turn<'a> {
+    clock: &'a mut Clock,
+    waits: Waits,
+    taken: &'a mut u64,
+    bytes: &'a mut usize,
+    ready: &'a mut VecDeque<(Result<Stamp, String>, Waiting)>,
+}
+
+impl Turn<'_> {
+    fn take(&mut self, dated: Dated, event: impl FnOnce() -> Waiting) -> Result<Option<Stamp>, String> {
+        if self.clock.doubt.is_none() {
+            let Clock { time, heard_at, pace, .. } = self.clock;
+            if *time != Time::MIN {
+                pace.or_from(Dated { time: *time, arrival: *heard_at, ..dated });
+            }
+            match pace.judge(dated, *time, self.waits.lateness) {
+                Verdict::Suspect if !self.waits.is_merged_below || dated.is_early() || dated.time < *time => {
+                }
+                verdict => return self.carry_out(verdict, dated, event),
+            }
+        }
+        let until = dated.arrival + self.clock.pace.patience(self.waits.idle);
+        let doubt = self.clock.doubt.get_or_insert_with(|| Box::new(Doubt { events: Vec::new(), until }));
+        doubt.until = until;
+        doubt.events.push((dated, event()));
+        *self.bytes += doubt.events.last().map_or(0, |(_, event)| event.json.len());
+        self.weigh(false);
+        Ok(None)
+    }
+
+    /// Ends the doubt, if there is enough to go by.
+    fn weigh(&mut self, is_overdue: bool) {
+        let Clock { time, pace, doubt, .. } = self.clock;
+        let times = Vec::from_iter(doubt.iter().flat_map(|it| &it.events).map(|(dated, _)| *dated));
+        let Some((suspect, witnesses)) = times.split_first() else { return *doubt = None };
+        let mut verdict = pace.weigh(*suspect, witnesses, (*time, self.waits.lateness), is_overdue);
+        for (dated, event) in doubt.take_if(|_| verdict.is_some()).into_iter().flat_map(|it| it.events) {
+            *self.bytes -= event.json.len();
+            let copy = || Waiting { sender: event.sender.clone(), json: event.json.clone(), lag: None };
+            let outcome = match verdict.take() {
+                Some(verdict) => self.carry_out(verdict, dated, copy),
+                None => self.take(dated, copy),
+            };
+            self.ready.extend(outcome.transpose().map(|outcome| (outcome, event)));
+        }
+    }
+
+    fn carry_out(
+        &mut self,
+        verdict: Verdict,
+        dated: Dated,
+        event: impl FnOnce() -> Waiting,
+    ) -> Result<Option<Stamp>, String> {
+        let (Dated { time, arrival, .. }, lateness) = (dated, self.waits.lateness);
+        match verdict {
+            Verdict::Late => {
+                let allowed = humantime::format_duration(Duration::from_millis(lateness as u64));
+                return Err(format!(
+                    "late by {} ms more than the lateness of {allowed}",
+                    self.clock.time - time
+                ));
+            }
+            Verdict::Outlier => return Err("its time does not fit its key's other events".into()),
+            Verdict::FarAhead => {
+                return Err(
+                    "its time is in the far future: over an hour ahead of its arrival, read as milliseconds"
+                        .into(),
+                );
+            }
+            Verdict::Restarts => {
+                while let Some(first) = self.clock.pop() {
+                    *self.bytes -= first.1.json.len();
+                    self.ready.push_back(first);
+                }
+                (self.clock.time, self.clock.timeline) = (Time::MIN, self.clock.timeline.wrapping_add(1));
+            }
+            Verdict::Fits | Verdict::Suspect => {}
+        }
+        let (clock, reached) = (&mut *self.clock, time - lateness);
+        clock.pace.follow(dated, verdict);
+        clock.heard_at = arrival;
+        if reached >= clock.time {
+            (clock.time, clock.lag) = (reached, arrival - reached);
+        }
+        if clock.waiting.is_empty() && time == clock.time && self.ready.is_empty() {
+            return Ok(Some(Stamp {
+                time,
+                lag: Some(clock.lag.max(arrival - reached)),
+                timeline: clock.timeline,
+            }));
+        }
+        let event = Waiting { lag: Some(arrival - reached), ..event() };
+        *self.bytes += event.json.len();
+        *self.taken += 1;
+        clock.waiting.insert((time, *self.taken), event);
+        Ok(None)
     }
 }
 
 impl Clocks {
-    /// Moves the key's clock for an event. Gives its stamp if it can go on at once, and otherwise
-    /// keeps what `event` makes until [`Self::release`] has it.
+    fn turn<T>(&mut self, key: &Key, now: Time, waits: Waits, work: impl FnOnce(&mut Turn) -> T) -> T {
+        let clock = match self.clocks.get_mut(key) {
+            Some(clock) => clock,
+            None => self.clocks.entry(key.clone()).or_insert_with(|| Clock::new(now)),
+        };
+        clock.due().map(|due| self.due.remove(&(due, key.clone())));
+        let (taken, bytes, ready) = (&mut self.taken, &mut self.waiting_bytes, &mut self.ready);
+        let outcome = work(&mut Turn { clock, waits, taken, bytes, ready });
+        self.due.extend(clock.due().map(|due| (due, key.clone())));
+        if waits.announces {
+            // Often enough that no key below is taken for quiet, and that its timers are not much delayed.
+            let (_, keys) = self.unannounced.get_or_insert_with(|| (now + waits.idle / 6, BTreeSet::new()));
+            (!keys.contains(key)).then(|| keys.insert(key.clone()));
+        }
+        outcome
+    }
+
+    /// Moves the key's clock for an event. Gives its stamp if it can go on at once, and otherwise keeps what `event`
+    /// makes until [`Self::release`] has it. One that `is_alone` is judged by itself.
     pub fn take(
         &mut self,
-        key: Key,
-        time: Time,
-        now: Time,
-        lateness: Duration,
+        key: &Key,
+        (dated, is_alone): (Dated, bool),
+        waits: Waits,
         event: impl FnOnce() -> Waiting,
     ) -> Result<Option<Stamp>, String> {
-        if self.clocks.len() >= MAX_KEYS && !self.clocks.contains_key(&key) {
-            return Err(format!("the limit of {MAX_KEYS} clocks is reached"));
+        let count = self.clocks.len();
+        if count >= CLOCKS && count.is_multiple_of(CLOCKS / 10) && !self.clocks.contains_key(key) {
+            self.forget_half();
         }
-        let reached = time - lateness.as_millis() as Time;
-        let new = || Clock { time: reached, lag: now - reached, heard_at: now, waiting: BTreeMap::new() };
-        let clock = self.clocks.entry(key.clone()).or_insert_with(new);
-        if time < clock.time {
-            let lateness = humantime::format_duration(lateness);
-            return Err(format!("late by {} ms more than the lateness of {lateness}", clock.time - time));
-        }
-
-        let was_due = clock.due();
-        clock.heard_at = now;
-        if reached >= clock.time {
-            (clock.time, clock.lag) = (reached, now - reached);
-        }
-        if was_due.is_none() && time == clock.time {
-            return Ok(Some(Stamp { time, lag: Some(clock.lag) }));
-        }
-        let event = event();
-        self.waiting_bytes += event.json.len();
-        self.taken += 1;
-        clock.waiting.insert((time, self.taken), event);
-        was_due.map(|due| self.due.remove(&(due, key.clone())));
-        self.due.extend(clock.due().map(|due| (due, key)));
-        Ok(None)
+        self.turn(key, dated.arrival, waits, |turn| match is_alone {
+            true => turn.carry_out(turn.clock.pace.judge_alone(dated, turn.clock.time), dated, event),
+            false => turn.take(dated, event),
+        })
     }
 
     pub fn has_passed(&self, key: &Key, time: Time) -> bool {
         self.clocks.get(key).is_some_and(|clock| time < clock.time)
     }
 
-    /// The next event whose wait is over at `now`.
-    pub fn release(&mut self, now: Time) -> Option<(Stamp, Waiting)> {
-        if self.next_due()? > now && self.waiting_bytes <= WAITING_BYTES {
-            return None;
+    /// The next event whose wait is over at `now`, with its stamp or the reason to set it aside.
+    pub fn release(&mut self, now: Time, waits: Waits) -> Option<(Result<Stamp, String>, Waiting)> {
+        while self.ready.is_empty() {
+            let (due, key) =
+                self.due.first().filter(|it| it.0 <= now || self.waiting_bytes > WAITING_BYTES)?.clone();
+            self.turn(&key, due, waits, |turn| match turn.clock.first_due() == Some(due) {
+                true => {
+                    turn.ready.extend(turn.clock.pop().inspect(|(_, event)| *turn.bytes -= event.json.len()))
+                }
+                false => turn.weigh(true),
+            });
         }
-        let (_, key) = self.due.pop_first()?;
-        let clock = self.clocks.get_mut(&key)?;
-        let ((time, _), event) = clock.waiting.pop_first()?;
-        self.waiting_bytes -= event.json.len();
-        clock.time = clock.time.max(time);
-        self.due.extend(clock.due().map(|due| (due, key)));
-        Some((Stamp { time, lag: Some(clock.lag) }, event))
+        self.ready.pop_front()
+    }
+
+    /// The clocks that have been heard since the last call.
+    pub fn announce(&mut self, lateness: Time) -> Vec<KeyClock> {
+        let describe = |key: Key| {
+            let &Clock { time, lag, heard_at, timeline, .. } = self.clocks.get(&key)?;
+            (time != Time::MIN).then_some(KeyClock { key, time, lag, heard: heard_at + lateness, timeline })
+        };
+        self.unannounced.take().into_iter().flat_map(|(_, keys)| keys).filter_map(describe).collect()
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Waiting> {
-        self.due.iter().filter_map(|(_, key)| self.clocks.get(key)).flat_map(|clock| clock.waiting.values())
+        self.due.iter().filter_map(|(_, key)| self.clocks.get(key)).flat_map(Clock::events)
     }
 
     /// Erases a key's waiting events, and its clock unless others wait on that. Says how many events that were.
@@ -127,35 +290,52 @@ impl Clocks {
         let mut erased = 0;
         for (_, key) in std::mem::take(&mut self.due) {
             let Some(clock) = self.clocks.get_mut(&key) else { continue };
-            for (_, event) in clock.waiting.extract_if(.., |_, event| event.is_of(sought)) {
+            let doubted =
+                clock.doubt.iter_mut().flat_map(|it| it.events.extract_if(.., |it| it.1.is_of(sought)));
+            let waiting = clock.waiting.extract_if(.., |_, event| event.is_of(sought));
+            for event in waiting.map(|(_, event)| event).chain(doubted.map(|(_, event)| event)) {
                 self.waiting_bytes -= event.json.len();
                 erased += 1;
             }
+            // What is left of a doubt may have lost its suspect, and is judged anew when its time is up.
+            clock.doubt.take_if(|doubt| doubt.events.is_empty());
             self.due.extend(clock.due().map(|due| (due, key)));
         }
         let key = Some(sought.key.clone());
-        if self.clocks.get(&key).is_some_and(|clock| clock.waiting.is_empty()) {
+        if self.clocks.get(&key).is_some_and(|clock| clock.due().is_none()) {
             self.clocks.remove(&key);
+            self.unannounced.iter_mut().for_each(|(_, keys)| _ = keys.remove(&key));
         }
         erased
     }
 
-    pub fn forget_idle(&mut self, now: Time) {
-        if now - self.swept_at > IDLE {
+    /// A clock is forgotten after one to two days without an event.
+    pub fn forget_absent(&mut self, now: Time) {
+        if now - self.swept_at > ABSENCE {
             self.swept_at = now;
-            self.clocks.retain(|_, clock| now - clock.heard_at < IDLE || !clock.waiting.is_empty());
+            self.clocks.retain(|_, clock| now - clock.heard_at < ABSENCE || clock.due().is_some());
+        }
+    }
+
+    /// Their next events are then not judged by those before, which is all that is lost.
+    fn forget_half(&mut self) {
+        let quiet = self.clocks.iter().filter(|(_, clock)| clock.due().is_none());
+        let mut quiet = Vec::from_iter(quiet.map(|(key, clock)| (clock.heard_at, key.clone())));
+        if quiet.len() > CLOCKS / 2 {
+            quiet.select_nth_unstable(CLOCKS / 2).0.iter().for_each(|(_, key)| _ = self.clocks.remove(key));
         }
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.due.first().map(|(due, _)| *due)
+        self.due
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(self.unannounced.as_ref().map(|it| it.0))
+            .min()
     }
 
     pub fn waiting(&self) -> u64 {
-        self.due
-            .iter()
-            .filter_map(|(_, key)| self.clocks.get(key))
-            .map(|clock| clock.waiting.len() as u64)
-            .sum()
+        self.events().count() as u64
     }
 }

@@ -15,6 +15,7 @@ mod losses;
 mod numbering;
 mod origin;
 mod outbox;
+mod outliers;
 mod output;
 mod partition;
 mod parts;
@@ -37,12 +38,12 @@ pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
 pub use local::Local;
 pub use origin::is_local;
 pub use outbox::{Channel, Transmit};
+pub use outliers::FAR_AHEAD;
 pub use partition::{Forgetting, KeyView, Partition, SourceAt, UnknownRelease, partition_for};
 pub use parts::Label;
 pub use replay::Replay;
 pub use retention::{log_capacity, longest_stay};
 pub use sought::{Near, Sought};
-pub use source::FAR_AHEAD;
 pub use stalls::Stalls;
 pub use wiring::partition_of;
 pub use writer::End;
@@ -95,7 +96,15 @@ impl Fault {
     }
 }
 
-/// The most keys, senders or clocks that one partition holds state for.
+/// For how long a quiet key is expected back with events from before.
+const ABSENCE: Time = 24 * 60 * 60 * 1000;
+
+/// Times this far apart are not by one clock. One of them was never set, as on a device that boots in 1970.
+fn is_another_era(one: Time, other: Time) -> bool {
+    one.abs_diff(other) > 3650 * 24 * 60 * 60 * 1000
+}
+
+/// The most senders that one source holds state for.
 const MAX_KEYS: usize = 2_000_000;
 
 /// The simulation takes each of these out in turn, to show that it would notice.

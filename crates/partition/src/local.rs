@@ -7,7 +7,10 @@ use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Target, Tick, record};
 
 use crate::rule::Witness;
-use crate::{Content, End, Entry, Epoch, Fault, Message, Partition, Time, Transmit, Written};
+use crate::{ABSENCE, Content, End, Entry, Epoch, Fault, Message, Partition, Time, Transmit, Written};
+
+/// What a stride leaves of its gap, so that timers that one tick has no room for still fire before its end.
+const STRIDE_SHORT_BY: Time = 1000;
 
 pub struct Local {
     release: Release,
@@ -70,20 +73,20 @@ impl Local {
         self.settle(&mut |_, _| {});
     }
 
-    /// Ends the input. The clock runs on until no event waits out its lateness, and then for `linger`.
+    /// Ends the input. The clock runs on until no event waits for its turn, and then for `linger`.
     pub fn finish(&mut self, linger: Time, out: &mut impl FnMut(&Operator, &Written)) {
-        let sources = self.sources();
-        while let Some(due) = sources.iter().filter_map(|index| self.hosts[*index].partition.next_due()).min()
+        while self.hosts.iter().any(|host| host.partition.has_waiting())
+            && let Some(due) = self.next_due()
         {
-            self.tick(&sources, due, out);
+            self.tick(due.max(self.now.saturating_add(1)), out);
         }
         self.advance(self.now.saturating_add(linger), out);
     }
 
-    /// Moves the clock on to `time`, firing each timer on the way when it is due.
+    /// Moves the clock on to `time`, firing each timer on the way.
     pub fn advance(&mut self, time: Time, out: &mut impl FnMut(&Operator, &Written)) {
-        while let Some(due) = self.next_tick().filter(|due| *due <= time) {
-            self.tick(&self.sources(), due, out);
+        while let Some(due) = self.next_tick(time) {
+            self.tick(due, out);
         }
         self.now = self.now.max(time);
     }
@@ -92,20 +95,19 @@ impl Local {
         self.now
     }
 
-    /// When [`Local::advance`] next has something to do.
-    pub fn next_tick(&self) -> Option<Time> {
-        Some(self.next_due()?.max(self.now.checked_add(1)?))
+    /// When [`Local::advance`] next has something to do on its way to `time`. It crosses a long gap in a stride,
+    /// as a node does that has been off, so that what repeats need not fire for each period.
+    pub fn next_tick(&self, time: Time) -> Option<Time> {
+        let stride = if time.saturating_sub(self.now) > ABSENCE { time - STRIDE_SHORT_BY } else { self.now };
+        Some(self.next_due()?.max(self.now.checked_add(1)?).max(stride)).filter(|due| *due <= time)
     }
 
-    fn sources(&self) -> Vec<usize> {
-        let is_source = |host: &Host| self.release.operators[host.operator].source().is_some();
-        (0..self.hosts.len()).filter(|index| is_source(&self.hosts[*index])).collect()
-    }
-
-    fn tick(&mut self, sources: &[usize], time: Time, out: &mut impl FnMut(&Operator, &Written)) {
+    fn tick(&mut self, time: Time, out: &mut impl FnMut(&Operator, &Written)) {
         self.now = time;
-        for source in sources {
-            self.hosts[*source].log.push_back(Content::Record(record::Body::Tick(Tick {})));
+        for host in
+            self.hosts.iter_mut().filter(|host| self.release.operators[host.operator].source().is_some())
+        {
+            host.log.push_back(Content::Record(record::Body::Tick(Tick {})));
         }
         self.settle(out);
     }
@@ -128,7 +130,16 @@ impl Local {
         self.hosts_of(name).next().map(|host| &self.hosts[host].partition)
     }
 
+    /// A rule that has put tuples off goes on once the others have taken its output.
     fn settle(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
+        self.pass(out);
+        while let Some(host) = self.hosts.iter_mut().rfind(|host| host.partition.needs_tick(Time::MIN)) {
+            host.log.push_back(Content::Record(record::Body::Tick(Tick {})));
+            self.pass(out);
+        }
+    }
+
+    fn pass(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
         for index in 0..self.hosts.len() {
             let Host { operator, partition, log } = &mut self.hosts[index];
             for content in log.drain(..) {

@@ -2,7 +2,9 @@
 
 use bytes::{Bytes, BytesMut};
 use garoa_event::{Schema, Value, decode_row, encode_row};
-use garoa_proto::{Arrival, Counts, Follows, Hop, Letter, Marker, Progress, Tuple, Tuples, item};
+use garoa_proto::{
+    Arrival, Counts, Follows, Hop, KeyClock, KeyClocks, Letter, Marker, Progress, Tuple, Tuples, item,
+};
 
 use crate::Time;
 use crate::outbox::Outbox;
@@ -10,6 +12,11 @@ use crate::wiring::{Input, Key, Wiring};
 
 /// The most that a tuple may take, encoded or as JSON.
 pub(crate) const MAX_TUPLE_BYTES: usize = 2 << 20;
+
+/// What a tuple costs while it waits, besides its values.
+const TUPLE_OVERHEAD: usize = 96;
+/// As many of the longest keys make a quarter of a batch.
+const CLOCKS_IN_AN_ITEM: usize = 200;
 
 /// An operator's way out for what one origin caused under one release.
 pub(crate) struct Output<'a> {
@@ -20,6 +27,8 @@ pub(crate) struct Output<'a> {
     /// The path up to this operator, and the path on from it.
     pub cause: &'a [Hop],
     path: Vec<Hop>,
+    /// The memory that all it has taken needs, by an estimate that is the same on every platform.
+    pub made: usize,
 }
 
 /// Encodes rows into shared blocks, since an allocation for each would cost as much as the encoding.
@@ -48,10 +57,25 @@ impl Rows {
 }
 
 /// What a result takes over from the event behind it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Stamp {
     pub time: Time,
     pub lag: Option<Time>,
+    pub timeline: u32,
+}
+
+/// That of a dead letter, which says nothing of its sender's clock as it is now.
+pub(crate) const UNKNOWN_TIMELINE: u32 = u32::MAX;
+
+impl Stamp {
+    /// For an event whose time is its arrival.
+    pub fn at(time: Time) -> Stamp {
+        Stamp { time, ..Stamp::default() }
+    }
+
+    pub fn of(tuple: &Tuple) -> Stamp {
+        Stamp { time: tuple.time, lag: tuple.lag, timeline: tuple.timeline }
+    }
 }
 
 impl<'a> Output<'a> {
@@ -62,10 +86,10 @@ impl<'a> Output<'a> {
         origin: &'a str,
         cause: &'a [Hop],
     ) -> Self {
-        Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause) }
+        Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause), made: 0 }
     }
 
-    pub fn emit(&mut self, Stamp { time, lag }: Stamp, key: &Key, values: &[Value]) {
+    pub fn emit(&mut self, Stamp { time, lag, timeline }: Stamp, key: &Key, values: &[Value]) {
         let row = self.outbox.rows.encode(values);
         if row.len() > MAX_TUPLE_BYTES {
             self.counts.received += 1;
@@ -75,7 +99,8 @@ impl<'a> Output<'a> {
             );
         }
         self.counts.emitted += 1;
-        self.send(Tuple { time, lag, key: None, row }, key, values, None);
+        self.made += TUPLE_OVERHEAD + row.len();
+        self.send(Tuple { time, lag, timeline, key: None, row }, key, values, None);
     }
 
     /// An outlet or an inlet passes things on as they came, and is no part of their path.
@@ -97,6 +122,7 @@ impl<'a> Output<'a> {
                 1
             }
             item::Body::Progress(progress) => return self.progress(progress.time),
+            item::Body::Clocks(clocks) => return self.clocks(clocks.progress, &clocks.keys),
             item::Body::Follows(follows) => return self.follows(follows),
             item::Body::Marker(_) => return,
         };
@@ -128,6 +154,7 @@ impl<'a> Output<'a> {
 
     pub fn set_aside_letter(&mut self, letter: Letter) {
         self.counts.set_aside += 1;
+        self.made += TUPLE_OVERHEAD + letter.payload.len();
         self.outbox.asides.note(&letter.reason);
         let operator = self.wiring.operator.name.clone();
         self.post(Letter { path: self.cause.to_vec(), operator, ..letter });
@@ -138,6 +165,20 @@ impl<'a> Output<'a> {
         if let Some(dead_letters) = self.wiring.readers.len().checked_sub(1) {
             self.outbox.push(self.wiring, dead_letters, 0, self.origin, item::Body::Letter(letter));
         }
+    }
+
+    /// Counts a tuple as processed, or sets it aside.
+    pub fn account(&mut self, outcome: Result<(), String>, from: &Input, values: &[Value], tuple: &Tuple) {
+        match outcome {
+            Ok(()) => self.counts.processed += 1,
+            Err(reason) => self.set_aside_row(reason, from, values, tuple),
+        }
+    }
+
+    /// An event is taken after one that is this many milliseconds later.
+    pub fn note_overtaken(&mut self, by: Time) {
+        self.counts.overtaken += 1;
+        self.counts.far_overtaken += u64::from(by > garoa_plan::GRACE);
     }
 
     /// Sets a tuple aside as JSON, or as it came if that would not fit.
@@ -159,6 +200,14 @@ impl<'a> Output<'a> {
 
     pub fn progress(&mut self, time: Time) {
         self.tell_all_partitions(item::Body::Progress(Progress { time }), |reader| reader.wants_progress);
+    }
+
+    /// Comes before the `progress` that they hold for.
+    pub fn clocks(&mut self, progress: Time, keys: &[KeyClock]) {
+        for keys in keys.chunks(CLOCKS_IN_AN_ITEM) {
+            let clocks = KeyClocks { progress, keys: keys.to_vec() };
+            self.tell_all_partitions(item::Body::Clocks(clocks), |reader| reader.wants_clocks);
+        }
     }
 
     fn tell_all_partitions(&mut self, body: item::Body, wants: fn(&crate::wiring::Reader) -> bool) {

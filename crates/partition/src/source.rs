@@ -5,17 +5,15 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use garoa_event::{Reading, Schema, Type, Value};
 use garoa_input::{Piece, lines, parse_time, split};
-use garoa_plan::Source;
 use garoa_plan::subject::MAX_KEY_BYTES;
+use garoa_plan::{Source, Timing};
 use serde::{Deserialize, Serialize};
 
-use crate::lateness::{Clocks, Waiting};
+use crate::lateness::{Clocks, Waiting, Waits};
+use crate::outliers::{Dated, is_unset};
 use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
 use crate::{MAX_KEYS, Message, Time};
-
-/// An event this far ahead of its arrival would make all that follow it late.
-pub const FAR_AHEAD: Time = 60 * 60 * 1000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Arrivals {
@@ -24,16 +22,26 @@ pub(crate) struct Arrivals {
     /// Each sender's highest `Garoa-Seq`.
     senders: HashMap<Key, u64>,
     pub clocks: Clocks,
-    /// Only while dead letters are taken again.
+    /// Only while dead letters are taken again: whether they are taken even if they are late.
     #[serde(skip)]
-    pub is_never_late: bool,
+    pub is_never_late: Option<bool>,
 }
 
 impl Arrivals {
     pub fn advance(&mut self, time: Time, source: &Source, output: &mut Output) {
         self.now = self.now.max(time);
-        self.clocks.forget_idle(self.now);
+        self.clocks.forget_absent(self.now);
         self.release(self.now, source, output);
+    }
+
+    /// The node's calendar, unless that has not been set.
+    fn wall(&self) -> Option<Time> {
+        Some(self.now).filter(|wall| !is_unset(*wall))
+    }
+
+    pub fn tick(&mut self, source: &Source, output: &mut Output) {
+        output.clocks(self.now, &self.clocks.announce(waits(source, output).lateness));
+        output.progress(self.now);
     }
 
     /// Lets every waiting event go, and forgets the clocks.
@@ -43,9 +51,13 @@ impl Arrivals {
     }
 
     fn release(&mut self, now: Time, source: &Source, output: &mut Output) {
-        while let Some((stamp, Waiting { sender, json })) = self.clocks.release(now) {
-            match read(&json, &sender, source, &output.wiring.operator.output) {
-                Ok(reading) => emit(stamp, &reading, output),
+        while let Some((stamp, Waiting { sender, json, .. })) =
+            self.clocks.release(now, waits(source, output))
+        {
+            match stamp
+                .and_then(|stamp| Ok((stamp, read(&json, &sender, source, &output.wiring.operator.output)?)))
+            {
+                Ok((stamp, reading)) => emit(stamp, &reading, output),
                 Err(reason) => output.set_aside_from(sender, reason, json.into()),
             }
         }
@@ -119,43 +131,49 @@ impl Arrivals {
         let schema = &output.wiring.operator.output;
         let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
         let Some(at) = position(&source.time) else {
-            emit(Stamp { time: self.now, lag: None }, reading, output);
+            emit(Stamp::at(self.now), reading, output);
             return Ok(());
         };
 
-        let time = self.own_time(&reading.values[at], &schema.fields()[at].name)?;
+        let time = own_time(&reading.values[at], &schema.fields()[at].name)?;
         output.counts.times_in_seconds += u64::from(garoa_epl::looks_like_seconds(time));
         let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
         check_length("key", &key)?;
-        if self.is_never_late && self.clocks.has_passed(&key, time) {
-            emit(Stamp { time, lag: None }, reading, output);
+        if self.is_never_late == Some(true) && self.clocks.has_passed(&key, time) {
+            emit(Stamp::at(time), reading, output);
             return Ok(());
         }
-        let waiting = || Waiting { sender: sender.clone(), json: json.to_owned() };
-        match self.clocks.take(key, time, self.now, source.lateness, waiting)? {
+        let waiting = || Waiting { sender: sender.clone(), json: json.to_owned(), lag: None };
+        let when = Dated { time, arrival: self.now, wall: self.wall() };
+        let is_alone = self.is_never_late.is_some() || output.wiring.is_as_logged;
+        match self.clocks.take(&key, (when, is_alone), waits(source, output), waiting)? {
             Some(stamp) => emit(stamp, reading, output),
             None => self.release(self.now, source, output),
         }
         Ok(())
     }
+}
 
-    fn own_time(&self, value: &Value, field: &str) -> Result<Time, String> {
-        let time = match (value.as_str(), value.as_i64(), value.as_f64()) {
-            (Some(text), ..) => parse_time(text),
-            (_, Some(whole), _) => Some(whole),
-            (.., Some(number)) => number.is_finite().then_some(number as Time),
-            _ => return Err(format!("its time, `{field}`, is missing")),
-        };
-        match time.filter(|time| *time >= 0) {
-            None => Err(format!(
-                "`{field}` is neither milliseconds since 1970 nor a time like 2026-01-31T08:00:00Z"
-            )),
-            Some(time) if time - self.now > FAR_AHEAD => Err(format!(
-                "`{field}` is in the far future: over an hour ahead of its arrival, read as milliseconds"
-            )),
-            Some(time) => Ok(time),
-        }
+fn waits(source: &Source, output: &Output) -> Waits {
+    let Timing { idle, passes_clocks, is_merged_below, .. } = output.wiring.timing;
+    Waits {
+        lateness: source.lateness.as_millis() as Time,
+        idle,
+        is_merged_below,
+        announces: passes_clocks && idle > 0,
     }
+}
+
+fn own_time(value: &Value, field: &str) -> Result<Time, String> {
+    let time = match (value.as_str(), value.as_i64(), value.as_f64()) {
+        (Some(text), ..) => parse_time(text),
+        (_, Some(whole), _) => Some(whole),
+        (.., Some(number)) => number.is_finite().then_some(number as Time),
+        _ => return Err(format!("its time, `{field}`, is missing")),
+    };
+    time.filter(|time| *time >= 0).ok_or_else(|| {
+        format!("`{field}` is neither milliseconds since 1970 nor a time like 2026-01-31T08:00:00Z")
+    })
 }
 
 fn read(json: &str, sender: &Key, source: &Source, schema: &Schema) -> Result<Reading, String> {

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use garoa_proto::{Problem, ProblemKind};
+use garoa_proto::{Counts, Problem, ProblemKind};
 
 use crate::{Partition, Time};
 
 const LOOK_EVERY: Time = 250;
 const PATIENCE: Time = 5000;
 const LINK_PATIENCE: Time = 10_000;
+/// As long as events that were set aside stay a problem.
+const OVERTAKEN_FOR: Time = 5 * 60 * 1000;
 
 /// Something that a partition waits for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,9 @@ pub struct Stalls {
     /// How many events the partition had set aside at the last look, and when that was last seen to rise.
     set_aside: Option<u64>,
     set_aside_at: Option<Time>,
+    /// The same for events that were far overtaken, with the problem that they make.
+    overtaken: Option<u64>,
+    overtaken_lately: Option<(Time, Problem)>,
 }
 
 impl Stalls {
@@ -45,10 +50,21 @@ impl Stalls {
                 (wait, since)
             };
             (self.since, self.looked_at) = (partition.waits().into_iter().map(since).collect(), now);
-            let set_aside = partition.counts().set_aside;
+            let Counts { set_aside, far_overtaken, .. } = partition.counts();
+            self.note_overtaken(far_overtaken, now);
             if self.set_aside.replace(set_aside).is_some_and(|before| before < set_aside) {
                 self.set_aside_at = Some(now);
             }
+        }
+    }
+
+    fn note_overtaken(&mut self, total: u64, now: Time) {
+        self.overtaken_lately.take_if(|(latest, _)| now - *latest >= OVERTAKEN_FOR);
+        if let new @ 1.. = self.overtaken.replace(total).map_or(0, |before| total.saturating_sub(before)) {
+            let cause = "it takes events after others that are over a second later, at their key's clock";
+            let problem = Problem::new(ProblemKind::Overtaken, cause).since(now).counting(new);
+            self.overtaken_lately =
+                Some((now, problem.after(self.overtaken_lately.as_ref().map(|it| &it.1))));
         }
     }
 
@@ -62,6 +78,7 @@ impl Stalls {
         let stalls = self.since.iter().filter_map(|((wait, _), since)| wait.problem(*since, self.looked_at));
         stalls
             .chain(partition.asides().problem(self.set_aside_at, self.looked_at))
+            .chain(self.overtaken_lately.iter().map(|(_, problem)| problem.clone()))
             .chain(partition.losses())
             .collect()
     }

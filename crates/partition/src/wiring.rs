@@ -7,7 +7,7 @@ use std::rc::Rc;
 use garoa_epl::Tracer;
 use garoa_event::{Row, Schema, Value, decode_row};
 use garoa_logic::Logic;
-use garoa_plan::{Layer, Operator, Paths, Release, Rule, Work, subject};
+use garoa_plan::{Layer, Operator, Paths, Release, Rule, Timing, Work, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
@@ -33,6 +33,10 @@ pub(crate) struct Wiring {
     pub switches_since: u32,
     /// A source whose tuples come to some operator by other links than before.
     pub is_rerouted: bool,
+    pub timing: Timing,
+    /// It replays what Garoa 0.1 logged. That waited for no key, and its output must come again as it was numbered.
+    pub is_as_logged: bool,
+    later_timing: Timing,
     /// The version and the layer of every operator in the release.
     versions: BTreeMap<String, (u32, Layer)>,
     /// With dynamic paths, the operators that something further down depends on.
@@ -65,6 +69,7 @@ pub(crate) struct Reader {
     pub takes_letters: bool,
     /// It, or something below it, has timers.
     pub wants_progress: bool,
+    pub wants_clocks: bool,
 }
 
 pub(crate) fn compile(operator: &Operator, rule: &Rule, tracer: Option<&Tracer>) -> Result<Rc<Logic>, Fault> {
@@ -84,7 +89,16 @@ impl Wiring {
             let below = release.downstream(&operator.name);
             below.iter().flat_map(|reader| reader.depends_on.iter().cloned()).collect()
         };
+        let later_timing = release.timing(operator);
+        let is_as_logged = release.sources().flat_map(Operator::source).any(|source| source.idle.is_none());
         Wiring {
+            timing: if is_as_logged {
+                Timing { has_one_clock: true, ..Timing::default() }
+            } else {
+                later_timing
+            },
+            is_as_logged,
+            later_timing,
             pipeline: release.pipeline.clone(),
             release: release.number,
             operator: operator.clone(),
@@ -112,6 +126,11 @@ impl Wiring {
                 Paths::Off => Some(BTreeSet::new()),
             },
         }
+    }
+
+    /// The log has come to entries that this program wrote.
+    pub fn go_on_from_logged(&mut self) {
+        (self.timing, self.is_as_logged) = (self.later_timing, false);
     }
 
     /// Why a tuple with this path must not meet this version.
@@ -193,7 +212,10 @@ impl Reader {
             Some(_) => subject::logs(&release.pipeline, reader),
             None => subject::edge(release, producer, &reader.name),
         };
+        let timing = release.timing(reader);
         Reader {
+            wants_clocks: (timing.follows_clocks || timing.passes_clocks)
+                && !reader.broadcasts(producer.stream()),
             name: reader.name.clone(),
             subject,
             partitions: reader.partitions,

@@ -12,7 +12,7 @@ use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
     Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Work, bridge, clocks, code, graph,
-    layers, poll, watch,
+    layers, poll, timing, watch,
 };
 
 /// Each is a process.
@@ -58,6 +58,7 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
         report.error(span_of(file, &low.name), message, Some(r#"remove `paths = "off"`"#.into()));
     }
     clocks::choose_keys(report, file, &mut done);
+    timing::note_holds(&mut done);
     warn_of_dead_ends(report, file, &done);
     Ok(done)
 }
@@ -151,6 +152,7 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
         sender,
         time,
         lateness: table.lateness.as_ref().map_or(Duration::ZERO, |word| settings::duration(report, word)),
+        idle: Some(table.idle.as_ref().map_or(timing::DEFAULT_IDLE, |word| settings::duration(report, word))),
         clock_key: None,
         retain: settings::retain(report, &table.retain),
         polls: poll::check(report, name, table, &schema),
@@ -179,14 +181,18 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
         }
     }
 
-    let (code, logic) = code::compile(report, table, inputs)?;
+    let upstream = graph::upstream(done, &from);
+    let idle = timing::idle(done.iter().filter(|it| upstream.contains(&it.name)));
+    let (code, logic) = code::compile(report, table, inputs, idle.max(timing::GRACE))?;
+    let forget_after = settings::forget_after(report, table).filter(|_| logic.is_stateful());
     let work = Work::Rule(Rule {
         code,
         key: table.key.as_ref().map(|key| key.get_ref().clone()),
+        forget_after,
         broadcast,
         highest: settings::highest(report, table),
         stateful: logic.is_stateful(),
-        has_timers: logic.has_timers(),
+        has_timers: logic.has_timers() || forget_after.is_some(),
         assignments: Assignments::default(),
         transformed: Vec::new(),
         says: Says {

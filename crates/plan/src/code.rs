@@ -1,6 +1,6 @@
 //! Finds and compiles an operator's code.
 
-use garoa_epl::Diagnostic;
+use garoa_epl::{Diagnostic, Program};
 use garoa_event::Schema;
 use garoa_logic::{Body, Code, CompileError, Logic, ModuleFile};
 
@@ -12,10 +12,11 @@ pub(crate) fn compile(
     report: &mut Report,
     table: &OperatorTable,
     inputs: Vec<(String, Schema)>,
+    idle: i64,
 ) -> Option<(Code, Logic)> {
     let (word, body) = body(report, table)?;
     let functions = table.functions.iter().map(|word| module(report, word)).collect::<Option<_>>()?;
-    let code = Code { body, functions, inputs };
+    let mut code = Code { body, functions, inputs, idle: Some(idle) };
 
     let (logic, mut diagnostics) = match code.compile() {
         Ok(logic) => {
@@ -39,7 +40,10 @@ pub(crate) fn compile(
             _ => report.in_string(word, diagnostic),
         }
     }
-    Some((code, logic?))
+    let logic = logic?;
+    // Otherwise an edit of `idle` would be a new version of every rule.
+    code.idle.take_if(|_| !logic.program().is_some_and(Program::has_stamped_batches));
+    Some((code, logic))
 }
 
 fn body<'t>(report: &mut Report, table: &'t OperatorTable) -> Option<(&'t Word, Body)> {

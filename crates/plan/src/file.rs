@@ -91,6 +91,7 @@ pub(crate) struct SourceTable {
     pub sender: Option<Word>,
     pub time: Option<Word>,
     pub lateness: Option<Word>,
+    pub idle: Option<Word>,
     #[serde(default)]
     pub retain: RetainTable,
     pub on: Option<Layer>,
@@ -115,6 +116,7 @@ pub(crate) struct PollTable {
 pub(crate) struct OperatorTable {
     pub from: Spanned<Vec<Word>>,
     pub key: Option<Word>,
+    pub forget_after: Option<Word>,
     pub partitions: Option<Spanned<i64>>,
     pub epl: Option<Word>,
     pub file: Option<Word>,

@@ -25,6 +25,7 @@ mod settings;
 pub mod subject;
 mod succession;
 mod switching;
+mod timing;
 pub mod topic;
 mod watch;
 mod ways;
@@ -47,6 +48,7 @@ pub use rollout::{Phase, Rollout, Step};
 pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;
+pub use timing::{GRACE, Timing};
 pub use watch::Watch;
 
 #[cfg(test)]

@@ -139,6 +139,9 @@ pub struct Source {
     /// The field that holds an event's time. Without one, its time is its arrival.
     pub time: Option<String>,
     pub lateness: Duration,
+    /// How long a key is quiet before its clock runs on. A release of Garoa 0.1 does not say.
+    #[serde(default)]
+    pub idle: Option<Duration>,
     /// With `time`: the field whose values each have a clock of their own.
     pub clock_key: Option<String>,
     pub retain: Retain,
@@ -152,11 +155,15 @@ pub struct Rule {
     /// A stateful version keeps the input schemas that it began with, since its windows hold rows of that shape.
     pub code: Code,
     pub key: Option<String>,
+    /// How long after its last event a key's state is erased.
+    #[serde(default)]
+    pub forget_after: Option<Duration>,
     /// The inputs whose events go to every key.
     pub broadcast: BTreeSet<String>,
     /// The highest layer that may host it.
     pub highest: Layer,
     pub stateful: bool,
+    /// Whether anything in it waits for time to pass: a window, a pattern, a key to forget or an event to put in order.
     pub has_timers: bool,
     /// What converts the state of the version before, if this one carries that on.
     pub assignments: Assignments,

@@ -93,6 +93,17 @@ pub(crate) fn partitions(report: &mut Report, table: &OperatorTable) -> u32 {
     1
 }
 
+pub(crate) fn forget_after(report: &mut Report, table: &OperatorTable) -> Option<Duration> {
+    let word = table.forget_after.as_ref()?;
+    let after = duration(report, word);
+    if table.key.is_none() {
+        report.error(word.span(), "there are no keys to forget", Some(r#"add `key = "FIELD"`"#.into()));
+    } else if after < Duration::from_millis(1) {
+        report.error(word.span(), "the least time to keep a key is 1ms", None);
+    }
+    Some(after)
+}
+
 pub(crate) fn highest(report: &mut Report, table: &OperatorTable) -> Layer {
     let Some(highest) = &table.highest else { return Layer::Cloud };
     if *highest.get_ref() < table.on {

@@ -109,6 +109,10 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
                 "it reads from other operators"
             } else if !is_same_code(&was.code, &is.code) {
                 if is.code.is_module() { "its module changed" } else { "its rule changed" }
+            } else if was.code.idle != is.code.idle {
+                "the `idle` of its batches changed"
+            } else if was.forget_after != is.forget_after {
+                "its `forget_after` changed"
             } else if was.stateful && is.says.reset && !was.says.reset && !is_rollback {
                 // Only when the line is new, or a file that keeps it would reset on every upgrade.
                 "it asks for a reset"

@@ -28,6 +28,11 @@ impl KeyState {
         self.take_timer();
     }
 
+    /// Moves every timer.
+    pub fn shift(&mut self, by: i64) {
+        self.timers.iter_mut().for_each(|timer| timer.due = timer.due.saturating_add(by));
+    }
+
     /// Whether it is the state of a key that has never been seen.
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty() && self.timers.is_empty()

@@ -33,6 +33,8 @@ kinds! {
     Lost = "lost", "Nothing brings it back. `garoa acknowledge {pipeline}` takes this off the list.";
     /// Events' times look like seconds.
     TimeUnit = "time_unit", "Send times as milliseconds since 1970.";
+    /// Events have lately been taken after later ones, at their key's clock.
+    Overtaken = "overtaken", "Give their sources a `lateness` as long as one sender can be behind another, and check the senders' clocks.";
     /// A process does not answer.
     Silent = "silent", "A dead or hung process is replaced by itself. If this lasts, read the node's log and `garoa nodes {node}`.";
     /// An operator keeps exiting, and is behind.

@@ -31,6 +31,7 @@ fn describe(record: record::Body) -> String {
         record::Body::Acknowledge(_) => json!({ "losses_acknowledged": {} }),
         record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
         record::Body::Tick(_) => json!({ "tick": {} }),
+        record::Body::Room(room) => json!({ "room_for_state": room.bytes }),
         record::Body::Floor(floor) => json!({ "marker": { "nothing_below_release": floor.release } }),
         record::Body::Retired(retired) => json!({ "marker": { "retired_below_release": retired.below } }),
         record::Body::Target(target) => json!({ "marker": { "send_to": target.node } }),
@@ -78,6 +79,10 @@ fn describe_item(Item { origin, body }: &Item) -> Json {
         }
         Some(item::Body::Progress(progress)) => {
             json!({ "progress": { "origin": origin, "time": progress.time } })
+        }
+        Some(item::Body::Clocks(clocks)) => {
+            let keys = clocks.keys.iter().map(|it| json!({ "key": it.key, "time": it.time }));
+            json!({ "clocks": keys.collect::<Json>() })
         }
         Some(item::Body::Marker(_)) => json!({ "marker": { "origin": origin } }),
         Some(item::Body::Follows(follows)) => {

@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<()> {
     let plan = plan_in_one_process(&pipeline_file::read(&args.file)?)?;
     print::warnings(&plan.warnings);
 
-    let mut local = Local::new(plan.release.clone(), 0)?;
+    let mut local = Local::new(plan.release.clone().without_idle(), 0)?;
     let messages = Messages::open(&args.input, &args.options, &[&plan.release])?;
     let mut printer = Printer::new(BufWriter::new(io::stdout().lock()));
     // On a terminal, the results show the progress.
@@ -61,6 +61,10 @@ pub fn remarks(locals: &[Local], linger: Duration) {
     for (operator, counts) in locals.iter().flat_map(Local::counts) {
         warnings
             .extend(counts.warnings().iter().map(|warning| format!("{}: {}", operator.name, warning.cause)));
+        if let count @ 1.. = counts.overtaken {
+            warnings
+                .insert(format!("{}: {count} events were taken after one with a later time", operator.name));
+        }
     }
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     if linger.is_zero() && locals.iter().any(|local| local.next_due().is_some()) {

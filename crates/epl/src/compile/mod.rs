@@ -64,6 +64,7 @@ pub struct Compiled {
     pub warnings: Vec<Diagnostic>,
     /// Whether a user function is called.
     pub may_fail: bool,
+    pub has_stamped_batches: bool,
 }
 
 /// A scope that statements are still being added to.
@@ -82,6 +83,7 @@ struct Draft {
 struct Compiler<'t> {
     text: &'t str,
     upgradable: bool,
+    idle: Option<i64>,
     tracer: Option<Tracer>,
     catalog: Catalog,
     /// The top scope, and then one for each context.
@@ -141,6 +143,7 @@ impl<'t> Compiler<'t> {
         let mut compiler = Compiler {
             text,
             upgradable: options.upgradable,
+            idle: options.idle,
             drafts: vec![Draft::default()],
             ..Compiler::default()
         };

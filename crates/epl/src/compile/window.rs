@@ -108,6 +108,8 @@ impl Compiler<'_> {
         }
         if kind == "ext_timed_batch" {
             batch.stamp = Some(self.stamp(&arguments[0], names)?);
+            batch.idle = self.idle;
+            self.compiled.has_stamped_batches = true;
             arguments = &arguments[1..];
         }
         batch.period = Some(self.millis(&arguments[0])?);

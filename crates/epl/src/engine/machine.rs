@@ -11,7 +11,7 @@ use super::table::Edit;
 use super::window::Delta;
 use crate::expr::{Env, Expr};
 use crate::limit::Meter;
-use crate::store::{Agenda, Handle, Keyed};
+use crate::store::{Agenda, Handle, Keyed, shift};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -82,6 +82,16 @@ impl Machine {
 
     pub fn is_fresh(&self, plan: &Plan) -> bool {
         plan.top.is_fresh(&self.top) && self.contexts.iter().all(|partitions| partitions.states.is_empty())
+    }
+
+    /// Moves the clock and every time that is held, so that no duration changes.
+    pub fn shift(&mut self, plan: &Plan, by: i64) {
+        shift(&mut self.now, by);
+        plan.top.shift(&mut self.top, by);
+        for (context, Partitions { states, agenda }) in plan.contexts.iter().zip(&mut self.contexts) {
+            states.for_each_mut(|state| context.scope.shift(state, by));
+            agenda.shift(by);
+        }
     }
 
     pub fn send(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {

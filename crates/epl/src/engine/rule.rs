@@ -83,6 +83,18 @@ impl Rule {
         }
     }
 
+    pub fn shift(&self, state: &mut RuleState, by: i64) {
+        let (Rule::General(statement), RuleState::General(state)) = (self, state) else {
+            unreachable!("an upgradable program has no summaries")
+        };
+        for (source, state) in statement.sources.iter().zip(&mut state.sources) {
+            source.window.iter().for_each(|window| window.shift(&mut state.window, by));
+            source.pattern.iter().zip(&mut state.pattern).for_each(|(pattern, it)| pattern.shift(it, by));
+            state.recognizer.iter_mut().for_each(|it| it.shift(by));
+        }
+        state.select.rate.iter_mut().for_each(|rate| rate.shift(by));
+    }
+
     /// Takes an event that passed the filters of these ports.
     #[inline(always)]
     pub fn take(

@@ -134,6 +134,19 @@ impl Scope {
         })
     }
 
+    pub fn shift(&self, state: &mut ScopeState, by: i64) {
+        state.agenda.shift(by);
+        for (&(number, _), state) in self.stateful.iter().zip(&mut state.states) {
+            self.statements[number].0.shift(state, by);
+        }
+        if let Some(shared) = &mut state.shared {
+            shared.agenda.shift(by);
+            for (table, state) in self.tables.iter().zip(&mut shared.tables) {
+                table.window.iter().for_each(|window| window.shift(&mut state.window, by));
+            }
+        }
+    }
+
     /// Every filter is tried before any statement runs, so none sees what this same event has changed.
     #[inline(always)]
     pub fn deliver(

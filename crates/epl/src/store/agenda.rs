@@ -3,6 +3,13 @@ use serde::{Deserialize, Serialize};
 /// The due time of what is not waiting for anything.
 pub const NEVER: i64 = i64::MAX;
 
+/// Moves a time, unless it is [`NEVER`].
+pub fn shift(time: &mut i64, by: i64) {
+    if *time != NEVER {
+        *time = time.saturating_add(by).min(NEVER - 1);
+    }
+}
+
 /// A due time for each of a range of small numbers, and the earliest of them.
 ///
 /// It is a tournament tree: the second half holds the times, and each node before that the earlier of its two
@@ -47,6 +54,10 @@ impl Agenda {
             due = due.min(self.0[node ^ 1]);
             node /= 2;
         }
+    }
+
+    pub fn shift(&mut self, by: i64) {
+        self.0.iter_mut().for_each(|due| shift(due, by));
     }
 
     #[cold]

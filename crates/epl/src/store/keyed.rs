@@ -183,6 +183,10 @@ impl<T> Keyed<T> {
         self.entries.values.first()
     }
 
+    pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut T)) {
+        self.handles().collect::<Vec<_>>().into_iter().for_each(|handle| change(&mut self[handle]));
+    }
+
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
         self.entries.values.handles()
     }

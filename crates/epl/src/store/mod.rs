@@ -14,7 +14,7 @@ mod ring;
 mod scratch;
 mod slab;
 
-pub use agenda::{Agenda, NEVER};
+pub use agenda::{Agenda, NEVER, shift};
 pub use index::{Index, Members};
 pub use keyed::{Key, Keyed};
 pub use list::{Handle, Link, List, NONE};

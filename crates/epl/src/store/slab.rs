@@ -92,6 +92,14 @@ impl<T, S: Slots<T>> Slab<T, S> {
         self.order.iter(&self.slots)
     }
 
+    pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut T)) {
+        let mut next = self.first();
+        while let Some(handle) = next {
+            change(&mut self[handle]);
+            next = self.after(handle);
+        }
+    }
+
     pub fn after(&self, handle: Handle) -> Option<Handle> {
         some(self.slots[handle as usize].0.after)
     }

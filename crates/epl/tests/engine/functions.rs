@@ -25,7 +25,7 @@ fn root(calls: &Rc<Cell<usize>>) -> UserFunction {
 
 fn compile(rules: &str, function: UserFunction) -> Result<Program, Vec<Diagnostic>> {
     let input = ("R".into(), parse_schema("dev string, v double, n int").unwrap());
-    Program::compile_with(rules, &[input], &Options { functions: vec![function], upgradable: false })
+    Program::compile_with(rules, &[input], &Options { functions: vec![function], ..Options::default() })
 }
 
 fn engine(rules: &str) -> Engine {

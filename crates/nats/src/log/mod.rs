@@ -9,7 +9,7 @@ use bytes::Bytes;
 use garoa_clock::Time;
 use garoa_plan::{CLOUD, Layer, Operator, subject};
 use garoa_proto::{
-    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Retired, Switch, Target, Tick, item,
+    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Retired, Room, Switch, Target, Tick, item,
     path_text, record,
 };
 use serde_json::json;
@@ -175,6 +175,16 @@ impl Log {
     /// Gives the tick's time.
     pub async fn tick(&self) -> Result<Time, Rejected> {
         self.append_stamped("tick", record::Body::Tick(Tick {})).await
+    }
+
+    /// A tick in a rule's log, which lets it go on with what it has put off.
+    pub async fn go_on(&self) -> Result<(), Rejected> {
+        self.append("tick", record::Body::Tick(Tick {})).await
+    }
+
+    /// Tells a rule how many bytes of state it may hold.
+    pub async fn room(&self, bytes: u64) -> Result<(), Rejected> {
+        self.append("room", record::Body::Room(Room { bytes })).await
     }
 
     /// For a record whose time matters to its reader.

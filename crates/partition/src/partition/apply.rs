@@ -10,6 +10,7 @@ use crate::inbox::Producer;
 use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
+use crate::wiring::Wiring;
 use crate::{Content, Entry, Time, origin};
 
 impl Partition {
@@ -23,6 +24,7 @@ impl Partition {
             self.enter(entry.epoch);
         }
         self.state.trail.read(entry);
+        self.begin_entry(entry.time);
         match (&entry.content, &self.operator.work) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
             (Content::Record(record::Body::Resent(resent)), Work::Source(_) | Work::Rule(_)) => {
@@ -31,6 +33,8 @@ impl Partition {
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
             (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below),
             (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
+            (Content::Record(record::Body::Room(room)), Work::Rule(_)) => self.keys.set_room(room.bytes),
+            (Content::Record(record::Body::Tick(_)), Work::Rule(_)) => {}
             (content, Work::Source(_)) => self.originate(entry.time, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
                 self.take_in(batch.clone(), entry.time)
@@ -60,6 +64,25 @@ impl Partition {
             self.keys.retire_below(wiring.operator.version);
         }
         Ok(())
+    }
+
+    fn begin_entry(&mut self, time: Time) {
+        if self.state.trail.epoch > 0 {
+            self.wirings.values_mut().flatten().for_each(Wiring::go_on_from_logged);
+        }
+        self.keys.logged_at = time;
+        self.resume();
+        self.release_impatient();
+    }
+
+    /// Goes on with what an earlier entry put off.
+    pub(super) fn resume(&mut self) {
+        self.keys.made = 0;
+        let put_off = std::mem::take(&mut self.state.put_off);
+        put_off.iter().for_each(|origin| self.open_gate(origin));
+        if !put_off.is_empty() {
+            self.state.inbox.take_stalled().iter().for_each(|origin| self.open_gate(origin));
+        }
     }
 
     /// Opens gates for the releases that an entry shows to exist.
@@ -100,7 +123,7 @@ impl Partition {
         arrivals.advance(time, source, &mut output);
         match content {
             Content::Messages(all) => all.iter().for_each(|it| arrivals.take(it, source, &mut output)),
-            Content::Record(record::Body::Tick(_)) => output.progress(arrivals.now),
+            Content::Record(record::Body::Tick(_)) => arrivals.tick(source, &mut output),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
                 // Waiting events go on under the next release, if it keeps the same clocks.
                 let next = super::wiring(&self.wirings, Some(wiring.release + 1))
@@ -147,14 +170,23 @@ impl Partition {
     }
 
     pub(super) fn open_gate(&mut self, origin: &str) {
-        while let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) {
+        while !self.keys.is_spent() {
+            let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) else {
+                return;
+            };
             self.admit(release, producer, item);
+        }
+        if !self.state.put_off.iter().any(|it| it == origin) {
+            self.state.put_off.push(origin.to_owned());
         }
     }
 
     pub(super) fn admit(&mut self, release: u32, producer: Producer, Item { origin, body }: Item) {
+        if matches!(body, Some(item::Body::Marker(_))) {
+            self.clear_out(release, Some(&origin));
+        }
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
-        let State { inbox, outbox, counts, writer, .. } = &mut self.state;
+        let State { inbox, outbox, counts, writer, announced, .. } = &mut self.state;
         match body {
             Some(item::Body::Marker(_)) => {
                 let Some(under) = inbox.mark(&origin, producer) else { return };
@@ -167,22 +199,24 @@ impl Partition {
                 under.iter().chain(&stalled).for_each(|origin| self.open_gate(origin));
             }
             Some(item::Body::Progress(progress)) => self.progress(&origin, producer, progress),
+            Some(item::Body::Clocks(it)) => announced.entry(origin::clock(&origin)).or_default().push(it),
             Some(body) if wiring.operator.outlet().is_some() => {
                 Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body)
             }
-            Some(item::Body::Tuples(run)) => self.process(release, &producer.0, origin, run),
+            Some(item::Body::Tuples(run)) => self.process(release, producer, origin, run),
             Some(item::Body::Follows(it)) => Output::new(wiring, outbox, counts, &origin, &[]).follows(it),
             Some(item::Body::Letter(letter)) => writer.letter(wiring, &origin, letter),
             None => {}
         }
     }
 
-    pub(super) fn process(&mut self, release: u32, producer: &str, origin: String, run: Tuples) {
+    pub(super) fn process(&mut self, release: u32, producer: Producer, origin: String, mut run: Tuples) {
+        let circumstances = self.circumstances(release, &origin);
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let State { outbox, counts, writer, .. } = &mut self.state;
         let mut output = Output::new(wiring, outbox, counts, &origin, &run.path);
-        let Some(input) = wiring.inputs.iter().position(|input| input.name == producer) else {
-            let reason = format!("it came from `{producer}`, which this version does not read");
+        let Some(input) = wiring.inputs.iter().position(|input| input.name == producer.0) else {
+            let reason = format!("it came from `{}`, which this version does not read", producer.0);
             return run.tuples.into_iter().for_each(|tuple| output.set_aside(reason.clone(), tuple.row));
         };
 
@@ -195,8 +229,12 @@ impl Partition {
                 }
             }
         } else if let Some(logic) = &wiring.logic {
-            self.keys.take(logic, input, &run.tuples, &mut output);
-            self.sweep(run.tuples.len());
+            let taken = self.keys.take(logic, (input, &run.tuples), circumstances, &mut output);
+            self.sweep(taken);
+            if taken < run.tuples.len() {
+                run.tuples.drain(..taken);
+                self.state.inbox.put_back(producer, Item { origin, body: Some(item::Body::Tuples(run)) });
+            }
         } else {
             writer.results(input, &run, &mut output);
         }

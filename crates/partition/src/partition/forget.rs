@@ -20,11 +20,14 @@ pub struct Forgetting {
 
 impl Partition {
     pub(super) fn forget(&mut self, forget: &Forget) {
-        let State { arrivals, outbox, writer, counts, trail, forgetting, .. } = &mut self.state;
-        let waiting = arrivals.clocks.forget(&Sought::from(forget));
+        let State { arrivals, announced, outbox, writer, counts, trail, forgetting, .. } = &mut self.state;
+        let key = Some(forget.key.clone());
+        let (had_state, held) = self.keys.forget(&key);
+        let waiting = held + arrivals.clocks.forget(&Sought::from(forget));
+        announced.values_mut().flatten().for_each(|clocks| clocks.keys.retain(|it| it.key != key));
         // They were counted when they came, and this is all that will become of them.
         counts.processed += waiting;
-        let was_held = self.keys.forget(&Some(forget.key.clone())) || waiting > 0;
+        let was_held = had_state || waiting > 0;
         outbox.asides.forget_reason();
         outbox.owe_all();
         writer.owe_all();

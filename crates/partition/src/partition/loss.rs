@@ -104,6 +104,7 @@ impl Partition {
         if self.oldest_release() >= release {
             return;
         }
+        (self.oldest_release()..release).for_each(|closed| self.clear_out(closed, None));
         let State { inbox, senders, counts, losses, .. } = &mut self.state;
         losses.note(Loss::Markers, counts);
         senders.switched_to = senders.switched_to.max(release);
@@ -117,6 +118,9 @@ impl Partition {
         let below = release.min(self.state.doubts_below);
         let Some(open) = self.state.inbox.release_of(origin) else { return };
         for doubtful in open..below {
+            while !self.state.put_off.is_empty() {
+                self.resume();
+            }
             if self.state.inbox.waive_markers(origin, doubtful) {
                 let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
                 self.admit(doubtful, producer.clone(), marker);

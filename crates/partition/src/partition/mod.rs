@@ -183,7 +183,11 @@ impl Partition {
         Counts {
             processed: counts.processed + writer.processed() - undelivered,
             emitted: counts.emitted + writer.processed() - undelivered,
-            waiting: inbox.waiting() + arrivals.clocks.waiting() + writer.waiting() + undelivered,
+            waiting: inbox.waiting()
+                + self.keys.holds().count()
+                + arrivals.clocks.waiting()
+                + writer.waiting()
+                + undelivered,
             ..*counts
         }
     }
@@ -191,7 +195,9 @@ impl Partition {
     pub(crate) fn waits(&self) -> Waits {
         let State { inbox, outbox, writer, .. } = &self.state;
         let stream = (writer.waiting() > 0).then_some((Wait::Stream, writer.stored.number));
-        outbox.waits().chain(stream).chain(inbox.waits()).collect()
+        // Tuples that were put off wait for no marker.
+        let markers = inbox.waits().filter(|_| self.state.put_off.is_empty());
+        outbox.waits().chain(stream).chain(markers).collect()
     }
 
     pub fn put_checkpoint_off(&mut self, pause: Time) {

@@ -6,7 +6,7 @@ use garoa_proto::{Letter, Resent, Tuple, Tuples};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
-use crate::output::Output;
+use crate::output::{Output, UNKNOWN_TIMELINE};
 use crate::wiring::{Input, Reader};
 use crate::{Content, Message, Time, origin};
 
@@ -37,14 +37,14 @@ impl Partition {
         }
         self.state.resent = (resent.journal, resent.round);
         if self.operator.source().is_some() {
-            self.state.arrivals.is_never_late = resent.is_never_late;
+            self.state.arrivals.is_never_late = Some(resent.is_never_late);
             for Letter { sender, payload, .. } in resent.letters.iter().cloned() {
                 self.originate(
                     now,
                     &Content::Messages(vec![Message { sender, payload, ..Message::default() }]),
                 );
             }
-            self.state.arrivals.is_never_late = false;
+            self.state.arrivals.is_never_late = None;
         } else if let Some((origin, release)) = self.origin_for(resent.node.as_deref()) {
             resent
                 .letters
@@ -73,10 +73,16 @@ impl Partition {
                 // It arrives now, as a source's letter does, and keeps only a time of its own.
                 let own = letter.arrival.as_ref().and_then(|arrival| arrival.time);
                 let lag = own.filter(|_| !resent.is_never_late).map(|time| now.saturating_sub(time));
-                let tuple = Tuple { time: own.unwrap_or(now), lag, key: None, row: row.into() };
+                let tuple = Tuple {
+                    time: own.unwrap_or(now),
+                    lag,
+                    timeline: UNKNOWN_TIMELINE,
+                    key: None,
+                    row: row.into(),
+                };
                 self.process(
                     release,
-                    &producer,
+                    (producer, 0),
                     origin.to_owned(),
                     Tuples { path: letter.path.clone(), tuples: vec![tuple] },
                 );

@@ -2,26 +2,25 @@
 //!
 //! A key's state is tagged with the version that last touched it, and is converted when another needs it.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use garoa_epl::Tracer;
-use garoa_logic::{Logic, State};
+use garoa_logic::Logic;
 use garoa_plan::{Operator, Rule};
-use garoa_proto::Hop;
 use serde::{Deserialize, Serialize};
 
+use super::broadcast::Broadcasts;
+use super::holds::Holds;
 use super::saving::Saving;
+use super::slot::{Cause, Rare, Slot};
 use super::sweep::Sweep;
+use super::turn::Turn;
 use super::versions::Versions;
 use super::witness::Witness;
+use crate::output::{Output, Stamp};
 use crate::wiring::Key;
 use crate::{Fault, KeyView, Time};
-
-/// How much longer a timer waits on a quiet key whose events bring their own time, since the next
-/// one may be a little slower to arrive than the last.
-const GRACE: Time = 1000;
 
 #[derive(Default)]
 pub(crate) struct Keys {
@@ -29,85 +28,64 @@ pub(crate) struct Keys {
     /// In order, so that work on all of them can stop anywhere, and is the same on every host.
     pub(super) slots: BTreeMap<Key, Box<Slot>>,
     pub(super) census: Census,
-    /// What a key that has had only broadcast events would hold, if anything.
+    /// What a key that has had only broadcast events would hold, if anything. And what it held before those that are kept.
     pub(super) template: Option<Slot>,
+    pub(super) earliest: Option<Slot>,
+    pub(super) common: Common,
     pub(super) sweep: Sweep,
     pub(super) saving: Option<Saving>,
     /// Counts the checkpoints that this host has begun.
     pub(super) epoch: u32,
     /// A path for each of a million keys would add up, so they share.
     pub(super) causes: HashSet<Rc<Cause>>,
+    /// The bytes of output that the log's latest entry has given.
+    pub made: usize,
+    /// When that entry was stored.
+    pub logged_at: Time,
     pub witness: Option<Box<Witness>>,
 }
 
-pub(super) struct Slot {
-    pub state: State,
-    pub trace: Trace,
-    /// What lies behind its latest tuple.
-    pub cause: Option<Rc<Cause>>,
-    /// The latest checkpoint that has it, or that began before it did.
-    pub epoch: u32,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Trace {
-    pub version: u32,
-    pub lag: Option<Time>,
-    /// The last timer that fired because the key was quiet.
-    pub fired: Option<Time>,
-    /// A timer could not fire. It waits for the key's next event, or it would be tried for ever.
-    pub is_stuck: bool,
-}
-
-#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Cause {
-    pub origin: String,
-    pub clock: String,
-    pub path: Vec<Hop>,
+/// What is stored besides the keys.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Common {
+    pub broadcasts: Broadcasts,
+    pub holds: Holds,
+    pub room: Option<u64>,
 }
 
 /// What is known of all the keys together.
 #[derive(Default)]
 pub(super) struct Census {
-    /// For each clock: when, by its broker, each of its keys' next timer is due.
+    /// For each clock: the progress that each of its keys waits for.
     pub due: BTreeMap<String, BTreeSet<(Time, Key)>>,
+    /// Those that any of these clocks comes by.
+    pub fogs: BTreeSet<String>,
     pub bytes: usize,
     /// How many are in each version.
     pub versions: BTreeMap<u32, usize>,
 }
 
-impl Slot {
-    pub fn new(versions: &Versions, version: u32, time: Time) -> Slot {
-        let trace = Trace { version, ..Trace::default() };
-        Slot { state: State::new(&versions[version], time), trace, cause: None, epoch: 0 }
-    }
-
-    pub fn convert(&mut self, versions: &Versions, key: &Key, to: u32) -> Result<(), String> {
-        versions.convert(key, &mut self.state, &mut self.trace.version, to)
-    }
-
-    /// The clock that its next timer goes by, and when it is due.
-    fn due(&self) -> Option<(&String, Time)> {
-        let time = self.state.next_due().filter(|_| !self.trace.is_stuck)?;
-        let offset = self.trace.lag.map_or(0, |lag| lag.saturating_add(GRACE));
-        Some((&self.cause.as_ref()?.clock, time.saturating_add(offset)))
-    }
-}
-
 impl Census {
-    pub fn add(&mut self, key: &Key, slot: &Slot) {
-        self.bytes += slot.state.size();
+    pub fn add(&mut self, key: &Key, slot: &mut Slot, versions: &Versions, common: &Common) {
+        self.bytes += slot.bytes(key);
         *self.versions.entry(slot.trace.version).or_default() += 1;
-        if let Some((clock, time)) = slot.due() {
-            self.due.entry(clock.clone()).or_default().insert((time, key.clone()));
+        // An event that is held may cancel a timer.
+        let step =
+            slot.next_step(versions, &common.broadcasts).filter(|_| common.holds.clock_of(key).is_none());
+        slot.due = step.map(|(due, _)| due);
+        if let Some((due, Cause { clock, .. })) = slot.due.zip(slot.cause.as_deref()) {
+            if !self.due.contains_key(clock) {
+                self.fogs.extend(clock.split_once('/').map(|(fog, _)| fog.to_owned()));
+            }
+            self.due.entry(clock.clone()).or_default().insert((due, key.clone()));
         }
     }
 
     fn remove(&mut self, key: &Key, slot: &Slot) {
-        self.bytes -= slot.state.size();
+        self.bytes -= slot.bytes(key);
         self.versions.entry(slot.trace.version).and_modify(|count| *count -= 1);
-        if let Some((clock, time)) = slot.due() {
-            self.due.get_mut(clock).map(|keys| keys.remove(&(time, key.clone())));
+        if let Some((due, cause)) = slot.due.zip(slot.cause.as_ref()) {
+            self.due.get_mut(&cause.clock).map(|keys| keys.remove(&(due, key.clone())));
         }
     }
 
@@ -126,12 +104,27 @@ impl Keys {
         Some(&self.witness.as_ref()?.tracer)
     }
 
+    pub fn holds(&self) -> &Holds {
+        &self.common.holds
+    }
+
+    /// Whether an event or a broadcast has yet to reach its key.
+    pub fn has_waiting(&self) -> bool {
+        let waits = |slot: &Slot| slot.due.is_some() && slot.has_broadcasts_to_take();
+        self.common.holds.count() > 0 || self.slots.values().any(|slot| waits(slot))
+    }
+
+    /// Whether a key has nothing but the memory of how far its clock has run on.
+    fn is_blank(&self, slot: &Slot) -> bool {
+        self.template.is_none() && slot.state.is_empty(&self.versions[slot.trace.version])
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.slots.keys().filter_map(Key::as_deref)
+        self.slots.iter().filter(|(_, slot)| !self.is_blank(slot)).filter_map(|(key, _)| key.as_deref())
     }
 
     pub fn inspect(&self, key: &Key, limit: usize) -> Option<KeyView> {
-        let Slot { state, trace, .. } = &**self.slots.get(key)?;
+        let Slot { state, trace, .. } = &**self.slots.get(key).filter(|slot| !self.is_blank(slot))?;
         Some(KeyView {
             version: trace.version,
             clock: state.now(),
@@ -142,9 +135,13 @@ impl Keys {
         })
     }
 
-    /// Erases a key's state, with its timers. False if it had none.
-    pub fn forget(&mut self, key: &Key) -> bool {
+    /// Erases a key's state and its events that are held. Says whether it had state, and how many those were.
+    pub fn forget(&mut self, key: &Key) -> (bool, u64) {
         self.witness.iter_mut().for_each(|witness| witness.forget(key));
+        (self.erase(key), std::iter::from_fn(|| self.common.holds.pop(key)).count() as u64)
+    }
+
+    pub(super) fn erase(&mut self, key: &Key) -> bool {
         let Some(mut slot) = self.slots.remove(key) else { return false };
         self.census.remove(key, &slot);
         // A checkpoint that is under way is of a moment before this.
@@ -156,8 +153,8 @@ impl Keys {
 
     /// No tuple will come for an earlier version. Those that keys are still in stay known.
     pub fn retire_below(&mut self, version: u32) {
-        let template = self.template.as_ref().map(|template| template.trace.version);
-        let oldest = [self.census.oldest_version(), template].into_iter().flatten().fold(version, u32::min);
+        let templates = self.template.iter().chain(&self.earliest).map(|it| it.trace.version);
+        let oldest = templates.chain(self.census.oldest_version()).fold(version, u32::min);
         self.versions.forget_below(oldest);
         self.census.versions.retain(|version, _| *version >= oldest);
     }
@@ -165,10 +162,6 @@ impl Keys {
     /// The releases whose versions a checkpoint needs.
     pub fn releases(&self) -> impl Iterator<Item = u32> {
         self.versions.releases()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.census.bytes
     }
 
     pub fn share(&mut self, cause: Cause) -> Rc<Cause> {
@@ -179,34 +172,45 @@ impl Keys {
         })
     }
 
-    /// Changes a key's state, and frees it if it is left with nothing. A new one starts in `version`, at `time`.
+    /// Files a key anew, after its events have begun or ceased to be held.
+    pub(super) fn refile(&mut self, key: &Key) {
+        if let Some(slot) = self.slots.get_mut(key) {
+            self.census.remove(key, slot);
+            self.census.add(key, slot, &self.versions, &self.common);
+        }
+    }
+
+    /// Changes a key's state, and frees it if it is left with nothing. A new one starts in `version`, at `start`.
     pub(super) fn update<T>(
         &mut self,
         key: &Key,
-        (version, time): (u32, Time),
-        change: impl FnOnce(&mut Slot, &Versions) -> T,
+        (version, start): (u32, Stamp),
+        output: Option<&mut Output>,
+        change: impl FnOnce(&mut Turn) -> T,
     ) -> T {
-        let Keys { versions, census, .. } = self;
-        let mut entry = match self.slots.entry(key.clone()) {
-            Entry::Vacant(entry) => {
-                let copy = self.template.as_ref().and_then(|template| template.copy_at(versions, time));
-                let slot = copy.unwrap_or_else(|| Slot::new(versions, version, time));
-                entry.insert_entry(Box::new(Slot { epoch: self.epoch, ..slot }))
-            }
-            Entry::Occupied(mut entry) => {
-                census.remove(key, entry.get());
+        let slot = match self.slots.get_mut(key) {
+            Some(slot) => {
+                self.census.remove(key, slot);
                 if let Some(saving) = &mut self.saving {
-                    saving.keep(key, entry.get_mut(), versions, self.epoch);
+                    saving.keep(key, slot, &self.versions, self.epoch);
                 }
-                entry
+                slot
+            }
+            None => {
+                let slot = Slot { epoch: self.epoch, ..self.new_slot(version, start) };
+                self.slots.entry(key.clone()).or_insert(Box::new(slot))
             }
         };
-        let slot = entry.get_mut();
-        let outcome = change(slot, versions);
-        if self.template.is_none() && slot.state.is_empty(&versions[slot.trace.version]) {
-            entry.remove();
+        let (versions, broadcasts) = (&self.versions, &self.common.broadcasts);
+        let mut turn = Turn { key, slot, versions, broadcasts, output };
+        let (before, outcome) = (turn.made(), change(&mut turn));
+        self.made += turn.made() - before;
+        slot.trace.rare.take_if(|rare| **rare == Rare::default());
+        if self.template.is_none() && !slot.must_stay() && slot.state.is_empty(&versions[slot.trace.version])
+        {
+            self.slots.remove(key);
         } else {
-            census.add(key, slot);
+            self.census.add(key, slot, versions, &self.common);
         }
         outcome
     }

@@ -1,119 +1,209 @@
 //! Runs an operator's logic, with one state and one clock for each key.
 
 mod broadcast;
+mod holds;
 mod keys;
+mod limits;
 mod saving;
+mod slot;
 mod sweep;
 mod timers;
+mod turn;
 mod versions;
 mod witness;
 
-use bytes::Bytes;
-use garoa_epl::DEFAULT_STATE_LIMIT;
+use std::rc::Rc;
+
 use garoa_event::Row;
 use garoa_logic::{Effect, Logic, State};
 use garoa_proto::Tuple;
-pub(crate) use keys::{Cause, Keys};
+pub(crate) use holds::Held;
+pub(crate) use keys::Keys;
+pub(crate) use slot::Cause;
 pub(crate) use witness::Witness;
 
 use crate::output::{Output, Stamp};
-use crate::wiring::{Key, check_length, key_text};
-use crate::{MAX_KEYS, Time, origin};
-
-/// What all of a partition's keys may hold together. Tests reach a smaller limit.
-const STATE_BYTES: usize = if cfg!(test) { 1 << 20 } else { DEFAULT_STATE_LIMIT };
+use crate::wiring::{Input, Key, check_length, key_text};
+use crate::{Time, origin};
 
 /// A row, and which of the logic's inputs it is for.
 type Event = (usize, Row);
 
+/// What the partition knows as tuples come in.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Circumstances {
+    /// That of the tuples' clock.
+    pub progress: Time,
+    /// The log has mentioned a release in which this version is gone.
+    pub is_replaced: bool,
+    /// Tuples of more than one version may come.
+    pub is_upgrading: bool,
+}
+
 impl Keys {
-    pub fn take(&mut self, logic: &Logic, input: usize, tuples: &[Tuple], output: &mut Output) {
-        let (from, version) = (&output.wiring.inputs[input], output.wiring.operator.version);
+    /// Says how many of the tuples it has taken: all, unless it [is spent](Self::is_spent) first.
+    pub fn take(
+        &mut self,
+        logic: &Logic,
+        (input, tuples): (usize, &[Tuple]),
+        circumstances: Circumstances,
+        output: &mut Output,
+    ) -> usize {
+        let from = &output.wiring.inputs[input];
         let cause = logic.is_stateful().then(|| {
             let (origin, path) = (output.origin.to_owned(), output.cause.to_vec());
             self.share(Cause { clock: origin::clock(&origin), origin, path })
         });
         let mut stateless = None;
-        for tuple in tuples {
-            let row = match from.decode(&tuple.row) {
-                Ok(row) => row,
-                Err(reason) => {
-                    output.set_aside(reason, tuple.row.clone());
-                    continue;
-                }
-            };
-            let key = from.key.and_then(|at| key_text(&row[at]));
-            let event = (from.position, from.project(&row));
-            // A broadcast reaches each key's state by itself.
-            if let Some(witness) = self.witness.as_mut().filter(|_| !from.is_broadcast || cause.is_none()) {
-                witness.begin(&key, tuple.time, Some((from, &row)), output.counts);
+        for (taken, tuple) in tuples.iter().enumerate() {
+            if taken > 0 && self.is_spent() {
+                return taken;
             }
-            let outcome = check_length("key", &key).and_then(|()| match &cause {
-                None => {
-                    stateless.take_if(|state: &mut State| state.now() > tuple.time);
-                    let state = stateless.get_or_insert_with(|| State::new(logic, tuple.time));
-                    step(state, logic, &key, tuple.time, &event, &mut forward(&key, tuple.lag, output))
-                }
-                Some(_) if self.bytes() >= STATE_BYTES => {
-                    Err(format!("the partition's state has reached its limit of {STATE_BYTES} bytes"))
-                }
+            let Some((key, row)) = read(from, tuple, output) else { continue };
+            let (stamp, event) = (Stamp::of(tuple), || (from.position, from.project(&row)));
+            let outcome = check_length("key", &key).map(|()| match &cause {
+                None => Some(self.witnessed(&key, (from, &row), stamp, output, |_, output| {
+                    pass(&mut stateless, logic, &key, (stamp, &event()), output)
+                })),
                 Some(cause) if from.is_broadcast => {
-                    self.broadcast(tuple.time, (from, &row), &event, cause, output)
+                    let may_wait = !circumstances.is_upgrading && !output.wiring.is_as_logged;
+                    Some(self.broadcast((stamp, may_wait), (from, &row), &event(), cause, output))
                 }
-                Some(_) if self.slots.len() >= MAX_KEYS && !self.slots.contains_key(&key) => {
-                    Err(format!("the limit of {MAX_KEYS} keys in a partition is reached"))
-                }
-                Some(cause) => self.update(&key, (version, tuple.time), |slot, versions| {
-                    if let Some(fired) = slot.trace.fired.filter(|it| tuple.lag.is_some() && tuple.time < *it)
-                    {
-                        let late = fired.abs_diff(tuple.time);
-                        return Err(format!(
-                            "late by {late} ms: its key was quiet, and a timer has fired since"
-                        ));
+                Some(cause) => match self.hold_until(&key, stamp, cause, circumstances, output) {
+                    Some(due) => {
+                        let (release, cause, since) = (output.wiring.release, cause.clone(), self.logged_at);
+                        self.common
+                            .holds
+                            .push(&key, Held { release, input, cause, tuple: tuple.clone(), due, since });
+                        self.refile(&key);
+                        None
                     }
-                    slot.convert(versions, &key, version)?;
-                    (slot.cause, slot.trace.is_stuck) = (Some(cause.clone()), false);
-                    if tuple.time >= slot.state.now() {
-                        slot.trace.lag = tuple.lag;
-                    }
-                    let out = &mut forward(&key, slot.trace.lag, output);
-                    step(&mut slot.state, logic, &key, tuple.time, &event, out)
-                }),
+                    None => Some(self.take_own(&key, (from, &row), stamp, cause, circumstances, output)),
+                },
             });
-            self.witness.iter_mut().for_each(|witness| witness.end(&outcome, output.counts));
-            match outcome {
-                Ok(()) => output.counts.processed += 1,
-                Err(reason) => output.set_aside_row(reason, from, &row, tuple),
+            if let Some(outcome) = outcome.unwrap_or_else(|reason| Some(Err(reason))) {
+                output.account(outcome, from, &row, tuple);
             }
         }
+        tuples.len()
+    }
+
+    /// The progress that an event must wait for, if an earlier one could still come by another route.
+    fn hold_until(
+        &self,
+        key: &Key,
+        stamp: Stamp,
+        cause: &Cause,
+        now: Circumstances,
+        output: &Output,
+    ) -> Option<Time> {
+        let hold = output.wiring.timing.hold?;
+        // By its arrival, an event need wait only if it would fire a timer.
+        let next_timer = || self.slots.get(key)?.state.next_due();
+        let fires = || next_timer().is_some_and(|due| now.progress < due && due <= stamp.time);
+        let waits = match self.common.holds.clock_of(key) {
+            Some(clock) => clock == cause.clock,
+            None => self.bytes() < self.room() && (stamp.lag.is_some() || fires()),
+        };
+        waits.then(|| stamp.time.saturating_add(stamp.lag.map_or(0, |lag| lag.saturating_add(hold + 1))))
+    }
+
+    /// Gives the first of a key's events that are held.
+    pub fn unhold(&mut self, key: &Key) -> Option<Held> {
+        self.common.holds.pop(key).inspect(|_| self.refile(key))
+    }
+
+    pub fn take_held(&mut self, held: &Held, circumstances: Circumstances, output: &mut Output) {
+        let (from, tuple) = (&output.wiring.inputs[held.input], &held.tuple);
+        let Some((key, row)) = read(from, tuple, output) else { return };
+        let lag = tuple.lag.map(|_| held.due.saturating_sub(tuple.time));
+        let stamp = Stamp { lag, ..Stamp::of(tuple) };
+        let outcome = self.take_own(&key, (from, &row), stamp, &held.cause, circumstances, output);
+        output.account(outcome, from, &row, tuple);
+    }
+
+    fn take_own(
+        &mut self,
+        key: &Key,
+        (from, row): (&Input, &Row),
+        stamp: Stamp,
+        cause: &Rc<Cause>,
+        circumstances: Circumstances,
+        output: &mut Output,
+    ) -> Result<(), String> {
+        let (version, timing) = (output.wiring.operator.version, &output.wiring.timing);
+        if self.versions.forget_after(version).is_some() {
+            self.forget_before(key, stamp, output);
+        }
+        self.witnessed(key, (from, row), stamp, output, |keys, output| {
+            keys.check_room(key)?;
+            keys.update(key, (version, stamp), Some(output), |turn| {
+                turn.convert(version)?;
+                turn.hear(stamp, &cause.clock, timing)?;
+                turn.slot.check_debt(stamp.time, circumstances.is_replaced)?;
+                (turn.slot.cause, turn.slot.trace.is_stuck) = (Some(cause.clone()), false);
+                let before = turn.made();
+                let outcome = turn.take(stamp, &(from.position, from.project(row)));
+                turn.slot.charge(turn.made() - before);
+                outcome
+            })
+        })
+    }
+
+    /// The event shows that its key's time was up, before progress could.
+    fn forget_before(&mut self, key: &Key, stamp: Stamp, output: &mut Output) {
+        let slot = self.slots.get(key).filter(|slot| slot.trace.timeline == stamp.timeline);
+        let Some(end) = slot.and_then(|it| it.forget_at(&self.versions)).filter(|end| *end <= stamp.time)
+        else {
+            return;
+        };
+        let version = output.wiring.operator.version;
+        self.update(key, (version, stamp), Some(output), |turn| {
+            let outcome = turn.convert(version).and_then(|()| {
+                turn.catch_up(end - 1);
+                turn.advance(end)
+            });
+            outcome.unwrap_or_else(|cause| turn.fail("a timer", &cause));
+        });
+        self.erase(key);
+    }
+
+    fn witnessed(
+        &mut self,
+        key: &Key,
+        came: (&Input, &[garoa_event::Value]),
+        stamp: Stamp,
+        output: &mut Output,
+        work: impl FnOnce(&mut Keys, &mut Output) -> Result<(), String>,
+    ) -> Result<(), String> {
+        self.witness.iter_mut().for_each(|witness| witness.begin(key, stamp.time, Some(came), output.counts));
+        let outcome = work(self, output);
+        self.witness.iter_mut().for_each(|witness| witness.end(&outcome, output.counts));
+        outcome
     }
 }
 
-/// An event from before the key's clock is processed at that clock.
-fn step(
-    state: &mut State,
+/// A tuple's key and values, unless it has to be set aside.
+fn read(from: &Input, tuple: &Tuple, output: &mut Output) -> Option<(Key, Row)> {
+    let row = from.decode(&tuple.row).map_err(|reason| output.set_aside(reason, tuple.row.clone())).ok()?;
+    Some((from.key.and_then(|at| key_text(&row[at])), row))
+}
+
+/// For logic with no state, whose one instance serves every key for as long as time goes forward.
+fn pass(
+    state: &mut Option<State>,
     logic: &Logic,
     key: &Key,
-    time: Time,
-    event: &Event,
-    out: &mut impl FnMut(Effect),
+    (stamp, event): (Stamp, &Event),
+    output: &mut Output,
 ) -> Result<(), String> {
-    state.advance(logic, key.as_deref(), time, out)?;
-    state.send(logic, key.as_deref(), event, out)
-}
-
-/// Sends a key's output on.
-fn forward<'a, 'b>(
-    key: &'a Key,
-    lag: Option<Time>,
-    output: &'a mut Output<'b>,
-) -> impl FnMut(Effect) + use<'a, 'b> {
-    move |effect| match effect {
-        Effect::Row(time, values) => output.emit(Stamp { time, lag }, key, values),
-        Effect::TimerFailed(cause) => {
-            output.counts.received += 1;
-            let reason = format!("a timer of key {}: {cause}", key.as_deref().unwrap_or("null"));
-            output.set_aside(reason, Bytes::new());
+    state.take_if(|state| state.now() > stamp.time);
+    let state = state.get_or_insert_with(|| State::new(logic, stamp.time));
+    let out = &mut |effect: Effect| {
+        if let Effect::Row(time, values) = effect {
+            output.emit(Stamp { time, ..stamp }, key, values);
         }
-    }
+    };
+    state.advance(logic, key.as_deref(), stamp.time, out)?;
+    state.send(logic, key.as_deref(), event, out)
 }

@@ -1,7 +1,7 @@
 //! The keys' part of a checkpoint. It is written a slice at a time, while tuples go on being processed: a key
 //! that is about to change is written first. It can be most of a device's memory, so it is never copied on the way.
 //!
-//! After the sweep and the template, each key is a MessagePack label, the length of its state, and that state.
+//! After the header and the templates, each key is a MessagePack label, the length of its state, and that state.
 
 use std::collections::HashMap;
 use std::ops::Bound;
@@ -11,7 +11,9 @@ use anyhow::{Context, Result, anyhow};
 use garoa_logic::State;
 use serde::{Deserialize, Serialize};
 
-use super::keys::{Cause, Keys, Slot, Trace};
+use super::keys::{Common, Keys};
+use super::slot::{Cause, Slot, Trace};
+use super::sweep::Sweep;
 use super::versions::Versions;
 use crate::wiring::Key;
 
@@ -27,6 +29,17 @@ pub(super) struct Saving {
     next: Bound<Key>,
     /// Those that have been written out, by their position among themselves.
     causes: HashMap<Rc<Cause>, usize>,
+}
+
+/// Stored by position. Format 1 ends after the second.
+#[derive(Deserialize)]
+struct Header {
+    sweep: Sweep,
+    has_template: bool,
+    #[serde(default)]
+    has_earliest: bool,
+    #[serde(default)]
+    common: Common,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +65,7 @@ impl Saving {
                 Mention::First(cause.clone())
             }
         });
-        rmp_serde::encode::write(bytes, &(key, slot.trace, cause)).expect(INFALLIBLE);
+        rmp_serde::encode::write(bytes, &(key, &slot.trace, cause)).expect(INFALLIBLE);
         bytes.extend([0; LENGTH]);
         let start = bytes.len();
         slot.state.save(&versions[slot.trace.version], bytes);
@@ -65,10 +78,11 @@ impl Keys {
     /// Begins to append the keys, as they are now, to `bytes`.
     pub fn begin_saving(&mut self, mut bytes: Vec<u8>) {
         self.causes.retain(|cause| Rc::strong_count(cause) > 1);
-        rmp_serde::encode::write(&mut bytes, &(&self.sweep, self.template.is_some())).expect(INFALLIBLE);
+        let header = (&self.sweep, self.template.is_some(), self.earliest.is_some(), &self.common);
+        rmp_serde::encode::write(&mut bytes, &header).expect(INFALLIBLE);
         self.epoch += 1;
         let saving = self.saving.insert(Saving { bytes, next: Bound::Unbounded, causes: HashMap::new() });
-        if let Some(template) = &self.template {
+        for template in self.template.iter().chain(&self.earliest) {
             saving.write(&None, template, &self.versions);
         }
     }
@@ -91,8 +105,8 @@ impl Keys {
     /// The versions that they are in must have been learnt.
     pub fn restore(&mut self, mut rest: &[u8]) -> Result<()> {
         let mut causes = Vec::new();
-        let mut is_template;
-        (self.sweep, is_template) = rmp_serde::from_read(&mut rest)?;
+        let Header { sweep, mut has_template, mut has_earliest, common } = rmp_serde::from_read(&mut rest)?;
+        (self.sweep, self.common) = (sweep, common);
         while !rest.is_empty() {
             let (key, trace, cause): (Key, Trace, Option<Mention>) = rmp_serde::from_read(&mut rest)?;
             let cause = cause.map(|mention| match mention {
@@ -111,11 +125,13 @@ impl Keys {
             (bytes, rest) = split.context("it is cut short")?;
             let logic = self.versions.get(trace.version).context("it names an unknown version")?;
             let state = State::restore(logic, bytes).map_err(|error| anyhow!(error))?;
-            let slot = Slot { state, trace, cause: cause.transpose()?, epoch: self.epoch };
-            if std::mem::take(&mut is_template) {
+            let mut slot = Slot { state, trace, cause: cause.transpose()?, due: None, epoch: self.epoch };
+            if std::mem::take(&mut has_template) {
                 self.template = Some(slot);
+            } else if std::mem::take(&mut has_earliest) {
+                self.earliest = Some(slot);
             } else {
-                self.census.add(&key, &slot);
+                self.census.add(&key, &mut slot, &self.versions, &self.common);
                 self.slots.insert(key, Box::new(slot));
             }
         }

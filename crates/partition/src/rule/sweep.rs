@@ -6,6 +6,7 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Keys};
+use crate::output::Stamp;
 use crate::wiring::Key;
 
 /// How many keys are tried before an upgrade is committed.
@@ -55,7 +56,7 @@ impl Keys {
         }
         for (key, version) in behind {
             // If it fails, it will again for the key's next tuple, which is set aside with the reason.
-            self.update(&key, (version, 0), |slot, versions| slot.convert(versions, &key, version).ok());
+            self.update(&key, (version, Stamp::default()), None, |turn| turn.convert(version).ok());
         }
     }
 

@@ -1,17 +1,22 @@
-//! The timers of quiet keys, which fire when their clock's progress passes them.
+//! What happens to quiet keys, when their clock's progress passes it.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use garoa_logic::Effect;
+use garoa_plan::{GRACE, Timing};
+use garoa_proto::KeyClock;
 
-use super::{Cause, Keys, forward};
+use super::slot::Step;
+use super::turn::Turn;
+use super::{Cause, Keys};
 use crate::Time;
-use crate::output::Output;
+use crate::output::{Output, Stamp};
 
 impl Keys {
+    /// The progress of a clock that is next waited for.
     pub fn next_due(&self, clock: &str) -> Option<Time> {
-        self.census.due.get(clock)?.first().map(|(time, _)| *time)
+        let timer = self.census.due.get(clock).and_then(BTreeSet::first).map(|(time, _)| *time);
+        timer.into_iter().chain(self.common.holds.first_due(clock).map(|(time, _)| time)).min()
     }
 
     /// What lies behind a clock's first timer, if that is due by `progress`.
@@ -20,25 +25,84 @@ impl Keys {
         self.slots.get(key)?.cause.clone()
     }
 
-    /// Fires a clock's first timer, moving its key's clock no further than that. One that another version set
+    /// The clocks of a device's keys that came by way of another fog than this `clock` does.
+    pub fn by_other_fogs(&self, clock: &str) -> Vec<String> {
+        let Some((fog, device)) = clock.split_once('/') else { return Vec::new() };
+        self.census
+            .fogs
+            .iter()
+            .filter(|other| *other != fog)
+            .map(|other| format!("{other}/{device}"))
+            .collect()
+    }
+
+    /// Takes the step of a clock's first key, and moves that key's clock no further. One that another version set
     /// is only converted, since it may then be due at another time, or not at all.
-    pub fn fire_first(&mut self, clock: &str, output: &mut Output) {
+    pub fn fire_first(&mut self, clock: &str, progress: Time, output: &mut Output) {
         let Some((due, key)) = self.census.due.get(clock).and_then(BTreeSet::first).cloned() else { return };
         let version = output.wiring.operator.version;
-        self.witness.iter_mut().for_each(|witness| witness.begin(&key, due, None, output.counts));
-        self.update(&key, (version, due), |slot, versions| {
-            let out = &mut forward(&key, slot.trace.lag, output);
-            let outcome = match slot.state.next_due() {
-                Some(time) if slot.trace.version == version => {
-                    let outcome = slot.state.advance(&versions[version], key.as_deref(), time, out);
-                    slot.trace.fired = Some(time);
-                    slot.trace.is_stuck = slot.state.next_due().is_some_and(|next| next <= time);
-                    outcome
-                }
-                _ => slot.convert(versions, &key, version).inspect_err(|_| slot.trace.is_stuck = true),
+        let time = self.slots[&key].state.next_due().unwrap_or(due);
+        self.witness.iter_mut().for_each(|witness| witness.begin(&key, time, None, output.counts));
+        let is_forgotten = self.update(&key, (version, Stamp::default()), Some(output), |turn| {
+            let step = turn.slot.next_step(turn.versions, turn.broadcasts);
+            let outcome = match step.filter(|_| turn.slot.trace.version == version) {
+                Some((_, Step::Forget)) => return true,
+                Some((due, step)) => turn.step(step, due, progress),
+                None => turn.convert(version).inspect_err(|_| turn.slot.trace.is_stuck = true),
             };
-            outcome.unwrap_or_else(|cause| out(Effect::TimerFailed(cause)));
+            outcome.unwrap_or_else(|cause| turn.fail("a timer", &cause));
+            false
         });
         self.witness.iter_mut().for_each(|witness| witness.end(&Ok(()), output.counts));
+        if is_forgotten {
+            self.erase(&key);
+        }
+    }
+
+    /// Word of a key from its source, which has sent it all up to that time.
+    pub fn hear_of(&mut self, news: &KeyClock, clock: &str, timing: &Timing) {
+        let KeyClock { ref key, time, lag, heard, timeline } = *news;
+        let slot = self.slots.get(key).filter(|it| it.cause.as_ref().is_some_and(|it| it.clock == clock));
+        let Some(version) = slot.filter(|it| it.trace.lag.is_some()).map(|it| it.trace.version) else {
+            return;
+        };
+        self.update(key, (version, Stamp::default()), None, |turn| {
+            if turn.hear(Stamp { time, lag: Some(lag), timeline }, clock, timing).is_ok() {
+                turn.slot.trace.reached = Some(time);
+            }
+            turn.slot.trace.quiet_at = turn.slot.trace.quiet_at.max(heard.saturating_add(timing.idle));
+        });
+    }
+}
+
+impl Turn<'_, '_> {
+    fn step(&mut self, step: Step, due: Time, progress: Time) -> Result<(), String> {
+        let (is_guess, reached) =
+            (due != Time::MIN && self.slot.trace.lag.is_some(), self.slot.trace.reached);
+        let behind = self.slot.trace.lag.map_or(0, |lag| lag.saturating_add(GRACE));
+        let by = |progress: Time| {
+            if due == Time::MIN { reached.unwrap_or(due) } else { progress.saturating_sub(behind) }
+        };
+        let outcome = match step {
+            Step::Timer(time) => {
+                is_guess.then(|| self.run_on());
+                let outcome = self.fire(time, by(progress));
+                self.slot.trace.is_stuck = self.slot.state.next_due().is_some_and(|next| next <= time);
+                outcome
+            }
+            Step::Broadcast(input, moment) => {
+                is_guess.then(|| self.run_on());
+                self.take_broadcast(input, moment, by(due))
+            }
+            Step::Settle | Step::Forget => {
+                self.slot.drop_savepoint();
+                self.slot.trace.quiet_at = 0;
+                return Ok(());
+            }
+        };
+        if is_guess {
+            self.slot.trace.ran_on = Some(self.slot.state.now());
+        }
+        outcome
     }
 }

@@ -8,8 +8,8 @@ use garoa_epl::Tracer;
 use garoa_logic::{Conversion, Logic, State};
 use garoa_plan::{Assignments, Operator, Rule};
 
-use crate::Fault;
 use crate::wiring::{Key, compile};
+use crate::{Fault, Time};
 
 /// By number. They follow one another without gaps.
 #[derive(Default)]
@@ -19,6 +19,7 @@ struct Version {
     since: u32,
     logic: Rc<Logic>,
     assignments: Assignments,
+    forget_after: Option<Time>,
     /// From the version before and back to it, once that is known.
     steps: Option<(Conversion, Option<Conversion>)>,
 }
@@ -33,7 +34,8 @@ impl Versions {
         let number = operator.version;
         if let Entry::Vacant(entry) = self.0.entry(number) {
             let (logic, assignments) = (compile(operator, rule, tracer)?, rule.assignments.clone());
-            entry.insert(Version { since: operator.since, logic, assignments, steps: None });
+            let forget_after = rule.forget_after.map(|after| after.as_millis() as Time);
+            entry.insert(Version { since: operator.since, logic, assignments, forget_after, steps: None });
             for later in [number, number + 1] {
                 self.connect(later).map_err(|message| Fault::of(operator, message))?;
             }
@@ -55,6 +57,10 @@ impl Versions {
 
     pub fn get(&self, number: u32) -> Option<&Logic> {
         Some(&self.0.get(&number)?.logic)
+    }
+
+    pub fn forget_after(&self, number: u32) -> Option<Time> {
+        self.0.get(&number)?.forget_after
     }
 
     /// Takes a state through each version on the way. If a step fails, it stays where it has got to.

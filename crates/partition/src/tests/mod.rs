@@ -1,7 +1,10 @@
+mod agreement;
 mod fogs;
 mod forgetting;
 mod graph;
 mod layers;
+mod limits;
+mod live;
 mod paths;
 pub mod simulation;
 mod time;

@@ -12,6 +12,7 @@ fn pipeline(settings: &str, threshold: u32, rule: &str) -> String {
     )
 }
 
+const EPOCH: i64 = 1_800_000_000_000;
 const BATCH: &str = "select sum(v) as s from sieve#time_batch(10 sec) having count(*) > 0";
 const ECHO: &str = "select v from sieve";
 const OWN_TIME: &str = ", time = 'ts', lateness = '5s'";
@@ -20,13 +21,13 @@ fn each_world(text: &str, story: impl Fn(&mut World)) {
     for seed in 0..20 {
         let mut world = World::new(seed, text);
         world.fault_odds = 4;
-        world.now = 1_000_000;
+        world.now = EPOCH + 1_000_000;
         story(&mut world);
     }
 }
 
 fn send(world: &mut World, id: &str, seconds: i64, v: u32) {
-    world.publish("s", format!(r#"{{"id":"{id}","ts":{},"v":{v}}}"#, seconds * 1000));
+    world.publish("s", format!(r#"{{"id":"{id}","ts":{},"v":{v}}}"#, EPOCH + seconds * 1000));
     (0..100).for_each(|_| world.step());
 }
 
@@ -114,7 +115,7 @@ fn one_keys_clock_neither_stalls_nor_expires_another() {
 fn an_event_for_a_window_that_silence_has_closed_is_late() {
     each_world(&pipeline(OWN_TIME, 0, BATCH), |world| {
         send(world, "a", 100, 1);
-        wait(world, 17);
+        wait(world, 36);
         send(world, "a", 102, 2);
         wait(world, 60);
         assert_eq!(values(world, "a"), [1]);

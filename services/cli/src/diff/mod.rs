@@ -55,8 +55,11 @@ pub const TROUBLE: u8 = 2;
 pub async fn run(args: Args, server: &str) -> Result<ExitCode> {
     let ((old_name, old), (new_name, new)) = (args.old.load(server).await?, args.new.load(server).await?);
     let columns = Columns::of_sinks([&old, &new], &args.ignore)?;
+    let side = |release: Release| {
+        Local::new(if args.input.is_empty() { release } else { release.without_idle() }, 0)
+    };
     let mut pair = Pair {
-        sides: [Local::new(old.clone(), 0)?, Local::new(new.clone(), 0)?],
+        sides: [side(old.clone())?, side(new.clone())?],
         comparison: Comparison::new(columns, args.memory.as_u64()),
         report: Report::new(BufWriter::new(io::stdout().lock()), [old_name, new_name], args.json),
     };
@@ -126,8 +129,7 @@ impl<W: Write> Pair<W> {
 
     /// One timer at a time, or a long silence would pile up all of one side's results.
     fn advance(&mut self, time: Time) -> Result<()> {
-        while let Some(due) = self.sides.iter().filter_map(Local::next_tick).min().filter(|due| *due <= time)
-        {
+        while let Some(due) = self.sides.iter().filter_map(|side| side.next_tick(time)).min() {
             self.step(|local, out| local.advance(due, out))?;
         }
         self.step(|local, out| local.advance(time, out))

@@ -29,6 +29,7 @@ pub(super) enum Done {
     Written { end: End, has_failed: bool },
     Saved { took: Duration },
     Ticked { is_logged: bool },
+    ToldRoom { is_logged: bool },
     Failed(anyhow::Error),
 }
 
@@ -143,6 +144,7 @@ impl Host {
                 }
             }
             Done::Ticked { is_logged } => self.is_ticking &= is_logged,
+            Done::ToldRoom { is_logged } => self.has_told_room = is_logged,
             Done::Failed(error) => return Err(error),
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod anew;
 mod effects;
 mod fogs;
+mod own_log;
 mod tracer;
 
 use std::cell::Cell;
@@ -69,6 +70,7 @@ pub struct Host {
     is_encoding: bool,
     /// One unread tick in the log is enough.
     is_ticking: bool,
+    has_told_room: bool,
     asked_at: Time,
     asked_remote_at: Time,
     /// A source reads nothing until then, unless it has still to reach this release.
@@ -114,6 +116,7 @@ impl Host {
             is_saving: false,
             is_encoding: false,
             is_ticking: false,
+            has_told_room: false,
             asked_at: 0,
             asked_remote_at: 0,
             slowed: (0, 0),
@@ -214,7 +217,7 @@ impl Host {
 
             let may_read = self.may_read(time);
             let due = if self.turns.is_due() { self.partition.next_due() } else { Some(time) };
-            let wake = due.map_or(IDLE, |due| (due - time).clamp(ASK_EVERY, IDLE));
+            let wake = due.map_or(IDLE, |due| due.saturating_sub(time).clamp(ASK_EVERY, IDLE));
             let wake = Instant::now() + Duration::from_millis(wake as u64);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.set(sleep_until(wake));
@@ -302,6 +305,7 @@ impl Host {
         if time.abs_diff(self.asked_at) < ASK_EVERY as u64 {
             return;
         }
+        self.tell_own_log(time);
         if self.partition.next_due().is_some_and(|due| due <= time) {
             self.asked_at = time;
             for source in self.partition.local_sources() {

@@ -33,10 +33,10 @@ impl Batch {
                 }
             }
             pending.beat = self.retimed(was, &pending.beat, world.now);
-            if self.is_timed() && pending.beat.end == NEVER && !pending.rows.is_empty() {
+            if self.goes_by_the_clock() && pending.beat.end == NEVER && !pending.rows.is_empty() {
                 self.begin(&mut pending.beat, world.now);
             }
-            batches.agenda.set(group as usize, if self.is_timed() { pending.beat.end } else { NEVER });
+            batches.agenda.set(group as usize, self.due(pending, world));
         }
         world.meter.hold(batches.held(window));
     }

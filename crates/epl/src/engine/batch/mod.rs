@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::World;
 use super::window::{Delta, Keep, Window, WindowState};
 use crate::expr::{Env, Expr};
-use crate::store::{Agenda, Handle, Keyed, NEVER};
+use crate::store::{Agenda, Handle, Keyed, NEVER, shift};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Batch {
@@ -16,6 +16,8 @@ pub struct Batch {
     pub period: Option<i64>,
     /// `ext_timed_batch`: periods are measured in this timestamp, not by the clock.
     pub stamp: Option<Expr>,
+    /// With a `stamp`: how long a group is quiet before the clock may end its period after all.
+    pub idle: Option<i64>,
     /// A time at which a period begins. Without one, the first row sets it.
     pub reference: Option<i64>,
     /// Whether a period ends in a step even with no rows.
@@ -70,7 +72,31 @@ impl Batches {
 
 impl Batch {
     pub fn is_timed(&self) -> bool {
+        self.goes_by_the_clock() || self.idle.is_some()
+    }
+
+    fn goes_by_the_clock(&self) -> bool {
         self.period.is_some() && self.stamp.is_none()
+    }
+
+    /// When the clock ends a group's period.
+    fn due(&self, pending: &Pending, world: &World) -> i64 {
+        let Some(stamp) = &self.stamp else { return pending.beat.end };
+        let Some((idle, newest)) = self.idle.zip(pending.rows.last()) else { return NEVER };
+        let time = stamp.with(&Env::new(&[newest], world), Value::as_i64);
+        let left = time.map_or(0, |time| pending.beat.end.saturating_sub(time));
+        world.now.saturating_add(left.min(self.period.unwrap_or(0)).max(idle))
+    }
+
+    /// A period that has begun keeps what is left of it. The next is on a stated reference's beat again.
+    pub fn shift(&self, batches: &mut Batches, by: i64) {
+        batches.agenda.shift(by);
+        if self.goes_by_the_clock() {
+            batches.groups.for_each_mut(|Pending { beat, .. }| {
+                shift(&mut beat.end, by);
+                beat.reference.iter_mut().filter(|_| self.reference.is_none()).for_each(|it| shift(it, by));
+            });
+        }
     }
 
     pub fn start(&self, state: &mut WindowState, world: &World) {
@@ -113,7 +139,7 @@ impl Batch {
     fn begin_period(&self, batches: &mut Batches, group: Handle, now: i64) {
         let beat = &mut batches.groups[group].beat;
         self.begin(beat, now);
-        if self.is_timed() {
+        if self.goes_by_the_clock() {
             batches.agenda.set(group as usize, beat.end);
         }
     }
@@ -148,6 +174,10 @@ impl Batch {
         pending.rows.push(row);
         // There can be more than a batch, if an edit has made it shorter.
         let count = pending.keys.as_ref().map_or(pending.rows.len(), |keys| keys.len());
+        if self.idle.is_some() {
+            let due = self.due(pending, world);
+            state.batches().agenda.set(group as usize, due);
+        }
         if self.length.is_some_and(|length| count >= length) {
             self.release(window, state, group, world, delta);
             self.begin_period(state.batches(), group, world.now);
@@ -162,7 +192,7 @@ impl Batch {
         self.release(window, state, group, world, delta);
         delta.forced |= self.forced;
         let batches = state.batches();
-        if self.goes_on(delta.new.len() > new, delta.old.len() > old) {
+        if self.stamp.is_none() && self.goes_on(delta.new.len() > new, delta.old.len() > old) {
             return self.begin_period(batches, group, world.now);
         }
         batches.agenda.set(group as usize, NEVER);

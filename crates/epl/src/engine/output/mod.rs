@@ -15,7 +15,7 @@ use super::results::{Produced, Results, Shape};
 use super::window::Delta;
 use crate::expr::Env;
 use crate::limit::Meter;
-use crate::store::{Agenda, Handle, Keyed, NEVER};
+use crate::store::{Agenda, Handle, Keyed, NEVER, shift};
 use crate::syntax::ast::OutputMode as Mode;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +76,11 @@ impl RateState {
 
     pub fn is_fresh(&self) -> bool {
         self.reference.is_none() && self.counts == [0; 2] && !self.spoken && self.groups.is_empty()
+    }
+
+    pub fn shift(&mut self, by: i64) {
+        self.reference.iter_mut().chain(&mut self.end).for_each(|time| shift(time, by));
+        self.silences.shift(by);
     }
 
     /// How many rows and results wait for the end of the period.

@@ -187,6 +187,10 @@ impl Pattern {
         timers.map(|(timer, _)| timer.due).min().unwrap_or(NEVER)
     }
 
+    pub fn shift(&self, state: &mut PatternState, by: i64) {
+        self.timed.iter().for_each(|&node| state.pools[node].shift(by));
+    }
+
     pub fn is_fresh(&self, state: &PatternState) -> bool {
         self.nodes.iter().zip(&state.pools).all(|(node, pool)| match node.is_initial {
             true => node.timer.is_none() && pool.has_one_blank_try(node),

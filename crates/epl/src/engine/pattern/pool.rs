@@ -9,7 +9,7 @@ use crate::engine::lookup::Files;
 use crate::expr::Env;
 use crate::limit::Meter;
 use crate::store::packed::Packed;
-use crate::store::{Handle, Keyed, Link, List, NEVER, Paged, PagedSlab, beside, unboxed};
+use crate::store::{Handle, Keyed, Link, List, NEVER, Paged, PagedSlab, beside, shift, unboxed};
 
 /// The tries of one node. Each part of a try has a vector of its own, which stays empty if the node has no use
 /// for that part, so an open match costs about a hundred bytes and no allocation, and a fifth of that while it lies idle
@@ -189,6 +189,14 @@ impl Pool {
         self.timers[handle as usize] = timer;
         if !node.has_even_timers() {
             self.sorted.insert((timer, handle));
+        }
+    }
+
+    pub fn shift(&mut self, by: i64) {
+        (0..self.timers.len()).for_each(|handle| shift(&mut self.timers[handle].due, by));
+        self.sorted = self.sorted.iter().map(|&(_, handle)| (self.timers[handle as usize], handle)).collect();
+        for seen in self.memories.iter_mut().filter_map(|memory| memory.seen.as_mut()) {
+            seen.for_each_mut(|expiry| shift(expiry, by));
         }
     }
 

@@ -20,7 +20,7 @@ use super::aggregate::Aggregate;
 use super::window::Delta;
 use crate::expr::{Env, Expr, Filter, Slots};
 use crate::limit::Meter;
-use crate::store::{Agenda, Handle, Keyed, NEVER};
+use crate::store::{Agenda, Handle, Keyed, NEVER, shift};
 use crate::syntax::ast::Skip;
 
 /// Its expressions read each variable's row in that variable's slot. The slot after those has an array for each
@@ -112,6 +112,18 @@ impl RecognizerState {
 
     pub fn is_empty(&self) -> bool {
         self.partitions.is_empty()
+    }
+
+    pub fn shift(&mut self, by: i64) {
+        self.agenda.shift(by);
+        self.partitions.for_each_mut(|Partition { threads, waiting, .. }| {
+            threads.iter_mut().for_each(|thread| shift(&mut thread.began, by));
+            for (mut due, mut matches) in std::mem::take(waiting) {
+                shift(&mut due, by);
+                matches.iter_mut().for_each(|it| shift(&mut it.thread.began, by));
+                waiting.entry(due).or_default().extend(matches);
+            }
+        });
     }
 }
 

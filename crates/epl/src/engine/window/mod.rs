@@ -13,7 +13,7 @@ use super::World;
 use super::batch::{Batch, Batches};
 use super::lookup::{Files, Filing, Found, Lookup};
 use crate::expr::{Env, Expr};
-use crate::store::{Handle, Index, NEVER, NONE, Slab, beside, recycle, unboxed};
+use crate::store::{Handle, Index, NEVER, NONE, Slab, beside, recycle, shift, unboxed};
 
 /// Its expressions read the row in slot 0.
 #[derive(Debug, Default, PartialEq)]
@@ -171,6 +171,13 @@ impl Window {
         let mut state = WindowState::default();
         self.batch.iter().for_each(|batch| batch.start(&mut state, world));
         state
+    }
+
+    pub fn shift(&self, state: &mut WindowState, by: i64) {
+        state.rows.for_each_mut(|(_, came)| shift(came, by));
+        if let (Some(batch), Some(extras)) = (&self.batch, &mut state.extras) {
+            batch.shift(&mut extras.batches, by);
+        }
     }
 
     /// Whether rows always leave in the order that they came.

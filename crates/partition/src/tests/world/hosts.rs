@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use garoa_placement::GuestId;
 use garoa_plan::{CLOUD, Layer, Operator, subject};
-use garoa_proto::{Batch, Cursor, record};
+use garoa_proto::{Batch, Cursor, Tick, record};
 
 use super::{Log, World, log_of};
 use crate::{Checkpoint, Content, End, Partition, Transmit, UnknownRelease};
@@ -130,6 +130,7 @@ impl World {
         let has_done_all = |host: &Host| {
             self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
                 && host.partition.unstored().next().is_none()
+                && !host.partition.needs_tick(self.now)
                 && host.in_flight.iter().all(|it| !self.can_take(&host.node, it.node.as_ref(), &it.batch))
                 && self.next_broadcast(host).is_none()
         };
@@ -142,6 +143,13 @@ impl World {
             if self.append(&log, Content::Record(record::Body::Batch(batch))) {
                 self.hosts[at].cursors.insert(sender, cursor);
             }
+        }
+        let Host { partition, log, in_flight, .. } = &self.hosts[at];
+        if partition.needs_tick(self.now)
+            && partition.position() == self.logs[log].last
+            && in_flight.is_empty()
+        {
+            self.append(&log.clone(), Content::Record(record::Body::Tick(Tick {})));
         }
         let host = &mut self.hosts[at];
         let log = &self.logs[&host.log];

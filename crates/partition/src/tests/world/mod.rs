@@ -241,6 +241,10 @@ impl World {
         self.hosts.iter().map(|host| host.partition.counts())
     }
 
+    pub fn state_bytes(&self) -> usize {
+        self.hosts.iter().map(|host| host.partition.state_bytes()).sum()
+    }
+
     pub fn backlog(&self, node: &str) -> impl Iterator<Item = &Batch> {
         let entries = self.logs[&subject::on_node(node, "garoa.p.backlog")].entries.values();
         entries.filter_map(|entry| match &entry.content {
