@@ -15,6 +15,7 @@ impl Sum for Counts {
             storage_losses: a.storage_losses + b.storage_losses,
             times_in_seconds: a.times_in_seconds + b.times_in_seconds,
             overruns: a.overruns + b.overruns,
+            given_up: a.given_up + b.given_up,
             overtaken: a.overtaken + b.overtaken,
             far_overtaken: a.far_overtaken + b.far_overtaken,
         })

@@ -1,5 +1,7 @@
-//! Requests to an operator's process. They bypass its log, so none may change what it produces.
+//! Requests to an operator's process. They bypass its log, so none may change what it produces. An outlet may
+//! leave some of that unsent, since only one host ever runs it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -32,6 +34,8 @@ pub enum Request {
     Slow(u32),
     /// A policy throttles this source or, if this is a rule, one of its pipeline's.
     Pace(Pace),
+    /// There is no room for this offline buffer, so it is to read up to here, whatever it must give up for that.
+    GiveUp(u64),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -53,6 +57,9 @@ pub struct Tally {
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
     pub problems: Vec<Problem>,
+    /// For the inlet of a broadcast, by sender: the sequence up to which its readers have it.
+    #[serde(default)]
+    pub passed_on: BTreeMap<String, u64>,
 }
 
 impl Tally {
@@ -60,6 +67,7 @@ impl Tally {
         Tally {
             counts: parts.iter().map(|part| part.counts).sum(),
             positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
+            passed_on: parts.iter().flat_map(|part| part.passed_on.clone()).collect(),
             problems: Problem::merge(parts.into_iter().flat_map(|part| part.problems)),
         }
     }
@@ -113,6 +121,10 @@ impl Requests {
             let slow = bus.client.subscribe(format!("{origin}.slow")).await?;
             requests.push(slow.map(|message| read(&message).map(Request::Slow)).boxed());
         }
+        if operator.is_offline_buffer() {
+            let give_up = bus.client.subscribe(give_up_subject(pipeline, operator)).await?;
+            requests.push(give_up.map(|message| read(&message).map(Request::GiveUp)).boxed());
+        }
         if let Some(source) = operator.source().map(|_| name.as_str()).or(operator.rule().map(|_| "*")) {
             let pace =
                 bus.client.subscribe(bus.own(&format!("{}.pace", subject::origin(pipeline, source)))).await?;
@@ -128,6 +140,11 @@ impl Requests {
             }
         }
     }
+}
+
+/// No link carries it.
+fn give_up_subject(pipeline: &str, outlet: &Operator) -> String {
+    format!("local.{}.give-up", subject::logs(pipeline, outlet))
 }
 
 fn verb_for(verb: &str, partition: Option<u32>) -> String {
@@ -196,13 +213,17 @@ impl Bus {
         join_all(answers).await.into_iter().collect()
     }
 
-    /// Like the next two, this may be lost, and is repeated for as long as it is needed.
+    /// Like the next three, this may be lost, and is repeated for as long as it is needed.
     pub async fn ask_for_tick(&self, pipeline: &str, source: SourceAt<'_>) {
         self.tell(pipeline, source, "tick", &()).await;
     }
 
     pub async fn ask_to_slow(&self, pipeline: &str, source: SourceAt<'_>, release: u32) {
         self.tell(pipeline, source, "slow", &release).await;
+    }
+
+    pub async fn ask_to_give_up(&self, pipeline: &str, outlet: &Operator, position: u64) {
+        self.client.publish(give_up_subject(pipeline, outlet), position.to_string().into()).await.ok();
     }
 
     /// Until the lease ends, the source polls and reads `factor` times more slowly or, with none, not at all.

@@ -36,6 +36,8 @@ pub struct Expiry {
 
 struct Watched {
     ages: Ages<Cursor>,
+    /// All up to here is too old. It is kept, in case it cannot be removed at once.
+    expired: Option<Cursor>,
     stored_at: Option<Time>,
     is_stored: bool,
 }
@@ -75,16 +77,20 @@ impl Expiry {
         if !streams.contains_key(name) {
             let stored = bus.get_bytes(&key(name)).await?;
             let ages = stored.and_then(|it| crate::decode(&it).ok()).unwrap_or_default();
-            streams.insert(name.to_owned(), Watched { ages, stored_at: None, is_stored: true });
+            streams
+                .insert(name.to_owned(), Watched { ages, expired: None, stored_at: None, is_stored: true });
         }
-        let Some(Watched { ages, stored_at, is_stored }) = streams.get_mut(name) else { return Ok(None) };
+        let Some(Watched { ages, expired, stored_at, is_stored }) = streams.get_mut(name) else {
+            return Ok(None);
+        };
 
         // Read after the stream's end, so that nothing is taken for older than it is.
         let (extent, now) = (Extent::of(&info), bus.stamp().await?.time);
         *is_stored &= !ages.note(now, age, extent.end());
-        if let Some(last) =
-            ages.expire(now, age).and_then(|it| extent.resume(it)).filter(|it| *it > extent.expired)
-        {
+        *expired = ages.expire(now, age).or(*expired);
+        let due = expired.and_then(|it| extent.resume(it)).filter(|it| *it > extent.expired);
+        bus.hold(&info, due).await?;
+        if let Some(last) = due {
             bus.purge(name, None, Some(last + 1)).await?;
         }
         if !*is_stored && stored_at.is_none_or(|at| now.abs_diff(at) >= LONGEST_PAUSE as u64) {

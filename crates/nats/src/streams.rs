@@ -59,6 +59,11 @@ pub(crate) fn broadcast(pipeline: &str, outlet: &Operator) -> String {
     format!("{pipeline}:broadcast:{}:v{}", outlet.name, outlet.lineage)
 }
 
+/// Gates take it for a broadcast, which the nodes below may read.
+pub(crate) fn held(pipeline: &str, outlet: &Operator) -> String {
+    format!("{}-held", broadcast(pipeline, outlet))
+}
+
 pub(crate) fn backlog(pipeline: &str) -> String {
     format!("{pipeline}:backlog")
 }
@@ -79,13 +84,14 @@ pub(crate) fn id(config: &Config) -> i64 {
     config.metadata.get(ID).and_then(|id| id.parse().ok()).unwrap_or_default()
 }
 
-/// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it.
+/// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it. An offline buffer never
+/// refuses, since the orchestrator keeps it within bounds.
 fn log_config(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) -> Config {
     let from = if is_way_up(operator) { "*".to_owned() } else { partition.to_string() };
     Config {
         name: log(pipeline, operator, partition),
         subjects: vec![bus.own(&format!("{}.{from}.*", subject::logs(pipeline, operator)))],
-        max_bytes: log_capacity(operator) as i64,
+        max_bytes: if operator.is_offline_buffer() { -1 } else { log_capacity(operator) as i64 },
         duplicate_window: RETRY_WINDOW,
         discard: DiscardPolicy::New,
         deny_delete: true,
@@ -99,8 +105,16 @@ pub(crate) fn input_subjects(pipeline: &str, source: &str) -> [String; 2] {
     [format!("{input}.>"), input]
 }
 
-/// In a store or a backup of Garoa 0.1, an open source's log takes senders' messages itself, one by one.
+/// In a store or a backup of Garoa 0.1, an open source's log takes senders' messages itself, one by one, and
+/// an offline buffer has a limit.
 pub(crate) fn migrate(bus: &Bus, config: &mut Config) {
+    if let [_, "log", name, ..] = Vec::from_iter(config.name.split(':'))[..]
+        && bus.node() != garoa_plan::CLOUD
+        && name.starts_with('_')
+        && (name.ends_with("-to-cloud") || name.ends_with("-to-fog"))
+    {
+        config.max_bytes = -1;
+    }
     let Some((pipeline, source)) = source_of(&config.name) else { return };
     let inputs = input_subjects(pipeline, source);
     if config.subjects.extract_if(.., |subject| inputs.contains(subject)).count() > 0 {
@@ -251,7 +265,9 @@ impl Bus {
     /// Deletes the broadcasts that are none of these releases'. They outlast their outlets, for nodes that are away.
     pub async fn sweep_broadcasts(&self, pipeline: &str, live: &[Release]) -> Result<()> {
         let outlets = live.iter().flat_map(|release| &release.operators);
-        let kept = BTreeSet::from_iter(outlets.map(|outlet| broadcast(pipeline, outlet)));
+        let kept = BTreeSet::from_iter(
+            outlets.flat_map(|outlet| [broadcast(pipeline, outlet), held(pipeline, outlet)]),
+        );
         let prefix = format!("{pipeline}:broadcast:");
         for name in self.streams_of(pipeline).await? {
             if name.starts_with(&prefix) && !kept.contains(&name) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::Link;
-use garoa_proto::{Batch, Counts, Cursor, first_epoch};
+use garoa_proto::{Batch, Counts, Cursor, Expired, first_epoch};
 use serde::{Deserialize, Serialize};
 
 use crate::losses::{Loss, Losses};
@@ -33,6 +33,9 @@ pub(crate) struct Sender {
     pub release: u32,
     /// For a broadcast: how far it has been fetched.
     cursor: Cursor,
+    /// For a broadcast: the next numbers to be missing have expired, and that has been dealt with.
+    #[serde(default)]
+    has_passed_expired: bool,
     /// For a broadcast: the markers of releases that this node has yet to leave, each with its origin.
     pub early_markers: Vec<(u32, String)>,
 }
@@ -65,18 +68,46 @@ impl Senders {
         let expected = || if link.is_broadcast() { Expected::at(batch) } else { Expected::default() };
         let new = || Sender { expected: expected(), ..Sender::default() };
         let sender = self.nodes.entry(batch.node.clone()).or_insert_with(new);
-        sender.cursor = batch.cursor.unwrap_or_default();
+        if !batch.is_held {
+            sender.cursor = batch.cursor.unwrap_or_default();
+        }
         sender.find_epoch(batch);
         match sender.expected.take(batch, counts) {
+            // The sender has counted those.
+            Some(Break::Missed(count)) if count <= batch.given_up => {}
             Some(Break::Missed(_)) if link.is_broadcast() => {
-                losses.note(Loss::Broadcast, counts);
+                if !batch.is_held && !sender.has_passed_expired {
+                    losses.note(Loss::Broadcast, counts);
+                }
                 // Its markers may have expired too.
                 sender.oldest = sender.oldest.max(batch.release);
             }
             Some(broken) => losses.note(Loss::Channel(&batch.node, broken), counts),
             None => {}
         }
+        sender.has_passed_expired &= batch.is_held || batch.items.is_empty();
         sender
+    }
+
+    /// A broadcast has expired up to the batch's cursor, and what is held of that has come. A node that was absent has
+    /// missed events. One that is new has all that it needs, unless something is lacking.
+    pub fn pass_expired(
+        &mut self,
+        batch: &Batch,
+        expired: Expired,
+        counts: &mut Counts,
+        losses: &mut Losses,
+    ) {
+        let (sender, cursor) =
+            (self.nodes.entry(batch.node.clone()).or_default(), batch.cursor.unwrap_or_default());
+        let was_here = sender.cursor.log_id == cursor.log_id;
+        if was_here && sender.cursor.sequence >= cursor.sequence {
+            return;
+        }
+        if was_here || expired.is_lacking {
+            losses.note(Loss::Broadcast, counts);
+        }
+        (sender.cursor, sender.has_passed_expired) = (cursor, true);
     }
 
     /// A checkpoint of format 1 has each [first epoch](first_epoch) in two parts.

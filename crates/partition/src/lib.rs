@@ -5,6 +5,7 @@
 //! cancel. That is why a take-over needs only a checkpoint and the log that follows it.
 
 mod checkpoint;
+mod held;
 mod history;
 mod inbox;
 mod inlet;
@@ -33,6 +34,7 @@ use garoa_proto::record;
 
 pub use checkpoint::Checkpoint;
 pub use garoa_proto::{Message, Written};
+pub use held::{Held, needs_behind};
 pub use history::{Epoch, History};
 pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
 pub use local::Local;

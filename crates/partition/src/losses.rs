@@ -63,6 +63,9 @@ pub(crate) struct Losses {
     earlier: u64,
     /// The time of the first of all.
     since: Option<Time>,
+    /// How many tuples a full offline buffer has given up, and since when.
+    #[serde(default)]
+    given_up: Option<(u64, Time)>,
 }
 
 impl Losses {
@@ -72,6 +75,14 @@ impl Losses {
             _ => counts.storage_losses += 1,
         }
         self.report(loss);
+    }
+
+    pub fn give_up(&mut self, tuples: u64, counts: &mut Counts, now: Time) {
+        if tuples > 0 {
+            counts.given_up += tuples;
+            counts.emitted = counts.emitted.saturating_sub(tuples);
+            self.given_up.get_or_insert((0, now)).0 += tuples;
+        }
     }
 
     pub fn report(&mut self, loss: Loss) {
@@ -100,6 +111,12 @@ impl Losses {
         numbered
             .map(|((time, cause), number)| lost(cause.clone(), *time).about(number))
             .chain(earlier)
+            .chain(self.given_up.map(|(count, since)| {
+                let cause = format!(
+                    "its offline buffer was full, and has given up the oldest {count} that were unsent"
+                );
+                lost(cause, Some(since)).about("buffer").counting(count)
+            }))
             .collect()
     }
 }

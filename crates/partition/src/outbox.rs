@@ -101,6 +101,9 @@ struct Queued {
     epoch: u64,
     item: Item,
     size: usize,
+    /// How many numbers just before it have been given up.
+    #[serde(default)]
+    gap: u64,
 }
 
 impl Outbox {
@@ -149,7 +152,7 @@ impl Outbox {
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let item = Item { origin: origin.to_owned(), body: Some(body) };
         let size = item.encoded_len();
-        queue.items.push_back(Queued { release, epoch, item, size });
+        queue.items.push_back(Queued { release, epoch, item, size, gap: 0 });
         self.bytes += size;
     }
 
@@ -229,20 +232,31 @@ impl Outbox {
         let usual = if is_source { SOURCE_BATCH_BYTES } else { BATCH_BYTES };
         let (mut bytes, most) = (0, node.as_ref().and(self.link_batch_bytes).unwrap_or(usual));
         for queued in &queue.items {
-            if bytes >= most || kind(queued) != (release, epoch, is_marker) {
+            if bytes >= most
+                || kind(queued) != (release, epoch, is_marker)
+                || (queued.gap > 0 && !items.is_empty())
+            {
                 break;
             }
             bytes += queued.size;
             items.push(queued.item.clone());
         }
         queue.in_flight = items.len();
+        let given_up = queue.items[0].gap;
         Some(Transmit {
             channel,
             reader: queue.reader.clone(),
             partition: queue.partition,
             node,
             subject: format!("{}.{}", queue.subject, if is_marker { "marker" } else { "data" }),
-            batch: Batch { release, epoch: Some(epoch), first: queue.first, items, ..batch() },
+            batch: Batch {
+                release,
+                epoch: Some(epoch),
+                first: queue.first + given_up,
+                given_up,
+                items,
+                ..batch()
+            },
         })
     }
 
@@ -252,8 +266,8 @@ impl Outbox {
         }
         let Some(queue) = self.queues.get_mut(&channel) else { return };
         queue.owed = queue.owed.saturating_sub(queue.in_flight);
-        for Queued { item, size, .. } in queue.items.drain(..std::mem::take(&mut queue.in_flight)) {
-            queue.first += item.numbers();
+        for Queued { item, size, gap, .. } in queue.items.drain(..std::mem::take(&mut queue.in_flight)) {
+            queue.first += gap + item.numbers();
             self.bytes -= size;
         }
     }
@@ -263,6 +277,26 @@ impl Outbox {
         if let Some(queue) = self.queues.get_mut(&channel) {
             queue.in_flight = 0;
         }
+    }
+
+    /// Drops about a batch of an outlet's oldest output, and says how many tuples that was. Their numbers are skipped,
+    /// so that a replay gives the rest the same ones. What an upgrade needs stays.
+    pub fn give_up_oldest(&mut self) -> u64 {
+        let (mut tuples, enough) = (0, self.bytes.saturating_sub(BATCH_BYTES));
+        for Queue { items, in_flight, owed, .. } in self.queues.values_mut() {
+            let mut at = *in_flight;
+            // The last stays, to carry the gap.
+            while self.bytes > enough && at + 1 < items.len() {
+                if matches!(items[at].item.body, Some(item::Body::Marker(_) | item::Body::Follows(_))) {
+                    at += 1;
+                } else if let Some(Queued { item, size, gap, .. }) = items.remove(at) {
+                    items[at].gap += gap + item.numbers();
+                    *owed -= usize::from(at < *owed);
+                    (self.bytes, tuples) = (self.bytes - size, tuples + tuples_in(&item));
+                }
+            }
+        }
+        tuples
     }
 
     pub fn give_back_all(&mut self) {

@@ -29,6 +29,8 @@ pub(crate) struct Output<'a> {
     path: Vec<Hop>,
     /// The memory that all it has taken needs, by an estimate that is the same on every platform.
     pub made: usize,
+    /// Its tuples are what is [held](crate::Held) of a broadcast, and news to nobody.
+    pub is_held: bool,
 }
 
 /// Encodes rows into shared blocks, since an allocation for each would cost as much as the encoding.
@@ -86,7 +88,7 @@ impl<'a> Output<'a> {
         origin: &'a str,
         cause: &'a [Hop],
     ) -> Self {
-        Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause), made: 0 }
+        Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause), made: 0, is_held: false }
     }
 
     pub fn emit(&mut self, Stamp { time, lag, timeline }: Stamp, key: &Key, values: &[Value]) {
@@ -132,7 +134,8 @@ impl<'a> Output<'a> {
 
     fn send(&mut self, mut tuple: Tuple, key: &Key, values: &[Value], path: Option<&[Hop]>) {
         let path = path.unwrap_or(&self.path);
-        let mut readers = self.wiring.tuple_readers().peekable();
+        let is_held = self.is_held;
+        let mut readers = self.wiring.tuple_readers().filter(|(_, it)| it.remembers || !is_held).peekable();
         while let Some((index, reader)) = readers.next() {
             let partitions = reader.partitions_for(values);
             for partition in partitions.clone() {

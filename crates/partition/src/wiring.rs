@@ -67,6 +67,8 @@ pub(crate) struct Reader {
     pub is_broadcast: bool,
     pub is_inlet: bool,
     pub takes_letters: bool,
+    /// It, or something below it, has state that a broadcast may have left something in.
+    pub remembers: bool,
     /// It, or something below it, has timers.
     pub wants_progress: bool,
     pub wants_clocks: bool,
@@ -224,6 +226,7 @@ impl Reader {
             // A rule with no state has no keys to tell apart, so once is enough.
             is_broadcast: reader.is_stateful() && reader.broadcasts(producer.stream()),
             is_inlet: reader.inlet().is_some(),
+            remembers: crate::held::remembers(release, reader),
             takes_letters: reader.takes_letters(),
             wants_progress: has_timers(reader)
                 || release.downstream(&reader.name).into_iter().any(has_timers),

@@ -6,6 +6,7 @@
 //! costs time. Only the home decides where its work goes; a host can refuse it or hand it back.
 
 mod backoff;
+mod buffers;
 mod by_hand;
 mod decision;
 mod demands;
@@ -26,6 +27,7 @@ mod terms;
 mod tests;
 mod upkeep;
 
+pub use buffers::{Buffer, Room, Verdict, WhenFull};
 pub use garoa_plan::Layer;
 pub use member::Member;
 pub use messages::{Effect, Input, Load, Question};

@@ -240,7 +240,8 @@ impl Release {
         self.uses(layer) || (layer == Layer::Fog && !self.former_fog_logs.is_empty())
     }
 
-    /// The release as a node runs it that joined at release `first`, and whose logs hold `buffer` bytes each.
+    /// The release as a node runs it that joined at release `first`, and whose logs, other than its offline
+    /// buffers, hold `buffer` bytes each.
     pub fn for_node(mut self, first: u32, buffer: u64) -> Release {
         let buffer = buffer.max(MIN_BUFFER);
         for operator in &mut self.operators {
@@ -252,7 +253,7 @@ impl Release {
                     operator.room = operator.room.min(buffer / 2);
                     retain.bytes = retain.bytes.min(buffer - operator.room);
                 }
-                Work::Outlet(link) if !link.is_broadcast() => operator.room = buffer,
+                Work::Outlet(link) if !link.is_broadcast() => {}
                 Work::Outlet(Link { retain, .. }) | Work::Sink(retain) => {
                     retain.bytes = retain.bytes.min(buffer)
                 }
@@ -425,6 +426,11 @@ impl Operator {
             Work::Inlet(link) => Some(link),
             _ => None,
         }
+    }
+
+    /// Whether its log holds what waits to go up.
+    pub fn is_offline_buffer(&self) -> bool {
+        self.outlet().is_some_and(|link| !link.is_broadcast())
     }
 
     /// Whether it chooses the release that tuples travel under.

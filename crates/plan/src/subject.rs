@@ -100,6 +100,11 @@ pub fn broadcast(pipeline: &str, outlet: &Operator) -> String {
     format!("garoa.{pipeline}.broadcast.{}.v{}", outlet.name, outlet.lineage)
 }
 
+/// Where what the rules below still hold of that is kept, less the kind of record.
+pub fn held(pipeline: &str, outlet: &Operator) -> String {
+    format!("garoa.{pipeline}.held.{}.v{}", outlet.name, outlet.lineage)
+}
+
 /// Where a node keeps what reached it too late for any live release.
 pub fn backlog(pipeline: &str, kind: &str) -> String {
     format!("garoa.{pipeline}.backlog.{kind}")

@@ -63,6 +63,8 @@ kinds! {
     LinkDown = "link_down", "Events wait in its offline buffer. Check the network, and the addresses in the node's file.";
     /// Another node takes none of an outlet's output.
     LinkStalled = "link_stalled", "Events wait in the offline buffer. Check the link, and the other node.";
+    /// Senders are refused for lack of room.
+    BufferFull = "buffer_full", "Mend the link, free some of the disk, or raise `buffer`. `when_full = \"drop_oldest\"` gives up the oldest instead.";
     /// A node or a member does not answer the cloud.
     Absent = "absent", "Check its power and its network.";
     /// Two nodes have one name.

@@ -8,7 +8,7 @@ mod connection;
 mod source;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -17,7 +17,7 @@ use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use garoa_credentials::Guard;
 use garoa_intake::Delivery;
 use garoa_nats::{Bus, Clock};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::connection::Connection;
@@ -29,7 +29,11 @@ const REFRESH: u64 = 0;
 /// Dropping it stops the intake.
 pub struct Intake {
     _stop: oneshot::Sender<()>,
+    full: watch::Sender<Sources>,
 }
+
+/// Each is a pipeline's name and a source's.
+type Sources = BTreeSet<(String, String)>;
 
 impl Intake {
     /// On a thread of its own, so that no sender waits for the orchestrator's other work. Returns once it listens.
@@ -37,8 +41,9 @@ impl Intake {
         let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), oneshot::channel());
         let (url, guard, clock) = (url.to_owned(), guard.clone(), clock.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (full, told) = watch::channel(Sources::new());
         let work = move || async move {
-            match Server::connect(&url, guard, clock).await {
+            match Server::connect(&url, guard, clock, told).await {
                 Err(error) => drop(ready.send(Err(error))),
                 Ok(server) => {
                     ready.send(Ok(())).ok();
@@ -52,7 +57,12 @@ impl Intake {
         std::thread::Builder::new()
             .name("intake".into())
             .spawn(move || LocalSet::new().block_on(&runtime, work()))?;
-        is_ready.await?.map(|()| Intake { _stop: stop })
+        is_ready.await?.map(|()| Intake { _stop: stop, full })
+    }
+
+    /// From now on these sources, and no others, refuse their senders as if their logs were full.
+    pub fn refuse(&self, sources: Sources) {
+        self.full.send_replace(sources);
     }
 }
 
@@ -66,6 +76,7 @@ struct Answered {
 struct Server {
     bus: Bus,
     clock: Clock,
+    full: watch::Receiver<Sources>,
     connection: Connection,
     /// By number. Twice that, and the next, are its subscriptions.
     sources: BTreeMap<u64, Source>,
@@ -74,7 +85,12 @@ struct Server {
 }
 
 impl Server {
-    async fn connect(url: &str, guard: Guard, clock: Clock) -> Result<Server> {
+    async fn connect(
+        url: &str,
+        guard: Guard,
+        clock: Clock,
+        full: watch::Receiver<Sources>,
+    ) -> Result<Server> {
         let mut connection = Connection::new(url, guard.secret());
         let bus = Bus::connect_as(url, "intake", guard, None).await?;
         connection.subscribe(REFRESH, &bus.intake_subject(), false);
@@ -83,6 +99,7 @@ impl Server {
         let mut server = Server {
             bus,
             clock,
+            full,
             connection,
             sources: BTreeMap::new(),
             last_number: 0,
@@ -136,8 +153,14 @@ impl Server {
         for name in open {
             if self.sources.values().all(|source| source.name != name) {
                 self.last_number += 1;
-                let (source, subjects) =
-                    Source::start(&self.bus, &self.clock, name, self.last_number, self.answered.clone());
+                let (source, subjects) = Source::start(
+                    &self.bus,
+                    &self.clock,
+                    &self.full,
+                    name,
+                    self.last_number,
+                    self.answered.clone(),
+                );
                 for (subscription, subject) in (self.last_number * 2..).zip(subjects) {
                     self.connection.subscribe(subscription, &subject, self.bus.member().is_some());
                 }

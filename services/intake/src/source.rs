@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use garoa_intake::{Answer, Answers, Delivery, Pace, Queue, Refusal};
 use garoa_nats::{Appended, Bus, Clock, Rejected, SourceLog};
 use garoa_proto::record;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use crate::Answered;
+use crate::{Answered, Sources};
 
 const TRY_AGAIN: Duration = Duration::from_millis(100);
 /// How often a quiet source lets go of old ids, and a refusing one says so.
@@ -41,6 +41,7 @@ impl Source {
     pub fn start(
         bus: &Bus,
         clock: &Clock,
+        full: &watch::Receiver<Sources>,
         name: (String, String),
         number: u64,
         answered: Rc<Answered>,
@@ -55,7 +56,8 @@ impl Source {
             number,
             answered,
         });
-        let task = spawn_local(shared.clone().run(log));
+        let (full, own) = (full.clone(), name.clone());
+        let task = spawn_local(shared.clone().run(log, move || full.borrow().contains(&own)));
         (Source { name, prefix: subjects[1].len(), shared, task }, subjects)
     }
 
@@ -81,7 +83,7 @@ impl Drop for Source {
 }
 
 impl Shared {
-    async fn run(self: Rc<Self>, mut log: SourceLog) {
+    async fn run(self: Rc<Self>, mut log: SourceLog, is_full: impl Fn() -> bool) {
         let now = || self.clock.now();
         let (mut warned_at, mut pace) = (None, Pace::default());
         self.recall(&mut log).await;
@@ -94,7 +96,11 @@ impl Shared {
                 continue;
             };
             let sent_at = Instant::now();
-            match log.append(record::Body::Published(group.record()).to_bytes(), &self.clock).await {
+            let appended = match is_full() {
+                true => Appended::Refused(Rejected::Full),
+                false => log.append(record::Body::Published(group.record()).to_bytes(), &self.clock).await,
+            };
+            match appended {
                 Appended::At(sequence) => self.queue.borrow_mut().stored(group, sequence, now()),
                 Appended::Refused(rejected) => self.queue.borrow_mut().refuse(group, &answer(rejected)),
                 Appended::Overtaken => {

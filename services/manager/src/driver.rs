@@ -279,6 +279,9 @@ impl Driver {
             Step::Assign => self.assign(rollout).await,
             Step::Switch => {
                 let previous = self.releases.get(&(rollout.release - 1)).filter(|_| !rollout.is_first());
+                if rollout.is_first() {
+                    self.manager.hear_broadcasts(self.release(rollout.release)?).await?;
+                }
                 bus.open_streams(self.release(rollout.release)?, previous, layer).await?;
                 let is_switched =
                     |it: &Operator| it.inlet().is_some() || (it.is_origin() && !self.is_passing);

@@ -112,7 +112,7 @@ impl Eraser<'_> {
             Work::Source(source) => self.remains(name, "its logged events".into(), until(&source.retain)),
             Work::Outlet(link) if link.is_broadcast() => self.remains(
                 operator.stream(),
-                "the events that it has broadcast".into(),
+                "the events that it has broadcast, and for longer those that rules below still hold".into(),
                 until(&link.retain),
             ),
             Work::Rule(rule) if rule.stateful && (rule.key.is_none() || !rule.broadcast.is_empty()) => {

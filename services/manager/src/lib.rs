@@ -15,6 +15,7 @@ mod follow;
 mod forget;
 mod health;
 mod holders;
+mod joining;
 mod losses;
 mod nodes;
 mod onsets;

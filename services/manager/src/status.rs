@@ -78,7 +78,7 @@ impl Manager {
             .chain(problems.into_iter().flatten())
             .chain(self.bridge_problems(&name, &releases).await)
             .map(|problem| problem.of(&name))
-            .chain(self.missing_link(&releases).await?)
+            .chain(self.link_problems(&name, &releases).await?)
             .map(|problem| problem.at(here))
             .collect();
         let problems = self.onsets.date(Scope::Pipeline(name.clone()), problems);

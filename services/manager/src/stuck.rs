@@ -65,17 +65,19 @@ impl Manager {
         }))
     }
 
-    /// Without one, nothing goes up, and what waits above cannot be seen from here.
-    pub async fn missing_link(&self, releases: &[Release]) -> Result<Option<Problem>> {
+    /// What the orchestrator knows: that there is no link, so that nothing goes up, and which buffers are full.
+    pub async fn link_problems(&self, pipeline: &str, releases: &[Release]) -> Result<Vec<Problem>> {
         let mut own = releases.iter().flat_map(|release| release.on(self.layer));
         if self.layer == Layer::Cloud || !own.any(|it| it.outlet().is_some() || it.inlet().is_some()) {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         let node = self.node.clone().describe(NodeName::default()).await?.into_inner();
         let since =
             node.problem_records.iter().find(|it| it.is(ProblemKind::LinkDown)).map_or(0, |it| it.since);
         let problem =
             Problem::new(ProblemKind::LinkDown, "this node has no link to the one above").since(since);
-        Ok(node.upstream.is_empty().then_some(problem))
+        let is_full = |it: &Problem| it.is(ProblemKind::BufferFull) && it.pipeline == pipeline;
+        let full = node.problem_records.into_iter().filter(is_full);
+        Ok(node.upstream.is_empty().then_some(problem).into_iter().chain(full).collect())
     }
 }

@@ -1,14 +1,15 @@
 //! Copies a broadcast from the node above into an inlet's log, which drops whatever comes twice.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
-use garoa_nats::{Bus, Log};
+use garoa_nats::{Bus, HeldStream, Log};
 use garoa_partition::Content;
 use garoa_plan::{CLOUD, Layer, Operator};
-use garoa_proto::{Batch, Cursor, record};
+use garoa_proto::{Batch, Cursor, Expired, Problem, ProblemKind, record};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -23,6 +24,11 @@ pub struct Fetcher<'a> {
     pub log: Log,
     /// By node.
     pub cursors: BTreeMap<String, Cursor>,
+    /// How far it has copied what is held, so that it goes on from there if the link breaks.
+    pub held: Cursor,
+    /// Whether any reader can hold something of it.
+    pub is_remembered: bool,
+    pub problem: &'a RefCell<Option<Problem>>,
     /// The release that the inlet is in.
     pub switched_to: watch::Receiver<u32>,
 }
@@ -59,8 +65,18 @@ impl Fetcher<'_> {
         let broadcast = Log::broadcast(above, self.pipeline, self.outlet);
         let extent = broadcast.extent().await?;
         let after = self.cursors.get(above.node()).and_then(|cursor| extent.resume(*cursor));
+        if after.unwrap_or(0) < extent.expired {
+            self.pass_expired(above, after.unwrap_or(0), extent.history.cursor(extent.expired)).await?;
+        }
         let after = after.unwrap_or(0).max(extent.expired);
-        let (mut entries, mut fits) = (broadcast.read(extent.history.clone(), after).await?, 0);
+        let (entries, mut fits) = (broadcast.read(extent.history.clone(), after).await, 0);
+        self.problem.replace_with(|earlier| {
+            let cause =
+                format!("it cannot read the broadcast of {}: {:#}", above.node(), entries.as_ref().err()?);
+            let problem = Problem::new(ProblemKind::LinkStalled, cause).about(above.node());
+            Some(problem.since(garoa_nats::now()).after(earlier.as_ref()))
+        });
+        let mut entries = entries?;
         while let Some(entry) = entries.next().await {
             let entry = entry.map_err(|_| anyhow!("the broadcast does not go on where it left off"))?;
             let cursor = extent.history.cursor(entry.sequence);
@@ -72,6 +88,40 @@ impl Fetcher<'_> {
             }
             self.cursors.insert(above.node().to_owned(), cursor);
         }
+        Ok(())
+    }
+
+    /// The entries from `after` to `expired` are gone, so it copies what the rules of other nodes still hold of them.
+    async fn pass_expired(&mut self, above: &Bus, after: u64, expired: Cursor) -> Result<()> {
+        let stream = HeldStream::new(above, self.pipeline, self.outlet);
+        let sequence =
+            |batch: &Batch| batch.cursor.filter(|it| it.log_id == expired.log_id).map_or(0, |it| it.sequence);
+        let end = stream.end().await?.filter(|end| sequence(end) > 0);
+        if end.is_some() {
+            let (extent, mut fits) = (stream.log.extent().await?, 0);
+            let mut position = extent.resume(self.held).unwrap_or(0).max(extent.expired);
+            let mut entries = stream.log.read(extent.history.clone(), position).await?;
+            while position < extent.last {
+                let entry =
+                    entries.next().await.and_then(Result::ok).context("what is held has been rewritten")?;
+                position = entry.sequence;
+                let Content::Record(record::Body::Batch(batch)) = entry.content else { continue };
+                if batch.is_held && (after + 1..=expired.sequence).contains(&sequence(&batch)) {
+                    if std::mem::replace(&mut fits, batch.release) != batch.release {
+                        self.until_it_fits(above, batch.release).await?;
+                    }
+                    self.log.copy(batch).await?;
+                    self.held = extent.history.cursor(position);
+                }
+            }
+        }
+        let is_whole = end.is_some_and(|end| {
+            sequence(&end) >= expired.sequence && !end.expired.is_some_and(|it| it.is_lacking)
+        });
+        let (node, is_lacking) = (above.node().to_owned(), self.is_remembered && !is_whole);
+        let (cursor, passed) = (Some(expired), Some(Expired { is_lacking }));
+        self.log.copy(Batch { node: node.clone(), cursor, expired: passed, ..Batch::default() }).await?;
+        self.cursors.insert(node, expired);
         Ok(())
     }
 

@@ -96,6 +96,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     let log = Log::new(&bus, &args.pipeline, operator, 0);
     let pollers = pollers(&args, operator);
     let outlet = operator.inlet().filter(|link| link.is_broadcast()).and(release.outlet_of(operator));
+    let fetch_problem = Default::default();
     let fetcher = outlet.map(|outlet| Fetcher {
         bus: &bus,
         pipeline: &args.pipeline,
@@ -103,14 +104,22 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         outlet,
         log: log.clone(),
         cursors: hosts[0].cursors(),
+        held: Default::default(),
+        is_remembered: !garoa_partition::needs_behind(&release, operator).is_empty(),
+        problem: &fetch_problem,
         switched_to: hosts[0].switched_to.subscribe(),
     });
     let collecting = join(
         join_all(pollers.iter().map(|poller| poller.run(&log, &throttle))),
         OptionFuture::from(fetcher.map(Fetcher::run)),
     );
-    let process =
-        Process { partitions: &partitions, hosts: &handles, pollers: &pollers, throttle: &throttle };
+    let process = Process {
+        partitions: &partitions,
+        hosts: &handles,
+        pollers: &pollers,
+        fetch_problem: &fetch_problem,
+        throttle: &throttle,
+    };
     let earlier = rollout.map_or(0..0, |rollout| rollout.oldest..operator.since);
     let standing_in = process.stand_in(&bus, &args.pipeline, operator, earlier);
     let catching_up = args.partitions.is_some().then(|| process.catch_up(&bus, &args.pipeline, operator));

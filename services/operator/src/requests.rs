@@ -1,5 +1,6 @@
 //! Passes requests on to the hosts, and joins their answers.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
@@ -10,7 +11,7 @@ use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, Load, Log, Request, Requests, Tally};
 use garoa_plan::Operator;
-use garoa_proto::Span;
+use garoa_proto::{Problem, Span};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,6 +31,7 @@ pub enum Ask {
     Drain(u32, oneshot::Sender<()>),
     Tick,
     Slow(u32),
+    GiveUp(u64),
 }
 
 pub struct Process<'a> {
@@ -37,6 +39,7 @@ pub struct Process<'a> {
     /// One for each of those.
     pub hosts: &'a [mpsc::Sender<Ask>],
     pub pollers: &'a [Poller<'a>],
+    pub fetch_problem: &'a RefCell<Option<Problem>>,
     pub throttle: &'a Throttle,
 }
 
@@ -108,6 +111,7 @@ impl Process<'_> {
             // These come again for as long as they matter, so a busy host can do without one.
             Request::Tick => drop(self.hosts[0].try_send(Ask::Tick)),
             Request::Slow(release) => drop(self.hosts[0].try_send(Ask::Slow(release))),
+            Request::GiveUp(position) => drop(self.hosts[0].try_send(Ask::GiveUp(position))),
             Request::Pace(pace) => self.throttle.set(pace),
         }
     }
@@ -126,6 +130,7 @@ impl Process<'_> {
     fn join_tallies(&self, parts: Vec<Tally>) -> Tally {
         let mut tally = Tally::join(parts);
         tally.problems.extend(self.pollers.iter().filter_map(|poller| poller.problem.borrow().clone()));
+        tally.problems.extend(self.fetch_problem.borrow().clone());
         tally
     }
 }

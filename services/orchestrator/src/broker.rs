@@ -32,6 +32,8 @@ const NO_LINK_LOGIN: &str = "  authorization { timeout: 30 }";
 /// Go then collects its garbage early, and wakes no second thread for each message. With a memory
 /// limit much lower than this, it does little but collect.
 const SMALL: [(&str, &str); 3] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB"), ("GOMAXPROCS", "1")];
+/// Nothing stores what is mapped to this.
+pub const NOWHERE: &str = "local.closed";
 const OLDEST: [u32; 3] = [2, 15, 3];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Deserialize)]
@@ -160,7 +162,7 @@ impl Broker {
         // Other nodes' batches wait until the new epoch has begun, or they would be stored in the old one.
         let inlets = garoa_plan::subject::on_node(&config.name, "garoa.*.op.*.*.*.*");
         let mut mappings = Mappings::default();
-        mappings.by_pipeline.insert(String::new(), vec![Route { from: inlets, to: "local.closed".into() }]);
+        mappings.by_pipeline.insert(String::new(), vec![Route { from: inlets, to: NOWHERE.into() }]);
         write(&file, &template, &mappings.by_pipeline)?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
@@ -197,8 +199,13 @@ impl Broker {
 
     /// Lets logs take records, which they do not at first.
     pub async fn open(&self) -> Result<()> {
+        self.divert(Vec::new()).await
+    }
+
+    /// Keeps these records from their logs, and no others.
+    pub async fn divert(&self, routes: Vec<Route>) -> Result<()> {
         self.mappings.lock().await.is_in_force = false;
-        self.map("", Vec::new()).await
+        self.map("", routes).await
     }
 
     /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.

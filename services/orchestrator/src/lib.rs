@@ -2,6 +2,7 @@
 //! work between this node and others. The decisions are `garoa-placement`'s.
 
 mod broker;
+mod buffers;
 mod child;
 mod clock;
 mod config;
@@ -149,11 +150,11 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
     let bus = Bus::connect_as(&broker.url, "orchestrator", config.guard.clone(), None).await?;
     // A member's store may be long in coming.
     let clock = clock::resume(directory.path(), config.members.is_none().then_some(&bus)).await?;
-    let mut _intake = None;
+    let mut intake = None;
     if config.members.is_none() {
         bus.brief(&config.guard).await?;
         bus.begin_epoch().await?;
-        _intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
+        intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
         broker.open().await?;
     }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
@@ -169,6 +170,7 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
         () = link(&orchestrator, relay) => Ok(()),
         () = watchdog::disk(&orchestrator) => Ok(()),
         () = watchdog::silence(&orchestrator) => Ok(()),
+        () = keep_buffers(&orchestrator, intake.as_ref()) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
     };
@@ -181,6 +183,13 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
 async fn link(orchestrator: &Arc<Orchestrator>, relay: Option<TcpListener>) {
     match relay {
         Some(listener) => relay::run(orchestrator, listener).await,
+        None => pending().await,
+    }
+}
+
+async fn keep_buffers(orchestrator: &Orchestrator, intake: Option<&Intake>) {
+    match intake.filter(|_| orchestrator.config.layer != Layer::Cloud) {
+        Some(intake) => buffers::keep(orchestrator, intake).await,
         None => pending().await,
     }
 }

@@ -109,7 +109,11 @@ impl node_server::Node for NodeService {
     async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
         let (mut status, mut problems) = {
             let mut state = self.0.state();
-            let mut status = NodeStatus { fog: state.memory.fog.clone(), ..state.placer.status() };
+            let mut status = NodeStatus {
+                fog: state.memory.fog.clone(),
+                link: state.uplink.describe(),
+                ..state.placer.status()
+            };
             if !request.into_inner().name.is_empty() {
                 (status.journal, status.policies) = (state.journal.all(), state.adviser.text().to_owned());
             }

@@ -11,6 +11,8 @@ pub struct Problems {
     pub disk: Option<Problem>,
     /// Why the node above does not let this one link.
     pub link_refusal: Option<Problem>,
+    /// Each names its pipeline.
+    pub buffers: Vec<Problem>,
     /// The manager, the gateway and the policy service, by name.
     pub services: BTreeMap<&'static str, Health>,
     onsets: Onsets,
@@ -19,7 +21,7 @@ pub struct Problems {
 impl Problems {
     /// These and the placer's. A problem is dated by the first call that lists it, so there is one each second.
     pub fn with(&mut self, mut all: Vec<Problem>) -> Vec<Problem> {
-        all.extend(self.disk.iter().chain(&self.link_refusal).cloned());
+        all.extend(self.disk.iter().chain(&self.link_refusal).chain(&self.buffers).cloned());
         all.extend(self.services.iter().filter_map(|(name, health)| {
             let problem = Problem::new(ProblemKind::Silent, format!("its {name} does not answer"));
             Some(problem.about(name).since(health.silent_since()?))

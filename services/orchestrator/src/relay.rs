@@ -9,8 +9,8 @@ use garoa_access::{Caller, Greeting, Side};
 use garoa_credentials::{Expected, Guard, HANDSHAKE_WITHIN};
 use garoa_link::{RoundTrip, TICK, Tunnel, Usage};
 use garoa_placement::{Input, Layer};
-use garoa_proto::Joiner;
 use garoa_proto::host_client::HostClient;
+use garoa_proto::{Joiner, LinkUse};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -45,6 +45,22 @@ pub struct Uplink {
     /// Of the present link, or the last.
     round_trip: RoundTrip,
     usage: Usage,
+}
+
+impl Uplink {
+    /// `None` until something has gone through a tunnel.
+    pub fn describe(&self) -> Option<LinkUse> {
+        let Usage { sent_bytes, received_bytes, events } = self.usage;
+        let bytes_per_event = (events > 0).then(|| (sent_bytes + received_bytes) as f64 / events as f64);
+        let round_trip_ms = self.round_trip.get().as_secs_f64() * 1e3;
+        (sent_bytes > 0).then_some(LinkUse {
+            sent_bytes,
+            received_bytes,
+            events,
+            bytes_per_event,
+            round_trip_ms,
+        })
+    }
 }
 
 #[derive(Clone, PartialEq)]

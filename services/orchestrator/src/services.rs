@@ -45,13 +45,13 @@ fn start_manager(
     listen: SocketAddr,
     more: Vec<OsString>,
 ) -> Result<Child> {
-    let Orchestrator { config, broker, .. } = orchestrator;
+    let Orchestrator { config, broker, dir, .. } = orchestrator;
     let args = [
         "manager".into(),
         flag("listen", listen.to_string()),
         flag("nats", &broker.url),
         flag("node", node),
-        flag("buffer", config.buffer.to_string()),
+        flag("buffer", crate::buffers::log_bytes(config, dir).to_string()),
     ];
     start(orchestrator, "manager", args.into_iter().chain(more))
 }

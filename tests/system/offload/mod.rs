@@ -3,6 +3,8 @@
 
 mod access;
 mod behind;
+mod broadcasts;
+mod buffers;
 mod by_hand;
 mod chat;
 mod dead;

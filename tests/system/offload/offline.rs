@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::traffic::{Traffic, flows};
 use super::{cloud, deploy, taxi};
-use crate::{publish, send};
+use crate::send;
 
 const SILENCE: &str = r#"
 [operator.silence]
@@ -66,28 +66,5 @@ fn a_wiped_device_is_reported_and_its_new_events_count() -> Result<()> {
     assert_eq!(Vec::from_iter(cloud.results("p", "far")?.into_iter().map(|it| it.event)), results);
     assert!(cloud.garoa(&["status"])?.contains("storage was lost"));
     assert!(cloud.garoa(&["tail", "p", "--dead", "--stored"])?.contains(r#""node":"taxi""#));
-    Ok(())
-}
-
-#[test]
-fn senders_are_told_when_the_offline_buffer_is_full() -> Result<()> {
-    let cloud = cloud()?;
-    let link = Link::to(&cloud)?;
-    let taxi = taxi(link.url(), &[], r#"buffer = "4MB""#, "")?;
-    let pipeline = "name = 'p'\nsource.events = { schema = 'n long, pad string', on = 'device' }\nsink.out.from = ['events']";
-    crate::with_file(&cloud, "deploy", pipeline)?;
-    taxi.gets_pipeline()?;
-    link.close();
-
-    let (pad, mut stored, mut refusals) = ("x".repeat(100_000), 0, 0);
-    until("refusals that last", || {
-        let ack = publish(&taxi, "garoa.p.in.events.a", &[], json!({ "n": stored, "pad": pad }).to_string())?;
-        (stored, refusals) = if ack["error"].is_null() { (stored + 1, 0) } else { (stored, refusals + 1) };
-        assert!(stored < 400, "the device has taken ten times its buffer");
-        Ok(refusals > 100)
-    })?;
-
-    link.open();
-    assert_eq!(crate::numbers(&cloud, stored)?, Vec::from_iter(0..stored));
     Ok(())
 }

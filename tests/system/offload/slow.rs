@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use garoa_harness::{Link, rises_to, until};
 use serde_json::json;
 
@@ -60,8 +60,12 @@ fn deliver_backlog(count: u64, loss: f64) -> Result<f64> {
     assert_eq!(results[count as usize].event["mark"], 2);
     assert_eq!(operator_status(&cloud, "_moving-in-cloud")?["counts"]["repeated"], 0, "some were sent twice");
 
+    // Two random doubles take 12 bytes at the least, and a tuple in a log takes about 45.
+    let each = taxi.own()?["link"]["bytes_per_event"].as_f64().context("no bytes for each event")?;
+    assert!((12.0..30.0).contains(&each), "{each} bytes for each event");
+    assert!(taxi.garoa(&["nodes", "taxi"])?.contains("BYTES FOR EACH"));
     let share = bytes / took / BYTES_A_SECOND;
-    println!("{count} events in {took:.0} s: {bytes} bytes, {share:.3} of the link");
+    println!("{count} events in {took:.0} s: {bytes} bytes, {share:.3} of the link, {each:.1} for each");
     Ok(share)
 }
 

@@ -61,6 +61,12 @@ impl<'t> Parser<'t> {
         words.join(" ")
     }
 
+    /// How often the text may name a stream, other than to qualify a field. It errs on the high side.
+    pub fn mentions(&self, stream: &str) -> usize {
+        let text = |token: &Token| self.text[token.span.clone()].trim_matches('`');
+        self.tokens.windows(2).filter(|pair| text(&pair[0]) == stream && text(&pair[1]) != ".").count()
+    }
+
     fn token(&self, ahead: usize) -> &Token {
         &self.tokens[(self.at + ahead).min(self.tokens.len() - 1)]
     }

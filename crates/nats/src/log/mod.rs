@@ -53,6 +53,10 @@ impl Log {
         Log { stream: streams::broadcast(pipeline, outlet), ..Log::new(bus, pipeline, outlet, 0) }
     }
 
+    pub(crate) fn in_stream(self, stream: String) -> Log {
+        Log { stream, ..self }
+    }
+
     pub fn backlog(bus: &Bus, pipeline: &str) -> Log {
         // Nothing in it is a user's message, and no subject starts with a space.
         Log {

@@ -39,12 +39,26 @@ impl Partition {
         }
     }
 
+    /// For an offline buffer that has no room: gives up its oldest output whenever that keeps it from reading on. True
+    /// once it has read up to `position`, and a checkpoint is due that will free the log.
+    pub fn give_up_until(&mut self, position: u64, now: Time) -> bool {
+        if self.position() >= position {
+            self.state.trail.hurry();
+            return true;
+        }
+        if self.is_backed_up() {
+            let State { outbox, counts, losses, .. } = &mut self.state;
+            losses.give_up(outbox.give_up_oldest(), counts, now);
+        }
+        false
+    }
+
     /// The newest release that this node's manager has put the inlet in.
     pub fn switched_to(&self) -> u32 {
         self.state.senders.switched_to.max(self.operator.lineage_since)
     }
 
-    fn is_broadcast_inlet(&self) -> bool {
+    pub(super) fn is_broadcast_inlet(&self) -> bool {
         self.operator.inlet().is_some_and(|link| link.is_broadcast())
     }
 
@@ -67,6 +81,9 @@ impl Partition {
     pub(super) fn take_in(&mut self, mut batch: Batch, arrival: Time) {
         let State { inbox, counts, senders, losses, .. } = &mut self.state;
         let Some(link) = self.operator.inlet() else { return };
+        if let Some(expired) = batch.expired.filter(|_| link.is_broadcast()) {
+            return senders.pass_expired(&batch, expired, counts, losses);
+        }
         let (is_broadcast, oldest) =
             (link.is_broadcast(), senders.take(&mut batch, link, counts, losses).oldest);
         let Some(open) = inbox.oldest_release() else { return self.keep_for_replay(batch) };
@@ -92,7 +109,9 @@ impl Partition {
                     let State { outbox, counts, .. } = &mut self.state;
                     counts.received += tuples;
                     let origin = origin::behind(&self.operator.name, &batch.node, &origin);
-                    Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body);
+                    let mut output = Output::new(wiring, outbox, counts, &origin, &[]);
+                    output.is_held = is_broadcast && batch.is_held;
+                    output.pass_on(body);
                 }
                 None => {}
             }

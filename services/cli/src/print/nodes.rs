@@ -1,7 +1,7 @@
 //! Nodes, their work and their journals.
 
 use bytesize::ByteSize;
-use garoa_proto::{JournalEntry, NodeStatus, Placement};
+use garoa_proto::{JournalEntry, LinkUse, NodeStatus, Placement};
 
 use super::{second, table};
 
@@ -43,12 +43,20 @@ pub fn node(node: &NodeStatus) -> String {
         format!("{pipeline}/{operator}\t{home}\t{}", if host.is_empty() { "none" } else { host })
     };
     let mut parts = vec![nodes(std::slice::from_ref(node))];
+    parts.extend(node.link.as_ref().map(link));
     if !node.placements.is_empty() {
         parts
             .push(table(["RULE\tHOME\tHOST".to_owned()].into_iter().chain(node.placements.iter().map(work))));
     }
     parts.extend((!node.journal.is_empty()).then(|| moves(&node.journal)));
     parts.join("\n")
+}
+
+fn link(LinkUse { sent_bytes, received_bytes, events, bytes_per_event, round_trip_ms }: &LinkUse) -> String {
+    let [sent, received] = [sent_bytes, received_bytes].map(|bytes| ByteSize(*bytes).display().si());
+    let each = bytes_per_event.map_or("-".into(), |bytes| format!("{bytes:.1}"));
+    let heading = "LINK SENT\tRECEIVED\tEVENTS\tBYTES FOR EACH\tROUND TRIP".to_owned();
+    table([heading, format!("{sent}\t{received}\t{events}\t{each}\t{round_trip_ms:.0} ms")])
 }
 
 pub fn moves(entries: &[JournalEntry]) -> String {

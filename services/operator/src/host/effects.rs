@@ -35,7 +35,7 @@ pub(super) enum Done {
 
 impl Host {
     pub(super) fn send(&mut self) {
-        if self.operator.outlet().is_some_and(|link| !link.is_broadcast()) {
+        if self.operator.is_offline_buffer() {
             self.partition.cut_link_batches_at(self.batch_size.get().bytes());
         }
         while let Some(Transmit { channel, node, mut subject, mut batch, .. }) = self.partition.transmit() {

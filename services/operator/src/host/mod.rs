@@ -78,6 +78,8 @@ pub struct Host {
     batch_gap: Option<Duration>,
     /// For an outlet that sends up.
     batch_size: Rc<Cell<BatchSize>>,
+    /// An offline buffer reads up to here, whatever it must give up for that.
+    give_up_until: Option<u64>,
     fogs: Rc<Fogs>,
     throttle: Rc<Throttle>,
     turns: Turns,
@@ -122,6 +124,7 @@ impl Host {
             slowed: (0, 0),
             batch_gap: batch_gap(release, operator),
             batch_size: Rc::default(),
+            give_up_until: None,
             fogs: Rc::default(),
             throttle,
             turns: Turns::new(),
@@ -196,6 +199,7 @@ impl Host {
         tokio::pin!(alarm);
         loop {
             let time = now();
+            self.give_up_until.take_if(|position| self.partition.give_up_until(*position, time));
             let before = self.pending.len();
             self.send();
             self.write();
@@ -329,6 +333,7 @@ impl Host {
         Tally {
             counts: partition.counts(),
             positions: vec![partition.position()],
+            passed_on: partition.passed_on(),
             problems: self.stalls.problems(partition),
         }
     }
@@ -353,6 +358,7 @@ impl Host {
             }
             Ask::Drain(release, done) => self.drains.push((release, done)),
             Ask::Slow(release) => self.slowed = (now() + SLOW_FOR, release),
+            Ask::GiveUp(position) => self.give_up_until = Some(position),
             Ask::Tick if self.is_ticking => {}
             Ask::Tick => {
                 self.is_ticking = true;

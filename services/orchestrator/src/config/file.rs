@@ -10,7 +10,7 @@ use garoa_placement::{Layer, Times};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{LayerName, MemberAddress, Name, Region, Share, Size, Time, Url, Urls};
+use super::values::{Fullness, LayerName, MemberAddress, Name, Region, Share, Size, Time, Url, Urls};
 use super::{Config, Members, Switches};
 use crate::broker::Sync;
 use crate::ports::Ports;
@@ -35,6 +35,7 @@ struct File {
     policies: Option<Spanned<PathBuf>>,
     sample: Option<Time>,
     buffer: Option<Size>,
+    when_full: Option<Fullness>,
     #[serde(default)]
     sync: Sync,
     battery: Option<PathBuf>,
@@ -162,7 +163,8 @@ impl File {
             origins: self.origins,
             policies,
             sample: or(self.sample, usual.sample),
-            buffer: self.buffer.map_or(usual.buffer, |size| size.0),
+            buffer: self.buffer.map(|size| size.0),
+            when_full: self.when_full.map_or(usual.when_full, |choice| choice.0),
             sync: self.sync,
             battery: self.battery.map(|path| folder.join(path)),
             location: self.location.and_then(|location| location.into_inner().try_into().ok()),

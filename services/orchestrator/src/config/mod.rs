@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use garoa_credentials::{Credentials, Guard, Role};
-use garoa_placement::{Layer, Settings, Times};
+use garoa_placement::{Layer, Settings, Times, WhenFull};
 use serde::Deserialize;
 
 pub use self::values::Address;
@@ -39,7 +39,9 @@ pub struct Config {
     /// The text of the node file's policy file.
     pub policies: String,
     pub sample: Duration,
-    pub buffer: u64,
+    /// `None` for as much as the disk has room for.
+    pub buffer: Option<u64>,
+    pub when_full: WhenFull,
     pub sync: Sync,
     pub battery: Option<PathBuf>,
     pub location: Option<[f64; 2]>,
@@ -96,7 +98,8 @@ impl Config {
             origins: Vec::new(),
             policies: String::new(),
             sample: Duration::from_secs(1),
-            buffer: 64_000_000,
+            buffer: None,
+            when_full: WhenFull::default(),
             sync: Sync::default(),
             battery: None,
             location: None,

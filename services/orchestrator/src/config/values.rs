@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddrV6};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use garoa_placement::Layer;
+use garoa_placement::{Layer, WhenFull};
 use serde::Deserialize;
 use tonic::transport::Uri;
 
@@ -89,6 +89,12 @@ value!(Time(Duration), r#"a time from 10ms to 30 days, such as "5s""#, |text| {
 value!(Size(u64), r#"a size from 10KB to 100TB, such as "64MB""#, |text| {
     let allowed = ByteSize::kb(10)..=ByteSize::tb(100);
     text.parse().ok().filter(|size| allowed.contains(size)).map(|size: ByteSize| size.as_u64())
+});
+
+value!(Fullness(WhenFull), r#""refuse" or "drop_oldest""#, |text| match text {
+    "refuse" => Some(WhenFull::Refuse),
+    "drop_oldest" => Some(WhenFull::DropOldest),
+    _ => None,
 });
 
 value!(Share(f64), r#"a share from "0%" to "100%""#, |text| {
