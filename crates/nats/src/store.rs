@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use garoa_credentials::{Guard, Revoked};
 use garoa_plan::{Layer, Pruning, Release, Rollout};
-use garoa_proto::{Holder, NodeStatus};
+use garoa_proto::{Holder, NodeStatus, Restored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -113,6 +113,15 @@ impl Bus {
 
     pub async fn put_above(&self, layer: Layer, name: &str) -> Result<()> {
         self.put(format!("above.{layer}"), &name).await
+    }
+
+    /// `None` in a cloud that has never been restored.
+    pub async fn restored(&self) -> Result<Option<Restored>> {
+        self.get("restored".into()).await
+    }
+
+    pub async fn put_restored(&self, restored: &Restored) -> Result<()> {
+        self.put("restored".into(), restored).await
     }
 
     pub async fn put_revoked(&self, revoked: &Revoked) -> Result<()> {

@@ -53,6 +53,8 @@ kinds! {
     UpgradeFailing = "upgrade_failing", "It is tried again. Mend the cause, or upgrade to a corrected file.";
     /// A node is still at an earlier release.
     Behind = "behind", "It catches up by itself, unless it has another problem.";
+    /// A node runs a pipeline that is newer than the cloud's backup.
+    Orphaned = "orphaned", "Deploy it again, or `garoa remove {pipeline}`. Either deletes its state and its unsent output on this node.";
     /// Batches came after their release had retired.
     LateBacklog = "late_backlog", "`garoa replay {pipeline}` processes it.";
     /// An MQTT broker or a webhook cannot be used.

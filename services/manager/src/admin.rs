@@ -137,7 +137,10 @@ impl Admin for Manager {
     async fn remove(&self, request: Request<PipelineName>) -> Answer<Removed> {
         let (manager, name) = (self.clone(), request.into_inner().name);
         self.check_is_cloud()?;
-        self.rollout(&name).await?;
+        if !self.runs_below(&name) {
+            self.rollout(&name).await?;
+        }
+        self.note_removed(&name).await.map_err(unavailable)?;
         // In a task of its own, which goes on when the caller hangs up.
         let removed = tokio::spawn(async move { manager.erase(&name).await }).await;
         removed.map_err(|error| aborted(error.into()))?.map_err(aborted)?;

@@ -56,6 +56,9 @@ impl Manager {
         fleet: &mut FleetClient<Channel>,
         wanted: &watch::Receiver<Pipelines>,
     ) -> Result<bool> {
+        if self.is_orphan(name) {
+            return Ok(true);
+        }
         let is_unwanted = |rollout: Rollout| goal.is_none_or(|goal| goal.deployment != rollout.deployment);
         if self.bus.rollout(name).await?.is_some_and(is_unwanted) {
             if !wanted.has_changed()? {

@@ -19,6 +19,7 @@ mod joining;
 mod losses;
 mod nodes;
 mod onsets;
+mod orphans;
 mod planning;
 mod pruning;
 mod restored;
@@ -228,6 +229,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         committed: watch::Sender::new(Pipelines {
             cloud: id.clone(),
             revoked: guard.revoked(),
+            restored: bus.restored().await?,
             ..Pipelines::default()
         }),
         bus,

@@ -21,6 +21,7 @@ impl Manager {
     pub async fn own_status(&self, name: &str) -> Result<NodeStatus, Status> {
         let mut status = self.node.clone().describe(NodeName { name: name.to_owned() }).await?.into_inner();
         status.add_problems(self.link_problem.borrow().clone());
+        status.add_problems(self.orphan_problems());
         Ok(NodeStatus { id: self.id.clone(), is_present: true, ..status })
     }
 

@@ -11,6 +11,7 @@ pub enum Scope {
     /// What the cloud adds to that.
     Fleet(String),
     Member(String),
+    Orphans,
 }
 
 /// When the manager first saw each problem whose finder cannot date it.

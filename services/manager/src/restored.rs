@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures_util::future::join_all;
 use garoa_nats::Sealed;
-use garoa_proto::CopiedRelease;
+use garoa_proto::{CopiedRelease, Restored};
 
 use crate::Manager;
 
@@ -22,6 +22,7 @@ impl Manager {
         for pipeline in &pipelines {
             self.recall(pipeline).await?;
         }
+        self.note_restored(Restored::default()).await?;
         // Only now do the nodes of the old cloud get in. Any sooner, they would hear that their pipelines are gone.
         let id = self.bus.store_id().await?;
         self.committed.send_modify(|all| all.cloud = id);

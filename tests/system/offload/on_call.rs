@@ -78,6 +78,8 @@ fn a_device_goes_on_with_the_restored_cloud_and_the_gap_is_reported() -> Result<
     let file = back_up(&cloud, "backup")?;
     refuses(&taxi, &["backup", "backup"], "only the cloud");
     (2..=4).try_for_each(|n| exchange(&cloud, n))?;
+    with_file(&cloud, "deploy", &pipeline.replace("name = 'p'", "name = 'later'"))?;
+    until("the later pipeline", || taxi.takes_events("later", "events"))?;
 
     let keys = Keys::create(GAROA)?;
     let stranger =
@@ -98,5 +100,13 @@ fn a_device_goes_on_with_the_restored_cloud_and_the_gap_is_reported() -> Result<
         [1, 5]
     );
     reports(&cloud, "storage was lost")?;
-    cloud.sees("taxi", true)
+
+    // Nobody has removed the pipeline that the backup lacks.
+    cloud.restart(Signal::KILL)?;
+    until("its problem", || {
+        Ok(cloud.describe("taxi")?["problems"].to_string().contains("still runs later"))
+    })?;
+    assert!(taxi.takes_events("later", "events")?);
+    cloud.garoa(&["remove", "later"])?;
+    until("it to go", || Ok(!taxi.stream_names()?.iter().any(|it| it.starts_with("later:"))))
 }
