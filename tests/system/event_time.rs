@@ -77,7 +77,7 @@ fn a_backlog_after_a_long_absence_counts_unless_a_result_has_gone_out() -> Resul
     let start = now();
     readings(&node, "away", &[(start, 9)])?;
     until_processed(&node, 1)?;
-    until("the match to expire", || Ok(!node.garoa(&["state", "rule"])?.contains("away")))?;
+    until("the match to expire", || Ok(node.garoa(&["state", "rule", "away"])?.contains("holds nothing")))?;
     readings(&node, "away", &[(start + 200, -1)])?;
     assert_eq!((values(&node, 1)?, reasons(&node)?), (vec![-1], vec![]));
     Ok(())
@@ -166,6 +166,7 @@ fn a_broadcast_meets_each_key_at_its_own_time_whichever_comes_first() -> Result<
     let node = deployed(&pipeline("idle = '1s'", rule, news))?;
     let start = 1_200_000_000_000;
     readings(&node, "before", &[(start, 0)])?;
+    until_processed(&node, 1)?;
     for (v, after) in [-2000, 300_000, 600_500, 60 * MINUTE].into_iter().enumerate() {
         broadcast(&node, json!({ "ts": start + after, "v": v }))?;
     }

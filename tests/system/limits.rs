@@ -28,7 +28,7 @@ fn a_key_that_has_been_quiet_for_forget_after_is_freed() -> Result<()> {
     let node = deployed(&pipeline("select count(*) as n from events#length(3)", "forget_after = '1s'"))?;
     send(&node, "a", r#"[{"id":"gone"},{"id":"gone"}]"#)?;
     results(&node, 2)?;
-    until("the key to be freed", || Ok(!node.garoa(&["state", "rule"])?.contains("gone")))?;
+    until("the key to be freed", || Ok(node.garoa(&["state", "rule", "gone"])?.contains("holds nothing")))?;
     send(&node, "a", r#"{"id":"gone"}"#)?;
     assert_eq!(results(&node, 3)?, [1, 2, 1].map(|n| json!({ "n": n })));
     Ok(())

@@ -161,6 +161,8 @@ fn a_host_reaches_only_the_work_that_it_was_handed() {
         + > node.bed.garoa.p.op.near.v1.r1.out.0.data node.bed.guest.a
         - > node.bed.garoa.p.op.other.v1.r1.out.0.data node.bed.guest.a
         - > node.bed.garoa.p.op.near.v1.0.data node.bed.guest.a
+        + > node.bed.garoa.p.op.near.v1.0.tick node.bed.guest.a
+        - > node.bed.garoa.p.op.other.v1.0.room node.bed.guest.a
         - > $KV.garoa.release.p.1 node.bed.guest.a
         - > garoa.p.in.s.x
         - > local.node.bed.inbox.a
