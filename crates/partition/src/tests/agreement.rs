@@ -301,3 +301,29 @@ fn live_partitions_and_a_run_agree() {
     println!("seeds {seeds:?}: {results} results agree, and {set_aside} events were set aside");
     assert!(seeds.count() < 100 || (results > 1000 && set_aside > 10));
 }
+
+#[test]
+fn a_sender_that_learns_the_time_gives_what_one_that_knew_it_gives() {
+    // The calendar decides where the others' periods end.
+    let by_durations =
+        Vec::from_iter(RULES.into_iter().filter(|it| !it.contains("0L") && !it.contains("ext_")));
+    for seed in super::seeds(100) {
+        let mut story = Story { shape: Shape::Direct, lateness: 0, ..Story::new(seed) };
+        let text = format!(
+            "name = 'p'
+            source.s = {{ schema = 'id string, ts long, v int', time = 'ts' }}
+            operator.rule = {{ from = ['s'], key = 'id', epl = '''{}''' }}
+            sink.out.from = ['rule']",
+            story.rule(&by_durations, "s")
+        );
+        let mut events = story.sender("s", 0, NOW, 20);
+        let mut values = |events: &[Event]| {
+            let live = story.live(&text, events, 150 * SECOND);
+            assert_eq!(live.reasons(), [""; 0], "seed {seed}");
+            Vec::from_iter(live.stored.iter().map(|result| number(result, "v")))
+        };
+        let expected = values(&events);
+        events[..2 + seed as usize % 18].iter_mut().for_each(|event| event.time -= NOW);
+        assert_eq!(values(&events), expected, "seed {seed}: {text}");
+    }
+}

@@ -167,3 +167,52 @@ fn state_at_its_limit_sets_events_aside_until_some_of_it_expires() {
     world.publish("s", big(3));
     assert_eq!(values(&mut world, "k3"), [1]);
 }
+
+#[test]
+fn what_waits_for_its_turn_survives_an_upgrade() {
+    let text = |add: u32| {
+        format!(
+            "name = 'p'
+            source.s = {{ schema = 'id string, ts long, v int', time = 'ts' }}
+            source.bound = {{ schema = 'ts long, most int', time = 'ts' }}
+            sink.out.from = ['rule']
+            [operator.rule]
+            from = ['s']
+            broadcast = ['bound']
+            key = 'id'
+            epl = 'select v + {add} as v from s unidirectional, bound#lastevent l where v > l.most'"
+        )
+    };
+    each_world(&text(0), |world| {
+        let bound = |world: &mut World, seconds: i64, most: u32| {
+            world.publish("bound", format!(r#"{{"ts":{},"most":{most}}}"#, EPOCH + seconds * 1000));
+            world.settle();
+        };
+        bound(world, 100, 5);
+        bound(world, 120, 50);
+        send(world, "a", 110, 7);
+        world.upgrade(&text(100));
+        world.settle();
+        send(world, "a", 130, 8);
+        send(world, "a", 131, 60);
+        wait(world, 1);
+        assert_eq!((values(world, "a"), reasons(world)), (vec![7, 160], vec![]));
+    });
+}
+
+#[test]
+fn a_backlog_still_counts_if_the_rule_was_upgraded_during_the_absence() {
+    let text = |most: u32| {
+        let rule = format!("select sum(v) as s from sieve#time(10 sec) having sum(v) > {most}");
+        pipeline(", time = 'ts'", 0, &rule)
+    };
+    each_world(&text(5), |world| {
+        send(world, "a", 100, 3);
+        world.settle();
+        wait(world, 60);
+        world.upgrade(&text(6));
+        world.settle();
+        send(world, "a", 101, 4);
+        assert_eq!((values(world, "a"), reasons(world)), (vec![7], vec![]));
+    });
+}
