@@ -111,8 +111,9 @@ fn retries_take_effect_once() -> Result<()> {
         ("a", "Nats-Msg-Id", "x", 1),
         ("a", "Nats-Msg-Id", "x", 2),
         ("a", "Garoa-Seq", "5", 3),
-        ("a", "Garoa-Seq", "5", 4),
-        ("a", "Garoa-Seq", "4", 5),
+        ("a", "Garoa-Seq", "5", 3),
+        ("a", "Garoa-Seq", "6", 4),
+        ("a", "Garoa-Seq", "5", 3),
         ("b", "Garoa-Seq", "5", 6),
         ("a", "Garoa-Seq", "soon", 7),
     ];
@@ -124,7 +125,7 @@ fn retries_take_effect_once() -> Result<()> {
             json!({ "v": v }).to_string(),
         )?;
     }
-    assert_eq!(values(&results(&node, 3)?), [1, 3, 6]);
+    assert_eq!(values(&results(&node, 4)?), [1, 3, 4, 6]);
     assert!(node.dead_letters("p")?[0].reason.contains("Garoa-Seq"));
     Ok(())
 }

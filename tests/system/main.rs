@@ -22,6 +22,7 @@ mod modules;
 mod offload;
 mod pipelines;
 mod problems;
+mod sequences;
 mod setup;
 mod state;
 mod storage;

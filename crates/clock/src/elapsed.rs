@@ -24,6 +24,11 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// How far the wall clock is ahead.
+    pub fn skew(self) -> Time {
+        self.wall - self.time
+    }
+
     /// The elapsed time at a later moment, of which only the wall clock tells.
     pub fn at(self, wall: Time) -> Time {
         let passed = wall.saturating_sub(self.wall);

@@ -94,6 +94,13 @@ impl Instance {
         self.journal = None;
     }
 
+    /// After a [`shift`](Self::shift) that was a step of the calendar: a period with a stated reference ends when the
+    /// calendar says. That may be overdue.
+    pub fn realign(&mut self, program: &Program, step_ms: i64) {
+        self.machine.realign(&program.plan, step_ms);
+        self.journal = None;
+    }
+
     fn fire_until(
         &mut self,
         program: &Program,

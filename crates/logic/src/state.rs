@@ -126,6 +126,13 @@ impl State {
         }
     }
 
+    /// After a [`shift`](Self::shift) that was a step of the calendar: what goes by that goes by the new date.
+    pub fn realign(&mut self, logic: &Logic, step: i64) {
+        if let Contents::Epl(instance) = &mut self.0 {
+            instance.realign(logic.program().expect(OTHER_LOGIC), step);
+        }
+    }
+
     /// Delivers an event at the key's clock. `input` is a position in the code's inputs.
     pub fn send(
         &mut self,

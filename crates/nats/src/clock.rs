@@ -1,5 +1,8 @@
 //! The node's [elapsed time](garoa_clock). Its orchestrator keeps it, and its intake tells it to whoever asks.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use futures_util::StreamExt;
@@ -8,6 +11,9 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 
 use crate::{Bus, Rejected, header, now, retry};
+
+/// In milliseconds. Less may only be the time between reading one clock and the other.
+const SMALLEST_STEP: u64 = 500;
 
 /// Since the machine booted, including any suspension.
 pub fn uptime() -> Time {
@@ -19,11 +25,16 @@ pub fn uptime() -> Time {
 #[derive(Clone)]
 pub struct Clock {
     pub setting: watch::Sender<Setting>,
+    /// How far the wall clock was last found to be ahead.
+    skew: Arc<AtomicI64>,
 }
 
 impl Clock {
     pub fn starting_at(time: Time) -> Clock {
-        Clock { setting: watch::Sender::new(Setting { origin: time - uptime(), generation: 0 }) }
+        Clock {
+            setting: watch::Sender::new(Setting { origin: time - uptime(), generation: 0 }),
+            skew: Arc::default(),
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -34,8 +45,14 @@ impl Clock {
         self.setting.send_modify(|setting| setting.origin = time - uptime());
     }
 
+    /// The two times stay exactly as far apart until the wall clock steps.
     pub fn stamp(&self) -> Stamp {
-        Stamp { time: self.now(), wall: now() }
+        let time = self.now();
+        let skew = now() - time;
+        if skew.abs_diff(self.skew.load(Ordering::Relaxed)) > SMALLEST_STEP {
+            self.skew.store(skew, Ordering::Relaxed);
+        }
+        Stamp { time, wall: (time + self.skew.load(Ordering::Relaxed)).max(0) }
     }
 }
 
@@ -53,11 +70,6 @@ impl Bus {
     /// What this node's clocks read. Nobody answers on a node of Garoa 0.1, or while there is no intake.
     pub async fn stamp(&self) -> Result<Stamp, Rejected> {
         self.ask_clock(String::new()).await
-    }
-
-    /// The same for a command. The time of a node that does not say is the wall clock's.
-    pub async fn stamp_or_wall(&self) -> Stamp {
-        self.stamp().await.unwrap_or_else(|_| Stamp { time: now(), wall: now() })
     }
 
     /// Has a node with no pipelines go on from the time of the one whose backup it is to take.

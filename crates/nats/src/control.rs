@@ -10,7 +10,7 @@ use async_nats::service::{self, Service};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
-use garoa_partition::SourceAt;
+use garoa_partition::{SourceAt, Time};
 use garoa_plan::{Operator, subject};
 use garoa_proto::{Counts, Problem};
 use serde::de::DeserializeOwned;
@@ -28,8 +28,8 @@ pub enum Request {
     Load(u32, Reply),
     /// Wants to know when this release has drained from every partition.
     Drain(u32, Reply),
-    /// A timer is due below this source.
-    Tick,
+    /// A timer below this source is due at this elapsed time of its node's.
+    Tick(Time),
     /// This source's tuples of this release are piling up behind its marker.
     Slow(u32),
     /// A policy throttles this source or, if this is a rule, one of its pipeline's.
@@ -115,8 +115,10 @@ impl Requests {
         }
         if operator.source().is_some() {
             let origin = bus.own(&subject::origin(pipeline, name));
+            let ticks = bus.client.subscribe(format!("{origin}.tick")).await?;
             requests.push(
-                bus.client.subscribe(format!("{origin}.tick")).await?.map(|_| Some(Request::Tick)).boxed(),
+                // Garoa 0.1 names no time, and asks once it is due.
+                ticks.map(|message| Some(Request::Tick(read(&message).unwrap_or(Time::MIN)))).boxed(),
             );
             let slow = bus.client.subscribe(format!("{origin}.slow")).await?;
             requests.push(slow.map(|message| read(&message).map(Request::Slow)).boxed());
@@ -214,8 +216,8 @@ impl Bus {
     }
 
     /// Like the next three, this may be lost, and is repeated for as long as it is needed.
-    pub async fn ask_for_tick(&self, pipeline: &str, source: SourceAt<'_>) {
-        self.tell(pipeline, source, "tick", &()).await;
+    pub async fn ask_for_tick(&self, pipeline: &str, source: SourceAt<'_>, due: Time) {
+        self.tell(pipeline, source, "tick", &due).await;
     }
 
     pub async fn ask_to_slow(&self, pipeline: &str, source: SourceAt<'_>, release: u32) {

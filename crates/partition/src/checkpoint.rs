@@ -47,6 +47,9 @@ pub(crate) struct State {
     /// Origins whose open gates have items that were put off, because an entry had given enough output.
     #[serde(default)]
     pub put_off: Vec<String>,
+    /// For each other node's clock, the latest skew that it has been seen with.
+    #[serde(default)]
+    pub skews: BTreeMap<String, Time>,
     pub trail: Trail,
     pub counts: Counts,
     pub inbox: Inbox,

@@ -112,7 +112,10 @@ impl Clock {
     fn pop(&mut self) -> Option<(Result<Stamp, String>, Waiting)> {
         let ((time, _), event) = self.waiting.pop_first()?;
         self.time = self.time.max(time);
-        Some((Ok(Stamp { time, lag: event.lag.max(Some(self.lag)), timeline: self.timeline }), event))
+        Some((
+            Ok(Stamp { time, lag: event.lag.max(Some(self.lag)), timeline: self.timeline, skew: 0 }),
+            event,
+        ))
     }
 }
 
@@ -206,6 +209,7 @@ impl Turn<'_> {
                 time,
                 lag: Some(clock.lag.max(arrival - reached)),
                 timeline: clock.timeline,
+                skew: 0,
             }));
         }
         let event = Waiting { lag: Some(arrival - reached), ..event() };

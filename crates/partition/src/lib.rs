@@ -50,7 +50,7 @@ pub use stalls::Stalls;
 pub use wiring::partition_of;
 pub use writer::End;
 
-/// Milliseconds since 1970.
+/// In milliseconds: since 1970, or a node's elapsed time.
 pub type Time = i64;
 
 /// One entry of a log.
@@ -60,11 +60,20 @@ pub struct Entry {
     pub sequence: u64,
     /// The one that it was stored in.
     pub epoch: Epoch,
-    /// When the broker stored it.
+    /// Its node's elapsed time if it was stamped with that, and else the broker's timestamp.
     pub time: Time,
+    /// If it was stamped: how far the node's wall clock was ahead of that.
+    pub skew: Option<Time>,
     /// The room that it takes in the log.
     pub size: u64,
     pub content: Content,
+}
+
+impl Entry {
+    /// When it was stored, by the wall clock.
+    pub fn date(&self) -> Time {
+        self.time.saturating_add(self.skew.unwrap_or(0))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -105,9 +114,6 @@ const ABSENCE: Time = 24 * 60 * 60 * 1000;
 fn is_another_era(one: Time, other: Time) -> bool {
     one.abs_diff(other) > 3650 * 24 * 60 * 60 * 1000
 }
-
-/// The most senders that one source holds state for.
-const MAX_KEYS: usize = 2_000_000;
 
 /// The simulation takes each of these out in turn, to show that it would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]

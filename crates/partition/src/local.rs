@@ -144,7 +144,7 @@ impl Local {
             let Host { operator, partition, log } = &mut self.hosts[index];
             for content in log.drain(..) {
                 let (sequence, epoch) = (partition.position() + 1, Epoch::default());
-                let entry = Entry { sequence, epoch, time: self.now, size: 0, content };
+                let entry = Entry { sequence, epoch, time: self.now, skew: Some(0), size: 0, content };
                 partition.apply(&entry).expect("no entry here mentions another release");
             }
             let written =

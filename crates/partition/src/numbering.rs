@@ -128,7 +128,7 @@ mod tests {
                 for run in store[first..].chunk_by(|one, next| one.0 == next.0 && next.1 % (step % 4 + 1) > 0)
                 {
                     let item = |&(_, time): &(u64, i64)| Item {
-                        body: Some(item::Body::Progress(Progress { time })),
+                        body: Some(item::Body::Progress(Progress { time, skew: 0 })),
                         ..Item::default()
                     };
                     let items = run.iter().map(item).collect();
@@ -141,7 +141,7 @@ mod tests {
                 }
                 delivered = store.len();
             }
-            let made = made.into_iter().map(|time| Some(item::Body::Progress(Progress { time })));
+            let made = made.into_iter().map(|time| Some(item::Body::Progress(Progress { time, skew: 0 })));
             assert_eq!(got, Vec::from_iter(made), "seed {seed}");
         }
     }

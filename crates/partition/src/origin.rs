@@ -50,6 +50,11 @@ pub fn clock(origin: &str) -> String {
     nodes(origin).collect::<Vec<_>>().join("/")
 }
 
+/// Whether two clocks are one node's, which may have come by different fogs.
+pub fn is_same_node(clock: &str, other: &str) -> bool {
+    clock.rsplit('/').next() == other.rsplit('/').next()
+}
+
 /// What a source on the same node is called, if it comes by the same nodes and this way.
 pub fn sibling(origin: &str, way: &[String]) -> Option<String> {
     let (source, inlets) = way.split_last().filter(|(_, inlets)| inlets.len() == nodes(origin).count())?;

@@ -61,22 +61,29 @@ impl Rows {
 /// What a result takes over from the event behind it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stamp {
+    /// As a rule sees it: the event's own, or else its arrival by its node's wall clock.
     pub time: Time,
     pub lag: Option<Time>,
     pub timeline: u32,
+    pub skew: Time,
 }
 
 /// That of a dead letter, which says nothing of its sender's clock as it is now.
 pub(crate) const UNKNOWN_TIMELINE: u32 = u32::MAX;
 
 impl Stamp {
-    /// For an event whose time is its arrival.
-    pub fn at(time: Time) -> Stamp {
-        Stamp { time, ..Stamp::default() }
+    /// For an event that arrived at this elapsed time, and has none of its own.
+    pub fn at(arrival: Time, skew: Time) -> Stamp {
+        Stamp { time: arrival.saturating_add(skew), skew, ..Stamp::default() }
     }
 
-    pub fn of(tuple: &Tuple) -> Stamp {
-        Stamp { time: tuple.time, lag: tuple.lag, timeline: tuple.timeline }
+    pub fn of(&Tuple { time, lag, timeline, skew, .. }: &Tuple) -> Stamp {
+        Stamp { time: lag.map_or(time.saturating_add(skew), |_| time), lag, timeline, skew }
+    }
+
+    /// By its node's elapsed time.
+    pub fn arrival(self) -> Time {
+        self.time.saturating_add(self.lag.unwrap_or(self.skew.saturating_neg()))
     }
 }
 
@@ -91,7 +98,7 @@ impl<'a> Output<'a> {
         Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause), made: 0, is_held: false }
     }
 
-    pub fn emit(&mut self, Stamp { time, lag, timeline }: Stamp, key: &Key, values: &[Value]) {
+    pub fn emit(&mut self, stamp @ Stamp { time, lag, timeline, skew }: Stamp, key: &Key, values: &[Value]) {
         let row = self.outbox.rows.encode(values);
         if row.len() > MAX_TUPLE_BYTES {
             self.counts.received += 1;
@@ -102,7 +109,8 @@ impl<'a> Output<'a> {
         }
         self.counts.emitted += 1;
         self.made += TUPLE_OVERHEAD + row.len();
-        self.send(Tuple { time, lag, timeline, key: None, row }, key, values, None);
+        let time = lag.map_or(stamp.arrival(), |_| time);
+        self.send(Tuple { time, lag, timeline, skew, key: None, row }, key, values, None);
     }
 
     /// An outlet or an inlet passes things on as they came, and is no part of their path.
@@ -123,7 +131,7 @@ impl<'a> Output<'a> {
                 self.post(letter);
                 1
             }
-            item::Body::Progress(progress) => return self.progress(progress.time),
+            item::Body::Progress(progress) => return self.progress(progress),
             item::Body::Clocks(clocks) => return self.clocks(clocks.progress, &clocks.keys),
             item::Body::Follows(follows) => return self.follows(follows),
             item::Body::Marker(_) => return,
@@ -201,8 +209,8 @@ impl<'a> Output<'a> {
         self.tell_all_partitions(item::Body::Follows(follows), |reader| !reader.takes_letters);
     }
 
-    pub fn progress(&mut self, time: Time) {
-        self.tell_all_partitions(item::Body::Progress(Progress { time }), |reader| reader.wants_progress);
+    pub fn progress(&mut self, progress: Progress) {
+        self.tell_all_partitions(item::Body::Progress(progress), |reader| reader.wants_progress);
     }
 
     /// Comes before the `progress` that they hold for.

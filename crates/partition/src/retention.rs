@@ -60,22 +60,23 @@ struct Segment {
 }
 
 impl Trail {
-    pub fn read(&mut self, entry: &Entry) {
+    /// `time` is its arrival, by the node's elapsed time.
+    pub fn read(&mut self, entry: &Entry, time: Time) {
         self.position = entry.sequence;
         self.unsaved_bytes += entry.size;
         let Some(retain) = self.retain else { return };
         let span = retain.age.as_millis() as Time / SEGMENTS as Time;
         match self.segments.back_mut() {
-            Some(open) if open.bytes < retain.bytes / SEGMENTS && entry.time - open.times.0 < span => {
+            Some(open) if open.bytes < retain.bytes / SEGMENTS && time - open.times.0 < span => {
                 *open = Segment {
                     last: entry.sequence,
-                    times: (open.times.0, entry.time),
+                    times: (open.times.0, time),
                     bytes: open.bytes + entry.size,
                 };
             }
             _ => self.segments.push_back(Segment {
                 last: entry.sequence,
-                times: (entry.time, entry.time),
+                times: (time, time),
                 bytes: entry.size,
             }),
         }

@@ -1,26 +1,28 @@
 //! A source: turns published messages into typed, timed tuples.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
 use garoa_event::{Reading, Schema, Type, Value};
 use garoa_input::{Piece, lines, parse_time, split};
+use garoa_intake::Sequences;
 use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_plan::{Source, Timing};
+use garoa_proto::Progress;
 use serde::{Deserialize, Serialize};
 
 use crate::lateness::{Clocks, Waiting, Waits};
 use crate::outliers::{Dated, is_unset};
 use crate::output::{Output, Stamp};
 use crate::wiring::{Key, check_length, key_text};
-use crate::{MAX_KEYS, Message, Time};
+use crate::{Entry, Message, Time};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Arrivals {
-    /// The broker's clock, which never goes back here.
+    /// The node's elapsed time, which never goes back here.
     pub now: Time,
-    /// Each sender's highest `Garoa-Seq`.
-    senders: HashMap<Key, u64>,
+    /// How far its wall clock is ahead of that. `None` while the entries are those of Garoa 0.1, which stamped none.
+    #[serde(default)]
+    skew: Option<Time>,
+    senders: Sequences,
     pub clocks: Clocks,
     /// Only while dead letters are taken again: whether they are taken even if they are late.
     #[serde(skip)]
@@ -28,20 +30,30 @@ pub(crate) struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn advance(&mut self, time: Time, source: &Source, output: &mut Output) {
-        self.now = self.now.max(time);
+    /// Once entries are stamped, the broker's timestamp on one that is not says nothing.
+    pub fn time_of(&self, entry: &Entry) -> Time {
+        if entry.skew.is_none() && self.skew.is_some() { self.now } else { entry.time }
+    }
+
+    pub fn advance(&mut self, entry: &Entry, source: &Source, output: &mut Output) {
+        (self.now, self.skew) = (self.now.max(self.time_of(entry)), entry.skew.or(self.skew));
         self.clocks.forget_absent(self.now);
         self.release(self.now, source, output);
     }
 
     /// The node's calendar, unless that has not been set.
     fn wall(&self) -> Option<Time> {
-        Some(self.now).filter(|wall| !is_unset(*wall))
+        Some(self.stamp().time).filter(|wall| !is_unset(*wall))
+    }
+
+    /// For an event that arrives now.
+    fn stamp(&self) -> Stamp {
+        Stamp::at(self.now, self.skew.unwrap_or(0))
     }
 
     pub fn tick(&mut self, source: &Source, output: &mut Output) {
         output.clocks(self.now, &self.clocks.announce(waits(source, output).lateness));
-        output.progress(self.now);
+        output.progress(Progress { time: self.now, skew: self.stamp().skew });
     }
 
     /// Lets every waiting event go, and forgets the clocks.
@@ -57,7 +69,7 @@ impl Arrivals {
             match stamp
                 .and_then(|stamp| Ok((stamp, read(&json, &sender, source, &output.wiring.operator.output)?)))
             {
-                Ok((stamp, reading)) => emit(stamp, &reading, output),
+                Ok((stamp, reading)) => self.emit(stamp, &reading, output),
                 Err(reason) => output.set_aside_from(sender, reason, json.into()),
             }
         }
@@ -108,16 +120,10 @@ impl Arrivals {
 
     fn is_new(&mut self, message: &Message) -> Result<bool, String> {
         check_length("sender", &message.sender)?;
-        let Some(header) = &message.sender_sequence else { return Ok(true) };
-        let sequence: u64 = header.trim().parse().map_err(|_| "its Garoa-Seq is not a whole number")?;
-        match self.senders.get(&message.sender) {
-            Some(highest) if sequence <= *highest => return Ok(false),
-            None if self.senders.len() >= MAX_KEYS => {
-                return Err(format!("the limit of {MAX_KEYS} senders is reached"));
-            }
-            _ => self.senders.insert(message.sender.clone(), sequence),
-        };
-        Ok(true)
+        match self.skew {
+            Some(_) => self.senders.is_new(message, self.now),
+            None => self.senders.rises(message, self.now),
+        }
     }
 
     fn event(
@@ -131,7 +137,7 @@ impl Arrivals {
         let schema = &output.wiring.operator.output;
         let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
         let Some(at) = position(&source.time) else {
-            emit(Stamp::at(self.now), reading, output);
+            self.emit(self.stamp(), reading, output);
             return Ok(());
         };
 
@@ -140,17 +146,23 @@ impl Arrivals {
         let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
         check_length("key", &key)?;
         if self.is_never_late == Some(true) && self.clocks.has_passed(&key, time) {
-            emit(Stamp::at(time), reading, output);
+            self.emit(Stamp { time, ..self.stamp() }, reading, output);
             return Ok(());
         }
         let waiting = || Waiting { sender: sender.clone(), json: json.to_owned(), lag: None };
         let when = Dated { time, arrival: self.now, wall: self.wall() };
         let is_alone = self.is_never_late.is_some() || output.wiring.is_as_logged;
         match self.clocks.take(&key, (when, is_alone), waits(source, output), waiting)? {
-            Some(stamp) => emit(stamp, reading, output),
+            Some(stamp) => self.emit(stamp, reading, output),
             None => self.release(self.now, source, output),
         }
         Ok(())
+    }
+
+    fn emit(&self, stamp: Stamp, reading: &Reading, output: &mut Output) {
+        output.counts.processed += 1;
+        output.counts.ignored_fields += u64::from(reading.ignored_fields);
+        output.emit(Stamp { skew: self.stamp().skew, ..stamp }, &None, &reading.values);
     }
 }
 
@@ -182,12 +194,6 @@ fn read(json: &str, sender: &Key, source: &Source, schema: &Schema) -> Result<Re
         reading.values[at] = sender_value(sender, schema, at)?;
     }
     Ok(reading)
-}
-
-fn emit(stamp: Stamp, reading: &Reading, output: &mut Output) {
-    output.counts.processed += 1;
-    output.counts.ignored_fields += u64::from(reading.ignored_fields);
-    output.emit(stamp, &None, &reading.values);
 }
 
 fn sender_value(sender: &Key, schema: &Schema, at: usize) -> Result<Value, String> {

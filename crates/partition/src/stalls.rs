@@ -73,12 +73,13 @@ impl Stalls {
         self.since.retain(|(wait, _), _| !matches!(wait, Wait::Link(_)));
     }
 
-    /// All of the partition's, with its losses.
-    pub fn problems(&self, partition: &Partition) -> Vec<Problem> {
+    /// All of the partition's, with its losses. The wall clock, by which they are dated, is `skew` ahead of the one that it watches by.
+    pub fn problems(&self, partition: &Partition, skew: Time) -> Vec<Problem> {
         let stalls = self.since.iter().filter_map(|((wait, _), since)| wait.problem(*since, self.looked_at));
         stalls
-            .chain(partition.asides().problem(self.set_aside_at, self.looked_at))
             .chain(self.overtaken_lately.iter().map(|(_, problem)| problem.clone()))
+            .map(|problem| Problem { since: problem.since + skew, ..problem })
+            .chain(partition.asides().problem(self.set_aside_at.map(|it| it + skew), self.looked_at + skew))
             .chain(partition.losses())
             .collect()
     }

@@ -52,7 +52,7 @@ impl Meter {
             let Some(item::Body::Tuples(run)) = &item.body else { continue };
             let counts_from_source = is_local(&item.origin) && !is_throttled;
             for tuple in &run.tuples {
-                let published = tuple.time.saturating_add(tuple.lag.unwrap_or(0));
+                let published = tuple.time.saturating_add(tuple.lag.unwrap_or(0)).saturating_add(tuple.skew);
                 let response = now.saturating_sub(if counts_from_source { published } else { entry.time });
                 self.responses =
                     self.responses.join(Responses { count: 1, total: response, longest: Some(response) });

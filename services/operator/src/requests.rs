@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, Load, Log, Request, Requests, Tally};
+use garoa_partition::Time;
 use garoa_plan::Operator;
 use garoa_proto::{Problem, Span};
 use tokio::sync::{mpsc, oneshot};
@@ -29,7 +30,7 @@ pub enum Ask {
     Tally(oneshot::Sender<Tally>),
     Load(u32, oneshot::Sender<(Load, Responses)>),
     Drain(u32, oneshot::Sender<()>),
-    Tick,
+    Tick(Time),
     Slow(u32),
     GiveUp(u64),
 }
@@ -109,7 +110,7 @@ impl Process<'_> {
                 reply.drained(drained.is_some()).await;
             }
             // These come again for as long as they matter, so a busy host can do without one.
-            Request::Tick => drop(self.hosts[0].try_send(Ask::Tick)),
+            Request::Tick(due) => drop(self.hosts[0].try_send(Ask::Tick(due))),
             Request::Slow(release) => drop(self.hosts[0].try_send(Ask::Slow(release))),
             Request::GiveUp(position) => drop(self.hosts[0].try_send(Ask::GiveUp(position))),
             Request::Pace(pace) => self.throttle.set(pace),

@@ -7,6 +7,7 @@ mod broadcasts;
 mod buffers;
 mod by_hand;
 mod chat;
+mod clock;
 mod dead;
 mod endurance;
 mod faults;

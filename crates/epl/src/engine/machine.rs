@@ -94,6 +94,17 @@ impl Machine {
         }
     }
 
+    /// After a shift by `step`: what goes by the calendar goes by the new date.
+    pub fn realign(&mut self, plan: &Plan, step: i64) {
+        plan.top.realign(&mut self.top, step, self.now);
+        for (context, Partitions { states, agenda }) in plan.contexts.iter().zip(&mut self.contexts) {
+            for partition in Vec::from_iter(states.handles()) {
+                context.scope.realign(&mut states[partition], step, self.now);
+                agenda.set(partition as usize, states[partition].due());
+            }
+        }
+    }
+
     pub fn send(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {
         let mut turn = self.turn(plan);
         turn.deliver(stream, row, effects);

@@ -95,6 +95,14 @@ impl Rule {
         state.select.rate.iter_mut().for_each(|rate| rate.shift(by));
     }
 
+    pub fn realign(&self, state: &mut RuleState, step: i64, now: i64) {
+        if let (Rule::General(statement), RuleState::General(state)) = (self, state) {
+            for (source, state) in statement.sources.iter().zip(&mut state.sources) {
+                source.window.iter().for_each(|window| window.realign(&mut state.window, step, now));
+            }
+        }
+    }
+
     /// Takes an event that passed the filters of these ports.
     #[inline(always)]
     pub fn take(

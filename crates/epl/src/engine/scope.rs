@@ -147,6 +147,21 @@ impl Scope {
         }
     }
 
+    pub fn realign(&self, state: &mut ScopeState, step: i64, now: i64) {
+        for (slot, (&(number, _), own)) in self.stateful.iter().zip(&mut state.states).enumerate() {
+            let statement = &self.statements[number].0;
+            statement.realign(own, step, now);
+            state.agenda.set(slot, statement.due(own));
+        }
+        let Some(Shared { tables, agenda, .. }) = state.shared.as_deref_mut() else { return };
+        for (index, (table, own)) in self.tables.iter().zip(tables).enumerate() {
+            if let Some(window) = &table.window {
+                window.realign(&mut own.window, step, now);
+                agenda.set(index, window.due(&own.window));
+            }
+        }
+    }
+
     /// Every filter is tried before any statement runs, so none sees what this same event has changed.
     #[inline(always)]
     pub fn deliver(

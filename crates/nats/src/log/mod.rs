@@ -123,18 +123,18 @@ impl Log {
 
     /// Tells a partition that the releases before this one have drained from its log.
     pub async fn retired(&self, below: u32) -> Result<(), Rejected> {
-        self.append("marker", record::Body::Retired(Retired { below })).await
+        self.append_stamped("marker", record::Body::Retired(Retired { below })).await.map(drop)
     }
 
     /// Takes the partition's losses so far off its problems.
     pub async fn acknowledge(&self) -> Result<(), Rejected> {
-        self.append("data", record::Body::Acknowledge(Acknowledge {})).await
+        self.append_stamped("data", record::Body::Acknowledge(Acknowledge {})).await.map(drop)
     }
 
     /// Appends a batch that was fetched from a broadcast.
     pub async fn copy(&self, batch: Batch) -> Result<(), Rejected> {
         let kind = if batch.items.iter().any(Item::is_marker) { "marker" } else { "data" };
-        self.append_stamped(kind, record::Body::Batch(batch)).await.map(drop)
+        self.append(kind, record::Body::Batch(batch)).await
     }
 
     pub async fn replayed(&self, replayed: Replayed) -> Result<(), Rejected> {

@@ -127,11 +127,12 @@ impl Log {
         let (headers, payload) =
             (BASE64_STANDARD.decode(raw.headers.unwrap_or_default())?, BASE64_STANDARD.decode(raw.payload)?);
         let header = |name| garoa_intake::header(&headers, name).and_then(|it| str::from_utf8(it).ok());
-        let time = self.time(&raw.subject, header, millis(raw.time.unix_timestamp_nanos()));
+        let (time, skew) = self.time(&raw.subject, header, millis(raw.time.unix_timestamp_nanos()));
         Ok(Some(Entry {
             sequence,
             epoch: Default::default(),
             time,
+            skew,
             size: (raw.subject.len() + headers.len() + payload.len() + OVERHEAD) as u64,
             content: self.content(&raw.subject, || headers.into(), payload.into()),
         }))
@@ -143,10 +144,11 @@ impl Log {
         subject: &str,
         header: impl Fn(&'static str) -> Option<&'a str>,
         stored: Time,
-    ) -> Time {
+    ) -> (Time, Option<Time>) {
         let is_own = !subject.starts_with(&self.input) && subject::sending_node(subject).is_none();
         let stamp = header(header::STAMP).filter(|_| is_own).and_then(Stamp::parse);
-        stamp.map_or_else(|| crate::first_stored(header(header::STORED), stored), |stamp| stamp.time)
+        let unstamped = || crate::first_stored(header(header::STORED), stored);
+        (stamp.map_or_else(unstamped, |it| it.time), stamp.map(Stamp::skew))
     }
 
     fn content(&self, subject: &str, headers: impl FnOnce() -> Bytes, payload: Bytes) -> Content {
@@ -262,10 +264,12 @@ impl Subscription {
         let jetstream::Message { message, context } = message;
         self.context = Some(context);
         let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
+        let (time, skew) = log.time(&message.subject, header, time);
         Some(Entry {
             sequence,
             epoch: Default::default(),
-            time: log.time(&message.subject, header, time),
+            time,
+            skew,
             size,
             content: log.content(&message.subject, || wire_form(message.headers.as_ref()), message.payload),
         })

@@ -23,21 +23,21 @@ impl Partition {
         if entry.epoch.id > self.state.trail.epoch {
             self.enter(entry.epoch);
         }
-        self.state.trail.read(entry);
-        self.begin_entry(entry.time);
+        self.state.trail.read(entry, self.state.arrivals.time_of(entry));
+        self.begin_entry(entry.date());
         match (&entry.content, &self.operator.work) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
             (Content::Record(record::Body::Resent(resent)), Work::Source(_) | Work::Rule(_)) => {
-                self.take_again(resent, entry.time)
+                self.take_again(resent, entry)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
             (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below),
             (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
             (Content::Record(record::Body::Room(room)), Work::Rule(_)) => self.keys.set_room(room.bytes),
             (Content::Record(record::Body::Tick(_)), Work::Rule(_)) => {}
-            (content, Work::Source(_)) => self.originate(entry.time, content),
+            (content, Work::Source(_)) => self.originate(entry, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
-                self.take_in(batch.clone(), entry.time)
+                self.take_in(batch.clone(), entry.date())
             }
             (Content::Record(record::Body::Switch(switch)), Work::Inlet(_)) => {
                 self.switch_inlet(switch.release)
@@ -55,7 +55,7 @@ impl Partition {
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }
-        self.date_problems(entry.time);
+        self.date_problems(entry.date());
         let oldest = self.oldest_release();
         if self.wirings.first_key_value().is_some_and(|(first, _)| *first < oldest) {
             self.wirings.retain(|release, _| *release >= oldest);
@@ -114,13 +114,13 @@ impl Partition {
     }
 
     /// A source is the origin of its tuples, and its own gate says which release they get.
-    pub(super) fn originate(&mut self, time: Time, content: &Content) {
+    pub(super) fn originate(&mut self, entry: &Entry, content: &Content) {
         let State { inbox, outbox, counts, arrivals, .. } = &mut self.state;
         let name = &self.operator.name;
         let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
         let Some(source) = wiring.operator.source() else { return };
         let mut output = Output::new(wiring, outbox, counts, name, &[]);
-        arrivals.advance(time, source, &mut output);
+        arrivals.advance(entry, source, &mut output);
         match content {
             Content::Messages(all) => all.iter().for_each(|it| arrivals.take(it, source, &mut output)),
             Content::Record(record::Body::Tick(_)) => arrivals.tick(source, &mut output),
@@ -140,7 +140,7 @@ impl Partition {
                     let follows = Follows { since: wiring.operator.lineage_since, release: wiring.release };
                     Output::new(next, outbox, counts, name, &[]).follows(follows);
                 }
-                self.originate(time, content);
+                self.originate(entry, content);
             }
             _ => {}
         }
@@ -211,6 +211,9 @@ impl Partition {
     }
 
     pub(super) fn process(&mut self, release: u32, producer: Producer, origin: String, mut run: Tuples) {
+        if let Some(last) = run.tuples.last() {
+            self.note_skew(&origin, last.skew);
+        }
         let circumstances = self.circumstances(release, &origin);
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let State { outbox, counts, writer, .. } = &mut self.state;

@@ -1,12 +1,13 @@
 //! What the entries of an outlet's and an inlet's log do.
 
-use garoa_proto::{Batch, Item, Marker, item};
+use garoa_proto::{Batch, Item, Marker, Tuple, item};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
 use crate::losses::Loss;
 use crate::numbering::tuples_in;
-use crate::output::Output;
+use crate::outliers::is_unset;
+use crate::output::{Output, Stamp};
 use crate::{Time, origin};
 
 /// An outlet's first reader is its inlet.
@@ -77,7 +78,7 @@ impl Partition {
         (self.oldest_release()..=self.switched_to()).rfind(|it| self.fits(sent, *it)).unwrap_or(0).max(sent)
     }
 
-    /// Takes a batch from another node.
+    /// Takes a batch from another node. `arrival` is by the wall clock.
     pub(super) fn take_in(&mut self, mut batch: Batch, arrival: Time) {
         let State { inbox, counts, senders, losses, .. } = &mut self.state;
         let Some(link) = self.operator.inlet() else { return };
@@ -103,8 +104,7 @@ impl Partition {
                 Some(mut body) => {
                     let Some(wiring) = wiring(&self.wirings, Some(under)) else { continue };
                     if let (item::Body::Tuples(run), true) = (&mut body, is_broadcast) {
-                        // The clock above may be ahead, and must not hurry this node's.
-                        run.tuples.iter_mut().for_each(|tuple| tuple.time = tuple.time.min(arrival));
+                        run.tuples.iter_mut().for_each(|tuple| hold_back(tuple, arrival));
                     }
                     let State { outbox, counts, .. } = &mut self.state;
                     counts.received += tuples;
@@ -205,5 +205,13 @@ impl Partition {
                 senders.bookmarks(&outlet, release).for_each(|bookmark| outbox.push_backlog(bookmark));
             }
         }
+    }
+}
+
+/// The clock above may be ahead, and must not hurry this node's. One that has not been set is nothing to go by.
+fn hold_back(tuple: &mut Tuple, arrival: Time) {
+    let time = Stamp::of(tuple).time;
+    if time > arrival && !is_unset(arrival) {
+        tuple.time = tuple.time.saturating_sub(time - arrival);
     }
 }

@@ -8,7 +8,7 @@ use super::{Partition, wiring};
 use crate::checkpoint::State;
 use crate::output::{Output, UNKNOWN_TIMELINE};
 use crate::wiring::{Input, Reader};
-use crate::{Content, Message, Time, origin};
+use crate::{Content, Entry, Message, origin};
 
 /// Which of an operator's partitions takes its letter again, or why none can.
 pub fn partition_for(release: &Release, operator: &Operator, letter: &Letter) -> Result<u32, String> {
@@ -30,7 +30,7 @@ pub fn partition_for(release: &Release, operator: &Operator, letter: &Letter) ->
 }
 
 impl Partition {
-    pub(super) fn take_again(&mut self, resent: &Resent, now: Time) {
+    pub(super) fn take_again(&mut self, resent: &Resent, entry: &Entry) {
         let (journal, round) = self.state.resent;
         if resent.journal == journal && resent.round <= round {
             return self.state.counts.repeated += resent.letters.len() as u64;
@@ -40,7 +40,7 @@ impl Partition {
             self.state.arrivals.is_never_late = Some(resent.is_never_late);
             for Letter { sender, payload, .. } in resent.letters.iter().cloned() {
                 self.originate(
-                    now,
+                    entry,
                     &Content::Messages(vec![Message { sender, payload, ..Message::default() }]),
                 );
             }
@@ -49,7 +49,7 @@ impl Partition {
             resent
                 .letters
                 .iter()
-                .for_each(|letter| self.process_again(letter, resent, (&origin, release), now));
+                .for_each(|letter| self.process_again(letter, resent, (&origin, release), entry));
         }
     }
 
@@ -64,9 +64,21 @@ impl Partition {
         origins.max_by_key(rank).map(|(origin, release)| (origin.to_owned(), release))
     }
 
-    fn process_again(&mut self, letter: &Letter, resent: &Resent, (origin, release): (&str, u32), now: Time) {
+    fn process_again(
+        &mut self,
+        letter: &Letter,
+        resent: &Resent,
+        (origin, release): (&str, u32),
+        entry: &Entry,
+    ) {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
-        let State { outbox, counts, .. } = &mut self.state;
+        let State { outbox, counts, skews, .. } = &mut self.state;
+        let skew = match origin::clock(origin) {
+            own if own.is_empty() => entry.skew,
+            other => skews.get(&other).copied(),
+        };
+        let skew = skew.unwrap_or(0);
+        let now = entry.date().saturating_sub(skew);
         counts.received += 1;
         match row(letter, &wiring.inputs) {
             Ok((producer, row)) => {
@@ -74,7 +86,8 @@ impl Partition {
                 let own = letter.arrival.as_ref().and_then(|arrival| arrival.time);
                 let lag = own.filter(|_| !resent.is_never_late).map(|time| now.saturating_sub(time));
                 let tuple = Tuple {
-                    time: own.unwrap_or(now),
+                    time: own.map_or(now, |own| if lag.is_some() { own } else { own.saturating_sub(skew) }),
+                    skew,
                     lag,
                     timeline: UNKNOWN_TIMELINE,
                     key: None,

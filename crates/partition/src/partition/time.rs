@@ -35,7 +35,8 @@ impl<'a> SourceAt<'a> {
 }
 
 impl Partition {
-    pub(super) fn progress(&mut self, origin: &str, producer: Producer, Progress { time }: Progress) {
+    pub(super) fn progress(&mut self, origin: &str, producer: Producer, Progress { time, skew }: Progress) {
+        self.note_skew(origin, skew);
         self.sweep(SWEEP_AT_ONCE);
         let exists = |origin: &str, release| {
             let source = origin::source(origin).zip(wiring(&self.wirings, Some(release)));
@@ -54,8 +55,8 @@ impl Partition {
         }
         let heard = self.hear_clocks(&clock, time);
         let by_other_fogs = self.keys.by_other_fogs(&clock);
-        if !by_other_fogs.iter().all(|other| self.fire(other, time.saturating_sub(HANDOVER)))
-            || !self.fire(&clock, time)
+        if !by_other_fogs.iter().all(|other| self.fire(other, time.saturating_sub(HANDOVER), skew))
+            || !self.fire(&clock, time, skew)
         {
             return self
                 .state
@@ -71,14 +72,20 @@ impl Partition {
             if let Some(wiring) = wiring(&self.wirings, Some(release)) {
                 let mut output = Output::new(wiring, outbox, counts, origin, &[]);
                 output.clocks(time, &heard);
-                output.progress(time);
+                output.progress(Progress { time, skew });
             }
         }
         progress.insert(clock, time);
     }
 
+    pub(super) fn note_skew(&mut self, origin: &str, skew: Time) {
+        if !origin::is_local(origin) && (skew != 0 || !self.state.skews.is_empty()) {
+            self.state.skews.insert(origin::clock(origin), skew);
+        }
+    }
+
     /// Fires a clock's timers that are due by `time`. False if some are left.
-    fn fire(&mut self, clock: &str, time: Time) -> bool {
+    fn fire(&mut self, clock: &str, time: Time, skew: Time) -> bool {
         let State { inbox, outbox, counts, .. } = &mut self.state;
         for _ in 0..TIMERS_AT_ONCE {
             let Some(cause) = self.keys.first_due(clock, time) else { return true };
@@ -89,7 +96,11 @@ impl Partition {
                 break;
             };
             let path = wiring.successor(&cause.path);
-            self.keys.fire_first(clock, time, &mut Output::new(wiring, outbox, counts, origin, &path));
+            self.keys.fire_first(
+                clock,
+                Progress { time, skew },
+                &mut Output::new(wiring, outbox, counts, origin, &path),
+            );
         }
         false
     }
@@ -197,28 +208,32 @@ impl Partition {
         self.keys.is_sweeping() && newest().is_some_and(|rule| rule.has_timers)
     }
 
-    /// When something is next due by this node's clock. From then on, ask [`Self::local_sources`] for ticks.
+    /// When something is next due by this node's clock.
     pub fn next_due(&self) -> Option<Time> {
-        self.needs_sweeping().then_some(0).or(self.keys.next_due("")).or(self
-            .state
-            .arrivals
-            .clocks
-            .next_due())
+        self.due_by("")
     }
 
-    pub fn local_sources(&self) -> impl Iterator<Item = SourceAt<'_>> {
-        self.state.inbox.sources("").filter_map(|(origin, _)| SourceAt::of(origin))
+    /// When a clock's [sources](Self::sources) are next to tick, by the elapsed time of their node. This node's clock is
+    /// the empty one.
+    pub fn due_by(&self, clock: &str) -> Option<Time> {
+        let waiting = self.state.arrivals.clocks.next_due().filter(|_| clock.is_empty());
+        self.needs_sweeping().then_some(Time::MIN).or(self.keys.next_due(clock)).or(waiting)
     }
 
-    /// The sources on other nodes whose keys have a timer due, if their clocks read `now`.
-    pub fn overdue_sources(&self, now: Time) -> impl Iterator<Item = SourceAt<'_>> {
-        let is_sweeping = self.needs_sweeping();
-        let is_due =
-            move |clock: &&str| is_sweeping || self.keys.next_due(clock).is_some_and(|due| due <= now);
-        let clocks = self.state.inbox.clocks().filter(|clock| !clock.is_empty()).filter(is_due);
-        clocks
-            .flat_map(|clock| self.state.inbox.sources(clock))
-            .filter_map(|(origin, _)| SourceAt::of(origin))
+    /// How far a clock is known to have got.
+    pub fn progress_of(&self, clock: &str) -> Time {
+        match self.operator.source() {
+            Some(_) => self.state.arrivals.now,
+            None => self.state.progress.get(clock).copied().unwrap_or(Time::MIN),
+        }
+    }
+
+    pub fn remote_clocks(&self) -> impl Iterator<Item = &str> {
+        self.state.inbox.clocks().filter(|clock| !clock.is_empty())
+    }
+
+    pub fn sources(&self, clock: &str) -> impl Iterator<Item = SourceAt<'_>> {
+        self.state.inbox.sources(clock).filter_map(|(origin, _)| SourceAt::of(origin))
     }
 
     /// Sources to slow down, each with the release whose tuples are piling up behind its marker.

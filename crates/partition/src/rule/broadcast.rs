@@ -40,6 +40,8 @@ struct Kept {
 struct Broadcast {
     time: Time,
     lag: Option<Time>,
+    /// By the elapsed time of its source's node.
+    arrival: Time,
     /// A quiet key waits no longer than this for its clock to get there.
     until: Time,
     row: Row,
@@ -66,7 +68,7 @@ impl Broadcast {
         let (&Broadcast { time, until, .. }, now) = (self, slot.state.now());
         let arrival = match (self.lag, slot.trace.lag) {
             (Some(_), Some(_)) if !is_another_era(now, time) => return Moment::Own { time, until },
-            (own, Some(lag)) => time.saturating_add(own.unwrap_or(0)).saturating_sub(lag),
+            (_, Some(lag)) => self.arrival.saturating_sub(lag),
             (_, None) => time,
         };
         Moment::Arrival(if is_another_era(now, arrival) { now } else { arrival })
@@ -235,17 +237,23 @@ impl Keys {
             outcome = self.tell_template(stamp, event, version, &places);
         }
 
-        let until = stamp.time.saturating_add(stamp.lag.unwrap_or(0));
-        let until = until
+        let until = stamp
+            .arrival()
             .saturating_add(timing.lateness + timing.hold.map_or(0, |hold| hold + 1) + timing.idle + GRACE);
         let kept = &mut self.common.broadcasts.0[input];
         kept.bytes += event.1.heap_size();
-        kept.events.push_back(Broadcast { time: stamp.time, lag: stamp.lag, until, row: event.1.clone() });
+        kept.events.push_back(Broadcast {
+            time: stamp.time,
+            lag: stamp.lag,
+            arrival: stamp.arrival(),
+            until,
+            row: event.1.clone(),
+        });
         let broadcasts = &self.common.broadcasts;
         let floor = if may_wait { broadcasts.0.iter().map(Kept::floor).collect() } else { broadcasts.ends() };
 
         let keys = if is_keyed { self.slots.keys().cloned().collect() } else { vec![None] };
-        let start = Stamp::at(stamp.time);
+        let start = Stamp { lag: None, timeline: 0, ..stamp };
         // With no keys there is no template, and the first event may still be older than this.
         let is_first = !is_keyed && self.slots.is_empty() && stamp.lag.is_some();
         let mut needed = broadcasts.ends();
@@ -255,6 +263,9 @@ impl Keys {
                 .for_each(|witness| witness.begin(&key, stamp.time, Some(came), output.counts));
             let sent = self.update(&key, (version, start), Some(output), |turn| {
                 let converted = turn.convert(version);
+                if turn.slot.cause.as_ref().is_none_or(|own| own.clock == cause.clock) {
+                    turn.follow_wall_clock(stamp, &cause.clock);
+                }
                 if is_first {
                     turn.save(places.clone());
                     turn.slot.rare().early = Some(stamp.time);
@@ -281,13 +292,20 @@ impl Keys {
         places: &Places,
     ) -> Result<(), String> {
         let Keys { template, earliest, versions, common, .. } = self;
-        let slot = template.get_or_insert_with(|| Slot::new(versions, version, stamp.time));
+        let slot = template.get_or_insert_with(|| {
+            let mut slot = Slot::new(versions, version, stamp.time);
+            slot.trace.skew = stamp.skew;
+            slot
+        });
         slot.convert(versions, &None, version)?;
         if stamp.lag.is_some() && earliest.is_none() {
             let slot = earliest.insert(Slot::of(slot.state.duplicate(), version));
             (slot.trace.lag, slot.rare().places) = (stamp.lag, Some(places.clone()));
         }
         let mut turn = Turn { key: &None, slot, versions, broadcasts: &common.broadcasts, output: None };
+        if stamp.lag.is_none() {
+            turn.follow_wall_clock(stamp, "");
+        }
         let outcome = turn.advance(stamp.time).and_then(|()| turn.send(event));
         template.take_if(|slot| slot.state.is_empty(&versions[version]));
         outcome
@@ -323,7 +341,7 @@ impl Keys {
     }
 
     /// A key whose first event has this stamp, with what the broadcasts before that have left.
-    pub(super) fn new_slot(&self, version: u32, Stamp { time, lag, timeline }: Stamp) -> Slot {
+    pub(super) fn new_slot(&self, version: u32, Stamp { time, lag, timeline, skew }: Stamp) -> Slot {
         let Keys { template, earliest, versions, common, .. } = self;
         let is_behind = lag.is_some() && template.as_ref().is_none_or(|it| time < it.state.now());
         let mut slot = match earliest.as_ref().filter(|_| is_behind).or(template.as_ref()) {
@@ -334,11 +352,12 @@ impl Keys {
                 slot
             }
         };
-        (slot.trace.lag, slot.trace.timeline) = (lag, timeline);
+        (slot.trace.lag, slot.trace.timeline, slot.trace.skew) = (lag, timeline, skew);
+        let may_be_set_back = template.as_ref().is_some_and(|it| it.trace.skew != skew);
         let now = slot.state.now();
         let mut turn =
             Turn { key: &None, slot: &mut slot, versions, broadcasts: &common.broadcasts, output: None };
-        if (lag.is_some() && time < now) || is_another_era(now, time) {
+        if ((lag.is_some() || may_be_set_back) && time < now) || is_another_era(now, time) {
             turn.shift(time.saturating_sub(now));
         }
         turn.catch_up(time);

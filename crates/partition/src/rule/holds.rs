@@ -89,7 +89,12 @@ impl Holds {
 
     /// A key whose first event has waited long enough by `now`.
     pub fn impatient(&self, now: Time) -> Option<&Key> {
-        self.patience.first().filter(|(time, _)| *time <= now).map(|(_, key)| key)
+        // The log goes by the wall clock, and after a step back there is no telling.
+        let before_step = self
+            .patience
+            .last()
+            .filter(|(time, _)| now > Time::MIN && time.saturating_sub(now) > 2 * PATIENCE);
+        self.patience.first().filter(|(time, _)| *time <= now).or(before_step).map(|(_, key)| key)
     }
 
     pub fn count(&self) -> u64 {

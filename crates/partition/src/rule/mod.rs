@@ -99,13 +99,15 @@ impl Keys {
     ) -> Option<Time> {
         let hold = output.wiring.timing.hold?;
         // By its arrival, an event need wait only if it would fire a timer.
-        let next_timer = || self.slots.get(key)?.state.next_due();
-        let fires = || next_timer().is_some_and(|due| now.progress < due && due <= stamp.time);
+        let next_timer = || {
+            self.slots.get(key).and_then(|slot| Some(slot.state.next_due()?.saturating_sub(slot.trace.skew)))
+        };
+        let fires = || next_timer().is_some_and(|due| now.progress < due && due <= stamp.arrival());
         let waits = match self.common.holds.clock_of(key) {
             Some(clock) => clock == cause.clock,
             None => self.bytes() < self.room() && (stamp.lag.is_some() || fires()),
         };
-        waits.then(|| stamp.time.saturating_add(stamp.lag.map_or(0, |lag| lag.saturating_add(hold + 1))))
+        waits.then(|| stamp.arrival().saturating_add(stamp.lag.map_or(0, |_| hold + 1)))
     }
 
     /// Gives the first of a key's events that are held.
@@ -133,12 +135,16 @@ impl Keys {
     ) -> Result<(), String> {
         let (version, timing) = (output.wiring.operator.version, &output.wiring.timing);
         if self.versions.forget_after(version).is_some() {
+            if self.slots.contains_key(key) {
+                self.update(key, (version, stamp), None, |turn| turn.follow_wall_clock(stamp, &cause.clock));
+            }
             self.forget_before(key, stamp, output);
         }
         self.witnessed(key, (from, row), stamp, output, |keys, output| {
             keys.check_room(key)?;
             keys.update(key, (version, stamp), Some(output), |turn| {
                 turn.convert(version)?;
+                turn.follow_wall_clock(stamp, &cause.clock);
                 turn.hear(stamp, &cause.clock, timing)?;
                 turn.slot.check_debt(stamp.time, circumstances.is_replaced)?;
                 (turn.slot.cause, turn.slot.trace.is_stuck) = (Some(cause.clone()), false);

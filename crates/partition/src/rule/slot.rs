@@ -52,6 +52,9 @@ pub(super) struct Trace {
     pub repeats: (u32, Time),
     #[serde(default)]
     pub rare: Option<Box<Rare>>,
+    /// That of its node, as it last saw it. Unless it has a `lag`, its clock is this far ahead of that node's elapsed time.
+    #[serde(default)]
+    pub skew: Time,
 }
 
 /// What few keys have at any time.
@@ -161,7 +164,12 @@ impl Slot {
 
     /// When, by its node's clock, its own has run on to `time`.
     pub fn runs_on_to(&self, time: Time) -> Time {
-        self.trace.lag.map_or(time, |lag| time.saturating_add(lag).saturating_add(GRACE))
+        time.saturating_add(self.behind())
+    }
+
+    /// How far its clock runs behind its node's elapsed time, while it is quiet.
+    pub fn behind(&self) -> Time {
+        self.trace.lag.map_or(self.trace.skew.saturating_neg(), |lag| lag.saturating_add(GRACE))
     }
 
     /// With the progress that it waits for.
@@ -184,7 +192,7 @@ impl Slot {
             return Some((due, Step::Broadcast(input, moment)));
         }
         match own {
-            Some((time, step)) if self.trace.lag.is_none() => Some((time, step)),
+            Some((time, step)) if self.trace.lag.is_none() => Some((self.runs_on_to(time), step)),
             Some((time, step)) if self.has_reached(time) => Some((Time::MIN, step)),
             Some((time, step)) => Some((self.runs_on_to(time).max(quiet_at), step)),
             None => self.lingers().then(|| (quiet_at.saturating_add(ABSENCE), Step::Settle)),

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use garoa_plan::{GRACE, Timing};
-use garoa_proto::KeyClock;
+use garoa_plan::Timing;
+use garoa_proto::{KeyClock, Progress};
 
 use super::slot::Step;
 use super::turn::Turn;
@@ -38,14 +38,22 @@ impl Keys {
 
     /// Takes the step of a clock's first key, and moves that key's clock no further. One that another version set
     /// is only converted, since it may then be due at another time, or not at all.
-    pub fn fire_first(&mut self, clock: &str, progress: Time, output: &mut Output) {
+    pub fn fire_first(
+        &mut self,
+        clock: &str,
+        Progress { time: progress, skew }: Progress,
+        output: &mut Output,
+    ) {
         let Some((due, key)) = self.census.due.get(clock).and_then(BTreeSet::first).cloned() else { return };
         let version = output.wiring.operator.version;
         let time = self.slots[&key].state.next_due().unwrap_or(due);
         self.witness.iter_mut().for_each(|witness| witness.begin(&key, time, None, output.counts));
         let is_forgotten = self.update(&key, (version, Stamp::default()), Some(output), |turn| {
+            turn.follow_wall_clock(Stamp::at(progress, skew), clock);
             let step = turn.slot.next_step(turn.versions, turn.broadcasts);
             let outcome = match step.filter(|_| turn.slot.trace.version == version) {
+                // The wall clock has been set back.
+                Some((due, _)) if due > progress => Ok(()),
                 Some((_, Step::Forget)) => return true,
                 Some((due, step)) => turn.step(step, due, progress),
                 None => turn.convert(version).inspect_err(|_| turn.slot.trace.is_stuck = true),
@@ -67,7 +75,7 @@ impl Keys {
             return;
         };
         self.update(key, (version, Stamp::default()), None, |turn| {
-            if turn.hear(Stamp { time, lag: Some(lag), timeline }, clock, timing).is_ok() {
+            if turn.hear(Stamp { time, lag: Some(lag), timeline, skew: 0 }, clock, timing).is_ok() {
                 turn.slot.trace.reached = Some(time);
             }
             turn.slot.trace.quiet_at = turn.slot.trace.quiet_at.max(heard.saturating_add(timing.idle));
@@ -79,7 +87,7 @@ impl Turn<'_, '_> {
     fn step(&mut self, step: Step, due: Time, progress: Time) -> Result<(), String> {
         let (is_guess, reached) =
             (due != Time::MIN && self.slot.trace.lag.is_some(), self.slot.trace.reached);
-        let behind = self.slot.trace.lag.map_or(0, |lag| lag.saturating_add(GRACE));
+        let behind = self.slot.behind();
         let by = |progress: Time| {
             if due == Time::MIN { reached.unwrap_or(due) } else { progress.saturating_sub(behind) }
         };

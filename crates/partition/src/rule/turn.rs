@@ -14,7 +14,7 @@ use super::slot::{Savepoint, Slot, saved};
 use super::versions::Versions;
 use crate::output::{Output, Stamp, UNKNOWN_TIMELINE};
 use crate::wiring::Key;
-use crate::{Time, is_another_era};
+use crate::{Time, is_another_era, origin};
 
 /// A timer repeats if this many have fired with no event between them, and freed nothing.
 const REPEATS: u32 = 16;
@@ -53,9 +53,11 @@ impl Turn<'_, '_> {
         let out = &mut |effect: Effect| match (output.as_mut(), effect) {
             (None, _) => {}
             (Some(output), Effect::Row(..)) if output.made > most => dropped += 1,
-            (Some(output), Effect::Row(time, values)) => {
-                output.emit(Stamp { time, lag: trace.lag, timeline: trace.timeline }, key, values)
-            }
+            (Some(output), Effect::Row(time, values)) => output.emit(
+                Stamp { time, lag: trace.lag, timeline: trace.timeline, skew: trace.skew },
+                key,
+                values,
+            ),
             (Some(output), Effect::TimerFailed(cause)) => fail(output, "a timer", key, &cause),
         };
         let outcome = match event {
@@ -141,7 +143,7 @@ impl Turn<'_, '_> {
 
     /// The key's sender has been heard, with this time. An error if that is too late.
     pub fn hear(&mut self, stamp: Stamp, clock: &str, timing: &Timing) -> Result<(), String> {
-        let Stamp { time, lag: Some(lag), timeline } = stamp else {
+        let Stamp { time, lag: Some(lag), timeline, .. } = stamp else {
             self.slot.trace.lag.take_if(|_| stamp.time >= self.slot.state.now());
             return Ok(());
         };
@@ -182,13 +184,39 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// The sender's clock has been set. What the key holds stays as old as it is.
+    /// A clock that it goes by has been set. What the key holds stays as old as it is.
     pub fn shift(&mut self, by: Time) {
         let Slot { state, trace, .. } = &mut *self.slot;
         state.shift(&self.versions[trace.version], by);
         trace.last = trace.last.map(|last| last.saturating_add(by));
         (trace.ran_on, trace.reached, trace.repeats) = (None, None, (0, 0));
         trace.rare.iter_mut().for_each(|rare| (rare.savepoint, rare.early, rare.debt) = (None, None, None));
+    }
+
+    /// Keeps a key that goes by arrival on its node's wall clock. A step of that moves the key's clock with it, so that
+    /// no duration changes. `clock` is where the stamp is from.
+    pub fn follow_wall_clock(&mut self, stamp: Stamp, clock: &str) {
+        // A dead letter says nothing of its node's clock as it is now.
+        if stamp.timeline == UNKNOWN_TIMELINE {
+            return;
+        }
+        let step = stamp.skew.saturating_sub(std::mem::replace(&mut self.slot.trace.skew, stamp.skew));
+        let now = self.slot.state.now();
+        let is_elsewhere =
+            || self.slot.cause.as_ref().is_some_and(|it| !origin::is_same_node(&it.clock, clock));
+        if self.slot.trace.lag.is_some() {
+            return;
+        }
+        if stamp.lag.is_none() && is_another_era(now, stamp.time) && is_elsewhere() {
+            // One of the two nodes has yet to learn the time.
+            self.shift(stamp.time.saturating_sub(now));
+        } else if step != 0 && !is_elsewhere() {
+            // Another node's events may have taken it part of the way.
+            let ahead = stamp.arrival().saturating_add(stamp.skew).saturating_sub(now);
+            let by = step.min(ahead.max(0));
+            self.shift(by);
+            self.slot.state.realign(&self.versions[self.slot.trace.version], by);
+        }
     }
 
     /// Takes an event of the key's own, after all that comes before it. One from before the clock is taken at the clock.

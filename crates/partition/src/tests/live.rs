@@ -83,6 +83,7 @@ impl Live {
             sequence: log.len() as u64 + 1,
             epoch: Epoch::default(),
             time: self.now,
+            skew: Some(0),
             size: 1,
             content,
         });

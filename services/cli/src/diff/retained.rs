@@ -20,6 +20,8 @@ struct Cursor {
     position: u64,
     /// What arrives during the comparison is left out, or it might never end.
     last: u64,
+    /// The node's as it is now. With it, arrivals keep their distances and lead up to the wall clock's present.
+    skew: Time,
     head: Option<(Time, Content)>,
 }
 
@@ -61,12 +63,12 @@ impl Retained {
 
     /// The sources must have their logs on this node.
     pub async fn of(bus: &Bus, pipeline: &str, sources: Vec<&Operator>) -> Result<Retained> {
-        let mut cursors = Vec::new();
+        let (mut cursors, skew) = (Vec::new(), bus.stamp().await.map_or(0, |it| it.skew()));
         for source in sources {
             let log = Log::new(bus, pipeline, source, 0);
             let Extent { history, expired: position, last } = log.extent().await?;
             let (source, entries) = (source.name.clone(), log.read(history, position).await?);
-            cursors.push(Cursor { source, entries, expired: position, position, last, head: None });
+            cursors.push(Cursor { source, entries, expired: position, position, last, skew, head: None });
         }
         Ok(Retained(cursors))
     }
@@ -93,7 +95,7 @@ impl Cursor {
             let Some(Ok(entry)) = self.entries.next().await else {
                 bail!("the input of `{}` expired or became unreachable while it was being read", self.source)
             };
-            (self.position, self.head) = (entry.sequence, Some((entry.time, entry.content)));
+            (self.position, self.head) = (entry.sequence, Some((entry.time + self.skew, entry.content)));
         }
         Ok(())
     }

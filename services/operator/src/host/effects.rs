@@ -25,11 +25,25 @@ const LINK_SHARE: u32 = 10;
 /// The end of something that ran beside the loop.
 pub(super) enum Done {
     Sent(Channel),
-    NotSent { channel: Channel, oldest_live: u32 },
-    Written { end: End, has_failed: bool },
-    Saved { took: Duration },
-    Ticked { is_logged: bool },
-    ToldRoom { is_logged: bool },
+    NotSent {
+        channel: Channel,
+        oldest_live: u32,
+    },
+    Written {
+        end: End,
+        has_failed: bool,
+    },
+    Saved {
+        took: Duration,
+    },
+    Ticked {
+        is_logged: bool,
+    },
+    /// With the node's elapsed time, if it has told that.
+    Synced(Option<Time>),
+    ToldRoom {
+        is_logged: bool,
+    },
     Failed(anyhow::Error),
 }
 
@@ -143,6 +157,7 @@ impl Host {
                     self.partition.put_checkpoint_off((took * LINK_SHARE).as_millis() as Time);
                 }
             }
+            Done::Synced(time) => time.into_iter().for_each(|time| self.ticks.sync(time)),
             Done::Ticked { is_logged } => self.is_ticking &= is_logged,
             Done::ToldRoom { is_logged } => self.has_told_room = is_logged,
             Done::Failed(error) => return Err(error),

@@ -4,6 +4,7 @@ mod anew;
 mod effects;
 mod fogs;
 mod own_log;
+mod ticks;
 mod tracer;
 
 use std::cell::Cell;
@@ -16,7 +17,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use garoa_link::BatchSize;
-use garoa_nats::{Bus, Checkpoints, Discontinuity, Extent, Load, Log, Results, Tally, Traced, now};
+use garoa_nats::{Bus, Checkpoints, Clock, Discontinuity, Extent, Load, Log, Results, Tally, Traced, now};
 use garoa_partition::{Checkpoint, Content, End, Partition, Stalls, Time, UnknownRelease};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
 use garoa_proto::{Cursor, record};
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::effects::Done;
 use self::fogs::Fogs;
+use self::ticks::{ASK_EVERY, Ticks};
 use self::tracer::Tracer;
 use crate::meter::Meter;
 use crate::requests::Ask;
@@ -37,10 +39,6 @@ const BURST_TIME: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(25);
 /// How often a partition with nothing to do looks whether a checkpoint is due.
 const IDLE: Time = 250;
-/// The least time between requests to origins, and so the resolution of timers on a quiet stream.
-const ASK_EVERY: Time = 10;
-/// The same for origins on other nodes, where each request crosses a link.
-const ASK_REMOTE_EVERY: Time = 200;
 /// How long one request to slow down holds. It outlasts `IDLE`, so that the next one joins on.
 const SLOW_FOR: Time = 2 * IDLE;
 
@@ -72,7 +70,9 @@ pub struct Host {
     is_ticking: bool,
     has_told_room: bool,
     asked_at: Time,
-    asked_remote_at: Time,
+    ticks: Ticks,
+    /// For the loop's own waits.
+    clock: Clock,
     /// A source reads nothing until then, unless it has still to reach this release.
     slowed: (Time, u32),
     batch_gap: Option<Duration>,
@@ -120,7 +120,8 @@ impl Host {
             is_ticking: false,
             has_told_room: false,
             asked_at: 0,
-            asked_remote_at: 0,
+            ticks: Ticks::default(),
+            clock: Clock::starting_at(now()),
             slowed: (0, 0),
             batch_gap: batch_gap(release, operator),
             batch_size: Rc::default(),
@@ -198,20 +199,25 @@ impl Host {
         let alarm = sleep(Duration::ZERO);
         tokio::pin!(alarm);
         loop {
-            let time = now();
-            self.give_up_until.take_if(|position| self.partition.give_up_until(*position, time));
+            let time = self.clock.now();
+            self.give_up_until.take_if(|position| self.partition.give_up_until(*position, now()));
             let before = self.pending.len();
             self.send();
             self.write();
             let has_output = self.pending.len() > before;
-            self.save(time);
+            self.tick();
+            // A source's input expires by its node's time, and not before that is known.
+            self.save(self.operator.source().map_or(time, |_| self.ticks.node_time().unwrap_or(0)));
             if self.bus.is_crossing() {
                 self.stalls.excuse_links();
             }
             self.stalls.watch(&self.partition, time);
             let release = self.partition.switched_to();
             self.switched_to.send_if_modified(|known| std::mem::replace(known, release) != release);
-            self.ask_origins(time).await;
+            let may_ask = time - self.asked_at >= ASK_EVERY;
+            if may_ask {
+                self.ask_origins(time).await;
+            }
             for (_, done) in self
                 .drains
                 .extract_if(.., |(release, done)| done.is_closed() || self.partition.has_drained(*release))
@@ -220,8 +226,12 @@ impl Host {
             }
 
             let may_read = self.may_read(time);
-            let due = if self.turns.is_due() { self.partition.next_due() } else { Some(time) };
-            let wake = due.map_or(IDLE, |due| due.saturating_sub(time).clamp(ASK_EVERY, IDLE));
+            let longest = if may_ask && self.turns.is_due() { IDLE } else { ASK_EVERY };
+            let wake = self
+                .ticks
+                .until_alarm()
+                .filter(|_| !self.is_ticking)
+                .map_or(longest, |it| it.clamp(1, longest));
             let wake = Instant::now() + Duration::from_millis(wake as u64);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.set(sleep_until(wake));
@@ -258,7 +268,7 @@ impl Host {
                 Ok(entry) => self.apply(entry).await?,
                 Err(Discontinuity { resumes_at }) => return self.take_over(resumes_at).await,
             }
-            let has_room = taken < BURST && began.elapsed() < BURST_TIME && self.may_read(now());
+            let has_room = taken < BURST && began.elapsed() < BURST_TIME && self.may_read(self.clock.now());
             let Some(Some(Some(ready))) = has_room.then(|| self.entries.next().now_or_never()) else { break };
             next = ready;
         }
@@ -272,7 +282,10 @@ impl Host {
 
     async fn apply(&mut self, (mut entry, parent): Traced) -> Result<()> {
         let _span = self.tracer.applying(&entry, parent);
-        self.is_ticking &= !matches!(entry.content, Content::Record(record::Body::Tick(_)));
+        if matches!(entry.content, Content::Record(record::Body::Tick(_))) {
+            self.is_ticking = false;
+            self.ticks.alarms.ticked(entry.time);
+        }
         while let Err(UnknownRelease(number)) = self.partition.apply(&entry) {
             match (self.release(number).await?, &entry.content) {
                 (None, _) if self.may_yet_come(number).await => sleep(RETRY).await,
@@ -306,21 +319,9 @@ impl Host {
     }
 
     async fn ask_origins(&mut self, time: Time) {
-        if time.abs_diff(self.asked_at) < ASK_EVERY as u64 {
-            return;
-        }
-        self.tell_own_log(time);
-        if self.partition.next_due().is_some_and(|due| due <= time) {
+        self.tell_own_log(now());
+        if self.ask_for_ticks().await {
             self.asked_at = time;
-            for source in self.partition.local_sources() {
-                self.bus.ask_for_tick(&self.pipeline, source).await;
-            }
-        }
-        if time.abs_diff(self.asked_remote_at) >= ASK_REMOTE_EVERY as u64 {
-            self.asked_remote_at = time;
-            for source in self.partition.overdue_sources(time) {
-                self.bus.ask_for_tick(&self.pipeline, source).await;
-            }
         }
         for (source, release) in self.partition.crowding() {
             self.asked_at = time;
@@ -334,7 +335,7 @@ impl Host {
             counts: partition.counts(),
             positions: vec![partition.position()],
             passed_on: partition.passed_on(),
-            problems: self.stalls.problems(partition),
+            problems: self.stalls.problems(partition, self.clock.stamp().skew()),
         }
     }
 
@@ -357,14 +358,9 @@ impl Host {
                 reply.send((self.load(), std::mem::take(&mut self.meter.responses))).ok();
             }
             Ask::Drain(release, done) => self.drains.push((release, done)),
-            Ask::Slow(release) => self.slowed = (now() + SLOW_FOR, release),
+            Ask::Slow(release) => self.slowed = (self.clock.now() + SLOW_FOR, release),
             Ask::GiveUp(position) => self.give_up_until = Some(position),
-            Ask::Tick if self.is_ticking => {}
-            Ask::Tick => {
-                self.is_ticking = true;
-                let log = self.log.clone();
-                self.spawn(async move { Ok(Done::Ticked { is_logged: log.tick().await.is_ok() }) });
-            }
+            Ask::Tick(due) => self.ticks.alarms.set(due),
         }
     }
 }

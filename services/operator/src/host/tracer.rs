@@ -120,11 +120,11 @@ fn has_marker(batch: &Batch) -> bool {
     batch.items.first().is_some_and(Item::is_marker)
 }
 
-/// For each tuple, by the broker's clock at its source.
+/// For each tuple, by the wall clock at its source.
 fn published(batch: &Batch) -> impl Iterator<Item = Time> {
     let runs = batch.items.iter().filter_map(|item| match &item.body {
         Some(item::Body::Tuples(run)) => Some(&run.tuples),
         _ => None,
     });
-    runs.flatten().map(|tuple| tuple.time.saturating_add(tuple.lag.unwrap_or(0)))
+    runs.flatten().map(|tuple| tuple.time.saturating_add(tuple.lag.unwrap_or(0)).saturating_add(tuple.skew))
 }

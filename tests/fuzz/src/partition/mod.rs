@@ -40,6 +40,7 @@ impl Host {
             sequence,
             epoch: Default::default(),
             time: START + 700 * sequence as i64,
+            skew: Some(sequence as i64 / 4 % 3 * 3_600_000),
             size: 100,
             content,
         };

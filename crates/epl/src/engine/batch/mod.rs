@@ -99,6 +99,21 @@ impl Batch {
         }
     }
 
+    /// After a shift by `step` to `now`: puts the end of each period back on a stated reference's beat. One that
+    /// has been stepped over is overdue.
+    pub fn realign(&self, Batches { groups, agenda }: &mut Batches, step: i64, now: i64) {
+        let (Some(reference), Some(period), None) = (self.reference, self.period, &self.stamp) else {
+            return;
+        };
+        for group in Vec::from_iter(groups.handles()) {
+            let end = &mut groups[group].beat.end;
+            if *end != NEVER {
+                *end = end.saturating_sub(step).min(next_boundary(reference, period, now));
+                agenda.set(group as usize, *end);
+            }
+        }
+    }
+
     pub fn start(&self, state: &mut WindowState, world: &World) {
         if self.eager {
             let group = self.group(state.batches(), &[], world);

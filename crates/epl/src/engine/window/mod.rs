@@ -180,6 +180,12 @@ impl Window {
         }
     }
 
+    pub fn realign(&self, state: &mut WindowState, step: i64, now: i64) {
+        if let (Some(batch), Some(extras)) = (&self.batch, &mut state.extras) {
+            batch.realign(&mut extras.batches, step, now);
+        }
+    }
+
     /// Whether rows always leave in the order that they came.
     pub fn is_queue(&self) -> bool {
         self.group.is_empty() && self.unique.is_none()

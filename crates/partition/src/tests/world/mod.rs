@@ -161,7 +161,8 @@ impl World {
         }
         log.last += 1;
         let (sequence, epoch) = (log.last, log.history.epoch_of(log.last));
-        log.entries.insert(sequence, Entry { sequence, epoch, time: self.now, size: 1, content });
+        log.entries
+            .insert(sequence, Entry { sequence, epoch, time: self.now, skew: Some(0), size: 1, content });
         true
     }
 

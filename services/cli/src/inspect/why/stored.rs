@@ -87,7 +87,7 @@ async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) 
                 None => entry.content.events(),
             };
             if own > 0 {
-                (count, oldest) = (count + own as u64, oldest.min(entry.time));
+                (count, oldest) = (count + own as u64, oldest.min(entry.date()));
             }
         }
     }
