@@ -70,6 +70,10 @@ pub(crate) struct Outbox {
     /// Where a batch for a link is cut, if the host has said.
     #[serde(skip)]
     pub link_batch_bytes: Option<usize>,
+    /// An outlet that has given output up holds less than this until some is acknowledged. Its checkpoints would
+    /// otherwise fill the room that it has made.
+    #[serde(skip)]
+    pub lower_limit: Option<usize>,
     #[serde(skip)]
     pub rows: Rows,
     /// The partition's own dead letters, of late.
@@ -261,6 +265,7 @@ impl Outbox {
     }
 
     pub fn acknowledged(&mut self, channel: Channel) {
+        self.lower_limit = None;
         if channel == Channel::Backlog && std::mem::take(&mut self.is_backlog_in_flight) {
             self.bytes -= self.backlog.pop_front().map_or(0, |batch| batch.encoded_len());
         }
@@ -279,14 +284,14 @@ impl Outbox {
         }
     }
 
-    /// Drops about a batch of an outlet's oldest output, and says how many tuples that was. Their numbers are skipped,
+    /// Drops an outlet's output that is not in flight, and says how many tuples that was. Their numbers are skipped,
     /// so that a replay gives the rest the same ones. What an upgrade needs stays.
     pub fn give_up_oldest(&mut self) -> u64 {
-        let (mut tuples, enough) = (0, self.bytes.saturating_sub(BATCH_BYTES));
+        let mut tuples = 0;
         for Queue { items, in_flight, owed, .. } in self.queues.values_mut() {
             let mut at = *in_flight;
             // The last stays, to carry the gap.
-            while self.bytes > enough && at + 1 < items.len() {
+            while at + 1 < items.len() {
                 if matches!(items[at].item.body, Some(item::Body::Marker(_) | item::Body::Follows(_))) {
                     at += 1;
                 } else if let Some(Queued { item, size, gap, .. }) = items.remove(at) {
@@ -296,6 +301,7 @@ impl Outbox {
                 }
             }
         }
+        self.lower_limit = Some(self.bytes + BATCH_BYTES);
         tuples
     }
 

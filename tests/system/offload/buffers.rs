@@ -40,7 +40,8 @@ fn offer(device: &Node, pipeline: &str, n: impl Into<Value>) -> Result<bool> {
 /// Sends these, and sees each sound the siren.
 fn sounds(device: &Node, pipeline: &str, numbers: std::ops::Range<u64>) -> Result<()> {
     for n in numbers {
-        assert!(offer(device, pipeline, n)?, "event {n} is refused");
+        // A small log is also full for a moment, until its next checkpoint.
+        until("an event to be taken", || offer(device, pipeline, n))?;
         rises_to("the siren", n + 1, || device.stored_count(pipeline, "siren"))?;
     }
     Ok(())
@@ -51,15 +52,18 @@ fn has_problem(node: &Node, kind: &str) -> Result<bool> {
     Ok(status["problem_records"].as_array().context("no problems")?.iter().any(|it| it["kind"] == kind))
 }
 
-/// Sends until it is refused, and gives how many were taken. Each of those has sounded the siren.
+/// Sends until it is refused for lack of room, and gives how many were taken. Each of those has sounded the siren.
 fn fill(device: &Node, most: u64) -> Result<u64> {
     let mut taken = 0;
-    while offer(device, "p", taken)? {
-        taken += 1;
-        assert!(taken < most, "it has taken {taken} events");
-        rises_to("the siren", taken, || device.stored_count("p", "siren"))?;
+    loop {
+        if offer(device, "p", taken)? {
+            taken += 1;
+            assert!(taken < most, "it has taken {taken} events");
+            rises_to("the siren", taken, || device.stored_count("p", "siren"))?;
+        } else if has_problem(device, "buffer_full")? {
+            return Ok(taken);
+        }
     }
-    until("the problem", || has_problem(device, "buffer_full")).map(|()| taken)
 }
 
 fn given_up(device: &Node, outlet: &str) -> Result<u64> {
@@ -70,7 +74,7 @@ fn given_up(device: &Node, outlet: &str) -> Result<u64> {
 fn by_default_the_buffers_use_the_disk_and_the_siren_goes_on() -> Result<()> {
     let (_cloud, _link, taxi) = offline("")?;
     for _ in 0..150 {
-        assert!(offer(&taxi, "p", "no number")?);
+        until("a bad event to be taken", || offer(&taxi, "p", "no number"))?;
     }
     sounds(&taxi, "p", 0..150)?;
     assert_eq!(given_up(&taxi, "__dead-device-to-cloud")?, 0);

@@ -101,7 +101,8 @@ impl Partition {
 
     /// Back-pressure: while this holds, apply nothing.
     pub fn is_backed_up(&self) -> bool {
-        self.state.outbox.bytes() + self.state.writer.bytes() >= OUTPUT_BYTES
+        let State { outbox, writer, .. } = &self.state;
+        outbox.bytes() + writer.bytes() >= outbox.lower_limit.unwrap_or(OUTPUT_BYTES)
     }
 
     /// The next batch to publish, which needs the name of this node if it goes to an inlet. Answer it with [`Self::acknowledged`] or [`Self::give_back`].
