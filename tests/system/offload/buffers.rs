@@ -153,7 +153,8 @@ fn on_a_small_disk_dead_letters_go_first_and_another_pipeline_goes_on() -> Resul
     let cloud = cloud()?;
     let link = Link::to(&cloud)?;
     let mut taxi = taxi(link.url(), &[], "", "")?;
-    let _disk = Disk::under(&mut taxi, "store", 200)?;
+    // The reserve, the other logs and the checkpoints take about half of it.
+    let _disk = Disk::under(&mut taxi, "store", 260)?;
     ["p", "q"].into_iter().try_for_each(|name| deploy(&cloud, &taxi, name))?;
     link.close();
     for _ in 0..400 {

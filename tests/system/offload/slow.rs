@@ -23,7 +23,7 @@ fn trips(release: u32) -> String {
 }
 
 /// Gives the share of the link's speed at which it came, from the moment that the link was there.
-fn deliver_backlog(count: u64, loss: f64) -> Result<f64> {
+fn deliver_backlog(count: u64) -> Result<f64> {
     let cloud = cloud()?;
     let link = Link::to(&cloud)?;
     let taxi = taxi(link.url(), &[], "", "")?;
@@ -40,7 +40,7 @@ fn deliver_backlog(count: u64, loss: f64) -> Result<f64> {
     cloud.sees("taxi", false)?;
 
     let (began, [before, _]) = (Instant::now(), link.carried());
-    link.narrow(loss);
+    link.narrow(0.0);
     rises_to("the first results", 1, || cloud.stored_count("p", "out"))?;
     std::fs::write(cloud.folder().join("next.toml"), trips(2))?;
     let _upgrade =
@@ -69,16 +69,13 @@ fn deliver_backlog(count: u64, loss: f64) -> Result<f64> {
     Ok(share)
 }
 
+/// In a small backlog, the time to connect counts for too much. `GAROA_BACKLOG=100000` takes five minutes.
 #[test]
 fn a_device_delivers_a_backlog_and_takes_an_upgrade_meanwhile() -> Result<()> {
-    IS_UNGUARDED.set(true);
-    deliver_backlog(10_000, 0.0).map(drop)
-}
-
-#[test]
-#[ignore = "takes five minutes"]
-fn a_large_backlog_comes_at_the_link_s_speed() -> Result<()> {
-    deliver_backlog(100_000, 0.0).map(|share| assert!(share >= 0.8, "{share}"))
+    let count = std::env::var("GAROA_BACKLOG").map_or(Ok(10_000), |count| count.parse())?;
+    // The next test has credentials, and their gates take another way.
+    IS_UNGUARDED.set(count < 100_000);
+    deliver_backlog(count).map(|share| assert!(count < 100_000 || share >= 0.8, "{share}"))
 }
 
 #[test]
