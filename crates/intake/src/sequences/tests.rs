@@ -39,7 +39,7 @@ fn a_new_run_counts_and_retries_of_either_run_do_not() {
     let all = &mut after(1000, run("old"));
     assert_eq!(send(all, 0, [1000, 990, 1, 500, 500], run("old")), "ccc?c");
     assert_eq!(send(all, 0, [1, 2, 3, 3, 7, 6, 2], run("new")), "nnncnnc");
-    assert_eq!(send(all, 0, [1000, 2, 500, 5], run("old")), "cc??");
+    assert_eq!(send(all, 0, [1000, 2, 500, 40], run("old")), "cc??");
     assert_eq!(send(all, 0, 8..=1200, run("new")), "n".repeat(1193));
 }
 
