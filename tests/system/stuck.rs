@@ -57,14 +57,21 @@ fn a_stopped_process_shows_as_silence_and_then_as_full_logs_that_nobody_reads() 
     sink.signal(Signal::STOP);
     reports(&node, "out@1: it does not answer")?;
     let event = json!({ "pad": "x".repeat(400_000) }).to_string();
-    // More than the sink's log and the source's output hold together.
-    rises_to("the logs to fill", 182, || {
+    // The sink's log and the source's output must fill. On a slow machine, the sink is replaced as hung meanwhile.
+    let fill = || {
+        node.process("p out")?.signal(Signal::STOP);
         let ack = publish(&node, "garoa.p.in.events.a", &[], event.clone())?;
         ack["seq"].as_u64().context("it is full for now")
+    };
+    rises_to("the logs to fill", 182, fill)?;
+    until("both to show", || {
+        (0..10).for_each(|_| drop(fill()));
+        let problems = node.status("p")?["problems"].to_string();
+        let wanted = ["events@1: it is not reading its log", "out@1: its log is full"];
+        ensure!(wanted.iter().all(|it| problems.contains(it)), "{problems}");
+        Ok(true)
     })?;
-    reports(&node, "events@1: it is not reading its log")?;
-    reports(&node, "out@1: its log is full")?;
-    sink.signal(Signal::CONT);
+    node.process("p out")?.signal(Signal::CONT);
     is_well(&node)
 }
 

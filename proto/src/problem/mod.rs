@@ -125,7 +125,7 @@ impl PipelineStatus {
     }
 
     pub fn take_problems(&mut self) -> Vec<Problem> {
-        take_records(&mut self.problem_records, &mut self.problems)
+        take_records(&mut self.problem_records, &mut self.problems, &self.name)
     }
 }
 
@@ -139,13 +139,15 @@ impl NodeStatus {
     }
 
     pub fn take_problems(&mut self) -> Vec<Problem> {
-        take_records(&mut self.problem_records, &mut self.problems)
+        take_records(&mut self.problem_records, &mut self.problems, "")
     }
 }
 
 /// A node that runs 0.1.0 gives only text.
-fn take_records(records: &mut Vec<Problem>, texts: &mut Vec<String>) -> Vec<Problem> {
+fn take_records(records: &mut Vec<Problem>, texts: &mut Vec<String>, pipeline: &str) -> Vec<Problem> {
     let bare = texts.drain(..).enumerate().skip(records.len());
-    records.extend(bare.map(|(index, text)| Problem::new(ProblemKind::Other, text).about(index + 1)));
+    records.extend(
+        bare.map(|(index, text)| Problem::new(ProblemKind::Other, text).of(pipeline).about(index + 1)),
+    );
     std::mem::take(records)
 }
