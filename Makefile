@@ -47,7 +47,7 @@ simulate:
 	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib simulation -- --nocapture
 
 agree:
-	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib agreement -- --nocapture
+	GAROA_SEEDS=$(or $(SEEDS),100000) cargo test -p garoa-partition --release --locked --lib live_partitions -- --nocapture
 
 # $(call endure,TEST) runs one long test against the release build.
 endure = GAROA_PROGRAM="$(BUILT)/garoa" $(WITH_BROKER) \

@@ -186,7 +186,7 @@ impl Partition {
             self.clear_out(release, Some(&origin));
         }
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
-        let State { inbox, outbox, counts, writer, announced, .. } = &mut self.state;
+        let State { inbox, outbox, counts, writer, .. } = &mut self.state;
         match body {
             Some(item::Body::Marker(_)) => {
                 let Some(under) = inbox.mark(&origin, producer) else { return };
@@ -199,7 +199,7 @@ impl Partition {
                 under.iter().chain(&stalled).for_each(|origin| self.open_gate(origin));
             }
             Some(item::Body::Progress(progress)) => self.progress(&origin, producer, progress),
-            Some(item::Body::Clocks(it)) => announced.entry(origin::clock(&origin)).or_default().push(it),
+            Some(item::Body::Clocks(it)) => self.note_clocks(release, origin::clock(&origin), it),
             Some(body) if wiring.operator.outlet().is_some() => {
                 Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body)
             }

@@ -105,6 +105,16 @@ impl Partition {
         false
     }
 
+    /// That the keys are not quiet counts at once. How far they have got waits for as long as their events would.
+    pub(super) fn note_clocks(&mut self, release: u32, clock: String, mut clocks: KeyClocks) {
+        let timing = wiring(&self.wirings, Some(release)).map(|wiring| wiring.timing).unwrap_or_default();
+        if let Some(hold @ 1..) = timing.hold.filter(|_| timing.follows_clocks) {
+            clocks.keys.iter().for_each(|news| self.keys.keep_waiting(news, &clock, &timing));
+            clocks.progress = clocks.progress.saturating_add(timing.lateness + hold + 1);
+        }
+        self.state.announced.entry(clock).or_default().push(clocks);
+    }
+
     /// Takes what has been announced of a clock's keys up to `time`, and gives it to be passed on.
     fn hear_clocks(&mut self, clock: &str, time: Time) -> Vec<KeyClock> {
         let Some(announced) = self.state.announced.get_mut(clock) else { return Vec::new() };
@@ -217,7 +227,10 @@ impl Partition {
     /// the empty one.
     pub fn due_by(&self, clock: &str) -> Option<Time> {
         let waiting = self.state.arrivals.clocks.next_due().filter(|_| clock.is_empty());
-        self.needs_sweeping().then_some(Time::MIN).or(self.keys.next_due(clock)).or(waiting)
+        let announced = self.state.announced.get(clock).filter(|_| self.operator.is_stateful());
+        let announced = announced.and_then(|all| all.first()).map(|clocks| clocks.progress);
+        let due = [waiting, announced, self.keys.next_due(clock)].into_iter().flatten().min();
+        self.needs_sweeping().then_some(Time::MIN).or(due)
     }
 
     /// How far a clock is known to have got.

@@ -69,16 +69,30 @@ impl Keys {
 
     /// Word of a key from its source, which has sent it all up to that time.
     pub fn hear_of(&mut self, news: &KeyClock, clock: &str, timing: &Timing) {
-        let KeyClock { ref key, time, lag, heard, timeline } = *news;
-        let slot = self.slots.get(key).filter(|it| it.cause.as_ref().is_some_and(|it| it.clock == clock));
+        let lag = Some(news.lag.saturating_add(timing.hold.unwrap_or(0)));
+        let stamp = Stamp { time: news.time, lag, timeline: news.timeline, skew: 0 };
+        self.note_heard(news, clock, timing, |turn| {
+            if turn.hear(stamp, clock, timing).is_ok() {
+                turn.slot.trace.reached = Some(news.time);
+            }
+        });
+    }
+
+    /// Takes from such word only that the key is not quiet.
+    pub fn keep_waiting(&mut self, news: &KeyClock, clock: &str, timing: &Timing) {
+        self.note_heard(news, clock, timing, |_| {});
+    }
+
+    fn note_heard(&mut self, news: &KeyClock, clock: &str, timing: &Timing, more: impl FnOnce(&mut Turn)) {
+        let slot =
+            self.slots.get(&news.key).filter(|it| it.cause.as_ref().is_some_and(|it| it.clock == clock));
         let Some(version) = slot.filter(|it| it.trace.lag.is_some()).map(|it| it.trace.version) else {
             return;
         };
-        self.update(key, (version, Stamp::default()), None, |turn| {
-            if turn.hear(Stamp { time, lag: Some(lag), timeline, skew: 0 }, clock, timing).is_ok() {
-                turn.slot.trace.reached = Some(time);
-            }
-            turn.slot.trace.quiet_at = turn.slot.trace.quiet_at.max(heard.saturating_add(timing.idle));
+        let quiet_at = news.heard.saturating_add(timing.hold.unwrap_or(0) + timing.idle);
+        self.update(&news.key, (version, Stamp::default()), None, |turn| {
+            more(turn);
+            turn.slot.trace.quiet_at = turn.slot.trace.quiet_at.max(quiet_at);
         });
     }
 }
