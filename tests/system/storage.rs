@@ -167,10 +167,18 @@ fn a_checkpoint_that_is_beyond_repair_is_reported_each_time_and_new_events_still
 #[test]
 fn a_log_that_is_cut_short_is_reported_and_new_events_still_count() -> Result<()> {
     let mut node = deployed(PIPELINE)?;
-    send(&node, "a", r#"{"n":1}"#)?;
-    send(&node, "a", r#"{"n":2}"#)?;
-    results(&node, 2)?;
-    until("a checkpoint", || Ok(node.corrupt("p:checkpoints", ".events.v1.0.spare")? > 0))?;
+    let checkpoints = node.stream("garoa.p.checkpoint.>")?;
+    let spare = "garoa.p.checkpoint.events.v1.0.spare";
+    let latest =
+        || node.block_on(checkpoints.get_last_raw_message_by_subject(spare)).map_or(0, |it| it.sequence);
+    // Only a checkpoint that has read the second event can know that it is gone.
+    for n in 1..=2 {
+        let before = latest();
+        send(&node, "a", format!(r#"{{"n":{n}}}"#))?;
+        results(&node, n)?;
+        until("a checkpoint", || Ok(latest() > before))?;
+    }
+    until("its spare", || Ok(node.corrupt("p:checkpoints", ".events.v1.0.spare")? > 0))?;
     node.stop(Signal::KILL)?;
     node.cut_short("p:in:events", 5)?;
     node.start_again()?;
