@@ -16,6 +16,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use garoa_input::{Piece, split};
 use garoa_proto::Message;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -85,6 +86,21 @@ enum Verdict {
     InDoubt,
 }
 
+/// Of the events, and not of their layout: a retry may come by another way in, or be serialised again.
+fn checksum(payload: &[u8]) -> u32 {
+    let mut text = Vec::with_capacity(payload.len());
+    let mut add = |bytes: &[u8]| text.extend(bytes.iter().filter(|byte| !byte.is_ascii_whitespace()));
+    if payload.trim_ascii_start().starts_with(b"[") {
+        split(payload).into_iter().for_each(|piece| match piece {
+            Piece::Json(json) => add(json.as_bytes()),
+            Piece::Malformed { text, .. } => add(text),
+        });
+    } else {
+        add(payload);
+    }
+    xxhash_rust::xxh3::xxh3_64(&text) as u32
+}
+
 impl Sequences {
     /// Whether the message is new, or a copy. If it can be shown to be neither, gives the reason to set it aside.
     pub fn is_new(&mut self, message: &Message, now: i64) -> Result<bool, String> {
@@ -107,7 +123,7 @@ impl Sequences {
     ) -> Result<bool, String> {
         let Some(header) = &message.sender_sequence else { return Ok(true) };
         let number = header.trim().parse().map_err(|_| "its Garoa-Seq is not a whole number")?;
-        let seen = Seen(number, xxhash_rust::xxh3::xxh3_64(&message.payload) as u32);
+        let seen = Seen(number, checksum(&message.payload));
         let depth = (CHECKSUMS / self.senders.len().max(1)).clamp(8, 128);
         let Some(sender) = self.senders.get_mut(&message.sender) else {
             if self.bytes >= MOST_BYTES {

@@ -276,6 +276,19 @@ impl Clocks {
         self.ready.pop_front()
     }
 
+    /// Ends the wait of each suspect that is only a gap in the past, so that it keeps the release that it came under.
+    pub fn believe_gaps(&mut self, now: Time, waits: Waits) {
+        let is_gap = |clock: &Clock| {
+            let suspect = clock.doubt.as_ref().and_then(|doubt| doubt.events.first());
+            suspect.is_some_and(|(dated, _)| !dated.is_early() && dated.time >= clock.time)
+        };
+        let keys =
+            self.due.iter().map(|(_, key)| key).filter(|key| self.clocks.get(*key).is_some_and(is_gap));
+        for key in Vec::from_iter(keys.cloned()) {
+            self.turn(&key, now, waits, |turn| turn.weigh(true));
+        }
+    }
+
     /// The clocks that have been heard since the last call.
     pub fn announce(&mut self, lateness: Time) -> Vec<KeyClock> {
         let describe = |key: Key| {

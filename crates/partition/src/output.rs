@@ -29,6 +29,8 @@ pub(crate) struct Output<'a> {
     path: Vec<Hop>,
     /// The memory that all it has taken needs, by an estimate that is the same on every platform.
     pub made: usize,
+    /// When the event at hand got here, by its node. What the timers that it fires give is no earlier on its way.
+    pub departure: Time,
     /// Its tuples are what is [held](crate::Held) of a broadcast, and news to nobody.
     pub is_held: bool,
 }
@@ -95,7 +97,17 @@ impl<'a> Output<'a> {
         origin: &'a str,
         cause: &'a [Hop],
     ) -> Self {
-        Output { wiring, outbox, counts, origin, cause, path: wiring.extend(cause), made: 0, is_held: false }
+        Output {
+            wiring,
+            outbox,
+            counts,
+            origin,
+            cause,
+            path: wiring.extend(cause),
+            made: 0,
+            departure: Time::MIN,
+            is_held: false,
+        }
     }
 
     pub fn emit(&mut self, stamp @ Stamp { time, lag, timeline, skew }: Stamp, key: &Key, values: &[Value]) {
@@ -110,6 +122,7 @@ impl<'a> Output<'a> {
         self.counts.emitted += 1;
         self.made += TUPLE_OVERHEAD + row.len();
         let time = lag.map_or(stamp.arrival(), |_| time);
+        let lag = lag.map(|lag| lag.max(self.departure.saturating_sub(time)));
         self.send(Tuple { time, lag, timeline, skew, key: None, row }, key, values, None);
     }
 

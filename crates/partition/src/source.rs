@@ -56,6 +56,11 @@ impl Arrivals {
         output.progress(Progress { time: self.now, skew: self.stamp().skew });
     }
 
+    pub fn before_marker(&mut self, source: &Source, output: &mut Output) {
+        self.clocks.believe_gaps(self.now, waits(source, output));
+        self.release(self.now, source, output);
+    }
+
     /// Lets every waiting event go, and forgets the clocks.
     pub fn flush(&mut self, source: &Source, output: &mut Output) {
         self.release(Time::MAX, source, output);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::file::File;
 use crate::report::{Refusal, Report};
 use crate::succession::{Succession, succeed};
 use crate::{
@@ -83,6 +84,9 @@ fn plan_release(
         }
         let succession = old.and_then(|old| succeed(&mut report, &file, (old, &mut new), goes_back_to));
         number(&mut release, &mut new, old, succession.as_ref());
+        if let Some(running) = running.filter(|_| new.lineage_since == release.number) {
+            warn_of_missed_broadcasts(&mut report, &file, &new, running);
+        }
         release.changes.push(changes::change(old, &new, succession, &release));
         release.operators.push(new);
     }
@@ -109,6 +113,16 @@ fn plan_release(
     }
     report.verdict()?;
     Ok(Plan { release, warnings: report.into_warnings(), unchanged })
+}
+
+/// A broadcast may be a limit that was sent long ago, without which the rule would never give an alarm.
+fn warn_of_missed_broadcasts(report: &mut Report, file: &File, new: &Operator, running: &Release) {
+    let broadcasts = new.rule().filter(|rule| rule.stateful).into_iter().flat_map(|rule| &rule.broadcast);
+    for stream in broadcasts.filter(|stream| running.operator(stream).is_some()) {
+        let message = format!("`{}` starts with nothing that `{stream}` has broadcast so far", new.name);
+        let help = "if it needs those events, such as limits, send them again after the upgrade".to_owned();
+        report.warning(check::span_of(file, &new.name), message, Some(help));
+    }
 }
 
 fn number(

@@ -449,3 +449,13 @@ fn a_node_that_catches_up_frees_no_release_until_later_ones_have_drained() {
     assert_eq!(at(110).floor_since(behind, Layer::Cloud), Some(15));
     assert_eq!([Layer::Cloud, Layer::Fog].map(|it| at(120).floor_since(at(110), it)), [Some(71), Some(110)]);
 }
+
+#[test]
+fn a_rule_that_starts_without_earlier_broadcasts_gets_a_warning() {
+    let limited =
+        edit(WARD, "key = ", "broadcast = [\"limits\"]\nkey = ") + "[source.limits]\nschema = \"most int\"\n";
+    let reset = edit(&limited, "key = ", "state = \"reset\"\nkey = ");
+    let warns = |texts: &[&str]| through(texts).unwrap().warnings.concat().contains("has broadcast so far");
+    assert!(warns(&[&limited, &reset]));
+    assert!(!warns(&[&limited]) && !warns(&[&limited, &edit(&limited, "100.4", "101")]));
+}

@@ -165,6 +165,8 @@ fn it_describes_itself_and_its_health() -> Result<()> {
 
     for process in [node.process("manager --listen")?, node.process("--config")?] {
         process.signal(Signal::STOP);
+        // Callers share one look for a moment.
+        until("a failure", || Ok(web.get("/healthz")?.status != 200))?;
         web.get("/healthz")?.is_refused(503, "does not answer");
         process.signal(Signal::CONT);
         until("health", || Ok(web.get("/healthz")?.status == 200))?;

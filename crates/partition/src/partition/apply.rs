@@ -125,6 +125,7 @@ impl Partition {
             Content::Messages(all) => all.iter().for_each(|it| arrivals.take(it, source, &mut output)),
             Content::Record(record::Body::Tick(_)) => arrivals.tick(source, &mut output),
             Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
+                arrivals.before_marker(source, &mut output);
                 // Waiting events go on under the next release, if it keeps the same clocks.
                 let next = super::wiring(&self.wirings, Some(wiring.release + 1))
                     .and_then(|next| next.operator.source());

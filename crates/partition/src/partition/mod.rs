@@ -177,7 +177,7 @@ impl Partition {
     /// The same, as sequences, once all that came from there has gone on.
     pub fn passed_on(&self) -> BTreeMap<String, u64> {
         let is_through = self.is_broadcast_inlet() && self.state.outbox.bytes() == 0;
-        let cursors = is_through.then(|| self.cursors()).unwrap_or_default();
+        let cursors = if is_through { self.cursors() } else { BTreeMap::new() };
         cursors.into_iter().map(|(node, cursor)| (node, cursor.sequence)).collect()
     }
 

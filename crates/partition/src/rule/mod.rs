@@ -134,6 +134,9 @@ impl Keys {
         output: &mut Output,
     ) -> Result<(), String> {
         let (version, timing) = (output.wiring.operator.version, &output.wiring.timing);
+        if let Some(lag) = stamp.lag.filter(|_| !output.wiring.is_as_logged) {
+            output.departure = stamp.time.saturating_add(lag);
+        }
         if self.versions.forget_after(version).is_some() {
             if self.slots.contains_key(key) {
                 self.update(key, (version, stamp), None, |turn| turn.follow_wall_clock(stamp, &cause.clock));
