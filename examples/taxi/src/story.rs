@@ -105,10 +105,14 @@ fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
 fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
     let (from, began) = (taxi.host()?, Instant::now());
     let (before, ()) = Usage::of(&taxi.node, || std::thread::sleep(LOOK));
-    until("the policy to move the rule", || {
-        std::thread::sleep(2 * BEAT);
-        Ok(taxi.host()? == to)
-    })?;
+    let wait = || {
+        until("the policy to move the rule", || {
+            std::thread::sleep(2 * BEAT);
+            Ok(taxi.host()? == to)
+        })
+    };
+    // A fog that accepts a window of this size, and then starves its copy, takes up nearly one whole wait.
+    wait().or_else(|_| wait())?;
 
     let moved = Instant::now();
     until("the backlog to go", || {
