@@ -15,6 +15,9 @@ use crate::{ABSENCE, Time};
 /// What a key costs besides its state and its name. A constant, so that every platform refuses the same event.
 const OVERHEAD: usize = 128;
 
+/// A key that is only this much further behind waits on, and takes a broadcast at its own time rather than early.
+const NEARLY: Time = 5 * GRACE;
+
 pub(super) struct Slot {
     pub state: State,
     pub trace: Trace,
@@ -185,7 +188,8 @@ impl Slot {
         if let Some((input, moment)) = broadcasts.next_for(self, Time::MAX).filter(is_first) {
             let due = match moment {
                 Moment::Own { time, until } if !self.has_reached(time) && time > self.state.now() => {
-                    self.runs_on_to(time).min(until).max(quiet_at)
+                    let exact = self.runs_on_to(time);
+                    if exact <= until.saturating_add(NEARLY) { exact } else { until }.max(quiet_at)
                 }
                 _ => Time::MIN,
             };
