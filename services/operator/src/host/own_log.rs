@@ -25,14 +25,15 @@ impl Host {
         if self.is_ticking || self.operator.rule().is_none() {
             return;
         }
-        let log = self.log.clone();
         if self.partition.needs_tick(time) && !self.partition.is_backed_up() {
             self.is_ticking = true;
+            let log = self.log.clone();
             self.spawn(async move { Ok(Done::Ticked { is_logged: logged(log.go_on().await).await }) });
         } else if !self.has_told_room && self.partition.state_bytes() > SMALL_STATE {
             // Only once, or two hosts with different machines would go on for ever.
             self.has_told_room = true;
             if *ROOM > 0 && *ROOM != self.partition.room() as u64 {
+                let log = self.log.clone();
                 self.spawn(
                     async move { Ok(Done::ToldRoom { is_logged: logged(log.room(*ROOM).await).await }) },
                 );
