@@ -31,7 +31,7 @@ pub struct Timing {
 }
 
 /// What reaches an operator, other than by broadcast.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Flow<'a> {
     sources: BTreeMap<&'a str, &'a Operator>,
     /// How many ways one key's events have. Only whether that is more than one matters.
@@ -44,14 +44,17 @@ struct Flow<'a> {
 
 impl Release {
     pub fn timing(&self, operator: &Operator) -> Timing {
-        let timings = timings(&self.operators);
+        let walked = walk(&self.operators);
+        let of = |operator: &Operator| walked[operator.name.as_str()].0;
         let below = self.downstream(&operator.name);
-        let passes_clocks = below.iter().any(|it| timings[it.name.as_str()].follows_clocks);
+        let passes_clocks = below.iter().any(|it| of(it).follows_clocks);
         let merges = |it: &&Operator| {
             let has_broadcasts = it.rule().is_some_and(|rule| !rule.broadcast.is_empty());
-            it.is_stateful() && (has_broadcasts || !timings[it.name.as_str()].has_one_clock)
+            it.is_stateful() && (has_broadcasts || !of(it).has_one_clock)
         };
-        Timing { passes_clocks, is_merged_below: below.iter().any(merges), ..timings[operator.name.as_str()] }
+        // Only a rule with timers is sent progress, which is what ends a hold.
+        let hold = of(operator).hold.filter(|_| operator.rule().is_some_and(|rule| rule.has_timers));
+        Timing { hold, passes_clocks, is_merged_below: below.iter().any(merges), ..of(operator) }
     }
 
     /// For input that arrives at its own times, as a file's does: no key is ever held up.
@@ -90,16 +93,6 @@ pub(crate) fn note_holds(operators: &mut [Operator]) {
 
 fn is_timed(operator: &Operator) -> bool {
     operator.source().is_some_and(|source| source.time.is_some())
-}
-
-fn timings(operators: &[Operator]) -> BTreeMap<&str, Timing> {
-    let with_progress = |operator: &Operator| operator.rule().is_some_and(|rule| rule.has_timers);
-    let walked = walk(operators);
-    let timing = |operator: &Operator| {
-        let timing = walked[operator.name.as_str()].0;
-        Timing { hold: timing.hold.filter(|_| with_progress(operator)), ..timing }
-    };
-    operators.iter().map(|operator| (operator.name.as_str(), timing(operator))).collect()
 }
 
 /// Each operator comes after all that it reads from.

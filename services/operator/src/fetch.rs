@@ -81,10 +81,7 @@ impl Fetcher<'_> {
             let entry = entry.map_err(|_| anyhow!("the broadcast does not go on where it left off"))?;
             let cursor = extent.history.cursor(entry.sequence);
             if let Content::Record(record::Body::Batch(batch)) = entry.content {
-                if std::mem::replace(&mut fits, batch.release) != batch.release {
-                    self.until_it_fits(above, batch.release).await?;
-                }
-                self.log.copy(Batch { cursor: Some(cursor), ..batch }).await?;
+                self.copy(above, Batch { cursor: Some(cursor), ..batch }, &mut fits).await?;
             }
             self.cursors.insert(above.node().to_owned(), cursor);
         }
@@ -107,10 +104,7 @@ impl Fetcher<'_> {
                 position = entry.sequence;
                 let Content::Record(record::Body::Batch(batch)) = entry.content else { continue };
                 if batch.is_held && (after + 1..=expired.sequence).contains(&sequence(&batch)) {
-                    if std::mem::replace(&mut fits, batch.release) != batch.release {
-                        self.until_it_fits(above, batch.release).await?;
-                    }
-                    self.log.copy(batch).await?;
+                    self.copy(above, batch, &mut fits).await?;
                     self.held = extent.history.cursor(position);
                 }
             }
@@ -123,6 +117,14 @@ impl Fetcher<'_> {
         self.log.copy(Batch { node: node.clone(), cursor, expired: passed, ..Batch::default() }).await?;
         self.cursors.insert(node, expired);
         Ok(())
+    }
+
+    /// `fits` is the release of the batch before, which need not be checked again.
+    async fn copy(&mut self, above: &Bus, batch: Batch, fits: &mut u32) -> Result<()> {
+        if std::mem::replace(fits, batch.release) != batch.release {
+            self.until_it_fits(above, batch.release).await?;
+        }
+        Ok(self.log.copy(batch).await?)
     }
 
     /// The tuples of a later release wait where they are, unless this node stays behind and can take them.
