@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::file::File;
 use crate::report::{Refusal, Report};
 use crate::succession::{Succession, succeed};
@@ -59,6 +61,9 @@ fn plan_release(
     let mut release = Release {
         pipeline: file.name.get_ref().clone(),
         number: running.map_or(1, |running| running.number + 1),
+        digest: 0,
+        // By the time, so that a pipeline that is deployed again shares no release with its namesake.
+        parent: running.map_or(terms.time.cast_unsigned(), |running| running.digest),
         paths: file.paths,
         operators: Vec::new(),
         switch_points: BTreeMap::new(),
@@ -103,6 +108,8 @@ fn plan_release(
     }
     ways::compare(running, &mut release);
     switching::connect(running, &mut release);
+    let content = serde_json::to_vec(&(&release.operators, release.paths, &release.terms.canary));
+    release.digest = xxh3_64_with_seed(&content.unwrap_or_default(), release.parent);
 
     let unchanged = running.is_some_and(|old| {
         (&old.operators, old.paths, &old.terms.canary)

@@ -24,6 +24,12 @@ const ROOM: u64 = 64 << 20;
 pub struct Release {
     pub pipeline: String,
     pub number: u32,
+    /// Tells it from another release of this number, which was abandoned or which an older store has lost. It is a
+    /// hash of what it runs and of its `parent`, the digest of the release before. Both are 0 if Garoa 0.1 made it.
+    #[serde(default)]
+    pub digest: u64,
+    #[serde(default)]
+    pub parent: u64,
     pub paths: Paths,
     /// Each comes after all that it reads from.
     pub operators: Vec<Operator>,

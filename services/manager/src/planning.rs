@@ -71,7 +71,7 @@ impl Manager {
             changes: release.changes.iter().map(change).collect(),
             nodes,
             warnings: plan.warnings.clone(),
-            update_ms: 0.0,
+            ..Outcome::default()
         })
     }
 }
