@@ -4,10 +4,12 @@
 //! moves it. Arrivals, timers and retention are in this time. Each node has its own, and members share one.
 
 mod ages;
+mod backoff;
 mod elapsed;
 mod ticks;
 
 pub use ages::Ages;
+pub use backoff::Backoff;
 pub use elapsed::{Machine, SAVE_EVERY, Saved, Setting, Stamp};
 pub use ticks::{Alarms, Asked};
 

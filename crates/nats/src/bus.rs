@@ -15,6 +15,7 @@ use async_nats::{
 };
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use garoa_clock::Backoff;
 use garoa_credentials::{Expected, Guard, Refused, Role};
 use garoa_plan::{CLOUD, subject};
 use serde::Serialize;
@@ -36,6 +37,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(200);
 const SLOWEST_REPLICA: f64 = 500_000.0;
 const REPLICAS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(20);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
 
 #[derive(Clone)]
 pub struct Bus {
@@ -79,7 +81,7 @@ pub enum Rejected {
 pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
     mut call: impl FnMut() -> F,
 ) -> Result<T> {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, RETRIES);
     loop {
         let error = match call().await {
             Ok(value) => return Ok(value),
@@ -89,8 +91,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
         if Instant::now() > deadline {
             return Err(anyhow!(error));
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(100));
+        sleep(backoff.next_pause()).await;
     }
 }
 

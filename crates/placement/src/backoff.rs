@@ -18,7 +18,8 @@ impl Backoff {
     pub fn begin(&mut self, now: Time, first: Duration, most_doublings: u32) {
         let is_repeat = now < self.until.saturating_add(self.length.saturating_mul(MEMORY));
         self.repeats = if is_repeat { self.repeats.saturating_add(1) } else { 0 };
-        self.length = first.saturating_mul(1 << self.repeats.min(most_doublings));
+        self.length =
+            garoa_clock::Backoff::new(first, first.saturating_mul(1 << most_doublings)).pause(self.repeats);
         self.until = now.saturating_add(self.length);
     }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use garoa_clock::Backoff;
 use garoa_nats::{Deliveries, Delivery};
 use garoa_proto::{Hop, Letter};
 use tokio::time::sleep;
 
-use crate::job::{Job, jittered};
+use crate::job::Job;
 use crate::problems::Task;
 
 /// Unless the first pause is longer.
@@ -79,7 +80,8 @@ async fn attempt(
             let reason = format!("attempt {made} of {attempts} failed: {reason}");
             if made < attempts {
                 job.problems.fail(Task::Reach, &reason);
-                return Ok(Some(jittered(backoff(first_pause, made)).max(retry_after)));
+                let backoff = Backoff::new(first_pause, LONGEST_PAUSE.max(first_pause));
+                return Ok(Some(backoff.with_jitter(fastrand::u64(..)).pause(made - 1).max(retry_after)));
             }
             reason
         }
@@ -93,10 +95,6 @@ async fn attempt(
     };
     job.set_aside(&result.id, letter).await;
     deliveries.done().await.map(|()| None)
-}
-
-fn backoff(first: Duration, attempts: u32) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_PAUSE.max(first))
 }
 
 fn hop(text: &str) -> Option<Hop> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use garoa_clock::Backoff;
 use garoa_nats::{Bus, Deliveries, Log, Rejected};
 use garoa_plan::Bridge;
 use garoa_proto::Letter;
@@ -15,8 +16,7 @@ use crate::deliver::deliver;
 use crate::problems::{Problems, Task};
 use crate::{mqtt, webhook};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const RESTARTS: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const STORE_AGAIN: Duration = Duration::from_millis(20);
 /// A refusal that lasts less than this is no problem.
 const BRIEF: Duration = Duration::from_secs(1);
@@ -75,13 +75,12 @@ impl Job {
     }
 
     async fn run(self: Arc<Self>) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = RESTARTS.with_jitter(fastrand::u64(..));
         loop {
             let began = Instant::now();
             let Err(error) = self.work().await else { return self.problems.succeed(Task::Reach) };
             self.problems.fail(Task::Reach, &causes(&error));
-            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-            sleep(jittered(pause)).await;
+            sleep(backoff.after_run(began.elapsed())).await;
         }
     }
 
@@ -102,11 +101,6 @@ impl Job {
             }
         }
     }
-}
-
-/// Between half of a pause and all of it, so that those who failed together do not return together.
-pub fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 /// As `{:#}` would, less the causes that an error has already quoted.

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use garoa_clock::Backoff;
 use garoa_credentials::Guard;
 use garoa_nats::CAUGHT_UP;
 use garoa_proto::Readiness;
@@ -24,8 +25,7 @@ const READY: &str = "ready";
 const ALIVE: &str = "alive";
 /// A service that has not been heard for this long has missed a beat or two.
 const SILENCE: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const RESTARTS: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
 const START_WITHIN: Duration = Duration::from_secs(30);
 const STOP_WITHIN: Duration = Duration::from_secs(20);
 /// A child that dies this often before it is ready has failed to start, though it is still retried.
@@ -208,7 +208,7 @@ async fn supervise(
     stop_with: Signal,
     mut pulse: Option<Pulse>,
 ) {
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = RESTARTS;
     loop {
         let started = Instant::now();
         let ending = match command.spawn() {
@@ -229,8 +229,7 @@ async fn supervise(
             (state.is_ready, state.has_caught_up) = (false, false);
         });
 
-        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
-        if timeout(pause, stop.changed()).await.is_ok() {
+        if timeout(backoff.after_run(started.elapsed()), stop.changed()).await.is_ok() {
             return;
         }
         tracing::warn!("{name} ended ({ending}); restarting it");
