@@ -4,10 +4,12 @@ include!(concat!(env!("OUT_DIR"), "/garoa.v1.rs"));
 
 mod counts;
 mod delivered;
+mod frontier;
 mod log;
 mod problem;
 mod span;
 
+pub use frontier::{Frontier, MOST_HELD};
 pub use log::{RecordError, first_epoch, path_text};
 pub use problem::{Asides, Onsets, ProblemId, ProblemKind};
 

@@ -54,12 +54,12 @@ impl Bus {
 
     /// `None` if this node's bridges do not answer.
     pub async fn bridge_problems(&self, pipeline: &str) -> Option<Vec<Problem>> {
-        self.ask(pipeline, BRIDGES, 1, "problems", (0, ANSWER_WITHIN)).await
+        self.ask(pipeline, BRIDGES, 1, "problems", (&0, ANSWER_WITHIN)).await
     }
 
     /// The same, and those that can be acknowledged then are.
     pub async fn acknowledge_bridges(&self, pipeline: &str) -> Option<Vec<Problem>> {
-        self.ask(pipeline, BRIDGES, 1, ACKNOWLEDGE, (0, TIMEOUT)).await
+        self.ask(pipeline, BRIDGES, 1, ACKNOWLEDGE, (&0, TIMEOUT)).await
     }
 
     /// Answers those two with what `problems` says, given the pipeline and whether to acknowledge.

@@ -1,7 +1,7 @@
 //! Requests to an operator's process. They bypass its log, so none may change what it produces. An outlet may
 //! leave some of that unsent, since only one host ever runs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::{SourceAt, Time};
 use garoa_plan::{Operator, subject};
-use garoa_proto::{Counts, Problem};
+use garoa_proto::{Counts, Frontier, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +26,8 @@ pub enum Request {
     Tally(Reply),
     /// Wants the [`Load`] of this copy, and no checkpoint for this many milliseconds.
     Load(u32, Reply),
-    /// Wants to know when this release has drained from every partition.
-    Drain(u32, Reply),
+    /// Wants its [`Frontier`] for these origins, as soon as this release has drained or after a while.
+    Frontier((u32, BTreeSet<String>), Reply),
     /// A timer below this source is due at this elapsed time of its node's.
     Tick(Time),
     /// This source's tuples of this release are piling up behind its marker.
@@ -94,12 +94,12 @@ impl Requests {
         type Parse = fn(Reply) -> Option<Request>;
         let tally: Parse = |reply| Some(Request::Tally(reply));
         let load: Parse = |reply| Some(Request::Load(read(&reply.request.message).unwrap_or(0), reply));
-        let drain: Parse = |reply| Some(Request::Drain(read(&reply.request.message)?, reply));
+        let frontier: Parse = |reply| Some(Request::Frontier(read(&reply.request.message)?, reply));
         let mut requests = SelectAll::new();
         let mut endpoints = vec![(bus.load_verb(host), None, load)];
         for partition in bus.askable(partitions.iter().copied()) {
             endpoints.push((verb_for("tally", partition), partition, tally));
-            endpoints.push((verb_for("drain", partition), partition, drain));
+            endpoints.push((verb_for("frontier", partition), partition, frontier));
         }
         for (verb, partition, parse) in endpoints {
             let subject = bus.own(&format!("{}.{verb}", subject::control(pipeline, name, *version)));
@@ -166,8 +166,8 @@ impl Reply {
         self.send(&(load, crate::now())).await;
     }
 
-    pub async fn drained(self, is_drained: bool) {
-        self.send(&is_drained).await;
+    pub async fn frontier(self, frontier: Frontier) {
+        self.send(&frontier).await;
     }
 
     /// Whoever gets no answer asks again.
@@ -188,14 +188,25 @@ impl Bus {
 
     /// `None` if the version does not answer.
     pub async fn tally(&self, pipeline: &str, operator: &Operator) -> Option<Tally> {
-        self.ask_all(pipeline, operator, "tally", (0, ANSWER_WITHIN)).await.map(Tally::join)
+        self.ask_all(pipeline, operator, "tally", (&0, ANSWER_WITHIN)).await.map(Tally::join)
     }
 
     /// Returns as soon as the release has drained from a version, and after a while if it has not.
     pub async fn has_drained(&self, pipeline: &str, operator: &Operator, release: u32) -> bool {
-        self.ask_all(pipeline, operator, "drain", (release, TIMEOUT))
-            .await
-            .is_some_and(|all| !all.contains(&false))
+        let frontier = self.frontier(pipeline, operator, release, &BTreeSet::new()).await;
+        frontier.is_some_and(|it| it.oldest > release)
+    }
+
+    /// `None` if the version does not answer. It does so as soon as `release` has drained, or after a while.
+    pub async fn frontier(
+        &self,
+        pipeline: &str,
+        operator: &Operator,
+        release: u32,
+        origins: &BTreeSet<String>,
+    ) -> Option<Frontier> {
+        let parts = self.ask_all(pipeline, operator, "frontier", (&(release, origins), TIMEOUT)).await?;
+        parts.into_iter().reduce(Frontier::meet)
     }
 
     fn askable(&self, partitions: impl Iterator<Item = u32>) -> Vec<Option<u32>> {
@@ -207,7 +218,7 @@ impl Bus {
         pipeline: &str,
         operator: &Operator,
         verb: &str,
-        terms: (u32, Duration),
+        terms: (&(impl Serialize + Sync), Duration),
     ) -> Option<Vec<T>> {
         let verbs = Vec::from_iter(self.askable(0..operator.partitions).iter().map(|it| verb_for(verb, *it)));
         let answers =
@@ -250,9 +261,10 @@ impl Bus {
         operator: &str,
         version: u32,
         verb: &str,
-        (number, patience): (u32, Duration),
+        (question, patience): (&(impl Serialize + Sync), Duration),
     ) -> Option<T> {
         let subject = self.own(&format!("{}.{verb}", subject::control(pipeline, operator, version)));
-        read(&self.request(subject, HeaderMap::new(), number.to_string().into(), patience).await.ok()?)
+        let question = serde_json::to_vec(question).ok()?.into();
+        read(&self.request(subject, HeaderMap::new(), question, patience).await.ok()?)
     }
 }

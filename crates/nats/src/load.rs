@@ -41,8 +41,8 @@ impl Bus {
         host: &str,
         pause: Duration,
     ) -> Option<Load> {
-        let (asked, verb) = (Instant::now(), self.load_verb(host));
-        let answer = self.ask(pipeline, operator, version, &verb, (pause.as_millis() as u32, ANSWER_WITHIN));
+        let (asked, verb, pause) = (Instant::now(), self.load_verb(host), pause.as_millis() as u32);
+        let answer = self.ask(pipeline, operator, version, &verb, (&pause, ANSWER_WITHIN));
         let (load, sent): (Load, Time) = answer.await?;
         // Publication is by this node's clock and processing by the host's. This takes out the difference,
         // and adds the way back, which a result also has to travel.

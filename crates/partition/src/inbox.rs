@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use garoa_proto::{Batch, Counts, Follows, Item, item};
+use garoa_proto::{Batch, Counts, Follows, Item, Marker, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,11 @@ struct Gate {
 impl Gate {
     fn new(release: u32, channels: usize) -> Gate {
         Gate { release, channels, ..Gate::default() }
+    }
+
+    fn lacking_markers(&self) -> usize {
+        let held = self.held.iter().filter(|(_, item)| item.is_marker()).map(|(producer, _)| producer);
+        self.channels.saturating_sub(BTreeSet::from_iter(held.chain(&self.markers)).len())
     }
 
     /// The time that every channel has brought.
@@ -225,17 +230,22 @@ impl Inbox {
         gate.filter(|it| it.release == release).map(|it| it.channels = 1).is_some()
     }
 
-    /// Closes the gates of earlier releases, with what they hold. Gives the origins, each before its ancestors.
-    pub fn close_below(&mut self, release: u32) -> Vec<String> {
-        let origins = Vec::from_iter(self.local.keys().chain(self.remote.keys()).rev().cloned());
-        for origin in &origins {
-            while let Some(gate) = self.gates(origin).map(|it| &it[0]).filter(|it| it.release < release) {
-                let (closed, held) = (gate.release, gate.held.iter().map(|(_, item)| item.encoded_len()));
-                self.held_bytes -= held.sum::<usize>();
-                self.close(origin, closed);
+    /// Queues the markers that the origin's gates before `release` lack. False if it has them all.
+    pub fn supply_markers(&mut self, origin: &str, release: u32) -> bool {
+        let lacks_none = |gate: &&Gate| gate.lacking_markers() == 0;
+        let ancestors = origin::ancestors(origin).filter_map(|it| self.gates(it)).flatten();
+        let spoken_for = BTreeSet::from_iter(ancestors.filter(lacks_none).map(|gate| gate.release));
+        let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
+        let mut supplied = 0;
+        for gate in self.side(origin).get_mut(origin).into_iter().flatten() {
+            if gate.release < release && !spoken_for.contains(&gate.release) {
+                let lacking = gate.lacking_markers();
+                gate.held.extend((0..lacking).map(|it| ((String::new(), it as u32), marker.clone())));
+                supplied += lacking;
             }
         }
-        origins
+        self.held_bytes += supplied * marker.encoded_len();
+        supplied > 0
     }
 
     fn close(&mut self, origin: &str, release: u32) {
@@ -301,6 +311,12 @@ impl Inbox {
             let first = gates.iter().position(|gate| !gate.held.is_empty())?;
             Some((origin.as_str(), gates[first.min(1)].release))
         })
+    }
+
+    /// The origins that have something waiting behind their open gates.
+    pub fn held_back(&self) -> impl Iterator<Item = &str> {
+        let all = self.local.iter().chain(&self.remote);
+        all.filter(|(_, gates)| gates.iter().skip(1).any(|it| !it.held.is_empty())).map(|it| it.0.as_str())
     }
 
     /// The releases whose markers hold tuples back, each with how much its channels have brought.

@@ -6,8 +6,10 @@ use garoa_plan::Link;
 use garoa_proto::{Batch, Counts, Cursor, Expired, first_epoch};
 use serde::{Deserialize, Serialize};
 
+use crate::early::Early;
 use crate::losses::{Loss, Losses};
 use crate::numbering::{Break, Expected};
+use crate::origin;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
@@ -16,6 +18,11 @@ pub(crate) struct Senders {
     pub switched_to: u32,
     /// No node has anything more of an earlier release.
     pub floor: u32,
+    /// Those of the releases from the floor on.
+    #[serde(default)]
+    pub digests: BTreeMap<u32, u64>,
+    #[serde(default)]
+    pub early: Early,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +38,9 @@ pub(crate) struct Sender {
     pub oldest: u32,
     /// The oldest release that its tuples go on under. It is later than `oldest` if the inlet has moved them.
     pub release: u32,
+    /// The same for those of its origins that are further.
+    #[serde(default)]
+    pub origins: BTreeMap<String, u32>,
     /// For a broadcast: how far it has been fetched.
     cursor: Cursor,
     /// For a broadcast: the next numbers to be missing have expired, and that has been dealt with.
@@ -41,6 +51,13 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
+    /// The oldest release that the tuples of one of its origins go on under.
+    pub fn release_of(&self, origin: &str) -> u32 {
+        let known =
+            [origin].into_iter().chain(origin::ancestors(origin)).filter_map(|it| self.origins.get(it));
+        known.copied().fold(self.release, u32::max)
+    }
+
     /// Numbers run on through epochs, so they alone tell copies until something new shows which epoch it is in.
     fn find_epoch(&mut self, batch: &mut Batch) {
         let is_same_log = first_epoch(batch.log_id, batch.generation) == self.expected.epoch;
@@ -56,14 +73,19 @@ impl Sender {
 }
 
 impl Senders {
-    /// Leaves in the batch only what has not come before, and gives its sender.
-    pub fn take(
-        &mut self,
-        batch: &mut Batch,
-        link: &Link,
-        counts: &mut Counts,
-        losses: &mut Losses,
-    ) -> &mut Sender {
+    /// For an origin as it is called past the inlet: the release that the markers sent for it have led to.
+    pub fn passed(&self, origin: &str) -> u32 {
+        let own = origin::before_inlet(origin).and_then(|(node, own)| Some((self.nodes.get(node)?, own)));
+        own.map_or(0, |(sender, origin)| sender.release_of(origin))
+    }
+
+    /// Whether it was sent under another release than the one that has its number here.
+    pub fn is_forked(&self, batch: &Batch) -> bool {
+        self.digests.get(&batch.release).is_some_and(|own| garoa_plan::are_forked(*own, batch.digest))
+    }
+
+    /// Leaves in the batch only what has not come before.
+    pub fn take(&mut self, batch: &mut Batch, link: &Link, counts: &mut Counts, losses: &mut Losses) {
         // A node hears a broadcast from wherever that now starts.
         let expected = || if link.is_broadcast() { Expected::at(batch) } else { Expected::default() };
         let new = || Sender { expected: expected(), ..Sender::default() };
@@ -86,7 +108,6 @@ impl Senders {
             None => {}
         }
         sender.has_passed_expired &= batch.is_held || batch.items.is_empty();
-        sender
     }
 
     /// A broadcast has expired up to the batch's cursor, and what is held of that has come. A node that was absent has

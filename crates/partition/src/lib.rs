@@ -5,6 +5,7 @@
 //! cancel. That is why a take-over needs only a checkpoint and the log that follows it.
 
 mod checkpoint;
+mod early;
 mod held;
 mod history;
 mod inbox;

@@ -26,6 +26,18 @@ pub fn ancestors(origin: &str) -> impl Iterator<Item = &str> {
     origin.rmatch_indices('/').map(|(at, _)| &origin[..at])
 }
 
+/// Whether a marker of `ancestor` speaks for it.
+pub fn is_under(origin: &str, ancestor: &str) -> bool {
+    ancestor.is_empty()
+        || origin.strip_prefix(ancestor).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}
+
+/// The inverse of [`behind`]: the node, and the origin there.
+pub fn before_inlet(origin: &str) -> Option<(&str, &str)> {
+    let rest = origin.split_once("/@")?.1;
+    Some(rest.split_once('/').unwrap_or((rest, "")))
+}
+
 /// Its name, if it is a source. Only those have progress.
 pub fn source(origin: &str) -> Option<&str> {
     origin.rsplit('/').next().filter(|last| !last.starts_with(['_', '@']))

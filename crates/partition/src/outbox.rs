@@ -101,6 +101,9 @@ struct Queue {
 #[derive(Serialize, Deserialize)]
 struct Queued {
     release: u32,
+    /// That release's, on a link.
+    #[serde(default)]
+    digest: u64,
     #[serde(default)]
     epoch: u64,
     item: Item,
@@ -156,7 +159,9 @@ impl Outbox {
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
         let item = Item { origin: origin.to_owned(), body: Some(body) };
         let size = item.encoded_len();
-        queue.items.push_back(Queued { release, epoch, item, size, gap: 0 });
+        let is_known = release == wiring.release && wiring.readers[reader].is_inlet;
+        let digest = if is_known { wiring.digest } else { 0 };
+        queue.items.push_back(Queued { release, digest, epoch, item, size, gap: 0 });
         self.bytes += size;
     }
 
@@ -246,7 +251,7 @@ impl Outbox {
             items.push(queued.item.clone());
         }
         queue.in_flight = items.len();
-        let given_up = queue.items[0].gap;
+        let Queued { gap: given_up, digest, .. } = queue.items[0];
         Some(Transmit {
             channel,
             reader: queue.reader.clone(),
@@ -255,6 +260,7 @@ impl Outbox {
             subject: format!("{}.{}", queue.subject, if is_marker { "marker" } else { "data" }),
             batch: Batch {
                 release,
+                digest,
                 epoch: Some(epoch),
                 first: queue.first + given_up,
                 given_up,
@@ -322,9 +328,11 @@ impl Outbox {
         self.queues.retain(|channel, queue| !channel.is_below(release) || !queue.items.is_empty());
     }
 
-    pub fn holds_any_up_to(&self, release: u32) -> bool {
-        self.queues.values().flat_map(|queue| &queue.items).any(|queued| queued.release <= release)
-            || self.backlog.iter().any(|batch| batch.release <= release)
+    /// The oldest release of which it has something to send for the origins that `matter`, or for the backlog.
+    pub fn oldest(&self, matters: impl Fn(&str) -> bool) -> Option<u32> {
+        let queued =
+            self.queues.values().flat_map(|queue| &queue.items).filter(|it| matters(&it.item.origin));
+        queued.map(|it| it.release).chain(self.backlog.iter().map(|batch| batch.release)).min()
     }
 
     /// It [`owes`](Self::owes) until all that is queued now has been acknowledged.

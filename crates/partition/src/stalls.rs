@@ -23,6 +23,8 @@ pub(crate) enum Wait {
     Stream,
     /// The marker of this release, behind which newer tuples are held.
     Marker(u32),
+    /// Its own node, to have the release that this one has sent under.
+    Release(String, u32),
 }
 
 /// Each wait, with a number that changes whenever it gets on.
@@ -102,6 +104,11 @@ impl Wait {
             Wait::Stream => {
                 (NotStoring, String::new(), "its stream has taken nothing that it has to store".into())
             }
+            Wait::Release(node, release) => (
+                ProblemKind::Behind,
+                node.clone(),
+                format!("what {node} sent has waited for this node to have release {release}"),
+            ),
             Wait::Marker(release) => (
                 MarkerOverdue,
                 release.to_string(),

@@ -18,6 +18,7 @@ pub(crate) type Wirings = BTreeMap<u32, Option<Wiring>>;
 pub(crate) struct Wiring {
     pub pipeline: String,
     pub release: u32,
+    pub digest: u64,
     pub operator: Operator,
     pub logic: Option<Rc<Logic>>,
     pub inputs: Vec<Input>,
@@ -103,6 +104,7 @@ impl Wiring {
             later_timing,
             pipeline: release.pipeline.clone(),
             release: release.number,
+            digest: release.digest,
             operator: operator.clone(),
             logic,
             inputs: producers.iter().map(|producer| Input::new(producer, operator)).collect(),

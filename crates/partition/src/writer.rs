@@ -133,8 +133,9 @@ impl Writer {
         self.stored.number < self.owed
     }
 
-    pub fn holds_any_up_to(&self, release: u32) -> bool {
-        self.unstored.iter().any(|(own, _)| *own <= release)
+    /// The oldest release of which it has something to store.
+    pub fn oldest(&self) -> Option<u32> {
+        self.unstored.iter().map(|(release, _)| *release).min()
     }
 
     pub fn processed(&self) -> u64 {

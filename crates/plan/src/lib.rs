@@ -41,7 +41,7 @@ pub use poll::{Poll, Sensor};
 pub use pruning::{HISTORY, Pruning, needed};
 pub use release::{
     Assignments, CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Route, Rule,
-    Source, Terms, Work,
+    Source, Terms, Work, are_forked,
 };
 pub use report::Refusal;
 pub use rollout::{Phase, Rollout, Step};

@@ -213,6 +213,11 @@ pub struct Route {
     pub to: String,
 }
 
+/// Whether these are the digests of different releases, as far as can be told.
+pub fn are_forked(one: u64, other: u64) -> bool {
+    one != other && one != 0 && other != 0
+}
+
 impl Release {
     /// The files that it was planned from.
     pub fn text(&self) -> &PipelineText {

@@ -32,7 +32,9 @@ fn describe(record: record::Body) -> String {
         record::Body::Switch(switch) => json!({ "marker": { "switch_to_release": switch.release } }),
         record::Body::Tick(_) => json!({ "tick": {} }),
         record::Body::Room(room) => json!({ "room_for_state": room.bytes }),
-        record::Body::Floor(floor) => json!({ "marker": { "nothing_below_release": floor.release } }),
+        record::Body::Floor(floor) => {
+            json!({ "marker": { "nothing_below_release": floor.release, "of": floor.origins } })
+        }
         record::Body::Retired(retired) => json!({ "marker": { "retired_below_release": retired.below } }),
         record::Body::Target(target) => json!({ "marker": { "send_to": target.node } }),
         record::Body::Replayed(replayed) => {

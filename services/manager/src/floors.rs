@@ -88,10 +88,10 @@ impl Manager {
             }
         }
         for (log, floor) in floors.into_values() {
-            match log.floor(floor).await {
+            match log.floor(floor, Vec::new()).await {
                 // It has just retired.
                 Err(_) if self.bus.rollout(pipeline).await? != Some(rollout) => {}
-                Err(_) => retry(|| log.floor(floor)).await?,
+                Err(_) => retry(|| log.floor(floor, Vec::new())).await?,
                 Ok(()) => {}
             }
         }

@@ -157,7 +157,7 @@ impl Fetcher<'_> {
         let is_retired =
             oldest.is_some_and(|it| it.number > self.inlet.since && it.heir(self.outlet).is_none());
         if is_retired && !Log::broadcast(above, self.pipeline, self.outlet).exists().await? {
-            self.log.floor(rollout.oldest).await?;
+            self.log.floor(rollout.oldest, Vec::new()).await?;
             std::future::pending().await
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Passes requests on to the hosts, and joins their answers.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::ops::Range;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, Load, Log, Request, Requests, Tally};
 use garoa_partition::Time;
 use garoa_plan::Operator;
-use garoa_proto::{Problem, Span};
+use garoa_proto::{Frontier, Problem, Span};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,6 +30,7 @@ pub enum Ask {
     Tally(oneshot::Sender<Tally>),
     Load(u32, oneshot::Sender<(Load, Responses)>),
     Drain(u32, oneshot::Sender<()>),
+    Frontier(BTreeSet<String>, oneshot::Sender<Frontier>),
     Tick(Time),
     Slow(u32),
     GiveUp(u64),
@@ -105,9 +106,12 @@ impl Process<'_> {
                     reply.load(join_loads(parts)).await;
                 }
             }
-            Request::Drain(release, reply) => {
-                let drained = self.ask_all(reply.partition, |done| Ask::Drain(release, done)).await;
-                reply.drained(drained.is_some()).await;
+            Request::Frontier((release, origins), reply) => {
+                self.ask_all(reply.partition, |done| Ask::Drain(release, done)).await;
+                let parts = self.ask_all(reply.partition, |own| Ask::Frontier(origins.clone(), own)).await;
+                if let Some(frontier) = parts.into_iter().flatten().reduce(Frontier::meet) {
+                    reply.frontier(frontier).await;
+                }
             }
             // These come again for as long as they matter, so a busy host can do without one.
             Request::Tick(due) => drop(self.hosts[0].try_send(Ask::Tick(due))),

@@ -256,11 +256,9 @@ fn a_device_that_makes_up_a_release_does_not_stall_its_fog() -> Result<()> {
     let batch = [&[0x08, 0x01, 0x12, 0x08, 0x08, 0x09, 0x3a, 0x04][..], b"taxi"].concat();
     let (inlet, reply) = ("node.east.garoa.p.op._events-in-fog.v1.@taxi.data", "node.taxi.inbox.forged");
     taxi.block_on(taxi.client().publish_with_reply(inlet, reply, batch.into()))?;
-    until("it to be set aside", || {
-        Ok(cloud.dead_letters("p")?.iter().any(|it| it.reason.contains("which does not exist")))
-    })?;
     send(&taxi, "a", r#"{"n":2}"#)?;
-    rises_to("the next result", 2, || east.stored_count("p", "out"))
+    rises_to("the next result", 2, || east.stored_count("p", "out"))?;
+    until("it to be reported", || Ok(east.garoa(&["status"])?.contains("this node to have release 9")))
 }
 
 #[test]

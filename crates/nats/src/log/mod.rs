@@ -116,9 +116,9 @@ impl Log {
         Ok(None)
     }
 
-    /// Tells an inlet that no node has anything more below `release`.
-    pub async fn floor(&self, release: u32) -> Result<(), Rejected> {
-        self.append("marker", record::Body::Floor(Floor { release })).await
+    /// Says that these origins have nothing more below `release` or, with none, that an inlet's senders have not.
+    pub async fn floor(&self, release: u32, origins: Vec<String>) -> Result<(), Rejected> {
+        self.append("marker", record::Body::Floor(Floor { release, origins })).await
     }
 
     /// Tells a partition that the releases before this one have drained from its log.
@@ -249,7 +249,7 @@ impl Bus {
                     headers.insert(header::PATH, path_text(&run.path));
                 }
             }
-            record::Body::Switch(Switch { release }) | record::Body::Floor(Floor { release }) => {
+            record::Body::Switch(Switch { release }) | record::Body::Floor(Floor { release, .. }) => {
                 headers.insert(header::RELEASE, release.to_string())
             }
             _ => {}

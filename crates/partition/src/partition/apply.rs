@@ -19,7 +19,7 @@ impl Partition {
         if entry.sequence <= self.position() {
             return Ok(());
         }
-        self.extend_horizon(&entry.content)?;
+        self.extend_horizon(entry)?;
         if entry.epoch.id > self.state.trail.epoch {
             self.enter(entry.epoch);
         }
@@ -31,13 +31,19 @@ impl Partition {
                 self.take_again(resent, entry)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
-            (Content::Record(record::Body::Retired(it)), _) => self.retire_below(it.below),
+            (Content::Record(record::Body::Floor(floor)), _) if !floor.origins.is_empty() => {
+                self.end_below(&floor.origins, floor.release)
+            }
+            (Content::Record(record::Body::Retired(retired)), _) => {
+                let origins = Vec::from_iter(self.state.inbox.open().map(|(origin, _)| origin.to_owned()));
+                self.end_below(&origins, retired.below)
+            }
             (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
             (Content::Record(record::Body::Room(room)), Work::Rule(_)) => self.keys.set_room(room.bytes),
             (Content::Record(record::Body::Tick(_)), Work::Rule(_)) => {}
             (content, Work::Source(_)) => self.originate(entry, content),
             (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
-                self.take_in(batch.clone(), entry.date())
+                self.take_in(batch.clone(), entry)
             }
             (Content::Record(record::Body::Switch(switch)), Work::Inlet(_)) => {
                 self.switch_inlet(switch.release)
@@ -86,10 +92,12 @@ impl Partition {
     }
 
     /// Opens gates for the releases that an entry shows to exist.
-    fn extend_horizon(&mut self, content: &Content) -> Result<(), UnknownRelease> {
-        let mentioned = match content {
+    fn extend_horizon(&mut self, entry: &Entry) -> Result<(), UnknownRelease> {
+        let mentioned = match &entry.content {
             Content::Record(record::Body::Switch(switch)) => switch.release,
             Content::Record(record::Body::Retired(retired)) => retired.below,
+            Content::Record(record::Body::Floor(floor)) if !floor.origins.is_empty() => floor.release,
+            Content::Record(record::Body::Batch(_)) if self.waits_for_releases(entry) => 0,
             Content::Record(record::Body::Batch(batch)) => batch.newest_release().min(self.ceiling()),
             _ => 0,
         };
@@ -106,6 +114,7 @@ impl Partition {
         for release in self.state.horizon + 1..=horizon {
             if let Some(wiring) = &self.wirings[&release] {
                 self.state.inbox.add_gates(wiring);
+                self.state.senders.digests.extend(wiring.operator.inlet().map(|_| (release, wiring.digest)));
                 self.state.trail.retain = wiring.operator.source().map(|source| source.retain);
             }
         }

@@ -8,7 +8,7 @@ use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::outliers::is_unset;
 use crate::output::{Output, Stamp};
-use crate::{Time, origin};
+use crate::{Entry, Time, origin};
 
 /// An outlet's first reader is its inlet.
 const INLET: usize = 0;
@@ -78,20 +78,62 @@ impl Partition {
         (self.oldest_release()..=self.switched_to()).rfind(|it| self.fits(sent, *it)).unwrap_or(0).max(sent)
     }
 
-    /// Takes a batch from another node. `arrival` is by the wall clock.
-    pub(super) fn take_in(&mut self, mut batch: Batch, arrival: Time) {
-        let State { inbox, counts, senders, losses, .. } = &mut self.state;
+    /// Whether an entry's batch must wait until the inlet has been switched to its release. What Garoa 0.1 logged did not.
+    pub(super) fn waits_for_releases(&self, entry: &Entry) -> bool {
+        let is_as_logged = || self.wirings.values().flatten().next().is_some_and(|it| it.is_as_logged);
+        self.operator.inlet().is_some_and(|it| !it.is_broadcast()) && (entry.epoch.id > 0 || !is_as_logged())
+    }
+
+    /// Takes a batch from another node.
+    pub(super) fn take_in(&mut self, mut batch: Batch, entry: &Entry) {
+        let State { counts, senders, losses, .. } = &mut self.state;
         let Some(link) = self.operator.inlet() else { return };
         if let Some(expired) = batch.expired.filter(|_| link.is_broadcast()) {
             return senders.pass_expired(&batch, expired, counts, losses);
         }
-        let (is_broadcast, oldest) =
-            (link.is_broadcast(), senders.take(&mut batch, link, counts, losses).oldest);
-        let Some(open) = inbox.oldest_release() else { return self.keep_for_replay(batch) };
+        senders.take(&mut batch, link, counts, losses);
+        match self.waits_for_releases(entry) {
+            true => self.take_in_turn(batch, entry.date()),
+            false => self.pass_on(batch, entry.date()),
+        }
+        while let Some(batch) = self.state.senders.early.give_up_one(entry.date()) {
+            self.keep_for_replay(batch);
+        }
+        self.close_inlet();
+    }
+
+    /// No batch depends on one of a later release, so those that are early hold no other up.
+    fn take_in_turn(&mut self, batch: Batch, arrival: Time) {
+        if batch.newest_release() > self.switched_to() {
+            return self.state.senders.early.keep(batch, arrival);
+        }
+        if self.state.senders.is_forked(&batch) {
+            return self.keep_for_replay(batch);
+        }
+        // A link keeps its order through all releases, so each item stands for its origin's earlier markers too.
+        let (moved, node) = (self.move_sender(&batch), &batch.node);
+        for Item { origin, .. } in batch.items.iter().filter(|it| !it.origin.is_empty()) {
+            let known = self.state.senders.nodes.get(node).map_or(0, |it| it.release_of(origin));
+            (known.max(moved)..batch.release).for_each(|lost| self.pass_marker(node, origin, lost));
+        }
+        self.pass_on(batch, arrival);
+    }
+
+    /// Takes a batch's sender as far as its tuples fit, and gives the oldest release that is left open for it.
+    fn move_sender(&mut self, batch: &Batch) -> u32 {
+        let oldest = self.state.senders.nodes.get(&batch.node).map_or(0, |it| it.oldest);
         // The oldest tuples of a node that was written off may fit nothing, and its later ones still do.
-        let reach = Some(self.reach(oldest)).filter(|it| *it >= open).unwrap_or(self.reach(batch.release));
-        let moved = self.move_node(&batch.node, reach.min(self.switched_to()));
-        let under = batch.release.max(moved).max(open).min(self.ceiling());
+        let reach = Some(self.reach(oldest)).filter(|it| *it >= self.oldest_release());
+        self.move_node(&batch.node, reach.unwrap_or(self.reach(batch.release)).min(self.switched_to()))
+    }
+
+    /// `arrival` is by the wall clock.
+    fn pass_on(&mut self, batch: Batch, arrival: Time) {
+        if self.state.inbox.oldest_release().is_none() {
+            return self.keep_for_replay(batch);
+        }
+        let is_broadcast = self.is_broadcast_inlet();
+        let under = batch.release.max(self.move_sender(&batch)).min(self.ceiling());
         if !is_broadcast && !self.fits(batch.release, under) && !batch.items.iter().any(Item::is_marker) {
             return self.keep_for_replay(batch);
         }
@@ -120,7 +162,6 @@ impl Partition {
         if let Some(sender) = self.state.senders.nodes.get(&batch.node).filter(|_| is_broadcast) {
             self.state.senders.floor = sender.oldest.max(self.state.senders.floor);
         }
-        self.close_inlet();
     }
 
     /// No live release can take it, so it goes to the backlog as it came.
@@ -146,6 +187,7 @@ impl Partition {
         if origin.is_empty() {
             self.move_node(node, ceiling.min(release.saturating_add(1)));
         } else if (sender.release.max(open)..ceiling).contains(&release) {
+            sender.origins.insert(origin.to_owned(), sender.release_of(origin).max(release + 1));
             self.send_marker(&origin::behind(&self.operator.name, node, origin), release);
         }
     }
@@ -156,6 +198,9 @@ impl Partition {
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return open };
         let before = sender.release.max(open);
         sender.release = sender.release.max(release);
+        if release > before {
+            sender.origins.retain(|_, own| *own > release);
+        }
         for closed in before..release {
             self.send_marker(&origin::behind(&self.operator.name, node, ""), closed);
         }
@@ -176,6 +221,9 @@ impl Partition {
         for (node, markers) in Vec::from_iter(early) {
             markers.into_iter().for_each(|(release, origin)| self.pass_marker(&node, &origin, release));
         }
+        for (arrival, batch) in self.state.senders.early.take_all() {
+            self.take_in_turn(batch, arrival);
+        }
         self.close_inlet();
     }
 
@@ -186,6 +234,7 @@ impl Partition {
             self.state.losses.note(Loss::Broadcast, &mut self.state.counts);
         }
         self.state.senders.floor = self.state.senders.floor.max(release);
+        self.state.senders.digests.retain(|own, _| *own >= release);
         self.close_inlet();
     }
 

@@ -99,20 +99,6 @@ impl Partition {
         losses.date(now);
     }
 
-    /// The manager has seen the releases before this one drain from this log. So a marker that has not come is lost.
-    pub(super) fn retire_below(&mut self, release: u32) {
-        if self.oldest_release() >= release {
-            return;
-        }
-        (self.oldest_release()..release).for_each(|closed| self.clear_out(closed, None));
-        let State { inbox, senders, counts, losses, .. } = &mut self.state;
-        losses.note(Loss::Markers, counts);
-        senders.switched_to = senders.switched_to.max(release);
-        let origins = inbox.close_below(release);
-        self.sweep_after(release - 1);
-        origins.iter().for_each(|origin| self.open_gate(origin));
-    }
-
     /// Something of a later `release` has come, and must not wait for markers that may never come again.
     pub(super) fn assume_markers(&mut self, origin: &str, producer: &Producer, release: u32) {
         let below = release.min(self.state.doubts_below);

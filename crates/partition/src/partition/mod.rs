@@ -2,6 +2,7 @@
 
 mod apply;
 mod forget;
+mod frontier;
 mod inspect;
 mod link;
 mod loss;
@@ -155,15 +156,6 @@ impl Partition {
         self.state.writer.stored_up_to(end);
     }
 
-    /// Whether every marker of `release` has come, and everything that it caused here has left.
-    pub fn has_drained(&self, release: u32) -> bool {
-        let State { horizon, outbox, writer, .. } = &self.state;
-        *horizon > release
-            && self.oldest_release() > release
-            && !outbox.holds_any_up_to(release)
-            && !writer.holds_any_up_to(release)
-    }
-
     /// The oldest release under which something may still come.
     pub fn oldest_release(&self) -> u32 {
         self.state.oldest_release()
@@ -186,15 +178,17 @@ impl Partition {
     }
 
     pub fn counts(&self) -> Counts {
-        let State { counts, inbox, arrivals, outbox, writer, .. } = &self.state;
+        let State { counts, inbox, arrivals, outbox, writer, senders, .. } = &self.state;
         let undelivered = outbox.waiting_on_links().min(counts.processed);
         Counts {
+            received: counts.received + senders.early.tuples,
             processed: counts.processed + writer.processed() - undelivered,
             emitted: counts.emitted + writer.processed() - undelivered,
             waiting: inbox.waiting()
                 + self.keys.holds().count()
                 + arrivals.clocks.waiting()
                 + writer.waiting()
+                + senders.early.tuples
                 + undelivered,
             ..*counts
         }
@@ -205,7 +199,7 @@ impl Partition {
         let stream = (writer.waiting() > 0).then_some((Wait::Stream, writer.stored.number));
         // Tuples that were put off wait for no marker.
         let markers = inbox.waits().filter(|_| self.state.put_off.is_empty());
-        outbox.waits().chain(stream).chain(markers).collect()
+        outbox.waits().chain(stream).chain(markers).chain(self.state.senders.early.wait()).collect()
     }
 
     pub fn put_checkpoint_off(&mut self, pause: Time) {

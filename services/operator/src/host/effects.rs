@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use garoa_nats::Rejected;
 use garoa_partition::{Channel, End, Time, Transmit};
-use garoa_plan::Link;
 use garoa_proto::record;
 use prost::Message;
 use tokio::time::{Instant, sleep};
@@ -63,12 +62,11 @@ impl Host {
             }
             let pause = OptionFuture::from(self.batch_gap.filter(|_| is_light(&batch)).map(sleep));
             let span = self.tracer.sending(channel, &subject, &batch);
-            let is_for_fog = self.operator.outlet().is_some_and(Link::is_up_to_fog);
-            let fog = node.as_ref().filter(|_| is_for_fog).map(|_| (self.fogs.clone(), self.bus.clone()));
+            let above = (bus.node() != self.bus.node()).then(|| (self.above.clone(), self.bus.clone()));
             let batch_size = node.as_ref().map(|_| self.batch_size.clone());
             self.spawn(async move {
-                if let Some((fogs, own)) = fog {
-                    fogs.until_it_has(&own, bus.node(), &pipeline, batch.newest_release()).await;
+                if let Some((above, own)) = &above {
+                    above.until_it_has(own, bus.node(), &pipeline, batch.newest_release()).await;
                 }
                 let (bytes, began) = (batch_size.as_ref().map_or(0, |_| batch.encoded_len()), Instant::now());
                 let sent = bus.append(subject, record::Body::Batch(batch)).instrument(span).await;
@@ -83,6 +81,7 @@ impl Host {
                     // A replay may be sending under a release whose routes have since been removed.
                     Err(error) => {
                         tracing::debug!("sending again: {error}");
+                        above.inspect(|(above, _)| above.forget(bus.node()));
                         if node.is_none() { bus.rollout(&pipeline).await? } else { None }
                     }
                 };

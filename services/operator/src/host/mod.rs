@@ -1,8 +1,8 @@
 //! The loop between one partition and NATS.
 
+mod above;
 mod anew;
 mod effects;
-mod fogs;
 mod own_log;
 mod ticks;
 mod tracer;
@@ -19,14 +19,14 @@ use futures_util::{FutureExt, StreamExt};
 use garoa_link::BatchSize;
 use garoa_nats::{Bus, Checkpoints, Clock, Discontinuity, Extent, Load, Log, Results, Tally, Traced, now};
 use garoa_partition::{Checkpoint, Content, End, Partition, Stalls, Time, UnknownRelease};
-use garoa_plan::{CLOUD, Layer, Operator, Release};
+use garoa_plan::{Operator, Release};
 use garoa_proto::{Cursor, record};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::above::Above;
 use self::effects::Done;
-use self::fogs::Fogs;
 use self::ticks::{ASK_EVERY, Ticks};
 use self::tracer::Tracer;
 use crate::meter::Meter;
@@ -80,7 +80,7 @@ pub struct Host {
     batch_size: Rc<Cell<BatchSize>>,
     /// An offline buffer reads up to here, whatever it must give up for that.
     give_up_until: Option<u64>,
-    fogs: Rc<Fogs>,
+    above: Rc<Above>,
     throttle: Rc<Throttle>,
     turns: Turns,
     meter: Meter,
@@ -126,7 +126,7 @@ impl Host {
             batch_gap: batch_gap(release, operator),
             batch_size: Rc::default(),
             give_up_until: None,
-            fogs: Rc::default(),
+            above: Rc::default(),
             throttle,
             turns: Turns::new(),
             meter: Meter::new(operator),
@@ -288,7 +288,6 @@ impl Host {
         }
         while let Err(UnknownRelease(number)) = self.partition.apply(&entry) {
             match (self.release(number).await?, &entry.content) {
-                (None, _) if self.may_yet_come(number).await => sleep(RETRY).await,
                 (None, Content::Record(record)) => {
                     let reason = format!("it names release {number}, which does not exist");
                     entry.content = Content::Foreign { payload: record.clone().to_bytes(), reason };
@@ -309,13 +308,6 @@ impl Host {
             messages.iter().for_each(|_| self.turns.take(factor.unwrap_or(1)));
         }
         Ok(())
-    }
-
-    /// A power cut can take a release from a fog. A device that makes one up must not stall the others.
-    async fn may_yet_come(&self, release: u32) -> bool {
-        self.operator.inlet().is_some()
-            && self.operator.layer == Layer::Fog
-            && !matches!(self.bus.at(CLOUD).sealed(&self.pipeline, release).await, Ok(None))
     }
 
     async fn ask_origins(&mut self, time: Time) {
@@ -358,6 +350,7 @@ impl Host {
                 reply.send((self.load(), std::mem::take(&mut self.meter.responses))).ok();
             }
             Ask::Drain(release, done) => self.drains.push((release, done)),
+            Ask::Frontier(origins, reply) => drop(reply.send(self.partition.frontier(&origins))),
             Ask::Slow(release) => self.slowed = (self.clock.now() + SLOW_FOR, release),
             Ask::GiveUp(position) => self.give_up_until = Some(position),
             Ask::Tick(due) => self.ticks.alarms.set(due),

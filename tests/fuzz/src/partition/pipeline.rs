@@ -62,7 +62,7 @@ pub fn logs() -> Vec<Vec<Content>> {
             log.insert(0, Content::Record(Body::Target(Target { node: link.to.to_string() })));
         } else if operator.inlet().is_some() {
             log.insert(log.len() / 2, switch);
-            log.push(Content::Record(Body::Floor(Floor { release: 2 })));
+            log.push(Content::Record(Body::Floor(Floor { release: 2, origins: Vec::new() })));
         }
         log.extend(commands(operator.from.first().map_or("", String::as_str)).map(Content::Record));
 

@@ -309,7 +309,10 @@ impl World {
         }
         for (log, release) in floors {
             if self.logs.get(&log).is_some_and(|log| log.floor != release) {
-                self.append(&log, Content::Record(record::Body::Floor(Floor { release })));
+                self.append(
+                    &log,
+                    Content::Record(record::Body::Floor(Floor { release, origins: Vec::new() })),
+                );
             }
         }
     }

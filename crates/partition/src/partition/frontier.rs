@@ -1,0 +1,50 @@
+//! What a partition says of old releases, and what it does when it is told that one is over.
+
+use garoa_proto::{Frontier, MOST_HELD};
+
+use super::Partition;
+use crate::checkpoint::State;
+use crate::losses::Loss;
+use crate::origin;
+
+impl Partition {
+    pub fn frontier<'a>(&self, origins: impl IntoIterator<Item = &'a String>) -> Frontier {
+        Frontier {
+            oldest: self.oldest_unfinished(),
+            origins: origins.into_iter().map(|it| (it.clone(), self.oldest_of(it))).collect(),
+            held: self.state.inbox.held_back().take(MOST_HELD).map(str::to_owned).collect(),
+            generation: self.state.generation,
+        }
+    }
+
+    /// Whether every marker of `release` has come, and everything that it caused here has left.
+    pub fn has_drained(&self, release: u32) -> bool {
+        self.oldest_unfinished() > release
+    }
+
+    fn oldest_unfinished(&self) -> u32 {
+        let State { horizon, outbox, writer, .. } = &self.state;
+        let unsent = outbox.oldest(|_| true).into_iter().chain(writer.oldest());
+        unsent.fold(self.oldest_release().min(*horizon), u32::min)
+    }
+
+    fn oldest_of(&self, origin: &str) -> u32 {
+        let State { horizon, inbox, outbox, senders, .. } = &self.state;
+        let nearest =
+            [origin].into_iter().chain(origin::ancestors(origin)).find_map(|it| inbox.release_of(it));
+        let open = nearest.unwrap_or(*horizon).max(senders.passed(origin));
+        let is_kin = |other: &str| origin::is_under(origin, other) || origin::is_under(other, origin);
+        outbox.oldest(is_kin).map_or(open, |unsent| unsent.min(open))
+    }
+
+    /// All that these origins had below `release` is before this place in the log. So a marker that has not come is lost.
+    pub(super) fn end_below(&mut self, origins: &[String], release: u32) {
+        let State { inbox, senders, counts, losses, .. } = &mut self.state;
+        let mended = Vec::from_iter(origins.iter().filter(|origin| inbox.supply_markers(origin, release)));
+        if !mended.is_empty() {
+            losses.note(Loss::Markers, counts);
+            senders.switched_to = senders.switched_to.max(release);
+        }
+        mended.into_iter().for_each(|origin| self.open_gate(origin));
+    }
+}
