@@ -1,5 +1,6 @@
 //! Real processes on a real broker. Tests that need more than those are ignored by default.
 
+mod alone;
 mod backups;
 mod bridges;
 mod clock;

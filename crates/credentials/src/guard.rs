@@ -33,6 +33,11 @@ impl Guard {
         Ok(Guard { credentials, secret: secret.map(Into::into), ..Guard::default() })
     }
 
+    /// For a service that is started alone.
+    pub fn with_secret(credentials: Arc<Credentials>, secret: &str) -> Guard {
+        Guard { credentials: Some(credentials), secret: Some(secret.into()), ..Guard::default() }
+    }
+
     pub fn from_env() -> Result<Guard> {
         let secret = std::env::var(SECRET_VARIABLE).ok().filter(|it| !it.is_empty()).map(Into::into);
         Ok(Guard { credentials: Credentials::from_env()?, secret, ..Guard::default() })

@@ -63,6 +63,8 @@ enum Command {
     Up(garoa_orchestrator::Args),
     /// Run a device, fog or cloud node from a node file
     Node { file: PathBuf },
+    /// Run a manager, policy service or gateway that its node leaves out
+    Service(garoa_orchestrator::ServiceArgs),
     #[command(flatten)]
     Admin(admin::Command),
     #[command(flatten)]
@@ -97,9 +99,9 @@ enum Command {
     Policy(PolicyCommand),
     /// Print a log record from standard input as JSON, for `nats sub --translate`
     Decode,
-    /// Run the manager alone (`up` does this for you)
+    /// The manager itself (`up`, `node` and `service` run this for you)
     Manager(garoa_manager::Args),
-    /// Run the gateway alone (`up` does this for you)
+    /// The gateway itself (`up`, `node` and `service` run this for you)
     Gateway(garoa_gateway::Args),
     /// Run one version of an operator alone (`up` does this for you)
     Operator(garoa_operator::Args),
@@ -139,6 +141,7 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Setup(command) => command.run(),
         Command::Up(args) => service("orchestrator", garoa_orchestrator::run(args)),
         Command::Node { file } => service("orchestrator", garoa_orchestrator::run_file(&file)),
+        Command::Service(args) => service("supervisor", garoa_orchestrator::run_service(args)),
         Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),
         Command::Gateway(args) => service("gateway", garoa_gateway::run(args, announce_ready)),
         Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, announce_ready)),

@@ -12,9 +12,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::config::Config;
+use crate::config::{Config, Switch};
+use crate::orchestrator::Orchestrator;
 use crate::ports::{Ports, Reservation, check_members_port};
 
+pub const LOCK: &str = "lock";
+pub const ENDPOINTS: &str = "endpoints.json";
+/// For services that are started alone. The node's own get it in their environment.
+pub const SECRET: &str = "secret";
 const FORMAT: u32 = 1;
 /// A node that has just been killed takes a moment to let go of its lock and ports.
 const LINGER: Duration = Duration::from_secs(2);
@@ -39,7 +44,7 @@ impl Directory {
             // It has the users' events, and the broker's passwords.
             fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             garoa_credentials::sync_folder_of(path).ok();
-            anyhow::Ok((path.canonicalize()?, File::create(path.join("lock"))?))
+            anyhow::Ok((path.canonicalize()?, File::create(path.join(LOCK))?))
         };
         let (path, lock) = open().with_context(|| format!("cannot use the directory {}", path.display()))?;
         ensure!(soon(|| lock.try_lock()).await.is_ok(), "another node is running in {}", path.display());
@@ -82,24 +87,34 @@ impl Directory {
         Ok((id, ports, reserved))
     }
 
-    pub fn publish_endpoints(&self, config: &Config, ports: Ports) -> Result<()> {
+    /// `node` is the URL of the `Node` service.
+    pub fn publish_endpoints(&self, orchestrator: &Orchestrator, node: &str) -> Result<()> {
+        let Orchestrator { config, ports, .. } = orchestrator;
         let mut endpoints = json!({
             "format": FORMAT,
             "nats": config.url("nats", ports.nats),
             "grpc": config.url("http", ports.grpc),
             "node": config.url("http", ports.node),
         });
-        if config.switches.gateway {
+        if config.switches.gateway != Switch::Off {
             endpoints["http"] = config.url("http", ports.http).into();
         }
         if config.layer != Layer::Device {
             endpoints["leaf"] = config.url("nats-leaf", ports.leaf).into();
         }
-        replace(&self.path.join("endpoints.json"), &format!("{endpoints:#}\n"), 0o644)
+        for service in config.switches.alone() {
+            let args = service.args(orchestrator, node)?;
+            endpoints["services"][service.name()] = args.iter().map(|it| it.to_string_lossy()).collect();
+            if let Some((credentials, secret)) = config.guard.credentials().zip(config.guard.secret()) {
+                endpoints["credentials"] = credentials.folder.to_string_lossy().into();
+                replace(&self.path.join(SECRET), secret, 0o600)?;
+            }
+        }
+        replace(&self.path.join(ENDPOINTS), &format!("{endpoints:#}\n"), 0o644)
     }
 
     pub fn withdraw_endpoints(&self) {
-        fs::remove_file(self.path.join("endpoints.json")).ok();
+        fs::remove_file(self.path.join(ENDPOINTS)).ok();
     }
 }
 
@@ -160,7 +175,11 @@ pub fn replace(path: &Path, text: &str, mode: u32) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-async fn soon<T, E>(attempt: impl Fn() -> Result<T, E>) -> Result<T, E> {
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
+pub async fn soon<T, E>(attempt: impl Fn() -> Result<T, E>) -> Result<T, E> {
     let start = Instant::now();
     loop {
         match attempt() {

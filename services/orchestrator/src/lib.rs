@@ -1,6 +1,7 @@
 //! The orchestrator service: runs one node's broker and services, restarts any that die, and moves
 //! work between this node and others. The decisions are `garoa-placement`'s.
 
+mod alone;
 mod broker;
 mod buffers;
 mod child;
@@ -52,17 +53,19 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+pub use alone::{ServiceArgs, run_service};
 pub use child::{announce_failure, announce_ready, beat, end_with_parent};
 pub use store::prepare_store;
 
 use crate::broker::{Broker, Sync};
 use crate::child::Child;
-use crate::config::Config;
+use crate::config::{Config, Switch};
 use crate::directory::Directory;
 use crate::host::HostService;
 use crate::members::MembersService;
 use crate::node::NodeService;
 use crate::orchestrator::Orchestrator;
+use crate::services::Service;
 
 /// Frees the connections of nodes that have vanished. Their sessions end much sooner.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -170,6 +173,7 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
         () = link(&orchestrator, relay) => Ok(()),
         () = watchdog::disk(&orchestrator) => Ok(()),
         () = watchdog::silence(&orchestrator) => Ok(()),
+        () = alone::watch(&orchestrator) => Ok(()),
         () = keep_buffers(&orchestrator, intake.as_ref()) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
@@ -267,18 +271,18 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
         }
     }
 
-    let manager =
-        orchestrator.member.is_none().then(|| services::manager(orchestrator, &node_url)).transpose()?;
-    let _policy = config.switches.policies.then(|| services::policy(orchestrator, &node_url)).transpose()?;
+    let start = |service: Service| service.start(orchestrator, &node_url);
+    let manager = if orchestrator.member.is_none() { start(Service::Manager)? } else { None };
+    let _policy = start(Service::Policy)?;
     if let Some(manager) = &manager {
         manager.health().ready().await?;
     }
-    let gateway = config.switches.gateway.then(|| services::gateway(orchestrator)).transpose()?;
+    let gateway = start(Service::Gateway)?;
     if let Some(gateway) = &gateway {
         gateway.health().ready().await?;
     }
 
-    directory.publish_endpoints(config, *ports)?;
+    directory.publish_endpoints(orchestrator, &node_url)?;
     let (nats, grpc, url) =
         (config.url("nats", ports.nats), config.url("http", ports.grpc), config.url("http", ports.node));
     tracing::info!("ready: NATS at {nats}, gRPC at {grpc}, other nodes at {url}");
@@ -287,6 +291,9 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
         tokio::select! {
             () = members::until_epoch(member) => gateway.iter().for_each(Child::restart),
             Some(failed) = servers.join_next() => return failed?,
+        }
+        if config.switches.gateway == Switch::Alone {
+            directory.publish_endpoints(orchestrator, &node_url)?;
         }
     }
     servers.join_next().await.context("there is no server")??

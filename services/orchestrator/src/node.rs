@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::broker::is_plain_subject;
 use crate::child::Child;
+use crate::config::Switch;
 use crate::copies::{Launch, Slot};
 use crate::orchestrator::{AppliedPolicies, Orchestrator};
 use crate::{members, policies};
@@ -164,7 +165,7 @@ impl node_server::Node for NodeService {
 
     async fn apply_policies(&self, request: Request<PolicyFile>) -> Answer<PolicyOutcome> {
         let (PolicyFile { text, file_name, .. }, config) = (request.into_inner(), &self.0.config);
-        if !config.switches.policies {
+        if config.switches.policies == Switch::Off {
             return Err(Status::failed_precondition(format!("policies are switched off on {}", config.name)));
         }
         let warnings = policies::check(&file_name, &text)

@@ -8,7 +8,7 @@ use garoa_placement::Layer;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpSocket;
 
-use crate::config::Config;
+use crate::config::{Config, Switch};
 
 /// Below the ports that systems give to outgoing connections, one of which could take a port over
 /// while the node restarts.
@@ -56,7 +56,7 @@ impl Ports {
 
     /// Those that the node needs, if nothing listens on any of them.
     pub fn reserve(self, config: &Config) -> Result<Vec<Reservation>> {
-        let http = config.switches.gateway.then_some(self.http);
+        let http = (config.switches.gateway != Switch::Off).then_some(self.http);
         let leaf = (config.layer != Layer::Device).then_some(self.leaf);
         let needed = [self.nats, self.grpc, self.node].into_iter().chain(http).chain(leaf);
         let reserve = |port| {

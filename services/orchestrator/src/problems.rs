@@ -14,14 +14,18 @@ pub struct Problems {
     /// Each names its pipeline.
     pub buffers: Vec<Problem>,
     /// The manager, the gateway and the policy service, by name.
-    pub services: BTreeMap<&'static str, Health>,
+    pub services: BTreeMap<String, Health>,
+    /// Of those that are started alone.
+    pub alone: Vec<Problem>,
     onsets: Onsets,
 }
 
 impl Problems {
     /// These and the placer's. A problem is dated by the first call that lists it, so there is one each second.
     pub fn with(&mut self, mut all: Vec<Problem>) -> Vec<Problem> {
-        all.extend(self.disk.iter().chain(&self.link_refusal).chain(&self.buffers).cloned());
+        all.extend(
+            self.disk.iter().chain(&self.link_refusal).chain(&self.buffers).chain(&self.alone).cloned(),
+        );
         all.extend(self.services.iter().filter_map(|(name, health)| {
             let problem = Problem::new(ProblemKind::Silent, format!("its {name} does not answer"));
             Some(problem.about(name).since(health.silent_since()?))

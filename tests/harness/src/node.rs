@@ -152,7 +152,11 @@ impl Node {
     pub fn start_again(&mut self) -> Result<()> {
         let endpoints;
         (self.orchestrator, endpoints) = Orchestrator::start(&self.program, self.folder.path())?;
-        ensure!(endpoints == self.endpoints, "the node came back on other ports");
+        let is_kept = |name: &&str| endpoints[name] == self.endpoints[name];
+        ensure!(
+            ["nats", "grpc", "http", "node", "leaf"].iter().all(is_kept),
+            "the node came back on other ports"
+        );
         Ok(())
     }
 

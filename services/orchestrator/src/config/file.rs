@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{Fullness, LayerName, MemberAddress, Name, Region, Share, Size, Time, Url, Urls};
-use super::{Config, Members, Switches};
+use super::{Config, Members, Switch, Switches};
 use crate::broker::Sync;
 use crate::ports::Ports;
 
@@ -103,7 +103,7 @@ impl File {
         forbid(&self.regions, |_| layer != Layer::Fog, "only a fog has `regions`")?;
         forbid(
             &self.policies,
-            |_| !self.switches.policies,
+            |_| self.switches.policies == Switch::Off,
             "policies are switched off, so this file would not be used",
         )?;
         let is_nowhere =
@@ -133,6 +133,8 @@ impl File {
         let is_local = self.listen.as_ref().is_none_or(|it| it.get_ref().is_loopback());
         let why = "`members` on other machines need `credentials`, and a `listen` that they can reach";
         forbid(members, |all| is_far(all) && is_local, why)?;
+        let why = "`members` take turns to run the manager, so it cannot be left out";
+        forbid(members, |_| self.switches.manager != Switch::On, why)?;
         forbid(
             members,
             |_| !self.switches.engine,

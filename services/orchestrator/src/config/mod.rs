@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use garoa_credentials::{Credentials, Guard, Role};
 use garoa_placement::{Layer, Settings, Times, WhenFull};
 use serde::Deserialize;
 
-pub use self::values::Address;
+pub use self::values::{Address, Switch};
 use crate::broker::Sync;
 use crate::ports::Ports;
+use crate::services::Service;
 
 /// Copies of an operator cancel only if the same engine runs both.
 pub const ENGINE: &str = env!("CARGO_PKG_VERSION");
@@ -71,13 +73,31 @@ pub struct Switches {
     pub engine: bool,
     pub hosting: bool,
     pub discovery: bool,
-    pub policies: bool,
-    pub gateway: bool,
+    pub manager: Switch,
+    pub policies: Switch,
+    pub gateway: Switch,
+}
+
+impl Switches {
+    pub fn of(self, service: Service) -> Switch {
+        match service {
+            // No node can do without one.
+            Service::Manager if self.manager == Switch::Off => Switch::Alone,
+            Service::Manager => self.manager,
+            Service::Policy => self.policies,
+            Service::Gateway => self.gateway,
+        }
+    }
+
+    pub fn alone(self) -> impl Iterator<Item = Service> {
+        Service::value_variants().iter().copied().filter(move |it| self.of(*it) == Switch::Alone)
+    }
 }
 
 impl Default for Switches {
     fn default() -> Switches {
-        Switches { engine: true, hosting: true, discovery: true, policies: true, gateway: true }
+        let [manager, policies, gateway] = [Switch::On; 3];
+        Switches { engine: true, hosting: true, discovery: true, manager, policies, gateway }
     }
 }
 

@@ -41,6 +41,27 @@ value!(Url(String), r#"a node's URL, such as "http://10.0.0.1:7401""#, |text| {
     is_bare.then_some(format!("http://{}:{}", uri.host().filter(|host| !host.is_empty())?, uri.port_u16()?))
 });
 
+/// Who runs one of the node's services: the node, nobody, or `garoa service`.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Switch {
+    On,
+    Off,
+    Alone,
+}
+
+impl TryFrom<toml::Value> for Switch {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Switch, Self::Error> {
+        match (value.as_bool(), value.as_str()) {
+            (Some(is_on), _) => Ok(if is_on { Switch::On } else { Switch::Off }),
+            (_, Some("alone")) => Ok(Switch::Alone),
+            _ => Err(r#"this must be true, false or "alone""#),
+        }
+    }
+}
+
 /// One URL, or a list of them.
 #[derive(Deserialize)]
 #[serde(try_from = "toml::Value")]
