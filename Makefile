@@ -122,6 +122,8 @@ test-compose: broker
 
 lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cargo fmt --all --check
+	@# The shipped program links nothing from tests/.
+	tree=$$(cargo tree -p garoa --edges normal,build --locked) && ! echo "$$tree" | grep -F "($(CURDIR)/tests/"
 	cargo check --workspace --all-targets --features garoa-fuzz/guided --locked
 	cargo clippy --workspace --all-targets --features garoa-fuzz/guided --locked -- -D warnings
 	cd guest && cargo fmt --all --check

@@ -120,7 +120,7 @@ fn a_manager_that_was_frozen_cannot_undo_its_successors_work() -> Result<()> {
         until("a successor", || {
             Ok(members
                 .iter()
-                .flat_map(Node::processes)
+                .flat_map(|it| it.processes())
                 .filter(|it| it.command.starts_with("manager"))
                 .count()
                 == 2)
@@ -171,7 +171,8 @@ fn work_leaves_a_drained_member_and_the_program_is_replaced_member_by_member() -
         members[victim].start_again()?;
     }
     // One that still ran the old file would have `(deleted)` in this.
-    let running = members.iter().flat_map(Node::processes).filter(|it| !it.command.contains("broker.conf"));
+    let running =
+        members.iter().flat_map(|it| it.processes()).filter(|it| !it.command.contains("broker.conf"));
     let files =
         BTreeSet::from_iter(running.flat_map(|it| std::fs::read_link(format!("/proc/{}/exe", it.pid))));
     assert_eq!(files, BTreeSet::from([program]));

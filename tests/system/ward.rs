@@ -11,7 +11,8 @@ use serde_json::Value;
 use crate::{GAROA, real_data};
 
 fn upgrades_in_mid_stream(upgrade: Upgrade, readings: &[Reading]) -> Result<()> {
-    let ledger = hospital::demo::run(&Node::start(GAROA)?, upgrade, readings)?;
+    let node = Node::start(GAROA)?;
+    let ledger = hospital::demo::run(&node, upgrade, readings)?;
     assert!(ledger.balances() && ledger.carried_over > 0, "{ledger}");
     assert_eq!(
         upgrade.releases().map(|criteria| ledger.judged_by(criteria)).iter().sum::<usize>() + ledger.dropped,

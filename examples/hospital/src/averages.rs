@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 
-use garoa_harness::Stored;
+use garoa_stage::Stored;
 
 use crate::criteria::{last_known, reading_of};
 use crate::ledger::Faults;

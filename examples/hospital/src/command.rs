@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use garoa_harness::Node;
+use garoa_stage::Node;
 
 use crate::averages::Averages;
 use crate::criteria::Upgrade;

@@ -1,7 +1,7 @@
 //! Takes patients through the pipeline on one node, and upgrades it half-way.
 
 use anyhow::Result;
-use garoa_harness::{Node, rises_to, until};
+use garoa_stage::{Node, rises_to, until};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::criteria::Upgrade;

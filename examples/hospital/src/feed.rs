@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::Node;
+use garoa_stage::Node;
 
 use crate::patients::Reading;
 

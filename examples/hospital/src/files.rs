@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use garoa_harness::Node;
+use garoa_stage::Node;
 
 const FILES: [(&str, &str); 7] = [
     ("sepsis-1992.toml", include_str!("../sepsis-1992.toml")),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
-use garoa_harness::Stored;
+use garoa_stage::Stored;
 
 use crate::criteria::{Criteria, Upgrade, last_known, reading_of};
 use crate::patients::Reading;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use garoa_harness::{Link, Node, rises_to, until};
+use garoa_stage::{Node, rises_to, until};
 
 use crate::averages::{Averages, Window};
+use crate::cable::Cable;
 use crate::criteria::Upgrade;
 use crate::feed::Feed;
 use crate::ledger::Ledger;
@@ -22,9 +23,9 @@ pub fn run(garoa: &Path, readings: &[Reading]) -> Result<(Ledger, [Averages; 2])
     };
     let cloud = start("cloud", "layer = 'cloud'".into())?;
     crate::files::write(&cloud)?;
-    let link = Link::to(&cloud)?;
+    let cable = Cable::to(&cloud)?;
     let device = |name, url: &str| start(name, format!("layer = 'device'\ncloud = {url:?}"));
-    let (east, west) = (device("east", cloud.endpoint("node"))?, device("west", link.url())?);
+    let (east, west) = (device("east", cloud.endpoint("node"))?, device("west", &cable.url)?);
     println!("$ garoa deploy fahrenheit.toml\n{}", cloud.garoa(&["deploy", "fahrenheit.toml"])?);
     for device in [&east, &west] {
         until("the pipeline", || device.takes_events("hospital", "readings"))?;
@@ -44,7 +45,7 @@ pub fn run(garoa: &Path, readings: &[Reading]) -> Result<(Ledger, [Averages; 2])
     let delivered = from_west.allow(20);
     averaged(delivered + from_east.allow(20))?;
     from_east.allow(50);
-    link.close();
+    cable.plug(false);
     println!("west loses its link, and goes on taking readings in °F\n");
     from_west.allow(60);
     until("west to be absent", || Ok(cloud.describe("west")?["is_present"] == false))?;
@@ -53,7 +54,7 @@ pub fn run(garoa: &Path, readings: &[Reading]) -> Result<(Ledger, [Averages; 2])
     let without_backlog = delivered + from_east.allow(85);
     averaged(delivered + from_east.count * 55 / 100)?;
     println!("$ garoa status\n{}\nwest returns", cloud.garoa(&["status"])?);
-    link.open();
+    cable.plug(true);
     averaged(without_backlog + 1)?;
     from_east.allow(100);
     until("west to upgrade", || Ok(cloud.status("hospital")?["phase"] == "running"))?;

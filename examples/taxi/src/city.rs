@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_nats::{Client, HeaderMap};
-use garoa_harness::{Node, until};
+use garoa_stage::{Node, until};
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Cap, Node, Usage, until};
+use garoa_stage::{Cap, Node, Usage, until};
 
 use crate::city::City;
 use crate::ledger::Ledger;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
-use garoa_harness::{Node, rises_to, until};
+use garoa_stage::{Node, rises_to, until};
 use serde_json::Value;
 
 use crate::city::{City, ON_ONE_MACHINE, Promotions, publish};

@@ -1,7 +1,5 @@
-//! Runs a real node and sees it as a user does: through the command line, a plain NATS client and
-//! the process table. It shares no code with Garoa, so it cannot share a mistake.
+//! Real nodes for tests and benchmarks. To the demos' nodes, it adds credentials, members, restarts and faults.
 
-mod cap;
 mod damage;
 mod disk;
 mod keys;
@@ -9,44 +7,13 @@ mod link;
 mod members;
 mod node;
 mod port;
-mod process;
-mod streams;
-mod usage;
 mod wall_clock;
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Result, bail};
-
-pub use cap::Cap;
 pub use disk::Disk;
+pub use garoa_stage::{Cap, Process, Signal, Stored, Usage, cpu_time, megabytes, rises_to, until};
 pub use keys::Keys;
 pub use link::Link;
 pub use members::MEMBERS;
 pub use node::Node;
 pub use port::Port;
-pub use process::{Process, Signal};
-pub use streams::Stored;
-pub use usage::{Usage, cpu_time, megabytes};
 pub use wall_clock::WallClock;
-
-const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Waits for a condition. An error counts as not yet, since whatever it asks may be restarting.
-pub fn until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
-    rises_to(what, 1, || condition().map(u64::from))
-}
-
-/// Waits for a count to reach `target`, for as long as it keeps rising.
-pub fn rises_to(what: &str, target: u64, mut count: impl FnMut() -> Result<u64>) -> Result<()> {
-    let (mut highest, mut rose) = (0, Instant::now());
-    loop {
-        match count() {
-            Ok(count) if count >= target => return Ok(()),
-            Ok(count) if count > highest => (highest, rose) = (count, Instant::now()),
-            last if rose.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {last:?} of {target}"),
-            _ => {}
-        }
-        std::thread::sleep(Duration::from_millis(15));
-    }
-}

@@ -1,87 +1,48 @@
-use std::fs::{self, File};
+use std::fs;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use async_nats::{Client, ConnectOptions, jetstream};
-use serde_json::Value;
-use tempfile::TempDir;
-use tokio::runtime::Runtime;
-use tokio::task::JoinHandle;
+use anyhow::{Context, Result, ensure};
+use async_nats::jetstream::stream::Stream;
+use futures_util::TryStreamExt;
+use garoa_stage::{Orchestrator, Setup};
 
-use crate::{Keys, Port, Process, Signal, until};
+use crate::{Keys, Port, Process, Signal, Stored, until};
 
-const NODE_FILE: &str = "node.toml";
+const PORTS: [&str; 5] = ["nats", "grpc", "http", "node", "leaf"];
 
-/// `garoa up` or `garoa node` on free ports in a temporary folder. Dropping it ends the node and deletes the folder.
+/// A [demo's node](garoa_stage::Node) that can have credentials, and be stopped and started again.
 pub struct Node {
-    orchestrator: Orchestrator,
-    program: PathBuf,
-    /// The folder of the credentials that it is used with, if it has any.
-    admin: Option<PathBuf>,
-    endpoints: Value,
-    /// Where its commands go.
-    server: String,
-    client: Client,
-    runtime: Runtime,
-    folder: TempDir,
+    node: garoa_stage::Node,
     /// So that it can come back on them.
     pub(crate) kept: Vec<Port>,
 }
 
-struct Orchestrator(Child);
+impl Deref for Node {
+    type Target = garoa_stage::Node;
 
-impl Orchestrator {
-    fn start(program: &Path, folder: &Path) -> Result<(Orchestrator, Value)> {
-        let (log, endpoints) = (folder.join("node.log"), folder.join("node/endpoints.json"));
-        fs::remove_file(&endpoints).ok();
-        let mut command = Command::new(program);
-        match folder.join(NODE_FILE) {
-            file if file.exists() => command.arg("node").arg(file),
-            _ => command.args(["up", "--free-ports", "--dir"]).arg(folder.join("node")),
-        };
-        let environment = fs::read_to_string(folder.join("environment")).unwrap_or_default();
-        command.envs(environment.lines().filter_map(|line| line.split_once('=')));
-        command.stdin(Stdio::null()).stderr(File::options().create(true).append(true).open(&log)?);
-        let mut orchestrator =
-            Orchestrator(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
-        until("the node", || Ok(endpoints.exists() || orchestrator.0.try_wait()?.is_some()))?;
-        let Ok(endpoints) = fs::read(endpoints) else {
-            bail!("the node did not start, with {}: {}", orchestrator.0.wait()?, fs::read_to_string(log)?)
-        };
-        Ok((orchestrator, serde_json::from_slice(&endpoints)?))
+    fn deref(&self) -> &garoa_stage::Node {
+        &self.node
     }
 }
 
-impl Drop for Orchestrator {
-    fn drop(&mut self) {
-        if let Ok(None) = self.0.try_wait() {
-            // A stopped broker would keep the orchestrator waiting.
-            Process::children_of(self.0.id()).iter().for_each(|child| child.signal(Signal::CONT));
-            Process::of(self.0.id()).signal(Signal::TERM);
-            self.0.wait().ok();
-        }
-    }
-}
-
-async fn connect(urls: &[String], admin: Option<&Path>) -> Result<Client> {
-    let options = ConnectOptions::new()
-        .request_timeout(Some(Duration::from_secs(2)))
-        .reconnect_delay_callback(|attempts| Duration::from_millis(if attempts > 1 { 20 } else { 0 }));
-    Ok(admin.into_iter().fold(options, Keys::log_in).connect(urls).await?)
+fn variables(text: &str) -> Vec<(String, String)> {
+    text.lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 impl Node {
     /// `garoa up`.
     pub fn start(program: impl AsRef<Path>) -> Result<Node> {
-        Node::with_files(program.as_ref(), &[], None)
+        Node::new(program.as_ref(), None, &[], None)
     }
 
     /// `garoa node`, from a node file that lacks `dir` and the ports. `files` are put beside it, and one
     /// called `environment` has variables for the node.
     pub fn from_file(program: impl AsRef<Path>, text: &str, files: &[(&str, &str)]) -> Result<Node> {
-        Node::with_node_file(program.as_ref(), text, files, None)
+        Node::new(program.as_ref(), Some(text), files, None)
     }
 
     /// The same, for a node file that names `credentials` from these keys.
@@ -91,44 +52,24 @@ impl Node {
         text: &str,
         files: &[(&str, &str)],
     ) -> Result<Node> {
-        Node::with_node_file(program.as_ref(), text, files, Some(keys.of("admin")))
+        Node::new(program.as_ref(), Some(text), files, Some(keys.of("admin")))
     }
 
-    fn with_node_file(
+    fn new(
         program: &Path,
-        text: &str,
+        text: Option<&str>,
         files: &[(&str, &str)],
         admin: Option<PathBuf>,
     ) -> Result<Node> {
-        let text = format!("dir = \"node\"\nfree_ports = true\n{text}");
-        Node::with_files(program, &[&[(NODE_FILE, text.as_str())], files].concat(), admin)
-    }
-
-    fn with_files(program: &Path, files: &[(&str, &str)], admin: Option<PathBuf>) -> Result<Node> {
-        let (program, folder) = (program.to_owned(), tempfile::Builder::new().prefix("garoa-").tempdir()?);
-        files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
-        let (orchestrator, endpoints) = Orchestrator::start(&program, folder.path())?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let text = |name: &str| endpoints[name].as_str().map(str::to_owned).context("an endpoint is missing");
-        let (client, server) =
-            (runtime.block_on(connect(&[text("nats")?], admin.as_deref()))?, text("grpc")?);
-        Ok(Node {
-            orchestrator,
-            program,
-            admin,
-            endpoints,
-            server,
-            client,
-            runtime,
-            folder,
-            kept: Vec::new(),
-        })
+        let environment = files.iter().find(|(name, _)| *name == "environment").map_or("", |(_, text)| text);
+        let setup = Setup { program: program.into(), environment: variables(environment), admin };
+        Ok(Node { node: garoa_stage::Node::new(setup, text, files)?, kept: Vec::new() })
     }
 
     /// Has its client, and perhaps its commands, go to these URLs.
     pub fn reach_through(&mut self, nats: &[String], grpc: Option<&[String]>) -> Result<()> {
-        self.client = self.block_on(connect(nats, self.admin.as_deref()))?;
-        self.server = grpc.map_or(self.server.clone(), |urls| urls.join(","));
+        self.node.client = self.block_on(self.setup.connect(nats))?;
+        self.node.server = grpc.map_or(self.server.clone(), |urls| urls.join(","));
         Ok(())
     }
 
@@ -142,93 +83,25 @@ impl Node {
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
         let children = self.processes();
         Process::of(self.pid()).signal(signal);
-        self.orchestrator.0.wait()?;
+        self.node.orchestrator.process.wait()?;
         until("the children to end", || Ok(!children.iter().any(Process::is_alive)))?;
-        let ports = ["nats", "grpc", "http", "node", "leaf"].map(|name| self.port(name));
+        let ports = PORTS.map(|name| self.port(name));
         self.kept.extend(ports.into_iter().flatten().flat_map(Port::keep));
         Ok(())
     }
 
     pub fn start_again(&mut self) -> Result<()> {
-        let endpoints;
-        (self.orchestrator, endpoints) = Orchestrator::start(&self.program, self.folder.path())?;
-        let is_kept = |name: &&str| endpoints[name] == self.endpoints[name];
-        ensure!(
-            ["nats", "grpc", "http", "node", "leaf"].iter().all(is_kept),
-            "the node came back on other ports"
-        );
+        let (ports, environment) =
+            (PORTS.map(|it| self.port(it)), fs::read_to_string(self.folder().join("environment")));
+        self.node.setup.environment = variables(&environment.unwrap_or_default());
+        self.node.orchestrator = Orchestrator::start(&self.setup, self.folder())?;
+        ensure!(PORTS.map(|it| self.port(it)) == ports, "the node came back on other ports");
         Ok(())
     }
 
     /// For its next start, and its commands from now on.
     pub fn replace_program(&mut self, program: impl AsRef<Path>) {
-        self.program = program.as_ref().into();
-    }
-
-    /// `nats`, `grpc`, `http`, `node` (for other nodes' files) or `leaf`.
-    pub fn endpoint(&self, name: &str) -> &str {
-        self.endpoints[name].as_str().unwrap_or_default()
-    }
-
-    pub(crate) fn port(&self, name: &str) -> Option<u16> {
-        self.endpoint(name).rsplit(':').next()?.parse().ok()
-    }
-
-    /// Has the node's own directory in `node`, and room for other files.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
-    pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(args).env("GAROA_SERVER", &self.server).current_dir(self.folder());
-        command.env("GAROA_CREDENTIALS", self.admin.clone().unwrap_or_default());
-        command
-    }
-
-    /// A command's standard output or, as the error, its standard error.
-    pub fn garoa(&self, args: &[&str]) -> Result<String> {
-        let output = self.command(args).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
-    }
-
-    pub fn status(&self, pipeline: &str) -> Result<Value> {
-        Ok(serde_json::from_str::<Value>(&self.garoa(&["status", pipeline, "--json"])?)?["pipelines"][0]
-            .take())
-    }
-
-    /// What `garoa nodes` says about a node: this one or, at the cloud, any.
-    pub fn describe(&self, node: &str) -> Result<Value> {
-        Ok(serde_json::from_str::<Value>(&self.garoa(&["nodes", node, "--json"])?)?["nodes"][0].take())
-    }
-
-    /// Whether no upgrade is under way and nothing is left to process. Two looks must agree, since a
-    /// batch can pass between two operators while one look is being taken.
-    pub fn is_idle(&self, pipeline: &str) -> Result<bool> {
-        let look = || {
-            let status = self.status(pipeline)?;
-            let operators = status["operators"].as_array().context("no operators")?;
-            let at_rest = operators.iter().all(|it| it["backlog"] == 0 && it["counts"]["waiting"] == 0);
-            let counts: Vec<_> = operators.iter().map(|it| it["counts"].clone()).collect();
-            anyhow::Ok((at_rest && status["phase"] == "running").then_some(counts))
-        };
-        let first = look()?;
-        Ok(first.is_some() && first == look()?)
-    }
-
-    /// The orchestrator's.
-    pub fn pid(&self) -> u32 {
-        self.orchestrator.0.id()
-    }
-
-    /// With its children's.
-    pub fn pids(&self) -> Vec<u32> {
-        self.processes().iter().map(|process| process.pid).chain([self.pid()]).collect()
-    }
-
-    pub fn processes(&self) -> Vec<Process> {
-        Process::children_of(self.pid())
+        self.node.setup.program = program.as_ref().into();
     }
 
     /// Waits for the child whose command line has these words.
@@ -241,31 +114,18 @@ impl Node {
         found.context("no such process")
     }
 
-    pub fn client(&self) -> &Client {
-        &self.client
+    pub fn dead_letters(&self, pipeline: &str) -> Result<Vec<Stored>> {
+        self.read(&format!("garoa.{pipeline}.dead.*"))
     }
 
-    pub fn jetstream(&self) -> jetstream::Context {
-        let _runtime = self.runtime.enter();
-        jetstream::new(self.client.clone())
+    /// What a source has logged.
+    pub fn source_log(&self, pipeline: &str, source: &str) -> Result<Stream> {
+        Ok(self.block_on(self.jetstream().get_stream(format!("{pipeline}:in:{source}")))?)
     }
 
-    pub fn block_on<T>(&self, work: impl IntoFuture<Output = T>) -> T {
-        self.runtime.block_on(async { work.await })
-    }
-
-    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        self.runtime.spawn(work)
-    }
-}
-
-impl Drop for Node {
-    /// A test's output is shown only if it fails, which is when the log is wanted.
-    fn drop(&mut self) {
-        let log = fs::read_to_string(self.folder().join("node.log")).unwrap_or_default();
-        // With several nodes, what moved where is the first thing to know.
-        let is_one_of_several = self.folder().join(NODE_FILE).exists();
-        let lines = log.lines().filter(|line| is_one_of_several || !line.contains(" INFO "));
-        lines.for_each(|line| eprintln!("{}: {line}", self.endpoint("node")));
+    pub fn stream_names(&self) -> Result<Vec<String>> {
+        let mut names: Vec<String> = self.block_on(self.jetstream().stream_names().try_collect())?;
+        names.sort();
+        Ok(names)
     }
 }

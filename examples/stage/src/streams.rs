@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_nats::jetstream::consumer::push;
 use async_nats::jetstream::stream::Stream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use serde_json::Value;
 
 use crate::Node;
@@ -29,10 +29,6 @@ impl Node {
         self.read(&format!("garoa.{pipeline}.out.{sink}.*"))
     }
 
-    pub fn dead_letters(&self, pipeline: &str) -> Result<Vec<Stored>> {
-        self.read(&format!("garoa.{pipeline}.dead.*"))
-    }
-
     /// How many results a sink has ever stored.
     pub fn stored_count(&self, pipeline: &str, sink: &str) -> Result<u64> {
         Ok(self.stream(&format!("garoa.{pipeline}.out.{sink}.*"))?.cached_info().state.last_sequence)
@@ -44,11 +40,6 @@ impl Node {
         self.block_on(async { Ok(jetstream.get_stream(jetstream.stream_by_subject(subject).await?).await?) })
     }
 
-    /// What a source has logged.
-    pub fn source_log(&self, pipeline: &str, source: &str) -> Result<Stream> {
-        Ok(self.block_on(self.jetstream().get_stream(format!("{pipeline}:in:{source}")))?)
-    }
-
     /// Whether a source answers senders here. It is asked with a message that it must refuse.
     pub fn takes_events(&self, pipeline: &str, source: &str) -> Result<bool> {
         let mut headers = async_nats::HeaderMap::new();
@@ -58,13 +49,7 @@ impl Node {
         Ok(self.block_on(ask).is_ok())
     }
 
-    pub fn stream_names(&self) -> Result<Vec<String>> {
-        let mut names: Vec<String> = self.block_on(self.jetstream().stream_names().try_collect())?;
-        names.sort();
-        Ok(names)
-    }
-
-    fn read(&self, subject: &str) -> Result<Vec<Stored>> {
+    pub fn read(&self, subject: &str) -> Result<Vec<Stored>> {
         let stream = self.stream(subject)?;
         let config = push::OrderedConfig { deliver_subject: self.client().new_inbox(), ..Default::default() };
         self.block_on(async {
