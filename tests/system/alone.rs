@@ -12,7 +12,11 @@ const LEFT_OUT: &str = "layer = 'cloud'\nsample = '100ms'\nlocation = [1.0, 2.0]
 const PIPELINE: &str = "name = 'p'\n[source.events]\nschema = 'n long'\n[sink.out]\nfrom = ['events']\n";
 
 fn start(node: &Node, service: &str) -> Result<Running> {
-    Ok(Running(node.command(&["service", service, "--dir", "node"]).spawn()?))
+    Ok(Running(
+        node.command(&["service", service, "--dir", "node"])
+            .stderr(fs::File::create(node.folder().join(service))?)
+            .spawn()?,
+    ))
 }
 
 fn until_missing(node: &Node, services: &[&str]) -> Result<()> {

@@ -16,7 +16,6 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::broker::is_plain_subject;
 use crate::child::Child;
-use crate::config::Switch;
 use crate::copies::{Launch, Slot};
 use crate::orchestrator::{AppliedPolicies, Orchestrator};
 use crate::{members, policies};
@@ -165,7 +164,7 @@ impl node_server::Node for NodeService {
 
     async fn apply_policies(&self, request: Request<PolicyFile>) -> Answer<PolicyOutcome> {
         let (PolicyFile { text, file_name, .. }, config) = (request.into_inner(), &self.0.config);
-        if config.switches.policies == Switch::Off {
+        if !config.switches.policies {
             return Err(Status::failed_precondition(format!("policies are switched off on {}", config.name)));
         }
         let warnings = policies::check(&file_name, &text)
