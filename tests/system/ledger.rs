@@ -126,13 +126,7 @@ pub fn check_nothing_is_left(node: &Node, status: &Value) -> Result<()> {
 
     let current = format!(".r{}.", status["release"]);
     let routes = node.garoa(&["routes", "p"])?;
-    let configuration = std::fs::read_to_string(node.folder().join("node/broker.conf"))?;
-    let mappings: Vec<_> = configuration.lines().filter(|line| line.contains("garoa.p.op.")).collect();
-    ensure!(
-        !mappings.is_empty() && mappings.len() == routes.lines().count(),
-        "the routes are not the broker's mappings"
-    );
-    ensure!(mappings.iter().all(|mapping| mapping.contains(&current)), "left over: {mappings:?}");
+    ensure!(!routes.is_empty() && routes.lines().all(|it| it.contains(&current)), "left over: {routes}");
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Upgrades under load.
 
+pub mod routes;
+
 use std::process::{Child, Stdio};
 
 use anyhow::Result;
@@ -124,7 +126,7 @@ fn a_release_that_cannot_start_leaves_no_trace() -> Result<()> {
     let load = Load::start(&node)?;
     let squatter = async_nats::jetstream::stream::Config {
         name: "squatter".into(),
-        subjects: vec!["garoa.p.op.second.>".into()],
+        subjects: vec!["garoa.p.op.second.v1.0.*".into()],
         ..Default::default()
     };
     node.block_on(node.jetstream().create_stream(squatter))?;

@@ -28,7 +28,7 @@ impl Bus {
         match self.stream_info(&streams::backlog(pipeline)).await?.map(|info| info.config) {
             Some(mut config) if !config.subjects.contains(&subject) => {
                 config.subjects.push(subject);
-                self.update_stream(config).await
+                self.put_config(&config).await
             }
             _ => Ok(()),
         }

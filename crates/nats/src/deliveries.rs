@@ -117,14 +117,15 @@ impl Deliveries {
 
 impl Bus {
     /// Has the bridges that a release adds to sinks start behind the results that are already there.
-    pub(crate) async fn begin_deliveries(&self, release: &Release, layer: Layer) -> Result<()> {
+    pub(crate) async fn begin_deliveries(
+        &self,
+        release: &Release,
+        previous: Option<&Release>,
+        layer: Layer,
+    ) -> Result<()> {
         let pipeline = &release.pipeline;
-        let sinks =
-            Vec::from_iter(release.on(layer).filter(|it| it.source().is_none() && !it.bridges.is_empty()));
-        let previous =
-            if sinks.is_empty() { None } else { self.release(pipeline, release.number - 1).await? };
-        for sink in sinks {
-            let old = previous.as_ref().and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
+        for sink in release.on(layer).filter(|it| it.source().is_none() && !it.bridges.is_empty()) {
+            let old = previous.and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
             let Some(extent) = self.extent(&streams::sink(pipeline, &sink.name)).await? else { continue };
             let end = extent.end();
             let (stream_id, sequence, epoch) = (end.log_id, end.sequence, end.epoch());

@@ -52,6 +52,7 @@ pub use results::Results;
 pub use sealed::Sealed;
 pub use source_log::{Appended, SourceLog};
 pub use store::{decode, encode};
+pub use streams::Streams;
 
 /// The wall clock, which is also that of this node's broker. It may step, so durations go by a [`Clock`].
 pub fn now() -> garoa_partition::Time {

@@ -20,6 +20,7 @@ mod pruning;
 mod release;
 mod report;
 mod rollout;
+mod routes;
 mod running;
 mod settings;
 pub mod subject;
@@ -40,11 +41,12 @@ pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
 pub use pruning::{HISTORY, Pruning, needed};
 pub use release::{
-    Assignments, CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Route, Rule,
-    Source, Terms, Work, are_forked,
+    Assignments, CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Rule, Source,
+    Terms, Work, are_forked,
 };
 pub use report::Refusal;
 pub use rollout::{Phase, Rollout, Step};
+pub use routes::{Route, Routes};
 pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;

@@ -8,7 +8,7 @@ use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
 use crate::ways::FormerWay;
-use crate::{Bridge, Change, Layer, PipelineText, Poll, SwitchPoint, subject};
+use crate::{Bridge, Change, Layer, PipelineText, Poll, SwitchPoint};
 
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
 pub const DEAD_LETTERS: &str = "_dead";
@@ -206,13 +206,6 @@ pub struct Retain {
     pub bytes: u64,
 }
 
-/// One subject mapping.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    pub from: String,
-    pub to: String,
-}
-
 /// Whether these are the digests of different releases, as far as can be told.
 pub fn are_forked(one: u64, other: u64) -> bool {
     one != other && one != 0 && other != 0
@@ -346,26 +339,6 @@ impl Release {
     /// Everything whose tuples can reach `operator`.
     pub fn upstream(&self, operator: &Operator) -> BTreeSet<String> {
         crate::graph::upstream(&self.operators, &operator.from)
-    }
-
-    /// For each edge within a layer, the mapping from what the producer publishes to the version that receives it.
-    /// The dead letters of all have one, since the broker tries every mapping on every publish.
-    pub fn routes(&self, layer: Layer) -> Vec<Route> {
-        let logs = |reader| subject::logs(&self.pipeline, reader);
-        let mut routes = Vec::new();
-        for producer in self.on(layer) {
-            for reader in self.readers(&producer.name).filter(|it| it.layer == layer && !it.takes_letters()) {
-                let from = format!("{}.*.*", subject::edge(self, producer, &reader.name));
-                routes.push(Route { from, to: format!("{}.$1.$2", logs(reader)) });
-            }
-        }
-        routes.extend(self.on(layer).filter(|it| it.takes_letters() && it.inlet().is_none()).map(|reader| {
-            Route {
-                from: format!("{}.*.*", subject::edges_to(self, &reader.name)),
-                to: format!("{}.$3.$4", logs(reader)),
-            }
-        }));
-        routes
     }
 }
 

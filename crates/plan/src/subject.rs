@@ -76,14 +76,43 @@ pub fn sending_node(subject: &str) -> Option<&str> {
 }
 
 /// What a producer publishes to, less the partition and the kind of record. It does not name the
-/// receiving version: the release's mapping does.
+/// receiving version: the log that listens for it does.
 pub fn edge(release: &Release, producer: &Operator, reader: &str) -> String {
     edges(release, &format!("{}.v{}", producer.name, producer.version), reader)
 }
 
 /// The [`edge`] of any producer.
-pub fn edges_to(release: &Release, reader: &str) -> String {
+pub(crate) fn edges_to(release: &Release, reader: &str) -> String {
     edges(release, "*.*", reader)
+}
+
+/// An [`edge`] with wildcards for the release and the producer's version.
+pub(crate) fn in_any_release(edge: &str) -> String {
+    match Vec::from_iter(edge.rsplitn(4, '.'))[..] {
+        [reader, _, _, producer] => format!("{producer}.*.*.{reader}"),
+        _ => edge.to_owned(),
+    }
+}
+
+/// Where a node appends its own markers to a log. One that is fed by edges takes them as if by an edge, since it
+/// republishes markers under its own name and so cannot listen there.
+pub fn markers(pipeline: &str, operator: &Operator, partition: u32) -> String {
+    let Operator { name, lineage, .. } = operator;
+    match operator.is_origin() {
+        true => format!("{}.{partition}.marker", logs(pipeline, operator)),
+        false => format!("garoa.{pipeline}.op.{NONE}.{name}.v{lineage}.{NONE}.{partition}.marker"),
+    }
+}
+
+/// The operator and the lineage that one of a node's subjects belongs to, if it is that of a log or a checkpoint.
+pub fn lineage_of(subject: &str) -> Option<(&str, u32)> {
+    let tokens = Vec::from_iter(subject.split('.'));
+    match *tokens.get(if tokens[0] == "node" { 2 } else { 0 }..)? {
+        [_, _, "op", name, lineage, _, _] | [_, _, "checkpoint", name, lineage, _, _] => {
+            Some((name, lineage.strip_prefix('v')?.parse().ok()?))
+        }
+        _ => None,
+    }
 }
 
 fn edges(Release { pipeline, number, .. }: &Release, version: &str, reader: &str) -> String {

@@ -321,12 +321,52 @@ fn operators_may_swap_places_unless_the_live_graph_would_be_cyclic() {
 
 #[test]
 fn a_route_names_the_version_that_receives() {
-    let routes = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release.routes(Layer::Cloud);
+    let release = through(&[WARD, &edit(WARD, "> 80", "> 90")]).unwrap().release;
+    let routes = release.routes_into(release.operator("valid").unwrap());
     let route = Route {
         from: "garoa.ward.op.vitals.v1.r2.valid.*.*".into(),
         to: "garoa.ward.op.valid.v2.$1.$2".into(),
     };
-    assert!(routes.contains(&route), "{routes:?}");
+    assert_eq!(routes, [route]);
+}
+
+#[test]
+fn each_live_edge_leads_to_one_log_and_an_upgrade_changes_only_the_logs_that_it_replaces() {
+    let takes = |pattern: &String, subject: &str| {
+        pattern.split('.').zip(subject.split('.')).all(|(own, token)| own == "*" || own == token)
+    };
+    for seed in 0..100 {
+        let (mut rng, mut limit) = (fastrand::Rng::with_seed(seed), 80);
+        let (mut live, mut logs) =
+            (Vec::<Release>::new(), std::collections::BTreeMap::<_, Vec<String>>::new());
+        for _ in 0..12 {
+            limit += rng.u32(..2);
+            let text = edit(WARD, "> 80", &format!("> {limit}"));
+            live.push(plan(&file(&text), &live, Terms::default()).unwrap().release);
+            for reader in lineages(&live) {
+                let (routes, subjects) =
+                    (Routes::new(CLOUD, &live, reader, 0), logs.entry(reader.id()).or_default());
+                if !routes.are_met_by(subjects) {
+                    assert!(subjects.is_empty() || reader.name == "valid", "{seed}: {}", reader.id());
+                    *subjects = routes.subjects();
+                }
+            }
+            for (release, reader) in live.iter().flat_map(|it| it.operators.iter().map(move |one| (it, one)))
+            {
+                for producer in reader.from.iter().filter_map(|name| release.operator(name)) {
+                    let subject = format!("{}.0.data", subject::edge(release, producer, &reader.name));
+                    let takers = logs.iter().filter(|(_, all)| all.iter().any(|it| takes(it, &subject)));
+                    assert_eq!(Vec::from_iter(takers.map(|it| it.0)), [&reader.id()], "{seed}: {subject}");
+                }
+            }
+            // It is abandoned, or some before it retire.
+            match rng.u8(..4) {
+                0 if live.len() > 1 => drop(live.pop()),
+                _ => drop(live.drain(..rng.usize(live.len() / 5..live.len()))),
+            }
+            logs.retain(|id, _| lineages(&live).iter().any(|it| it.id() == *id));
+        }
+    }
 }
 
 #[test]

@@ -173,13 +173,15 @@ impl Admin for Manager {
     }
 
     async fn routes(&self, request: Request<PipelineName>) -> Answer<RouteList> {
-        self.rollout(&request.get_ref().name).await?;
-        Ok(self
-            .node
-            .clone()
-            .inspect(request.into_inner())
-            .await?
-            .map(|report| RouteList { routes: report.routes }))
+        let name = &request.get_ref().name;
+        let live = self.rollout(name).await?.live();
+        let read = async {
+            let live = self.bus.releases(name, live).await?;
+            garoa_nats::Streams::new(&self.bus, name, self.layer).routes(&live).await
+        };
+        let routes = read.await.map_err(unavailable)?;
+        let routes = routes.into_iter().map(|it| garoa_proto::Route { from: it.from, to: it.to });
+        Ok(Response::new(RouteList { routes: routes.collect() }))
     }
 
     async fn nodes(&self, request: Request<NodeName>) -> Answer<NodeList> {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::{join_all, try_join_all};
-use garoa_nats::{Log, retry};
+use garoa_nats::{Log, Streams, retry};
 use garoa_plan::{Operator, Phase, Release, Rollout, Step};
-use garoa_proto::{Assignment, Route, Version};
+use garoa_proto::{Assignment, Version};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
@@ -43,6 +43,9 @@ impl Manager {
                     // An entry in the new epoch, so that the node above sees at once if this one has gone back.
                     let (manager, oldest) = (self.clone(), oldest.clone());
                     tokio::spawn(async move { manager.point_outlets(&oldest).await.ok() });
+                }
+                if let Err(error) = driver.mend(rollout).await {
+                    tracing::error!("cannot mend the streams of {pipeline}: {error:#}");
                 }
                 // A release that is starting may have no logs yet, and its own steps will see to it.
                 if let Err(error) = driver.assign(rollout.failed()).await {
@@ -272,17 +275,15 @@ impl Driver {
         let (bus, layer, pipeline) = (&self.manager.bus, self.manager.layer, &self.pipeline);
         match step {
             Step::CreateStreams => {
-                let release = self.release(rollout.release)?;
-                bus.create_streams(release, layer, rollout.is_first()).await?;
-                self.manager.point_outlets(release).await
+                self.streams().prepare(&self.live(rollout)?).await?;
+                self.manager.point_outlets(self.release(rollout.release)?).await
             }
             Step::Assign => self.assign(rollout).await,
             Step::Switch => {
-                let previous = self.releases.get(&(rollout.release - 1)).filter(|_| !rollout.is_first());
                 if rollout.is_first() {
                     self.manager.hear_broadcasts(self.release(rollout.release)?).await?;
                 }
-                bus.open_streams(self.release(rollout.release)?, previous, layer).await?;
+                self.streams().open(&self.live(rollout)?).await?;
                 let is_switched =
                     |it: &Operator| it.inlet().is_some() || (it.is_origin() && !self.is_passing);
                 self.manager.switch(&self.live(rollout)?, is_switched).await?;
@@ -296,7 +297,7 @@ impl Driver {
                 let word = self.manager.word_of_cloud(pipeline);
                 let expects_more = old.number < kept && word.is_none_or(|it| !it.written_off.is_empty());
                 let kept = self.release(kept)?;
-                bus.sweep(old, kept, layer, expects_more).await?;
+                self.streams().delete(old, kept, expects_more).await?;
                 let swept =
                     Vec::from_iter(old.on(layer).filter(|it| kept.heir(it).is_none()).map(Operator::id));
                 self.manager.spent.with(pipeline, |all| all.retain(|id| !swept.contains(id)));
@@ -316,6 +317,17 @@ impl Driver {
                 bus.forget_releases(pipeline, None).await
             }
         }
+    }
+
+    fn streams(&self) -> Streams {
+        Streams::new(&self.manager.bus, &self.pipeline, self.manager.layer)
+    }
+
+    async fn mend(&self, rollout: Rollout) -> Result<()> {
+        // A node's first sources open only once it has heard the broadcasts.
+        let committed =
+            rollout.committed().filter(|_| !rollout.is_first() || rollout.phase != Phase::Switching);
+        self.streams().mend(&self.live(rollout)?, committed).await
     }
 
     fn release(&self, number: u32) -> Result<&Release> {
@@ -367,8 +379,6 @@ impl Driver {
             highest: operator.rule().map(|rule| rule.highest.to_string()).unwrap_or_default(),
             partitions: operator.partitions,
         };
-        let own = |subject: String| garoa_plan::subject::on_node(self.manager.bus.node(), &subject);
-        let routes = live.iter().flat_map(|release| release.routes(self.manager.layer));
         let assignment = Assignment {
             pipeline: self.pipeline.clone(),
             versions: self
@@ -377,7 +387,6 @@ impl Driver {
                 .into_iter()
                 .map(version)
                 .collect(),
-            routes: routes.map(|route| Route { from: own(route.from), to: own(route.to) }).collect(),
         };
         // Only the node's own answer fails a start. A broken connection means that the node is going
         // down, and this manager with it, so the next one must find the upgrade still under way.

@@ -1,6 +1,5 @@
-//! The node's `nats-server`: finding it, configuring it, and changing its mappings while it runs.
+//! The node's `nats-server`: finding it, configuring it, and closing subjects while it runs.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,7 +9,6 @@ use async_nats::Client;
 use garoa_credentials::Credentials;
 use garoa_nats::{Bus, retry};
 use garoa_placement::Layer;
-use garoa_proto::Route;
 use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::sync::Mutex;
@@ -33,7 +31,7 @@ const NO_LINK_LOGIN: &str = "  authorization { timeout: 30 }";
 /// limit much lower than this, it does little but collect.
 const SMALL: [(&str, &str); 3] = [("GOGC", "25"), ("GOMEMLIMIT", "64MiB"), ("GOMAXPROCS", "1")];
 /// Nothing stores what is mapped to this.
-pub const NOWHERE: &str = "local.closed";
+const NOWHERE: &str = "local.closed";
 const OLDEST: [u32; 3] = [2, 15, 3];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum, serde::Deserialize)]
@@ -57,14 +55,14 @@ pub struct Broker {
     /// In the system account.
     client: Client,
     file: PathBuf,
-    /// Lacks only the mappings.
+    /// Lacks only the subjects that are closed.
     template: String,
-    mappings: Mutex<Mappings>,
+    closed: Mutex<Closed>,
 }
 
-#[derive(Default)]
-struct Mappings {
-    by_pipeline: BTreeMap<String, Vec<Route>>,
+/// The subjects whose records are kept from their logs.
+struct Closed {
+    subjects: Vec<String>,
     is_in_force: bool,
 }
 
@@ -160,10 +158,9 @@ impl Broker {
         }
         let file = dir.join("broker.conf");
         // Other nodes' batches wait until the new epoch has begun, or they would be stored in the old one.
-        let inlets = garoa_plan::subject::on_node(&config.name, "garoa.*.op.*.*.*.*");
-        let mut mappings = Mappings::default();
-        mappings.by_pipeline.insert(String::new(), vec![Route { from: inlets, to: NOWHERE.into() }]);
-        write(&file, &template, &mappings.by_pipeline)?;
+        let subjects = ["garoa.*.op.*.*.*.*", "garoa.*.op.*.*.*.*.*.*"];
+        let subjects = Vec::from(subjects.map(|it| garoa_plan::subject::on_node(&config.name, it)));
+        write(&file, &template, &subjects)?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];
         let env = SMALL
@@ -193,52 +190,29 @@ impl Broker {
             client,
             file,
             template,
-            mappings: Mutex::new(mappings),
+            closed: Mutex::new(Closed { subjects, is_in_force: true }),
         })
     }
 
     /// Lets logs take records, which they do not at first.
     pub async fn open(&self) -> Result<()> {
-        self.divert(Vec::new()).await
+        self.close(Vec::new()).await
     }
 
-    /// Keeps these records from their logs, and no others.
-    pub async fn divert(&self, routes: Vec<Route>) -> Result<()> {
-        self.mappings.lock().await.is_in_force = false;
-        self.map("", routes).await
-    }
-
-    /// Makes these a pipeline's mappings. A broker that restarts reads them from its file.
-    ///
-    /// A reload holds every client up, so only new mappings cause one. Those that have gone do no harm until then.
-    pub async fn map(&self, pipeline: &str, routes: Vec<Route>) -> Result<()> {
-        let mut mappings = self.mappings.lock().await;
-        let known = mappings.by_pipeline.get(pipeline).map_or(&[][..], Vec::as_slice);
-        if mappings.is_in_force && known == routes {
+    /// Keeps the records on these subjects from their logs, and no others. A change takes a reload, which holds every
+    /// client up. If it fails, as on a full disk, the next call tries again.
+    pub async fn close(&self, subjects: Vec<String>) -> Result<()> {
+        let mut closed = self.closed.lock().await;
+        if closed.is_in_force && closed.subjects == subjects {
             return Ok(());
         }
-        let needs_reload = !mappings.is_in_force || routes.iter().any(|route| !known.contains(route));
-        mappings.is_in_force = false;
-        mappings.by_pipeline.insert(pipeline.to_owned(), routes);
-        mappings.by_pipeline.retain(|_, routes| !routes.is_empty());
-        self.enforce(&mut mappings, needs_reload).await
-    }
-
-    /// Puts the mappings in force if that has failed, as on a full disk.
-    pub async fn map_again(&self) -> Result<()> {
-        let mut mappings = self.mappings.lock().await;
-        if mappings.is_in_force { Ok(()) } else { self.enforce(&mut mappings, true).await }
-    }
-
-    async fn enforce(&self, mappings: &mut Mappings, needs_reload: bool) -> Result<()> {
-        write(&self.file, &self.template, &mappings.by_pipeline)?;
-        if needs_reload {
-            let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
-            if let Some(error) = reply.get("error") {
-                bail!("the broker refused the routes: {}", error["description"]);
-            }
+        *closed = Closed { subjects, is_in_force: false };
+        write(&self.file, &self.template, &closed.subjects)?;
+        let reply = retry(|| self.ask("RELOAD")).await.context("the broker does not answer")?;
+        if let Some(error) = reply.get("error") {
+            bail!("the broker refused its configuration: {}", error["description"]);
         }
-        mappings.is_in_force = true;
+        closed.is_in_force = true;
         Ok(())
     }
 
@@ -262,24 +236,13 @@ impl Broker {
         self.process.restart();
     }
 
-    pub async fn routes(&self, pipeline: &str) -> Vec<Route> {
-        self.mappings.lock().await.by_pipeline.get(pipeline).cloned().unwrap_or_default()
-    }
-
     pub async fn stop(&self) {
         self.process.stop().await;
     }
 }
 
-/// Whether text can stand between quotes in the configuration and stay a subject.
-pub fn is_plain_subject(subject: &str) -> bool {
-    let unprefixed = subject.strip_prefix("node.").and_then(|rest| rest.split_once('.'));
-    unprefixed.map_or(subject, |(_, rest)| rest).starts_with("garoa.")
-        && subject.chars().all(|c| c.is_ascii_alphanumeric() || "._-*$".contains(c))
-}
-
-fn write(file: &Path, template: &str, mappings: &BTreeMap<String, Vec<Route>>) -> Result<()> {
-    let lines: Vec<_> =
-        mappings.values().flatten().map(|Route { from, to }| format!(r#"  "{from}": "{to}""#)).collect();
-    replace(file, &template.replace("{{mappings}}", &lines.join("\n")), 0o600)
+/// The subjects are made of checked names.
+fn write(file: &Path, template: &str, closed: &[String]) -> Result<()> {
+    let lines = Vec::from_iter(closed.iter().map(|subject| format!(r#"  "{subject}": "{NOWHERE}""#)));
+    replace(file, &template.replace("{{closed}}", &lines.join("\n")), 0o600)
 }

@@ -9,7 +9,7 @@ use garoa_intake_service::Intake;
 use garoa_nats::streams;
 use garoa_placement::{Buffer, Room, Verdict};
 use garoa_plan::{MIN_BUFFER, Operator, Release, Rollout, subject};
-use garoa_proto::{Problem, ProblemKind, Route};
+use garoa_proto::{Problem, ProblemKind};
 use tokio::time::sleep;
 
 use crate::config::Config;
@@ -43,14 +43,12 @@ struct Keeper<'a> {
     releases: BTreeMap<String, (Rollout, Vec<Release>)>,
     /// The logs of the buffers that take no more.
     closed: BTreeSet<String>,
-    /// What the broker was last told. If that has failed, the watchdog tells it again.
-    diverted: Vec<Route>,
 }
 
 /// For a device or a fog.
 pub async fn keep(orchestrator: &Orchestrator, intake: &Intake) {
-    let (releases, closed, diverted) = Default::default();
-    let mut keeper = Keeper { orchestrator, intake, releases, closed, diverted };
+    let (releases, closed) = Default::default();
+    let mut keeper = Keeper { orchestrator, intake, releases, closed };
     for look in (0..LOOKS_FOR_A_READING).cycle() {
         if let Err(error) = keeper.look(look == 0).await {
             tracing::warn!("cannot measure the offline buffers: {error:#}");
@@ -109,16 +107,8 @@ impl Keeper<'_> {
         self.orchestrator.state().problems.buffers = problems;
         self.closed = closed;
         // The nodes below then keep what they have for this fog.
-        let close = |logs| Route {
-            from: subject::on_node(&config.name, &format!("{logs}.*.data")),
-            to: crate::broker::NOWHERE.into(),
-        };
-        let routes = Vec::from_iter(inlets.into_iter().map(close));
-        if std::mem::replace(&mut self.diverted, routes.clone()) == routes {
-            Ok(())
-        } else {
-            broker.divert(routes).await
-        }
+        let data = |logs| subject::on_node(&config.name, &format!("{logs}.*.data"));
+        broker.close(inlets.into_iter().map(data).collect()).await
     }
 
     async fn read_releases(&mut self) -> Result<()> {

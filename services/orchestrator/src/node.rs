@@ -8,13 +8,12 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_placement::{Input, Placer, Work};
 use garoa_proto::{
     Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus,
-    Observation, PipelineName, PolicyFile, PolicyOutcome, Problem, ProblemKind, Process, Route, node_server,
+    Observation, PipelineName, PolicyFile, PolicyOutcome, Problem, ProblemKind, Process, node_server,
 };
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::broker::is_plain_subject;
 use crate::child::Child;
 use crate::copies::{Launch, Slot};
 use crate::orchestrator::{AppliedPolicies, Orchestrator};
@@ -28,13 +27,6 @@ pub type Answer<T> = Result<Response<T>, Status>;
 
 fn aborted(error: anyhow::Error) -> Status {
     Status::aborted(format!("{error:#}"))
-}
-
-pub fn check_routes(routes: &[Route]) -> Result<(), Status> {
-    match routes.iter().all(|route| is_plain_subject(&route.from) && is_plain_subject(&route.to)) {
-        true => Ok(()),
-        false => Err(Status::invalid_argument("a route is not a pair of Garoa's subjects")),
-    }
 }
 
 impl NodeService {
@@ -55,8 +47,7 @@ impl NodeService {
 #[tonic::async_trait]
 impl node_server::Node for NodeService {
     async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
-        let Assignment { pipeline, versions, routes } = request.into_inner();
-        check_routes(&routes)?;
+        let Assignment { pipeline, versions } = request.into_inner();
         self.0.stage_in_memory();
         let Orchestrator { config, broker, .. } = &*self.0;
         let launch = Launch::own(config, &broker.url, &pipeline);
@@ -68,14 +59,13 @@ impl node_server::Node for NodeService {
         let starting =
             try_join_all(self.0.state().copies.own(&pipeline).map(|(_, child)| child.health().ready()));
         let stopping = join_all(retired.iter().map(Child::stop));
-        let (mapped, started, _) = tokio::join!(broker.map(&pipeline, routes), starting, stopping);
-        mapped.and(started).map_err(aborted)?;
+        let (started, _) = tokio::join!(starting, stopping);
+        started.map_err(aborted)?;
         Ok(Response::new(Applied {}))
     }
 
     async fn inspect(&self, request: Request<PipelineName>) -> Answer<NodeReport> {
         let name = request.into_inner().name;
-        let routes = self.0.broker.routes(&name).await;
         let state = self.0.state();
         let elsewhere = state.placer.elsewhere(&name);
         let mut system = System::new();
@@ -102,7 +92,7 @@ impl node_server::Node for NodeService {
             host: host.unwrap_or_default(),
             ..Process::default()
         }));
-        Ok(Response::new(NodeReport { processes, routes }))
+        Ok(Response::new(NodeReport { processes }))
     }
 
     /// The journal and the policies are given only when the node is asked for by name.

@@ -18,9 +18,6 @@ pub async fn disk(orchestrator: &Orchestrator) {
     loop {
         sleep(LOOK_EVERY).await;
         orchestrator.stage_in_memory();
-        if let Err(error) = orchestrator.broker.map_again().await {
-            tracing::warn!("the routes are not in force yet: {error:#}");
-        }
         let error = orchestrator.broker.health_error().await;
         let error = error.filter(|it| it.contains("write error") || it.contains("not enabled"));
         if let Some(error) = error.as_ref().filter(|_| room::free(&orchestrator.dir) >= room::AMPLE) {

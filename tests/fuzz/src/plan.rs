@@ -1,6 +1,6 @@
 //! Pipeline files, subject tokens and MQTT topics.
 
-use garoa_plan::{Layer, PipelineText, Release, Terms, plan, subject, topic};
+use garoa_plan::{PipelineText, Release, Terms, plan, subject, topic};
 
 use crate::{BREAK, Seeds, repo, seeds, texts};
 
@@ -41,8 +41,8 @@ pub fn text(text: &str) -> PipelineText {
 
 fn release(file: &str, running: Option<&Release>) -> Option<Release> {
     let release = plan(&text(file), running, Terms::default()).ok()?.release;
-    for layer in [Layer::Device, Layer::Fog, Layer::Cloud] {
-        release.routes(layer);
+    for reader in &release.operators {
+        release.routes_into(reader);
     }
     let stored: Release = serde_json::from_slice(&serde_json::to_vec(&release).unwrap()).unwrap();
     assert!(stored.operators == release.operators, "the release changes when it is stored");

@@ -81,11 +81,17 @@ impl<'a> Restorer<'a> {
             config.metadata.retain(|name, _| !name.starts_with("_nats"));
             streams::migrate(bus, config);
             let source = format!("{prefix}.>");
-            // It stays, since a replica that is behind would apply a change to messages from before it.
+            // It stays, since a replica that is behind would apply a change to messages from before it. The manager
+            // gives a rule's log its own back, whose reader pays no heed to subjects.
             config.subject_transform =
                 Some(SubjectTransform { source: source.clone(), destination: ">".into() });
-            let closed =
-                Config { subjects: vec![source], max_bytes: -1, max_message_size: -1, ..config.clone() };
+            let closed = Config {
+                subjects: vec![source],
+                max_bytes: -1,
+                max_message_size: -1,
+                republish: None,
+                ..config.clone()
+            };
             bus.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &bus.replicated(&closed)?).await?;
             targets.insert(config.name.clone(), Target { stream, prefix, next, stamped: 0 });
         }

@@ -28,6 +28,8 @@ pub struct Log {
     pub(crate) stream: String,
     /// For the log's own records, less their kind.
     subject: String,
+    /// For its own markers.
+    markers: String,
     /// What users publish to, if this is a source's log.
     input: String,
 }
@@ -38,6 +40,7 @@ impl Log {
             bus: bus.clone(),
             stream: streams::log(pipeline, operator, partition),
             subject: format!("{}.{partition}", subject::logs(pipeline, operator)),
+            markers: subject::markers(pipeline, operator, partition),
             input: subject::input(pipeline, &operator.name),
         }
     }
@@ -45,7 +48,7 @@ impl Log {
     /// A source's, for reading.
     pub(crate) fn of_source(bus: &Bus, pipeline: &str, source: &str) -> Log {
         let (stream, input) = (streams::source(pipeline, source), subject::input(pipeline, source));
-        Log { bus: bus.clone(), stream, subject: String::new(), input }
+        Log { bus: bus.clone(), stream, subject: String::new(), markers: String::new(), input }
     }
 
     /// What an outlet keeps for the nodes below it.
@@ -63,6 +66,7 @@ impl Log {
             bus: bus.clone(),
             stream: streams::backlog(pipeline),
             subject: String::new(),
+            markers: String::new(),
             input: " ".into(),
         }
     }
@@ -96,7 +100,7 @@ impl Log {
             && let Some(mut info) = self.bus.stream_info(&self.stream).await?
         {
             info.config.max_bytes += MARKER_BYTES;
-            self.bus.update_stream(info.config).await?;
+            self.bus.put_config(&info.config).await?;
             return Ok(self.switch(release).await?);
         }
         Ok(switched?)
@@ -104,7 +108,7 @@ impl Log {
 
     /// The sequence and the release of the first such marker after a sequence.
     pub async fn next_switch(&self, mut after: u64) -> Result<Option<(u64, u32)>> {
-        let markers = self.bus.own(&format!("{}.marker", self.subject));
+        let markers = self.bus.own(&self.markers);
         while let Some(found) =
             self.bus.message(&self.stream, json!({ "seq": after + 1, "next_by_subj": markers })).await?
         {
@@ -194,12 +198,16 @@ impl Log {
     /// For a record whose time matters to its reader.
     async fn append_stamped(&self, kind: &str, record: record::Body) -> Result<Time, Rejected> {
         let stamp = self.bus.stamp().await?;
-        self.bus.append_with(format!("{}.{kind}", self.subject), stamped(Some(stamp)), record).await?;
+        self.bus.append_with(self.subject_of(kind), stamped(Some(stamp)), record).await?;
         Ok(stamp.time)
     }
 
     async fn append(&self, kind: &str, record: record::Body) -> Result<(), Rejected> {
-        self.bus.append(format!("{}.{kind}", self.subject), record).await
+        self.bus.append(self.subject_of(kind), record).await
+    }
+
+    fn subject_of(&self, kind: &str) -> String {
+        if kind == "marker" { self.markers.clone() } else { format!("{}.{kind}", self.subject) }
     }
 }
 

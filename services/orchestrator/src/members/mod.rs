@@ -19,7 +19,6 @@ pub use self::service::MembersService;
 use crate::child::Child;
 use crate::clock;
 use crate::copies::{Copies, Launch, Slot};
-use crate::node::check_routes;
 use crate::orchestrator::Orchestrator;
 
 pub type Shared = tokio::sync::watch::Sender<Member>;
@@ -166,8 +165,7 @@ fn readiness(copies: &Copies, share: &Share) -> Option<Readiness> {
 }
 
 async fn read_assignments(orchestrator: &Orchestrator, member: &Shared) -> Result<()> {
-    let (Orchestrator { bus, broker, .. }, mut mapped) = (orchestrator, BTreeSet::new());
-    let mut has_store = false;
+    let (bus, mut has_store) = (&orchestrator.bus, false);
     loop {
         let revision = until(member, Member::unread).await;
         let read = async {
@@ -175,19 +173,7 @@ async fn read_assignments(orchestrator: &Orchestrator, member: &Shared) -> Resul
                 bus.create_store().await?;
                 has_store = true;
             }
-            let (mut versions, mut routes) = (BTreeMap::new(), BTreeMap::new());
-            routes.extend(mapped.iter().cloned().map(|pipeline| (pipeline, Vec::new())));
-            for assignment in bus.assignments().await? {
-                check_routes(&assignment.routes)?;
-                mapped.insert(assignment.pipeline.clone());
-                routes.insert(assignment.pipeline.clone(), assignment.routes);
-                versions.insert(assignment.pipeline, assignment.versions);
-            }
-            for (pipeline, routes) in routes {
-                broker.map(&pipeline, routes).await?;
-            }
-            mapped.retain(|pipeline| versions.contains_key(pipeline));
-            anyhow::Ok(versions)
+            anyhow::Ok(bus.assignments().await?.into_iter().map(|it| (it.pipeline, it.versions)).collect())
         };
         match read.await {
             Ok(versions) => member.send_modify(|member| member.assign(revision, versions)),

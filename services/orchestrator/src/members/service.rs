@@ -19,7 +19,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Shared, until};
-use crate::node::{Answer, NodeService, check_routes};
+use crate::node::{Answer, NodeService};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 /// Longer than a process may take to start.
@@ -76,7 +76,6 @@ impl MembersService {
 impl Node for MembersService {
     async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
         let assignment = request.into_inner();
-        check_routes(&assignment.routes)?;
         let term = self.member.borrow().term().ok_or_else(|| Status::unavailable("its term is over"))?;
         let stored = self.own.0.bus.in_term(Some(term)).put_assignment(&assignment).await;
         let revision = stored.map_err(|error| Status::unavailable(format!("{error:#}")))?;
@@ -90,8 +89,7 @@ impl Node for MembersService {
     /// A version's processes count as one, with the first one's id.
     async fn inspect(&self, request: Request<PipelineName>) -> Answer<NodeReport> {
         let pipeline = request.get_ref();
-        let mut report =
-            NodeReport { routes: self.own.0.broker.routes(&pipeline.name).await, processes: Vec::new() };
+        let mut report = NodeReport::default();
         for (host, own) in self.ask_all(|mut it| async move { it.inspect(pipeline.clone()).await }).await {
             for process in own.unwrap_or_default().processes {
                 let Some(all) = report.processes.iter_mut().find(|it| it.version == process.version) else {

@@ -1,5 +1,6 @@
 //! What the first release has stored opens, and its nodes work beside these. `GAROA_RELEASED` is its program.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use anyhow::{Context, Result};
@@ -16,8 +17,9 @@ use crate::load::{Load, flows, stores_more};
 use crate::offload::older_stores::{exchange, layers};
 use crate::offload::traffic::Traffic;
 use crate::offload::{PROGRAM, cloud, fog, taxi};
-use crate::pipelines::{chain, chain_trails};
+use crate::pipelines::{branches, branches_trails, chain, chain_trails};
 use crate::stuck::is_well;
+use crate::upgrades::stall_upgrade;
 use crate::{GAROA, numbers, operator_status, with_file};
 
 /// Nodes are started with it from now on.
@@ -153,4 +155,27 @@ fn members_are_replaced_one_by_one_under_load() -> Result<()> {
     }
     is_well(&members[0])?;
     crate::ledger::judge(&members[0], load, chain_trails, 4).map(drop)
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn its_logs_take_their_routes_over_while_a_release_drains() -> Result<()> {
+    let mut node = Node::start(released()?)?;
+    with_file(&node, "deploy", &branches(1))?;
+    let load = Load::start(&node)?;
+    let (_, mut upgrade) = stall_upgrade(&node, &branches(2), "west", "merge")?;
+    let routes = |node: &Node| {
+        let listed = node.garoa(&["routes", "p"])?;
+        anyhow::Ok(BTreeSet::from_iter(listed.lines().map(|it| String::from_iter(it.split_whitespace()))))
+    };
+    let mut mapped = routes(&node)?;
+
+    replace(&mut node, Signal::KILL)?;
+    upgrade.wait()?;
+    until("the upgrade to end", || Ok(node.status("p")?["phase"] == "running"))?;
+    mapped.retain(|it| it.contains(".r2."));
+    assert_eq!(routes(&node)?, mapped);
+    flows(&node)?;
+    with_file(&node, "upgrade", &branches(3))?;
+    crate::ledger::settle(&node, load, branches_trails, 3)
 }

@@ -219,20 +219,13 @@ impl World {
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }
 
-    /// The log that stores a subject, or that the mappings send it to.
+    /// The log that listens on a subject.
     fn map(&self, node: &str, subject: &str) -> Option<String> {
         let subject = subject::on_node(node, subject);
         let log = subject.rsplit_once('.')?.0;
-        let (edge, partition) = log.rsplit_once('.')?;
-        let mappings = self.mappings.get(node)?;
-        let of_any_producer = || {
-            let [reader, release, _, _, prefix] = Vec::from_iter(edge.rsplitn(5, '.'))[..] else {
-                return None;
-            };
-            mappings.get(&format!("{prefix}.*.*.{release}.{reader}.*.*"))
-        };
-        let to = mappings.get(&format!("{edge}.*.*")).or_else(of_any_producer);
-        let mapped = to.and_then(|to| Some(format!("{}{partition}", to.split_once('$')?.0)));
+        let takes =
+            |own: &str| own.split('.').zip(subject.split('.')).all(|(own, it)| own == "*" || own == it);
+        let mapped = self.mappings.get(node)?.iter().find(|(own, _)| takes(own)).map(|(_, log)| log.clone());
         mapped.or(Some(log.to_owned())).filter(|log| self.logs.contains_key(log))
     }
 

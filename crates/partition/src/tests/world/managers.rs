@@ -187,9 +187,14 @@ impl World {
     fn assign(&mut self, name: &str, rollout: Rollout) {
         let node = &self.nodes[name];
         let live = Vec::from_iter(node.releases.range(rollout.live()).map(|(_, it)| it));
-        let own = |subject: String| subject::on_node(name, &subject);
-        let routes = live.iter().flat_map(|it| it.routes(node.layer)).map(|it| (own(it.from), own(it.to)));
-        self.mappings.insert(name.to_owned(), routes.collect());
+        let (releases, mut routes) = (Vec::from_iter(live.iter().copied().cloned()), BTreeMap::new());
+        for reader in garoa_plan::lineages(&releases).into_iter().filter(|it| it.layer == node.layer) {
+            for index in 0..reader.partitions {
+                let subjects = garoa_plan::Routes::new(name, &releases, reader, index).subjects();
+                routes.extend(subjects.into_iter().map(|it| (it, log_of(name, reader, index))));
+            }
+        }
+        self.mappings.insert(name.to_owned(), routes);
         let running = processes(versions(live, node.layer), rollout.taken_over());
         let running = Vec::from_iter(running.into_iter().cloned());
         self.apply(name, &running);

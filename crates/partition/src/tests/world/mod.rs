@@ -29,7 +29,7 @@ pub struct World {
     pub refusals: u32,
     /// That of each log.
     room: Option<u64>,
-    /// By node.
+    /// By node and subject: the log that takes an edge.
     mappings: BTreeMap<String, BTreeMap<String, String>>,
     sessions: BTreeMap<GuestId, Session>,
     /// By subject, less the kind of record.

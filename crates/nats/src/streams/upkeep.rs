@@ -1,0 +1,222 @@
+//! Brings a pipeline's streams to what its live releases need, from whatever state they are in.
+//!
+//! Every call compares the streams with their [`layout`] and writes only what differs. So each is safe to repeat, and
+//! the same code serves an upgrade, a store that a power cut has set back, and one that Garoa 0.1 wrote.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use async_nats::jetstream::stream::{Config, Info};
+use futures_util::future::try_join_all;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use garoa_plan::{Layer, Operator, Release, Route, Routes, subject};
+
+use super::layout::{self, Layout, Wanted, is_way_up};
+use super::{checkpoints, input_subjects, log, results, source_of};
+use crate::{Bus, Extent, epochs};
+
+const CALLS_AT_ONCE: usize = 32;
+
+/// One pipeline's, on one node. Wherever live releases are given, they are oldest first.
+#[derive(Clone)]
+pub struct Streams {
+    bus: Bus,
+    pipeline: String,
+    layer: Layer,
+}
+
+impl Streams {
+    pub fn new(bus: &Bus, pipeline: &str, layer: Layer) -> Streams {
+        Streams { bus: bus.clone(), pipeline: pipeline.to_owned(), layer }
+    }
+
+    /// Creates the logs and routes of the newest release, which is starting. Its new sources take no events yet.
+    pub async fn prepare(&self, live: &[Release]) -> Result<()> {
+        let Some((newest, earlier)) = live.split_last() else { return Ok(()) };
+        for source in
+            newest.sources().filter(|it| it.layer == self.layer && it.lineage_since == newest.number)
+        {
+            self.check_input_is_free(source).await?;
+        }
+        self.arrange(live, earlier.last().map(|it| it.number)).await?;
+        self.bus.begin_deliveries(newest, earlier.last(), self.layer).await
+    }
+
+    /// Puts the newest release's settings in force, once it is committed: its sources take events, those that it
+    /// removes take no more, and everything retains what it says.
+    pub async fn open(&self, live: &[Release]) -> Result<()> {
+        let Some((newest, earlier)) = live.split_last() else { return Ok(()) };
+        let before = self.layout(live, earlier.last().map(|it| it.number));
+        let mut changed = self.layout(live, Some(newest.number));
+        changed.retain(|name, wanted| before.get(name) != Some(wanted));
+        self.apply(&changed, &self.describe(changed.keys().cloned().collect()).await?, false).await?;
+        if changed.keys().any(|name| source_of(name).is_some()) {
+            self.bus.refresh_intake().await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the logs and checkpoints of `old` that `kept` does not carry on. Results stay, unless
+    /// their stream never had any. `expects_more` is for nodes that were written off.
+    pub async fn delete(&self, old: &Release, kept: &Release, expects_more: bool) -> Result<()> {
+        let Streams { bus, pipeline, layer } = self;
+        let mut deletions = Vec::new();
+        for operator in old.on(*layer).filter(|operator| kept.heir(operator).is_none()) {
+            deletions.push(async move {
+                self.delete_checkpoints(&operator.name, operator.lineage).await?;
+                for partition in 0..operator.partitions {
+                    bus.delete_stream(&log(pipeline, operator, partition)).await?;
+                }
+                if expects_more && is_way_up(operator) {
+                    bus.divert_to_backlog(pipeline, operator).await?;
+                }
+                if let Some(name) = results(pipeline, operator)
+                    && bus.stream_info(&name).await?.is_some_and(|info| info.state.last_sequence == 0)
+                {
+                    bus.delete_stream(&name).await?;
+                }
+                anyhow::Ok(())
+            });
+        }
+        try_join_all(deletions).await.map(drop)
+    }
+
+    /// Creates what is missing, puts subjects and settings right, and deletes the logs and checkpoints of no live
+    /// release. Only the sources of `committed` are then open. It writes nothing if all is well.
+    pub async fn mend(&self, live: &[Release], committed: Option<u32>) -> Result<()> {
+        if live.is_empty() {
+            return Ok(());
+        }
+        self.arrange(live, committed).await?;
+        let stored = self.bus.subjects(&checkpoints(&self.pipeline), ">").await?;
+        let lineages = BTreeSet::from_iter(stored.iter().filter_map(|(it, _)| subject::lineage_of(it)));
+        for (name, lineage) in lineages.into_iter().filter(|(name, it)| self.is_over(live, name, *it)) {
+            self.check_term().await?;
+            self.delete_checkpoints(name, lineage).await?;
+        }
+        self.bus.refresh_intake().await
+    }
+
+    /// Those of the live releases' routes that the logs do take.
+    pub async fn routes(&self, live: &[Release]) -> Result<Vec<Route>> {
+        let Streams { bus, pipeline, layer } = self;
+        let (existing, mut routes) = (self.describe(bus.streams_of(pipeline).await?).await?, Vec::new());
+        for release in live {
+            let takes = |reader: &Operator, partition| {
+                let routes = Routes::new(bus.node(), std::slice::from_ref(release), reader, partition);
+                existing
+                    .get(&log(pipeline, reader, partition))
+                    .is_some_and(|it| routes.are_met_by(&it.config.subjects))
+            };
+            let readers =
+                release.on(*layer).filter(|it| (0..it.partitions).all(|partition| takes(it, partition)));
+            let taken = readers.flat_map(|reader| release.routes_into(reader));
+            routes.extend(taken.map(|Route { from, to }| Route { from: bus.own(&from), to: bus.own(&to) }));
+        }
+        Ok(routes)
+    }
+
+    fn layout(&self, live: &[Release], committed: Option<u32>) -> Layout {
+        layout::of(&self.bus, self.layer, live, committed)
+    }
+
+    async fn describe(&self, names: Vec<String>) -> Result<BTreeMap<String, Info>> {
+        let infos = at_once(names, |name| async move { self.bus.stream_info(&name).await }).await?;
+        Ok(infos.into_iter().flatten().map(|info| (info.config.name.clone(), info)).collect())
+    }
+
+    async fn arrange(&self, live: &[Release], committed: Option<u32>) -> Result<()> {
+        let layout = self.layout(live, committed);
+        let existing = self.describe(self.bus.streams_of(&self.pipeline).await?).await?;
+        for (name, info) in existing.iter().filter(|(name, _)| !layout.contains_key(*name)) {
+            if matches!(name.split(':').nth(1), Some("in" | "log")) {
+                self.clear_away(info, live).await?;
+            }
+        }
+        self.apply(&layout, &existing, existing.is_empty()).await
+    }
+
+    /// Updates come first, since a new log may need subjects that an old one gives up.
+    async fn apply(&self, layout: &Layout, existing: &BTreeMap<String, Info>, is_first: bool) -> Result<()> {
+        let (mut updates, mut missing) = (Vec::new(), Vec::new());
+        for (name, wanted) in layout {
+            match existing.get(name) {
+                Some(info) => updates.extend(wanted.correction(&info.config)),
+                None => missing.push(new_config(wanted, is_first)),
+            }
+        }
+        if !updates.is_empty() || !missing.is_empty() {
+            self.check_term().await?;
+        }
+        at_once(updates, |config| async move { self.bus.put_config(&config).await }).await?;
+        at_once(missing, |config| self.bus.create_stream(config)).await.map(drop)
+    }
+
+    /// For a log of no live release. One that has to stay gives up its routes, and takes no more events.
+    async fn clear_away(&self, Info { config, state, .. }: &Info, live: &[Release]) -> Result<()> {
+        let is_offline_buffer = config.max_bytes < 0;
+        let lineage = config.subjects.first().and_then(|it| subject::lineage_of(it));
+        let Some((name, lineage)) = lineage else { return Ok(()) };
+        self.check_term().await?;
+        if self.is_over(live, name, lineage) && !(is_offline_buffer && state.messages > 0) {
+            self.delete_checkpoints(name, lineage).await?;
+            return self.bus.delete_stream(&config.name).await;
+        }
+        let mut closed = config.clone();
+        closed.subjects.retain(|it| subject::lineage_of(it) == Some((name, lineage)));
+        if closed == *config { Ok(()) } else { self.bus.put_config(&closed).await }
+    }
+
+    /// Whether nothing will ever read what a lineage has stored. The cloud may give the number of a release that it
+    /// has forgotten to another. A node below gets that same release again, and others may have delivered to its logs.
+    fn is_over(&self, live: &[Release], name: &str, lineage: u32) -> bool {
+        let lineages = Vec::from_iter(live.iter().filter_map(|it| Some(it.operator(name)?.lineage)));
+        !lineages.contains(&lineage)
+            && (self.layer == Layer::Cloud || lineages.iter().any(|it| *it > lineage))
+    }
+
+    async fn delete_checkpoints(&self, name: &str, lineage: u32) -> Result<()> {
+        let Streams { bus, pipeline, .. } = self;
+        let filter = bus.own(&format!("garoa.{pipeline}.checkpoint.{name}.v{lineage}.>"));
+        // A purge costs several syncs, even if it finds nothing.
+        if !bus.subjects(&checkpoints(pipeline), &filter).await?.is_empty() {
+            bus.purge(&checkpoints(pipeline), Some(&filter), None).await?;
+        }
+        Ok(())
+    }
+
+    /// The broker fences no change to a stream. So a manager asks, between looking and writing, whether what it has
+    /// seen could be a successor's work.
+    async fn check_term(&self) -> Result<()> {
+        if let Some(own) = self.bus.term {
+            ensure!(
+                self.bus.term().await?.is_some_and(|(term, _)| term == own),
+                "this manager's term is over"
+            );
+        }
+        Ok(())
+    }
+
+    /// A source's subjects are claimed after the commit, when it is too late to refuse the release.
+    async fn check_input_is_free(&self, source: &Operator) -> Result<()> {
+        for subject in input_subjects(&self.pipeline, &source.name) {
+            if let Some(other) = self.bus.streams_on(&subject).await?.first() {
+                bail!("the stream {other} already stores {subject}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A log that joins a running pipeline begins an epoch, since its readers may have had its numbers from a namesake.
+fn new_config(wanted: &Wanted, is_first: bool) -> Config {
+    let mut config = wanted.config();
+    if !is_first && matches!(config.name.split(':').nth(1), Some("in" | "log")) {
+        epochs::begin(&mut config, Extent::default().kept(), 0);
+    }
+    config
+}
+
+async fn at_once<T, U, F: Future<Output = Result<U>>>(all: Vec<T>, call: impl Fn(T) -> F) -> Result<Vec<U>> {
+    stream::iter(all).map(call).buffer_unordered(CALLS_AT_ONCE).try_collect().await
+}
