@@ -169,7 +169,7 @@ fn a_bad_pipeline_file_changes_nothing_that_runs() -> Result<()> {
     until_idle(&node)?;
     let running = |node: &garoa_harness::Node| {
         let pids: std::collections::BTreeSet<_> =
-            node.processes().iter().map(|process| process.pid).collect();
+            node.processes().iter().filter(|it| !it.command.starts_with("spare ")).map(|it| it.pid).collect();
         anyhow::Ok((pids, node.garoa(&["routes", "p"])?, node.stream_names()?))
     };
     let before = running(&node)?;

@@ -25,6 +25,7 @@ mod pipelines;
 mod problems;
 mod sequences;
 mod setup;
+mod starting;
 mod state;
 mod storage;
 mod stuck;

@@ -41,8 +41,8 @@ impl Parent {
         Parent::read(|name| Some(headers?.get(name)?.to_string()))
     }
 
-    /// What started this process.
-    pub fn inherited() -> Option<Parent> {
-        Parent::read(|name| std::env::var(name.to_uppercase()).ok())
+    /// What started a process that has these variables.
+    pub fn inherited(variable: impl Fn(&str) -> Option<String>) -> Option<Parent> {
+        Parent::read(|name| variable(&name.to_uppercase()))
     }
 }

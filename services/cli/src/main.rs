@@ -30,7 +30,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use garoa_orchestrator::{announce_failure, beat, end_with_parent};
+use garoa_nats::{Bus, retry};
+use garoa_orchestrator::{Orders, announce_failure, beat, end_with_parent};
+use garoa_trace::Parent;
 
 use crate::telemetry::announce_ready;
 
@@ -105,6 +107,14 @@ enum Command {
     Gateway(garoa_gateway::Args),
     /// Run one version of an operator alone (`up` does this for you)
     Operator(garoa_operator::Args),
+    /// Connects, and waits to become one version of an operator
+    #[command(hide = true)]
+    Spare {
+        #[arg(long)]
+        nats: String,
+        /// Room for its next command line
+        blanks: String,
+    },
     /// Becomes the broker, so that it too ends with the orchestrator
     #[command(hide = true)]
     Broker { program: PathBuf, config: PathBuf },
@@ -144,7 +154,10 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Service(args) => service("supervisor", garoa_orchestrator::run_service(args)),
         Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),
         Command::Gateway(args) => service("gateway", garoa_gateway::run(args, announce_ready)),
-        Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, announce_ready)),
+        Command::Operator(args) => {
+            service(&args.service_name(), garoa_operator::run(args, None, announce_ready))
+        }
+        Command::Spare { nats, .. } => block_on(spare(&nats)),
         Command::Broker { program, config } => {
             end_with_parent()?;
             garoa_orchestrator::prepare_store(config.parent().unwrap_or(&config))?;
@@ -179,13 +192,28 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
 
 fn service(name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
     end_with_parent()?;
+    block_on(serve(name, Parent::inherited(|name| std::env::var(name).ok()), work))
+}
+
+async fn spare(nats: &str) -> Result<()> {
+    end_with_parent()?;
+    // A connection cannot be renamed, and `garoa status` gives each version's process id.
+    let name = format!("operator, pid {}", std::process::id());
+    let bus = retry(|| Bus::connect(nats, &name)).await.context(name)?;
+    let Orders { args, env } = Orders::receive().await?;
+    let (args, parent) =
+        (garoa_operator::Args::try_parse_from(args)?, Parent::inherited(|it| env.get(it).cloned()));
+    serve(&args.service_name(), parent, garoa_operator::run(args, Some(bus), announce_ready)).await
+}
+
+async fn serve(name: &str, parent: Option<Parent>, work: impl Future<Output = Result<()>>) -> Result<()> {
     let work = async {
         tokio::select! {
             outcome = work => outcome,
             () = beat() => Ok(()),
         }
     };
-    block_on(telemetry::watch(name, work)).inspect_err(announce_failure).context(name.to_owned())
+    telemetry::watch(name, parent, work).await.inspect_err(announce_failure).context(name.to_owned())
 }
 
 /// One thread each: the services are many, and a partition is sequential anyway.

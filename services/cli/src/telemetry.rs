@@ -25,12 +25,16 @@ thread_local! {
 }
 
 /// Runs a service, and sends the last of its spans when it ends.
-pub async fn watch(service: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+pub async fn watch(
+    service: &str,
+    parent: Option<Parent>,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let provider = garoa_trace::is_on().then(|| provider(service)).transpose()?;
     subscribe(provider.as_ref())?;
     let Some(provider) = provider else { return work.await };
 
-    STARTING.set(Parent::inherited().map(|parent| parent.adopt(tracing::debug_span!("start"))));
+    STARTING.set(parent.map(|parent| parent.adopt(tracing::debug_span!("start"))));
     // The orchestrator has an orderly end of its own.
     let mut terminate = (service != "orchestrator").then(|| signal(SignalKind::terminate())).transpose()?;
     let outcome = tokio::select! {

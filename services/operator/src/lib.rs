@@ -21,7 +21,7 @@ use crate::poll::Poller;
 use crate::requests::Process;
 use crate::throttle::Throttle;
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Args {
     pipeline: String,
     operator: String,
@@ -59,11 +59,14 @@ impl Args {
 }
 
 /// Runs until it is killed. It keeps nothing that is not in its logs, so no orderly stop is needed.
-pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
+///
+/// A process that was a spare has its `connection` already.
+pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> Result<()> {
     let (name, is_guest) = (args.service_name(), args.home != args.host);
-    let bus = match is_guest {
-        true => Bus::visit(&args.nats, &name, &args.home).await?,
-        false => Bus::connect(&args.nats, &name).await?.at(&args.home),
+    let bus = match connection {
+        Some(bus) => bus.at(&args.home),
+        None if is_guest => Bus::visit(&args.nats, &name, &args.home).await?,
+        None => Bus::connect(&args.nats, &name).await?.at(&args.home),
     };
     let release = bus.release_with_modules(&args.pipeline, args.release, Some(&args.operator)).await?;
     let missing = || format!("release {} has no {}", args.release, args.service_name());

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use garoa_clock::Backoff;
 use garoa_credentials::Guard;
 use garoa_nats::CAUGHT_UP;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::pulse::{Activity, BEAT_EVERY, LOOK_EVERY, Pulse};
+use crate::spares::hand_over;
 
 /// Tells a child which process it must not outlive.
 const PARENT: &str = "GAROA_PARENT";
@@ -91,13 +93,32 @@ pub struct State {
     failure: Option<String>,
 }
 
+/// Another `garoa`.
+pub fn service_command(args: impl IntoIterator<Item: AsRef<OsStr>>, guard: &Guard) -> Result<Command> {
+    let mut command = own_command(args)?;
+    command.envs(RETURN_MEMORY.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command.envs(guard.environment());
+    Ok(command)
+}
+
+fn own_command(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Command> {
+    let mut command = Command::new(own_program()?);
+    command.args(args).env(PARENT, std::process::id().to_string());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+    garoa_trace::bequeath(&mut command);
+    Ok(command)
+}
+
 impl Child {
-    /// Another `garoa`. Services keep nothing to flush but spans, so without those they are simply killed.
     pub fn service(name: &str, args: impl IntoIterator<Item: AsRef<OsStr>>, guard: &Guard) -> Result<Child> {
-        let env = RETURN_MEMORY.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
-        let env = env.map(|(name, value)| (name, value.into())).chain(guard.environment());
+        Ok(Child::service_in(None, name, service_command(args, guard)?))
+    }
+
+    /// Its first process is the `spare`, if there is one.
+    pub fn service_in(spare: Option<tokio::process::Child>, name: &str, command: Command) -> Child {
+        // Services keep nothing to flush but spans, so without those they are simply killed.
         let stop_with = if garoa_trace::is_on() { Signal::TERM } else { Signal::KILL };
-        Child::spawn(name, args, env, Path::new("."), stop_with, Some(Pulse::default()))
+        Child::spawn(name, command, spare, stop_with, Some(Pulse::default()))
     }
 
     /// One that becomes another program, and so has no pulse.
@@ -108,26 +129,22 @@ impl Child {
         dir: &Path,
         stop_with: Signal,
     ) -> Result<Child> {
-        Child::spawn(name, args, env, dir, stop_with, None)
+        let mut command = own_command(args)?;
+        command.envs(env).current_dir(dir);
+        Ok(Child::spawn(name, command, None, stop_with, None))
     }
 
     fn spawn(
         name: &str,
-        args: impl IntoIterator<Item: AsRef<OsStr>>,
-        env: impl IntoIterator<Item = (&'static str, impl AsRef<OsStr>)>,
-        dir: &Path,
+        command: Command,
+        spare: Option<tokio::process::Child>,
         stop_with: Signal,
         pulse: Option<Pulse>,
-    ) -> Result<Child> {
-        let mut command = Command::new(own_program()?);
-        command.args(args).envs(env).current_dir(dir).env(PARENT, std::process::id().to_string());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
-        garoa_trace::bequeath(&mut command);
-
+    ) -> Child {
         let (state, receiver) = watch::channel(State::default());
         let (stop, stopped) = watch::channel(false);
-        tokio::spawn(supervise(name.to_owned(), command, state, stopped, stop_with, pulse));
-        Ok(Child { health: Health { name: name.to_owned(), started: Instant::now(), state: receiver }, stop })
+        tokio::spawn(supervise(name.to_owned(), command, spare, state, stopped, stop_with, pulse));
+        Child { health: Health { name: name.to_owned(), started: Instant::now(), state: receiver }, stop }
     }
 
     pub fn health(&self) -> Health {
@@ -203,6 +220,7 @@ impl Health {
 async fn supervise(
     name: String,
     mut command: Command,
+    mut spare: Option<tokio::process::Child>,
     state: watch::Sender<State>,
     mut stop: watch::Receiver<bool>,
     stop_with: Signal,
@@ -211,7 +229,8 @@ async fn supervise(
     let mut backoff = RESTARTS;
     loop {
         let started = Instant::now();
-        let ending = match command.spawn() {
+        let handed = OptionFuture::from(spare.take().map(|it| hand_over(it, &command))).await.flatten();
+        let ending = match handed.map_or_else(|| command.spawn(), Ok) {
             Ok(mut process) => {
                 let ended = tokio::select! {
                     ending = watch_over(&mut process, &state, &mut pulse) => Some(ending),

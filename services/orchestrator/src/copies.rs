@@ -6,8 +6,9 @@ use garoa_credentials::Guard;
 use garoa_placement::{GuestId, Work};
 use garoa_proto::Version;
 
-use crate::child::Child;
+use crate::child::{Child, service_command};
 use crate::config::Config;
+use crate::spares::Spares;
 
 /// Whose processes they are.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,12 +32,15 @@ pub struct Launch<'a> {
 }
 
 #[derive(Default)]
-pub struct Copies(BTreeMap<Slot, Vec<(Version, Child)>>);
+pub struct Copies {
+    running: BTreeMap<Slot, Vec<(Version, Child)>>,
+    pub spares: Spares,
+}
 
 impl Copies {
     /// Runs exactly these versions. Gives the processes that are left over, which stop when dropped.
     pub fn run(&mut self, slot: Slot, versions: &[Version], launch: &Launch) -> Vec<Child> {
-        let mut old = self.0.remove(&slot).unwrap_or_default();
+        let mut old = self.running.remove(&slot).unwrap_or_default();
         let mut running = Vec::new();
         for version in versions {
             let is_same = |(known, _): &(Version, Child)| {
@@ -45,31 +49,38 @@ impl Copies {
                     == (&version.operator, version.version, version.release, &version.rule)
             };
             let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
-            match kept.unwrap_or_else(|| launch.start(version, &slot)) {
+            match kept.unwrap_or_else(|| launch.start(version, &slot, &mut self.spares)) {
                 Ok(child) => running.push((version.clone(), child)),
                 Err(error) => tracing::error!("cannot start {}: {error:#}", version.operator),
             }
         }
         if !running.is_empty() {
-            self.0.insert(slot, running);
+            self.running.insert(slot, running);
+        }
+        if !old.is_empty() {
+            self.spares.hold_off();
         }
         old.into_iter().map(|(_, child)| child).collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
     pub fn of(&self, slot: &Slot) -> &[(Version, Child)] {
-        self.0.get(slot).map_or(&[], Vec::as_slice)
+        self.running.get(slot).map_or(&[], Vec::as_slice)
     }
 
     pub fn shares(&self) -> impl Iterator<Item = &Slot> {
-        self.0.keys().filter(|slot| matches!(slot, Slot::Share(..)))
+        self.running.keys().filter(|slot| matches!(slot, Slot::Share(..)))
     }
 
     pub fn stop(&mut self, slot: &Slot) {
-        self.0.remove(slot);
+        self.running.remove(slot);
     }
 
     pub fn take_all(&mut self) -> Vec<Child> {
-        std::mem::take(&mut self.0).into_values().flatten().map(|(_, child)| child).collect()
+        std::mem::take(self).running.into_values().flatten().map(|(_, child)| child).collect()
     }
 
     /// Those of a pipeline that this node is home to.
@@ -80,7 +91,7 @@ impl Copies {
             }
             Slot::Guest(_) => false,
         };
-        self.0.iter().filter(move |(slot, _)| is_own(slot)).flat_map(|(_, versions)| versions)
+        self.running.iter().filter(move |(slot, _)| is_own(slot)).flat_map(|(_, versions)| versions)
     }
 }
 
@@ -98,6 +109,7 @@ impl<'a> Launch<'a> {
         &self,
         Version { operator, version, release, .. }: &Version,
         slot: &Slot,
+        spares: &mut Spares,
     ) -> anyhow::Result<Child> {
         let Launch { pipeline, nats, home, host, allows_commands, guard } = *self;
         let (number, release) = (format!("v{version}"), release.to_string());
@@ -124,6 +136,10 @@ impl<'a> Launch<'a> {
             _ => Vec::new(),
         };
         let commands = allows_commands.then_some("--allow-commands");
-        Child::service(&name, args.into_iter().chain(commands).chain(share.iter().map(String::as_str)), guard)
+        let args = args.into_iter().chain(commands).chain(share.iter().map(String::as_str));
+        spares.hold_off();
+        // A guest needs a connection of its own kind.
+        let spare = (home == host).then(|| spares.take()).flatten();
+        Ok(Child::service_in(spare, &name, service_command(args, guard)?))
     }
 }

@@ -25,6 +25,7 @@ mod relay;
 mod room;
 mod services;
 mod session;
+mod spares;
 mod store;
 mod survey;
 mod tunnel;
@@ -55,6 +56,7 @@ use tonic::transport::server::TcpIncoming;
 
 pub use alone::{ServiceArgs, run_service};
 pub use child::{announce_failure, announce_ready, beat, end_with_parent};
+pub use spares::Orders;
 pub use store::prepare_store;
 
 use crate::broker::{Broker, Sync};
@@ -175,6 +177,7 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
         () = watchdog::silence(&orchestrator) => Ok(()),
         () = alone::watch(&orchestrator) => Ok(()),
         () = keep_buffers(&orchestrator, intake.as_ref()) => Ok(()),
+        () = spares::keep(&orchestrator) => Ok(()),
         () = discover(&orchestrator) => Ok(()),
         () = stop => Ok(()),
     };
