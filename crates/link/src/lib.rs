@@ -5,6 +5,7 @@
 //! network's queues short, and takes any byte that arrives for a sign of life.
 
 mod batch_size;
+mod interest;
 mod lanes;
 mod message;
 pub mod notice;
@@ -14,6 +15,7 @@ mod window;
 mod wire;
 
 pub use batch_size::BatchSize;
+pub use interest::DEVICES;
 pub use message::EVENTS_HEADER;
 pub use round_trip::RoundTrip;
 pub use tunnel::{TICK, Tunnel, Usage};

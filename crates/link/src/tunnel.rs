@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::interest::Device;
 use crate::lanes::{Lanes, Receipt};
 use crate::message::{self, Head};
 use crate::notice::{self, Waiting};
@@ -77,9 +78,17 @@ pub struct Tunnel {
     /// A broker takes nothing before the other's greeting.
     is_greeted: bool,
     usage: Usage,
+    /// The other node, once it has said that it is one.
+    device: Option<Device>,
+    is_guarded: bool,
 }
 
 impl Tunnel {
+    /// `is_guarded` if the nodes have credentials.
+    pub fn new(is_guarded: bool) -> Tunnel {
+        Tunnel { is_guarded, ..Tunnel::default() }
+    }
+
     pub fn has_room(&self) -> bool {
         self.lanes.bytes() < QUEUE_BYTES
     }
@@ -113,6 +122,11 @@ impl Tunnel {
             match head.verb {
                 "PING" => self.to_broker.extend_from_slice(PONG),
                 "PONG" => {}
+                "LS+" | "LS-"
+                    if self
+                        .device
+                        .as_ref()
+                        .is_some_and(|it| !it.has_use_for(head.subject, self.is_guarded)) => {}
                 _ if head.has_payload() => {
                     let asker = Some(head.reply).filter(|it| notice::is_wanted(it));
                     asker.inspect(|inbox| self.waiting.asks(inbox));
@@ -177,6 +191,9 @@ impl Tunnel {
                 _ if head.has_payload() => self.waiting.listens(head.subject),
                 _ => {}
             }
+        }
+        if head.verb == "CONNECT" {
+            self.device = Device::greeting(message);
         }
         self.usage.events += head.events();
         self.to_broker.extend_from_slice(message);

@@ -21,6 +21,7 @@ use crate::ports::{Ports, Reservation};
 const NODE: &str = include_str!("../../../broker/node.conf");
 const HUB: &str = include_str!("../../../broker/hub.conf");
 const LEAF: &str = include_str!("../../../broker/leaf.conf");
+const DEVICE: &str = include_str!("../../../broker/device.conf");
 const MEMBER: &str = include_str!("../../../broker/member.conf");
 const MEMBER_TLS: &str = include_str!("../../../broker/member-tls.conf");
 const USERS: &str = include_str!("../../../broker/users.conf");
@@ -110,6 +111,8 @@ fn template(
     let routes = Vec::from_iter(routes.map(|(_, it)| format!(r#""nats-route://{}:{}""#, it.host, it.port)));
     let parts = [
         ("member", members.map_or("", |_| MEMBER)),
+        ("device", if is_device { DEVICE } else { "" }),
+        ("devices", garoa_link::DEVICES),
         ("member_tls", if config.is_guarded() { MEMBER_TLS } else { "" }),
         ("pin", &config.guard.credentials().and_then(Credentials::key_hash).unwrap_or_default()),
         ("member_listen", &config.bound(members.map_or(0, |it| it.own_address().port)).to_string()),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use garoa_access::{Caller, Greeting, MAX_LINE_BYTES, Role, Rules, Side, Violation};
 use garoa_credentials::{HANDSHAKE_WITHIN, HANDSHAKES};
+use garoa_link::Tunnel;
 use tokio::io::{
     self, AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
@@ -59,7 +60,14 @@ pub async fn run(
                     let first = timeout(HANDSHAKE_WITHIN, line(&mut near)).await??;
                     passage.serve(&orchestrator, near, first, turn).await
                 };
-                tunnel::carry(outside, near, pending::<()>(), |_| {}).await
+                tunnel::carry(
+                    Tunnel::new(orchestrator.config.is_guarded()),
+                    outside,
+                    near,
+                    pending::<()>(),
+                    |_| {},
+                )
+                .await
             };
             if let Err(error) = served.await {
                 tracing::debug!("the connection from {from} is over: {error:#}");
@@ -198,7 +206,7 @@ async fn reach(address: SocketAddr) -> Result<(BufReader<TcpStream>, Greeting)> 
     Ok((broker, info))
 }
 
-/// A reload, as in each upgrade, turns away whoever has not logged in yet. A client would take that to mean that its
+/// A reload, as when a node starts, turns away whoever has not logged in yet. A client would take that to mean that its
 /// credentials are bad, so the gate sees by pings of its own that it is in, and otherwise tries again.
 async fn log_in(broker: &mut BufReader<TcpStream>, address: SocketAddr, login: &str) -> Result<Welcome> {
     for _ in 0..LOGIN_TRIES {

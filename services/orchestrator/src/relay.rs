@@ -196,7 +196,7 @@ async fn forward(
             note(orchestrator, tunnel, usage);
         };
         let near = |near| join(orchestrator, broker, near, peer.as_ref(), &greeting, || {});
-        tunnel::carry(&mut stream, near, targets.changed(), look).await
+        tunnel::carry(Tunnel::default(), &mut stream, near, targets.changed(), look).await
     } else {
         tokio::select! {
             ended = join(orchestrator, broker, &mut stream, peer.as_ref(), &greeting, || heard = Instant::now()) => ended,

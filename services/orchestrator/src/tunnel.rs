@@ -28,12 +28,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire for T {}
 /// Gives `near` what looks like a direct connection to the other broker, until either side ends or `stop` does.
 /// `look` is called at every tick, and at the end.
 pub async fn carry<F: Future<Output = Result<()>>>(
+    mut tunnel: Tunnel,
     link: impl Wire,
     near: impl FnOnce(DuplexStream) -> F,
     stop: impl Future,
     mut look: impl FnMut(&mut Tunnel),
 ) -> Result<()> {
-    let ((own, given), mut tunnel) = (duplex(4 * BUFFER), Tunnel::default());
+    let (own, given) = duplex(4 * BUFFER);
     let mut far = pin!(async {
         let (mut own, mut link, mut unsent) = (own, link, Bytes::new());
         let began = Instant::now();

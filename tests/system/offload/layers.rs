@@ -1,8 +1,9 @@
 //! One pipeline on all three layers: what is stored where, and how it is upgraded and removed.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use async_nats::ConnectOptions;
 use garoa_harness::{Link, Node, rises_to, until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::traffic::{Traffic, flows};
 use super::{IS_UNGUARDED, cloud, fog, start, tally, taxi};
@@ -120,5 +121,46 @@ fn a_fog_operator_hears_a_device_from_its_handover_on() -> Result<()> {
         assert!(own.zip(1..).all(|(it, n)| it.event["n"] == n), "lost, repeated or out of order");
     }
     assert_eq!(stored.len() as u64, sent);
+    Ok(())
+}
+
+/// The subjects that the link above has told a node of, as its broker lists them.
+fn heard_from_above(node: &Node) -> Result<Vec<String>> {
+    let configuration = std::fs::read_to_string(node.folder().join("node/broker.conf"))?;
+    let login =
+        configuration.split(r#""orchestrator", password: ""#).nth(1).and_then(|it| it.split('"').next());
+    let options =
+        ConnectOptions::with_user_and_password("orchestrator".into(), login.context("no login")?.into());
+    let client = node.block_on(options.connect(node.endpoint("nats")))?;
+    let answer =
+        node.block_on(client.request("$SYS.REQ.SERVER.PING.LEAFZ", r#"{"subscriptions":true}"#.into()))?;
+    let mut links: Value = serde_json::from_slice(&answer.payload)?;
+    Ok(serde_json::from_value(links["data"]["leafs"][0]["subscriptions_list"].take())?)
+}
+
+#[test]
+fn a_device_hears_nothing_of_a_sibling_and_no_operator_of_another_node() -> Result<()> {
+    IS_UNGUARDED.set(true);
+    let cloud = cloud()?;
+    let east = fog("east", &cloud, "", "")?;
+    let device = |name| start(name, "device", &format!("cloud = {:?}", cloud.url()), "");
+    let (own, sibling, cousin) =
+        (device("own")?, device("sibling")?, taxi(cloud.url(), &[east.url()], "", "")?);
+    cousin.links_to("east")?;
+    with_file(&cloud, "deploy", &super::pipeline(""))?;
+    for node in [&own, &sibling, &cousin] {
+        node.gets_pipeline()?;
+        send(node, node.1, r#"{"n":1}"#)?;
+    }
+    rises_to("each device's result", 3, || cloud.stored_count("p", "far"))?;
+    // A link keeps subscriptions in order, so all earlier ones have come before this.
+    let _last = cloud.block_on(cloud.client().subscribe("last"))?;
+    until("the last subscription", || Ok(heard_from_above(&own)?.contains(&"last".into())))?;
+
+    let heard = heard_from_above(&own)?;
+    assert!(heard.contains(&"garoa.p.op._tally-in-cloud.v1.*.*".into()), "{heard:?}");
+    let is_useless =
+        |it: &&String| ["sibling", ".control.", ".op.tally.", "$SRV"].iter().any(|word| it.contains(word));
+    assert_eq!(Vec::from_iter(heard.iter().filter(is_useless)), [""; 0]);
     Ok(())
 }
