@@ -5,8 +5,9 @@ use garoa_harness::{Link, Signal, rises_to, until};
 use serde_json::json;
 
 use super::traffic::{Traffic, flows};
-use super::{cloud, deploy, taxi};
-use crate::send;
+use super::{cloud, deploy, pipeline, taxi};
+use crate::forks::{go_back, send_all};
+use crate::{operator_status, send, with_file};
 
 const SILENCE: &str = r#"
 [operator.silence]
@@ -67,4 +68,32 @@ fn a_wiped_device_is_reported_and_its_new_events_count() -> Result<()> {
     assert!(cloud.garoa(&["status"])?.contains("storage was lost"));
     assert!(cloud.garoa(&["tail", "p", "--dead", "--stored"])?.contains(r#""node":"taxi""#));
     Ok(())
+}
+
+#[test]
+fn an_offline_buffer_outlasts_the_stores_memory_of_its_release() -> Result<()> {
+    let cloud = cloud()?;
+    let link = Link::to(&cloud)?;
+    let mut taxi = taxi(link.url(), &[], "", "")?;
+    deploy(&cloud, &taxi, "")?;
+    let is_store = |name: &str| name == "KV_garoa";
+    go_back(&mut taxi, is_store, |taxi| {
+        with_file(&cloud, "upgrade", &pipeline("[sink.raw]\nfrom = ['events']"))?;
+        until("the upgrade to reach the taxi", || {
+            taxi.status("p").map(|it| it["release"] == 2 && it["phase"] == "running")
+        })?;
+        link.close();
+        send_all(taxi, 1..=3)?;
+        rises_to("events in the buffer", 3, || {
+            Ok(operator_status(taxi, "_events-to-cloud")?["counts"]["received"].as_u64().unwrap_or(0))
+        })
+    })?;
+    // Its operators start once its streams have been mended.
+    until("the taxi's operators", || Ok(taxi.runs("tally")))?;
+    assert_eq!(taxi.status("p")?["release"], 1);
+    assert!(
+        taxi.stream("node.taxi.garoa.p.op._events-to-cloud.v1.0.data")?.cached_info().state.last_sequence > 0
+    );
+    link.open();
+    rises_to("the buffered events", 3, || cloud.stored_count("p", "raw"))
 }
