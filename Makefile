@@ -37,8 +37,8 @@ demo: build
 archive:
 	deploy/archive "$(ARCH)" $(PROFILE)
 
-# ONLY names some of them. The pages and plots go to target/bench.
-bench: build $(RELEASED)/$(PROFILE)/garoa
+# ONLY names some of them, and may go on with flags. The pages and plots go to target/bench.
+bench: build $(if $(filter syncing,$(or $(ONLY),syncing)),$(RELEASED)/$(PROFILE)/garoa)
 	$(BUILD) garoa-bench
 	GAROA_RELEASED="$(RELEASED)/$(PROFILE)/garoa" $(WITH_BROKER) "$(BUILT)/garoa-bench" --out "$(TARGET)/bench" $(ONLY)
 

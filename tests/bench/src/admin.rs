@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use garoa_harness::Node;
-use garoa_proto::PipelineFile;
 use garoa_proto::admin_client::AdminClient;
+use garoa_proto::{Outcome, PipelineFile};
 use tonic::transport::Channel;
 
 use crate::hospital::RULE_FILES;
@@ -26,8 +26,12 @@ impl Admin {
 
     /// The update time: the milliseconds from the call to the last retirement.
     pub async fn upgrade(&self, text: &str) -> Result<f64> {
+        Ok(self.outcome(text).await?.update_ms)
+    }
+
+    pub async fn outcome(&self, text: &str) -> Result<Outcome> {
         let outcome = self.0.clone().upgrade(file(text)).await?.into_inner();
         ensure!(!outcome.unchanged, "the upgrade changed nothing");
-        Ok(outcome.update_ms)
+        Ok(outcome)
     }
 }

@@ -14,6 +14,7 @@ mod keys;
 mod plot;
 mod saturation;
 mod scaling;
+mod senders;
 mod taxis;
 mod timing;
 
@@ -32,10 +33,35 @@ struct Args {
     /// Where the pages go. Its README.md joins the latest of each
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
+    #[command(flatten)]
+    size: Size,
+}
+
+/// Of `targets` and `upgrades`.
+#[derive(Clone, Copy, clap::Args)]
+struct Size {
+    /// Make four upgrades for each figure, which is enough for tuning
+    #[arg(long)]
+    short: bool,
+    /// Divide the devices and the rates by this, to try a benchmark out. Its verdicts then mean nothing
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    divide: u32,
+}
+
+impl Size {
+    fn rounds(self, usual: usize) -> usize {
+        if self.short { 4 } else { usual }
+    }
+
+    fn of(self, usual: u32) -> u32 {
+        usual.div_ceil(self.divide)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
+    /// The targets for an upgrade
+    Targets,
     /// The hospital's upgrade with thousands of connected beds, against two baselines
     Upgrades,
     /// The two smaller upgrades, by devices, rate and path mode
@@ -71,9 +97,10 @@ enum Benchmark {
 }
 
 impl Benchmark {
-    fn run(self, garoa: &Path, report: &mut Report) -> Result<()> {
+    fn run(self, garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
         match self {
-            Benchmark::Upgrades => hospital::upgrades::run(garoa, report),
+            Benchmark::Targets => hospital::targets::run(garoa, report, size),
+            Benchmark::Upgrades => hospital::upgrades::run(garoa, report, size),
             Benchmark::Grid => hospital::grid::run(garoa, report),
             Benchmark::Latency => hospital::latency::run(garoa, report),
             Benchmark::Throughput => saturation::throughput(garoa, report),
@@ -100,7 +127,7 @@ impl Benchmark {
 }
 
 fn main() -> Result<()> {
-    let (Args { benchmarks, out }, all) = (Args::parse(), Benchmark::value_variants());
+    let (Args { benchmarks, out, size }, all) = (Args::parse(), Benchmark::value_variants());
     let garoa = std::env::current_exe()?.with_file_name("garoa");
     // Each connected bed takes one.
     let files = getrlimit(Resource::Nofile).maximum;
@@ -109,7 +136,7 @@ fn main() -> Result<()> {
     for benchmark in if benchmarks.is_empty() { all } else { &benchmarks } {
         let (name, title) = benchmark.name();
         let mut report = Report::begin(&out, &name, &title)?;
-        benchmark.run(&garoa, &mut report).with_context(|| format!("the benchmark `{name}` failed"))?;
+        benchmark.run(&garoa, &mut report, size).with_context(|| format!("the benchmark `{name}` failed"))?;
         report.end()?;
         report::join(&out, all.iter().map(|it| it.name().0))?;
     }

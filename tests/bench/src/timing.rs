@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::{consumer::push, stream};
-use async_nats::{Client, Message, Subject};
-use futures_util::stream::{BoxStream, select_all};
+use async_nats::{Client, Message};
+use futures_util::future::try_join_all;
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use garoa_harness::Node;
 use serde::Deserialize;
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::report::{Figures, millis};
+use crate::senders::Senders;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const WARM_UP: Duration = Duration::from_secs(2);
@@ -34,14 +35,8 @@ pub struct Load<'a> {
 
 pub struct Timed {
     start: Instant,
-    flow: watch::Sender<Flow>,
+    pub senders: Senders,
     work: JoinHandle<Result<Latencies>>,
-}
-
-#[derive(Default)]
-struct Flow {
-    is_held: bool,
-    unanswered: i64,
 }
 
 /// When each message was due and when its result came, from the start.
@@ -56,23 +51,17 @@ impl Load<'_> {
     ) -> Result<Timed> {
         let (Load { messages, rate, .. }, mut results) = (&self, follow(node, self.stream)?);
         let (count, rate) = (messages.len(), *rate);
-        let senders =
-            Vec::from_iter(self.clients.iter().map(|it| (it.clone(), Subject::from(it.new_inbox()))));
-        let inboxes = senders.iter().map(|(client, inbox)| node.block_on(client.subscribe(inbox.clone())));
-        let acks = select_all(inboxes.collect::<Result<Vec<_>, _>>()?).take(count);
+        let (senders, acks) = Senders::new(node, self.clients)?;
+        node.block_on(try_join_all(self.clients.iter().map(Client::flush)))?;
 
-        let (start, flow) = (Instant::now(), watch::Sender::new(Flow::default()));
+        let (start, acks) = (Instant::now(), acks.take(count));
         let due = move |index: u32| Duration::from_millis(u64::from(index) * 1000 / u64::from(rate));
-        let (sending, answering) = (flow.clone(), flow.clone());
+        let (sending, unanswered) = (senders.clone(), senders.unanswered.clone());
         let publish = async move {
-            for (index, (subject, payload)) in (0..).zip(self.messages) {
+            for (index, message) in (0..).zip(self.messages) {
                 // On a thread of its own, since the runtime's timers are up to two milliseconds late.
                 std::thread::sleep(due(index).saturating_sub(start.elapsed()));
-                while !sending.send_if_modified(Flow::admit) {
-                    sending.subscribe().wait_for(|it| !it.is_held).await?;
-                }
-                let (client, inbox) = &senders[index as usize % senders.len()];
-                client.publish_with_reply(subject, inbox.clone(), payload.into()).await?;
+                sending.send(index as usize, message).await?;
             }
             anyhow::Ok(())
         };
@@ -83,7 +72,7 @@ impl Load<'_> {
                 let seen = answered.get_mut(index as usize).context("a result answers no message")?;
                 ensure!(!std::mem::replace(seen, true), "message {index} has two results");
                 times.push((due(index), start.elapsed()));
-                answering.send_modify(|it| it.unanswered -= 1);
+                unanswered.send_modify(|it| *it -= 1);
             }
             Ok(Latencies(times))
         };
@@ -93,14 +82,7 @@ impl Load<'_> {
             let acknowledge = acks.map(|ack| check(&ack)).try_collect::<()>();
             Ok(tokio::try_join!(publish, acknowledge, measure)?.2)
         });
-        Ok(Timed { start, flow, work })
-    }
-}
-
-impl Flow {
-    fn admit(&mut self) -> bool {
-        self.unanswered += i64::from(!self.is_held);
-        !self.is_held
+        Ok(Timed { start, senders, work })
     }
 }
 
@@ -112,16 +94,6 @@ impl Timed {
     /// Until this long after the start.
     pub fn wait_until(&self, time: Duration) {
         std::thread::sleep(time.saturating_sub(self.elapsed()));
-    }
-
-    /// Stops the senders, and waits for the results of all that they have sent.
-    pub async fn hold(&self) {
-        self.flow.send_modify(|it| it.is_held = true);
-        self.flow.subscribe().wait_for(|it| it.unanswered == 0).await.ok();
-    }
-
-    pub fn resume(&self) {
-        self.flow.send_modify(|it| it.is_held = false);
     }
 
     pub fn finish(self, node: &Node) -> Result<Latencies> {

@@ -1,13 +1,17 @@
 //! D-Joseph's experiments, on the hospital's pipelines.
 
+mod fleet;
 pub mod grid;
 pub mod latency;
+pub mod targets;
+mod trial;
 pub mod upgrades;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::{Client, Message};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use garoa_harness::Node;
 use hospital::patients::{Reading, generate};
 use serde::Deserialize;
@@ -30,7 +34,8 @@ pub const VERDICTS: &str = "hospital:out:verdicts";
 
 /// Each has a connection of its own.
 fn connect(node: &Node, beds: u32) -> Result<Vec<Client>> {
-    (0..beds).map(|_| Ok(node.block_on(async_nats::connect(node.endpoint("nats")))?)).collect()
+    let connections = stream::iter(0..beds).map(|_| async_nats::connect(node.endpoint("nats")));
+    Ok(node.block_on(connections.buffered(32).try_collect())?)
 }
 
 /// Enough for this long.
