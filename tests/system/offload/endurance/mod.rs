@@ -1,6 +1,7 @@
 //! Long runs of one pipeline on three layers. The ledger judges what the cloud stores.
 
 mod chaos;
+mod footprint;
 mod power;
 mod released;
 mod soak;

@@ -2,13 +2,12 @@
 //!
 //! `GAROA_UPGRADES` are spread over `GAROA_MINUTES`, with a move before every fourth. Without those, 20 go as fast as they can.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use futures_util::TryStreamExt;
 use garoa_harness::{megabytes, until};
 
+use super::footprint::Footprint;
 use super::{CLOUD, TAXI, explain, judge, setting};
 use crate::offload::traffic::Traffic;
 use crate::offload::{Named, cloud, fog, taxi};
@@ -18,40 +17,41 @@ const UPGRADES_A_MOVE: usize = 4;
 /// In each of these, the rule goes round all its hosts, so that their samples are alike.
 const HOSTS: [&str; 5] = ["fog", "cloud", "taxi", "cloud", "taxi"];
 const ROUND: u64 = (HOSTS.len() * UPGRADES_A_MOVE) as u64;
-/// The broker gives the space of deleted messages back only once it has filled their file, which is this large.
-const FILE_BYTES: u64 = 4 << 20;
 const MEASURES: [&str; 7] =
-    ["memory MB", "disk in use MB", "streams", "consumers", "processes", "open files", "all files MB"];
-/// By how much each may be higher in the last three tenths than in the three before them. The last is only
-/// shown: it is the second plus what those files have to give back, and one can take longer to fill than the run.
+    ["memory MB", "kept MB", "streams", "consumers", "processes", "open files", "all files MB"];
+/// By how much each may be higher in the last three tenths than in the three before them. The last has a limit instead.
 const SLACK: [f64; 6] = [1.1, 1.1, 1.0, 1.0, 1.0, 1.05];
+/// Two rounds of checkpoints and of pruning, between which what is kept comes in waves.
+const WAVES: Duration = Duration::from_secs(11);
 
 type Sample = [f64; MEASURES.len()];
-
-/// Less the results, which the ledger needs.
-fn bytes_in(path: &Path) -> u64 {
-    match std::fs::read_dir(path) {
-        _ if path.ends_with("p:out:out") => 0,
-        Ok(entries) => entries.flatten().map(|it| bytes_in(&it.path())).sum(),
-        Err(_) => path.metadata().map_or(0, |it| it.len()),
-    }
-}
-
-/// The space of deleted messages, up to one file's for each stream.
-fn bytes_to_give_back(node: &Named) -> Result<u64> {
-    let streams: Vec<_> = node.block_on(node.jetstream().streams().try_collect())?;
-    let files = |name| bytes_in(&node.streams_folder().join(name));
-    Ok(streams.iter().map(|it| files(&it.config.name).saturating_sub(it.state.bytes).min(FILE_BYTES)).sum())
-}
 
 fn measure(node: &Named) -> Result<Sample> {
     let (pids, account) = (node.pids(), node.block_on(node.jetstream().query_account())?);
     let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
     let counts = [account.streams, account.consumers, pids.len(), pids.iter().map(files).sum()];
     let [streams, consumers, processes, files] = counts.map(|it| it as f64);
-    let disk = bytes_in(&node.folder().join("node"));
-    let [in_use, disk] = [disk.saturating_sub(bytes_to_give_back(node)?), disk].map(|it| it as f64 / 1e6);
-    Ok([megabytes(&pids), in_use, streams, consumers, processes, files, disk])
+    let disk = Footprint::of(node)?;
+    let [kept, disk] = [disk.kept, disk.total()].map(|it| it as f64 / 1e6);
+    Ok([megabytes(&pids), kept, streams, consumers, processes, files, disk])
+}
+
+/// The least of each measure over some waves.
+fn trough(nodes: &[Named], time: Duration) -> Result<Sample> {
+    let (began, mut least) = (Instant::now(), sample(nodes)?);
+    while began.elapsed() < time {
+        std::thread::sleep(Duration::from_millis(500));
+        let now = sample(nodes)?;
+        least = std::array::from_fn(|index| least[index].min(now[index]));
+    }
+    Ok(least)
+}
+
+/// The broker compacts its files every two minutes, which is longer than one wait.
+fn files_keep_their_limits(node: &Named) -> Result<()> {
+    let wait =
+        || until("the files to be within their limits", || Footprint::of(node)?.check().map(|()| true));
+    wait().or_else(|_| wait())
 }
 
 /// Of all nodes together.
@@ -115,7 +115,8 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
             );
             Ok(true)
         })?;
-        let now = sample(&nodes)?;
+        nodes.iter().try_for_each(files_keep_their_limits)?;
+        let now = trough(&nodes, if rounds < 10 { Duration::ZERO } else { WAVES })?;
         println!("| {} | {} |", revision - 1, now.map(|it| format!("{it:.1}")).join(" | "));
         samples.push(now);
     }
