@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::stream::{Config, Info};
 use futures_util::TryStreamExt;
 use garoa_harness::Node;
 
@@ -14,14 +14,19 @@ const BOOKKEEPING: u64 = MIB;
 const OTHER_FILES: u64 = MIB;
 /// The ledger needs them all.
 const RESULTS: &str = "p:out:out";
-/// It fills up to its `retain`, however long that takes.
 const INPUT: &str = "p:in:events";
-/// With the batches that it has yet to trim.
+/// The input's `retain`, and as much again for what it has yet to trim.
 const RETAINED: u64 = 2_000_000;
+const BUCKET: &str = "KV_garoa";
+/// The cloud's history of 50 releases, two batches of 10 that wait to be pruned, and the other keys.
+const KEYS: u64 = 50 + 2 * 10 + 15;
+/// A release of this pipeline takes about 12 kB.
+const KEY_BYTES: u64 = 20_000;
+/// A log has the events since its last checkpoint, and the checkpoints are those of a few keys.
+const ANY_OTHER_STREAM: u64 = 250_000;
 
 pub struct Footprint {
-    /// The bytes of the messages that the streams still have, less the input and the results.
-    pub kept: u64,
+    streams: Vec<Info>,
     parts: Vec<Part>,
 }
 
@@ -50,11 +55,9 @@ fn file_size(config: &Config) -> u64 {
 impl Footprint {
     pub fn of(node: &Node) -> Result<Footprint> {
         let streams: Vec<_> = node.block_on(node.jetstream().streams().try_collect())?;
-        let (mut kept, mut parts) = (0, Vec::new());
+        let mut parts = Vec::new();
         for stream in &streams {
             let (name, held) = (stream.config.name.clone(), stream.state.bytes);
-            kept += if name == INPUT || name == RESULTS { 0 } else { held };
-            let held = if name == INPUT { held.min(RETAINED) } else { held };
             // The broker compacts a file that is more than half deleted, unless it is still writing to it.
             let limit = 2 * held + file_size(&stream.config) + BOOKKEEPING;
             parts.push(Part { bytes: bytes_in(&node.streams_folder().join(&name)), name, limit });
@@ -69,15 +72,27 @@ impl Footprint {
         // A folder that a deleted stream has left behind counts here.
         let bytes = bytes_in(&dir).saturating_sub(parts.iter().map(|it| it.bytes).sum());
         parts.push(Part { name: "the other files".into(), bytes, limit: OTHER_FILES });
-        Ok(Footprint { kept, parts })
+        Ok(Footprint { streams, parts })
     }
 
-    /// Less the results.
-    pub fn total(&self) -> u64 {
-        self.parts.iter().filter(|it| it.name != RESULTS).map(|it| it.bytes).sum()
+    /// The bytes of the messages and of the files, less the results.
+    pub fn totals(&self) -> [u64; 2] {
+        let held = self.streams.iter().filter(|it| it.config.name != RESULTS).map(|it| it.state.bytes);
+        [held.sum(), self.parts.iter().filter(|it| it.name != RESULTS).map(|it| it.bytes).sum()]
     }
 
-    pub fn check(&self) -> Result<()> {
+    /// `unpruned` releases may have been made too quickly to be pruned yet.
+    pub fn check(&self, unpruned: u64) -> Result<()> {
+        for Info { config: Config { name, .. }, state, .. } in &self.streams {
+            let (count, bytes) = (state.messages, state.bytes);
+            let is_explained = match name.as_str() {
+                RESULTS => true,
+                INPUT => bytes <= RETAINED,
+                BUCKET => count <= KEYS + unpruned && bytes <= count * KEY_BYTES,
+                _ => bytes <= ANY_OTHER_STREAM,
+            };
+            ensure!(is_explained, "{name}: {count} messages of {bytes} bytes are more than can be explained");
+        }
         for Part { name, bytes, limit } in &self.parts {
             ensure!(bytes <= limit, "{name}: {bytes} bytes, where {limit} can be explained");
         }
@@ -91,10 +106,10 @@ fn a_file_that_nothing_explains_shows() -> Result<()> {
     for (file, mebibytes, blamed) in
         [("gone", 2, "the other files"), ("p:checkpoints/msgs/0.tmp", 6, "p:checkpoints")]
     {
-        Footprint::of(&node)?.check()?;
+        Footprint::of(&node)?.check(0)?;
         let file = node.streams_folder().join(file);
         std::fs::File::create(&file)?.set_len(mebibytes * MIB)?;
-        assert!(Footprint::of(&node)?.check().is_err_and(|it| it.to_string().starts_with(blamed)));
+        assert!(Footprint::of(&node)?.check(0).is_err_and(|it| it.to_string().starts_with(blamed)));
         std::fs::remove_file(file)?;
     }
     Ok(())

@@ -18,11 +18,11 @@ const UPGRADES_A_MOVE: usize = 4;
 const HOSTS: [&str; 5] = ["fog", "cloud", "taxi", "cloud", "taxi"];
 const ROUND: u64 = (HOSTS.len() * UPGRADES_A_MOVE) as u64;
 const MEASURES: [&str; 7] =
-    ["memory MB", "kept MB", "streams", "consumers", "processes", "open files", "all files MB"];
-/// By how much each may be higher in the last three tenths than in the three before them. The last has a limit instead.
-const SLACK: [f64; 6] = [1.1, 1.1, 1.0, 1.0, 1.0, 1.05];
-/// Two rounds of checkpoints and of pruning, between which what is kept comes in waves.
-const WAVES: Duration = Duration::from_secs(11);
+    ["memory MB", "streams", "consumers", "processes", "open files", "messages MB", "all files MB"];
+/// By how much each may be higher in the last three tenths than in the three before them. The last two have limits.
+const SLACK: [f64; 5] = [1.1, 1.0, 1.0, 1.0, 1.05];
+/// Releases are pruned every five seconds, each in the second round that finds it unused.
+const UNPRUNED: Duration = Duration::from_secs(15);
 
 type Sample = [f64; MEASURES.len()];
 
@@ -32,25 +32,15 @@ fn measure(node: &Named) -> Result<Sample> {
     let counts = [account.streams, account.consumers, pids.len(), pids.iter().map(files).sum()];
     let [streams, consumers, processes, files] = counts.map(|it| it as f64);
     let disk = Footprint::of(node)?;
-    let [kept, disk] = [disk.kept, disk.total()].map(|it| it as f64 / 1e6);
-    Ok([megabytes(&pids), kept, streams, consumers, processes, files, disk])
-}
-
-/// The least of each measure over some waves.
-fn trough(nodes: &[Named], time: Duration) -> Result<Sample> {
-    let (began, mut least) = (Instant::now(), sample(nodes)?);
-    while began.elapsed() < time {
-        std::thread::sleep(Duration::from_millis(500));
-        let now = sample(nodes)?;
-        least = std::array::from_fn(|index| least[index].min(now[index]));
-    }
-    Ok(least)
+    let [held, disk] = disk.totals().map(|it| it as f64 / 1e6);
+    Ok([megabytes(&pids), streams, consumers, processes, files, held, disk])
 }
 
 /// The broker compacts its files every two minutes, which is longer than one wait.
-fn files_keep_their_limits(node: &Named) -> Result<()> {
-    let wait =
-        || until("the files to be within their limits", || Footprint::of(node)?.check().map(|()| true));
+fn files_keep_their_limits(node: &Named, unpruned: u64) -> Result<()> {
+    let wait = || {
+        until("the files to be within their limits", || Footprint::of(node)?.check(unpruned).map(|()| true))
+    };
     wait().or_else(|_| wait())
 }
 
@@ -71,7 +61,7 @@ fn still_rising(samples: &[Sample]) -> Option<&'static str> {
 #[test]
 fn a_leak_shows() {
     let samples = |leak: f64| {
-        Vec::from_iter((0..10).map(|it| [99.0, 9.0, 20.0 + leak * f64::from(it), 9.0, 9.0, 9.0, 9.0]))
+        Vec::from_iter((0..10).map(|it| [99.0, 20.0 + leak * f64::from(it), 9.0, 9.0, 9.0, 9.0, 9.0]))
     };
     assert_eq!((still_rising(&samples(0.0)), still_rising(&samples(0.1))), (None, Some("streams")));
 }
@@ -92,12 +82,16 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
 
     println!("| upgrades | {} |", MEASURES.join(" | "));
     let (mut revision, mut samples) = (1, Vec::new());
+    let (mut recent, mut unpruned) = (Vec::new(), 0);
     for round in 1..=rounds {
         for host in HOSTS {
             nodes[TAXI].move_to(host)?;
             for _ in 0..UPGRADES_A_MOVE {
                 revision += 1;
                 with_file(&nodes[CLOUD], "upgrade", &pipeline(revision))?;
+                recent.retain(|at: &Instant| at.elapsed() < UNPRUNED);
+                recent.push(Instant::now());
+                unpruned = unpruned.max(recent.len() as u64);
                 let due = time * (revision as u32 - 1) / (rounds * ROUND) as u32;
                 std::thread::sleep(due.saturating_sub(began.elapsed()));
             }
@@ -109,14 +103,14 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
         until("streams, consumers and processes to be as few as at first", || {
             let now = sample(&nodes)?;
             ensure!(
-                (2..5).all(|index| now[index] <= first[index]),
+                (1..4).all(|index| now[index] <= first[index]),
                 "{now:?}, {first:?}\n{}",
                 explain(&nodes)
             );
             Ok(true)
         })?;
-        nodes.iter().try_for_each(files_keep_their_limits)?;
-        let now = trough(&nodes, if rounds < 10 { Duration::ZERO } else { WAVES })?;
+        nodes.iter().try_for_each(|node| files_keep_their_limits(node, unpruned))?;
+        let now = sample(&nodes)?;
         println!("| {} | {} |", revision - 1, now.map(|it| format!("{it:.1}")).join(" | "));
         samples.push(now);
     }
