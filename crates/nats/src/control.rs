@@ -1,7 +1,7 @@
 //! Requests to an operator's process. They bypass its log, so none may change what it produces. An outlet may
 //! leave some of that unsent, since only one host ever runs it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,25 +10,27 @@ use async_nats::service::{self, Service};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
-use garoa_partition::{SourceAt, Time};
+use garoa_partition::{Goal, SourceAt, Time};
 use garoa_plan::{Operator, subject};
 use garoa_proto::{Counts, Frontier, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bus::TIMEOUT;
-use crate::{Bus, Load};
+use crate::{Bus, Load, Notice};
 
 pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
 pub enum Request {
-    /// Wants its [`Tally`].
-    Tally(Reply),
+    /// Wants its [`Tally`]: at once, or as soon as it has reached a goal or after a while.
+    Tally(Option<Goal>, Reply),
     /// Wants the [`Load`] of this copy, and no checkpoint for this many milliseconds.
     Load(u32, Reply),
     /// Wants its [`Frontier`] for these origins, as soon as this release has drained or after a while.
     Frontier((u32, BTreeSet<String>), Reply),
-    /// A timer below this source is due at this elapsed time of its node's.
+    /// A word from the manager's [`Preview`](crate::Preview).
+    Release(Notice),
+    /// A timer downstream of this source is due at this elapsed time of its node's.
     Tick(Time),
     /// This source's tuples of this release are piling up behind its marker.
     Slow(u32),
@@ -57,9 +59,9 @@ pub struct Tally {
     /// Each partition's, in its log.
     pub positions: Vec<u64>,
     pub problems: Vec<Problem>,
-    /// For the inlet of a broadcast, by sender: the sequence up to which its readers have it.
+    /// It has yet to reach the goal that it was asked about.
     #[serde(default)]
-    pub passed_on: BTreeMap<String, u64>,
+    pub is_short: bool,
 }
 
 impl Tally {
@@ -67,7 +69,7 @@ impl Tally {
         Tally {
             counts: parts.iter().map(|part| part.counts).sum(),
             positions: parts.iter().flat_map(|part| part.positions.clone()).collect(),
-            passed_on: parts.iter().flat_map(|part| part.passed_on.clone()).collect(),
+            is_short: parts.iter().any(|part| part.is_short),
             problems: Problem::merge(parts.into_iter().flat_map(|part| part.problems)),
         }
     }
@@ -92,7 +94,7 @@ impl Requests {
         let service = bus.announce_version(pipeline, operator).await?;
 
         type Parse = fn(Reply) -> Option<Request>;
-        let tally: Parse = |reply| Some(Request::Tally(reply));
+        let tally: Parse = |reply| Some(Request::Tally(read(&reply.request.message), reply));
         let load: Parse = |reply| Some(Request::Load(read(&reply.request.message).unwrap_or(0), reply));
         let frontier: Parse = |reply| Some(Request::Frontier(read(&reply.request.message)?, reply));
         let mut requests = SelectAll::new();
@@ -113,6 +115,8 @@ impl Requests {
                     .boxed(),
             );
         }
+        let notices = bus.client.subscribe(Notice::subject(bus, pipeline, operator)).await?;
+        requests.push(notices.map(|message| read(&message).map(Request::Release)).boxed());
         if operator.source().is_some() {
             let origin = bus.own(&subject::origin(pipeline, name));
             let ticks = bus.client.subscribe(format!("{origin}.tick")).await?;
@@ -213,7 +217,7 @@ impl Bus {
         self.member().map_or(vec![None], |_| partitions.map(Some).collect())
     }
 
-    async fn ask_all<T: DeserializeOwned>(
+    pub(crate) async fn ask_all<T: DeserializeOwned>(
         &self,
         pipeline: &str,
         operator: &Operator,

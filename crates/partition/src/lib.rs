@@ -24,6 +24,7 @@ mod parts;
 mod replay;
 mod retention;
 mod rule;
+mod runner;
 mod sought;
 mod source;
 mod stalls;
@@ -42,12 +43,14 @@ pub use local::Local;
 pub use origin::is_local;
 pub use outbox::{Channel, Transmit};
 pub use outliers::FAR_AHEAD;
-pub use partition::{Forgetting, KeyView, Partition, SourceAt, UnknownRelease, partition_for};
+pub use partition::{
+    Forgetting, KeyView, Lost, Partition, SourceAt, Storage, TakenOver, UnknownRelease, partition_for,
+};
 pub use parts::Label;
 pub use replay::Replay;
 pub use retention::{log_capacity, longest_stay};
+pub use runner::{Effect, Goal, Input, Runner};
 pub use sought::{Near, Sought};
-pub use stalls::Stalls;
 pub use wiring::partition_of;
 pub use writer::End;
 

@@ -31,7 +31,7 @@ pub(crate) enum Wait {
 pub(crate) type Waits = Vec<(Wait, u64)>;
 
 #[derive(Default)]
-pub struct Stalls {
+pub(crate) struct Stalls {
     /// Since when each has stood at its number.
     since: BTreeMap<(Wait, u64), Time>,
     looked_at: Time,
@@ -44,7 +44,7 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    /// Cheap enough to call at every turn of a host's loop.
+    /// Cheap enough to call at every turn of the loop.
     pub fn watch(&mut self, partition: &Partition, now: Time) {
         if now.abs_diff(self.looked_at) >= LOOK_EVERY as u64 {
             let since = |wait| {

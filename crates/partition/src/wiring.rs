@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use garoa_epl::Tracer;
 use garoa_event::{Row, Schema, Value, decode_row};
@@ -11,6 +12,7 @@ use garoa_plan::{Layer, Operator, Paths, Release, Rule, Timing, Work, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
+use crate::runner::batch_gap;
 
 /// By release. `None` for one that this lineage is no part of.
 pub(crate) type Wirings = BTreeMap<u32, Option<Wiring>>;
@@ -35,6 +37,7 @@ pub(crate) struct Wiring {
     /// A source whose tuples come to some operator by other links than before.
     pub is_rerouted: bool,
     pub timing: Timing,
+    pub batch_gap: Option<Duration>,
     /// It replays what Garoa 0.1 logged. That waited for no key, and its output must come again as it was numbered.
     pub is_as_logged: bool,
     later_timing: Timing,
@@ -92,7 +95,8 @@ impl Wiring {
             let below = release.downstream(&operator.name);
             below.iter().flat_map(|reader| reader.depends_on.iter().cloned()).collect()
         };
-        let later_timing = release.timing(operator);
+        let timing_of = release.timings();
+        let later_timing = timing_of(operator);
         let is_as_logged = release.sources().flat_map(Operator::source).any(|source| source.idle.is_none());
         Wiring {
             timing: if is_as_logged {
@@ -102,6 +106,7 @@ impl Wiring {
             },
             is_as_logged,
             later_timing,
+            batch_gap: batch_gap(release, operator),
             pipeline: release.pipeline.clone(),
             release: release.number,
             digest: release.digest,
@@ -110,7 +115,7 @@ impl Wiring {
             inputs: producers.iter().map(|producer| Input::new(producer, operator)).collect(),
             readers: release
                 .readers(&operator.name)
-                .map(|reader| Reader::new(release, operator, reader))
+                .map(|reader| Reader::new(release, operator, reader, timing_of(reader)))
                 .collect(),
             channels: operator.origins.iter().map(channels).collect(),
             upstream: release.upstream(operator),
@@ -209,14 +214,13 @@ impl Input {
 }
 
 impl Reader {
-    pub fn new(release: &Release, producer: &Operator, reader: &Operator) -> Reader {
+    pub fn new(release: &Release, producer: &Operator, reader: &Operator, timing: Timing) -> Reader {
         let has_timers = |operator: &Operator| operator.rule().is_some_and(|rule| rule.has_timers);
         let subject = match reader.inlet() {
             Some(link) if link.is_broadcast() => subject::broadcast(&release.pipeline, producer),
             Some(_) => subject::logs(&release.pipeline, reader),
             None => subject::edge(release, producer, &reader.name),
         };
-        let timing = release.timing(reader);
         Reader {
             wants_clocks: (timing.follows_clocks || timing.passes_clocks)
                 && !reader.broadcasts(producer.stream()),

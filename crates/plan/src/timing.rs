@@ -43,8 +43,13 @@ struct Flow<'a> {
 }
 
 impl Release {
-    pub fn timing(&self, operator: &Operator) -> Timing {
+    /// Gives any operator's, after one walk of the graph.
+    pub fn timings(&self) -> impl Fn(&Operator) -> Timing {
         let walked = walk(&self.operators);
+        move |operator| self.timing(&walked, operator)
+    }
+
+    fn timing(&self, walked: &BTreeMap<&str, (Timing, Flow)>, operator: &Operator) -> Timing {
         let of = |operator: &Operator| walked[operator.name.as_str()].0;
         let below = self.downstream(&operator.name);
         let passes_clocks = below.iter().any(|it| of(it).follows_clocks);

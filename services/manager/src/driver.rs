@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::{join_all, try_join_all};
-use garoa_nats::{Log, Streams, retry};
+use garoa_nats::{Log, Preview, Progress, Streams, retry};
 use garoa_plan::{Operator, Phase, Release, Rollout, Step};
 use garoa_proto::{Assignment, Version};
 use tokio::time::{sleep, timeout};
@@ -275,11 +275,13 @@ impl Driver {
         let (bus, layer, pipeline) = (&self.manager.bus, self.manager.layer, &self.pipeline);
         match step {
             Step::CreateStreams => {
+                Preview { bus, layer, live: &self.live(rollout)? }.offer().await;
                 self.streams().prepare(&self.live(rollout)?).await?;
                 self.manager.point_outlets(self.release(rollout.release)?).await
             }
             Step::Assign => self.assign(rollout).await,
             Step::Switch => {
+                Preview { bus, layer, live: &self.live(rollout)? }.confirm().await;
                 if rollout.is_first() {
                     self.manager.hear_broadcasts(self.release(rollout.release)?).await?;
                 }
@@ -351,18 +353,8 @@ impl Driver {
         }
         let mut waits = Vec::new();
         for (old, new) in pairs {
-            let (bus, pipeline) = (&self.manager.bus, &self.pipeline);
-            waits.push(async move {
-                while let Some(ahead) = bus.tally(pipeline, old).await {
-                    sleep(ASK_AGAIN).await;
-                    let own = bus.tally(pipeline, new).await;
-                    if own.is_some_and(|own| {
-                        own.positions.iter().zip(&ahead.positions).all(|(own, it)| own >= it)
-                    }) {
-                        break;
-                    }
-                }
-            });
+            let heir = Progress { bus: &self.manager.bus, pipeline: &self.pipeline, operator: new };
+            waits.push(async move { heir.until_caught_up_with(old).await });
         }
         timeout(TAKE_OVER_WITHIN, join_all(waits)).await.ok();
         self.assign(Rollout { phase: Phase::Draining, ..rollout }).await

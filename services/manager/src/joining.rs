@@ -4,14 +4,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use garoa_nats::Log;
-use garoa_partition::needs_behind;
+use garoa_nats::{Log, Progress};
+use garoa_partition::{Goal, needs_behind};
 use garoa_plan::{CLOUD, Layer, Operator, Release};
-use tokio::time::{Instant, sleep};
 
 use crate::Manager;
 
-const ASK_AGAIN: Duration = Duration::from_millis(20);
 /// A broadcast can wait for a later release, which this node takes only once it has this one.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -29,7 +27,11 @@ impl Manager {
             let Some(sender) = sender else { continue };
             let broadcast = Log::broadcast(&self.bus.at(&sender), &release.pipeline, outlet);
             match broadcast.exists().await {
-                Ok(true) => self.hear_up_to(release, inlet, &sender, broadcast.extent().await?.last).await,
+                Ok(true) => {
+                    let goal = Goal::PassedOn(sender, broadcast.extent().await?.last);
+                    let progress = Progress { bus: &self.bus, pipeline: &release.pipeline, operator: inlet };
+                    progress.until(&goal, PATIENCE).await;
+                }
                 Ok(false) => {}
                 // A fog may never come back, and the device then has another's.
                 Err(_) if outlet.layer == Layer::Fog => {}
@@ -37,20 +39,5 @@ impl Manager {
             }
         }
         Ok(())
-    }
-
-    async fn hear_up_to(&self, release: &Release, inlet: &Operator, sender: &str, last: u64) {
-        let (mut positions, mut advanced) = (Vec::new(), Instant::now());
-        while last > 0 && advanced.elapsed() < PATIENCE {
-            if let Some(tally) = self.bus.tally(&release.pipeline, inlet).await {
-                if tally.passed_on.get(sender).is_some_and(|sequence| *sequence >= last) {
-                    return;
-                }
-                if tally.positions != positions {
-                    (positions, advanced) = (tally.positions, Instant::now());
-                }
-            }
-            sleep(ASK_AGAIN).await;
-        }
     }
 }

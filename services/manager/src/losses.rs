@@ -1,20 +1,21 @@
 //! Acknowledges a pipeline's losses, and the events that it has set aside. That is an entry of each log, so no restart or move brings a report back.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
-use garoa_nats::Log;
+use garoa_nats::{Log, Progress};
+use garoa_partition::Goal;
 use garoa_plan::Operator;
 use garoa_proto::{Acknowledged, PipelineName, Problem, call};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::Manager;
 use crate::admin::unavailable;
 
 const READ_WITHIN: Duration = Duration::from_secs(5);
-const ASK_AGAIN: Duration = Duration::from_millis(20);
 
 impl Manager {
     pub async fn acknowledge_losses(&self, request: PipelineName) -> Result<Acknowledged, Status> {
@@ -52,24 +53,20 @@ impl Manager {
 
     /// Gives what it reported.
     async fn acknowledge_at(&self, pipeline: &str, operator: &Operator) -> Result<Vec<String>> {
-        let tally = async || self.bus.tally(pipeline, operator).await;
-        let problems = tally().await.context("it does not answer")?.problems.into_iter();
+        let problems =
+            self.bus.tally(pipeline, operator).await.context("it does not answer")?.problems.into_iter();
         let reported = Vec::from_iter(problems.filter(Problem::can_be_acknowledged).map(|it| it.cause));
         if !reported.is_empty() {
             // More may be set aside at once, so it is the positions that tell.
-            let mut ends = Vec::new();
+            let mut ends = BTreeMap::new();
             for partition in 0..operator.partitions {
                 let log = Log::new(&self.bus, pipeline, operator, partition);
                 log.acknowledge().await?;
-                ends.push(log.extent().await?.last);
+                ends.insert(partition, log.extent().await?.last);
             }
-            let read = async {
-                while tally().await.is_none_or(|it| it.positions.iter().zip(&ends).any(|(at, end)| at < end))
-                {
-                    sleep(ASK_AGAIN).await;
-                }
-            };
-            timeout(READ_WITHIN, read).await.ok().context("it has yet to read that far in its log")?;
+            let progress = Progress { bus: &self.bus, pipeline, operator };
+            let has_read = timeout(READ_WITHIN, progress.until(&Goal::Read(ends), READ_WITHIN)).await;
+            ensure!(has_read == Ok(true), "it has yet to read that far in its log");
         }
         Ok(reported)
     }

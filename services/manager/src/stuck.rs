@@ -1,4 +1,4 @@
-//! Finds data that is stuck in front of an operator. What is stuck inside one, it [says itself](garoa_partition::Stalls).
+//! Finds data that is stuck in front of an operator. What is stuck inside one, it [says itself](garoa_partition::Runner::problems).
 
 use std::time::Duration;
 

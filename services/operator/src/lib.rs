@@ -1,7 +1,7 @@
-//! The operator service: one process for one version, hosting each of its partitions.
+//! The operator service: one process for one version, with a driver for each of its partitions.
 
+mod driver;
 mod fetch;
-mod host;
 mod meter;
 mod poll;
 mod requests;
@@ -12,11 +12,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
 use garoa_event::Type;
-use garoa_nats::{Bus, Log, Requests};
+use garoa_nats::{Bus, Log, PartitionStorage, Requests};
 use garoa_plan::{CLOUD, Operator, Phase};
 
+use crate::driver::Driver;
 use crate::fetch::Fetcher;
-use crate::host::Host;
 use crate::poll::Poller;
 use crate::requests::Process;
 use crate::throttle::Throttle;
@@ -82,15 +82,17 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
     anyhow::ensure!(partitions.iter().all(|index| *index < count), "it has only {count} partition(s)");
 
     let throttle = Rc::new(Throttle::default());
-    let open = |index| Host::open(&bus, &release, operator, index, throttle.clone());
-    let (mut hosts, handles): (Vec<_>, Vec<_>) =
-        try_join_all(partitions.iter().copied().map(open)).await?.into_iter().unzip();
-    let rollout =
-        if operator.version == operator.lineage { None } else { bus.rollout(&args.pipeline).await? };
+    let open = |&index| {
+        let storage = PartitionStorage::new(&bus, &args.pipeline, operator, index);
+        Driver::open(storage, &release, index, throttle.clone())
+    };
+    let (mut drivers, handles): (Vec<_>, Vec<_>) =
+        try_join_all(partitions.iter().map(open)).await?.into_iter().unzip();
+    let rollout = drivers[0].rollout.filter(|_| operator.version != operator.lineage);
     // The plan has checked a rule's conversion. A module's can only be tried.
     let is_module = operator.rule().is_some_and(|rule| rule.code.is_module());
     if is_module && rollout.is_some_and(|it| it.phase == Phase::Starting && it.release == operator.since) {
-        try_join_all(hosts.iter_mut().map(Host::rehearse)).await?;
+        try_join_all(drivers.iter_mut().map(|it| it.rehearse(&release))).await?;
     }
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
     let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
@@ -106,29 +108,31 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         inlet: operator,
         outlet,
         log: log.clone(),
-        cursors: hosts[0].cursors(),
+        cursors: drivers[0].runner.partition.cursors(),
         held: Default::default(),
         is_remembered: !garoa_partition::needs_behind(&release, operator).is_empty(),
         problem: &fetch_problem,
-        switched_to: hosts[0].switched_to.subscribe(),
+        switched_to: drivers[0].switched_to.subscribe(),
     });
     let collecting = join(
         join_all(pollers.iter().map(|poller| poller.run(&log, &throttle))),
         OptionFuture::from(fetcher.map(Fetcher::run)),
     );
     let process = Process {
-        partitions: &partitions,
-        hosts: &handles,
+        partitions: &handles,
+        notices: Default::default(),
         pollers: &pollers,
         fetch_problem: &fetch_problem,
         throttle: &throttle,
     };
     let earlier = rollout.map_or(0..0, |rollout| rollout.oldest..operator.since);
     let standing_in = process.stand_in(&bus, &args.pipeline, operator, earlier);
-    let catching_up = args.partitions.is_some().then(|| process.catch_up(&bus, &args.pipeline, operator));
+    let catching_up = args.partitions.is_some().then(|| process.catch_up());
+    // A release that is confirmed just before its marker must reach the drivers first.
     tokio::select! {
-        stopped = try_join_all(hosts.into_iter().map(Host::run)) => stopped.map(drop),
+        biased;
         _ = join4(process.serve(requests), collecting, standing_in, OptionFuture::from(catching_up)) => Ok(()),
+        stopped = try_join_all(drivers.into_iter().map(Driver::run)) => stopped.map(drop),
     }
 }
 

@@ -1,20 +1,21 @@
-//! Passes requests on to the hosts, and joins their answers.
+//! Passes requests on to the partitions' drivers, and joins their answers.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Bus, CAUGHT_UP, Load, Log, Request, Requests, Tally};
-use garoa_partition::Time;
-use garoa_plan::Operator;
+use garoa_nats::{Bus, CAUGHT_UP, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
+use garoa_partition::{Goal, Input, Storage};
+use garoa_plan::{Operator, Release};
 use garoa_proto::{Frontier, Problem, Span};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 
 use crate::meter::Responses;
 use crate::poll::Poller;
@@ -22,24 +23,30 @@ use crate::throttle::Throttle;
 
 /// Shorter than the asker waits.
 const ANSWER_WITHIN: Duration = Duration::from_secs(1);
-const LEVEL_WITHIN: Duration = Duration::from_millis(200);
 const AT_ONCE: usize = 64;
 
-/// A request, as one host gets it.
+/// A request, as one driver gets it.
 pub enum Ask {
     Tally(oneshot::Sender<Tally>),
     Load(u32, oneshot::Sender<(Load, Responses)>),
-    Drain(u32, oneshot::Sender<()>),
     Frontier(BTreeSet<String>, oneshot::Sender<Frontier>),
-    Tick(Time),
-    Slow(u32),
-    GiveUp(u64),
+    Until(Goal, oneshot::Sender<()>),
+    Prepare(Rc<Release>),
+    Confirm { number: u32, digest: u64 },
+    Handle(Input),
+}
+
+/// One of the process's partitions.
+pub struct Handle {
+    pub index: u32,
+    pub storage: Rc<PartitionStorage>,
+    pub asks: mpsc::Sender<Ask>,
 }
 
 pub struct Process<'a> {
-    pub partitions: &'a [u32],
-    /// One for each of those.
-    pub hosts: &'a [mpsc::Sender<Ask>],
+    pub partitions: &'a [Handle],
+    /// Held while a release is fetched, so that its confirmation does not overtake it.
+    pub notices: Mutex<()>,
     pub pollers: &'a [Poller<'a>],
     pub fetch_problem: &'a RefCell<Option<Problem>>,
     pub throttle: &'a Throttle,
@@ -68,37 +75,42 @@ impl Process<'_> {
         }
         let stand_in = async |(last, old): &(u32, Operator)| {
             let service = bus.announce_version(pipeline, old).await?;
-            while self.ask_all(None, |done| Ask::Drain(*last, done)).await.is_none() {}
+            while !self.reach(None, Goal::Drained(*last), ANSWER_WITHIN).await {}
             service.stop().await.map_err(|error| anyhow!(error))
         };
         try_join_all(earlier.values().map(stand_in)).await.map(drop)
     }
 
-    /// Tells the orchestrator when another copy of these partitions could stop with no pause to speak of.
-    pub async fn catch_up(&self, bus: &Bus, pipeline: &str, operator: &Operator) {
-        let logs = Vec::from_iter(self.partitions.iter().map(|it| Log::new(bus, pipeline, operator, *it)));
+    /// Tells the orchestrator when another copy of these partitions could stop. Any such is near the end of its log.
+    pub async fn catch_up(&self) {
         loop {
-            let extents = try_join_all(logs.iter().map(Log::extent)).await;
-            let began = Instant::now();
-            let is_behind = |tallies: Vec<Tally>| {
-                let positions = Tally::join(tallies).positions;
-                extents.iter().flatten().zip(positions).any(|(extent, at)| at < extent.last)
-            };
-            while self.ask_all(None, Ask::Tally).await.is_none_or(is_behind) {
-                sleep(LEVEL_WITHIN / 10).await;
+            let ends = self
+                .partitions
+                .iter()
+                .map(async |it| anyhow::Ok((it.index, it.storage.log.extent().await?.last)));
+            match try_join_all(ends).await {
+                Ok(ends)
+                    if self
+                        .reach(None, Goal::CaughtUp(ends.iter().copied().collect()), LEVEL_WITHIN)
+                        .await =>
+                {
+                    return drop(writeln!(std::io::stdout(), "{CAUGHT_UP}"));
+                }
+                Ok(_) => {}
+                Err(_) => sleep(LEVEL_WITHIN).await,
             }
-            if extents.is_ok() && began.elapsed() < LEVEL_WITHIN {
-                return drop(writeln!(std::io::stdout(), "{CAUGHT_UP}"));
-            }
-            sleep(LEVEL_WITHIN / 10).await;
         }
     }
 
     async fn answer(&self, request: Request) {
+        // These come again for as long as they matter, so a busy partition can do without one.
+        let tell = |input| drop(self.partitions[0].asks.try_send(Ask::Handle(input)));
         match request {
-            Request::Tally(reply) => {
+            Request::Tally(goal, reply) => {
+                let reaching = goal.map(|goal| self.reach(reply.partition, goal, LEVEL_WITHIN));
+                let is_short = OptionFuture::from(reaching).await == Some(false);
                 if let Some(parts) = self.ask_all(reply.partition, Ask::Tally).await {
-                    reply.tally(self.join_tallies(parts)).await;
+                    reply.tally(Tally { is_short, ..self.join_tallies(parts) }).await;
                 }
             }
             Request::Load(pause, reply) => {
@@ -107,26 +119,47 @@ impl Process<'_> {
                 }
             }
             Request::Frontier((release, origins), reply) => {
-                self.ask_all(reply.partition, |done| Ask::Drain(release, done)).await;
+                self.reach(reply.partition, Goal::Drained(release), ANSWER_WITHIN).await;
                 let parts = self.ask_all(reply.partition, |own| Ask::Frontier(origins.clone(), own)).await;
                 if let Some(frontier) = parts.into_iter().flatten().reduce(Frontier::meet) {
                     reply.frontier(frontier).await;
                 }
             }
-            // These come again for as long as they matter, so a busy host can do without one.
-            Request::Tick(due) => drop(self.hosts[0].try_send(Ask::Tick(due))),
-            Request::Slow(release) => drop(self.hosts[0].try_send(Ask::Slow(release))),
-            Request::GiveUp(position) => drop(self.hosts[0].try_send(Ask::GiveUp(position))),
+            Request::Release(notice) => self.pass_on(notice).await,
+            Request::Tick(due) => tell(Input::TickWanted(due)),
+            Request::Slow(release) => tell(Input::Slow(release)),
+            Request::GiveUp(position) => tell(Input::GiveUp(position)),
             Request::Pace(pace) => self.throttle.set(pace),
         }
     }
 
+    /// A partition that misses this fetches the release when it needs it.
+    async fn pass_on(&self, notice: Notice) {
+        let _in_order = self.notices.lock().await;
+        let tell_all =
+            |ask: &dyn Fn() -> Ask| self.partitions.iter().for_each(|it| drop(it.asks.try_send(ask())));
+        match notice {
+            Notice::Stored { number } => {
+                if let Ok(Some(release)) = self.partitions[0].storage.release(number).await {
+                    let release = Rc::new(release);
+                    tell_all(&|| Ask::Prepare(release.clone()));
+                }
+            }
+            Notice::Committed { number, digest } => tell_all(&|| Ask::Confirm { number, digest }),
+        }
+    }
+
+    /// Returns as soon as the partitions have reached a goal, and says whether they did in time.
+    async fn reach(&self, only: Option<u32>, goal: Goal, within: Duration) -> bool {
+        let reaching = self.ask_all(only, |asker| Ask::Until(goal.clone(), asker));
+        matches!(timeout(within, reaching).await, Ok(Some(_)))
+    }
+
     async fn ask_all<T>(&self, only: Option<u32>, ask: impl Fn(oneshot::Sender<T>) -> Ask) -> Option<Vec<T>> {
-        let hosts =
-            self.partitions.iter().zip(self.hosts).filter(|(it, _)| only.is_none_or(|only| only == **it));
-        let answers = join_all(hosts.map(async |(_, host)| {
+        let asked = self.partitions.iter().filter(|it| only.is_none_or(|only| only == it.index));
+        let answers = join_all(asked.map(async |partition| {
             let (sender, answer) = oneshot::channel();
-            host.send(ask(sender)).await.ok()?;
+            partition.asks.send(ask(sender)).await.ok()?;
             answer.await.ok()
         }));
         timeout(ANSWER_WITHIN, answers).await.ok()?.into_iter().collect()

@@ -7,24 +7,28 @@ mod inspect;
 mod link;
 mod loss;
 mod problems;
+mod releases;
 mod resent;
+mod take_over;
 mod time;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
-use garoa_plan::{Operator, Release};
+use garoa_plan::Operator;
 use garoa_proto::{Batch, Counts, Cursor};
 
 pub use forget::Forgetting;
 pub use inspect::KeyView;
 pub use resent::partition_for;
+pub use take_over::{Lost, Storage, TakenOver};
 pub use time::SourceAt;
 
 use crate::checkpoint::{self, State};
 use crate::rule::Keys;
 use crate::stalls::{Wait, Waits};
-use crate::wiring::{Wiring, Wirings, compile};
+use crate::wiring::{Wiring, Wirings};
 use crate::{Channel, Checkpoint, End, Fault, Time, Transmit, Written};
 
 /// With this much output unacknowledged, a partition stops reading, and its own log fills in turn.
@@ -36,6 +40,7 @@ pub struct Partition {
     index: u32,
     pipeline: String,
     wirings: Wirings,
+    draft: Option<releases::Draft>,
     state: State,
     keys: Keys,
     /// A checkpoint whose keys are being written.
@@ -54,6 +59,7 @@ impl Partition {
             index,
             pipeline: pipeline.to_owned(),
             wirings: BTreeMap::new(),
+            draft: None,
             state: State { horizon: operator.lineage_since - 1, ..State::default() },
             keys: Keys::default(),
             unfinished: None,
@@ -69,20 +75,16 @@ impl Partition {
         self.keys.restore(keys).map_err(checkpoint::unreadable)
     }
 
-    pub fn learn(&mut self, release: &Release) -> Result<(), Fault> {
-        let wire = |heir: &Operator| {
-            let logic = heir.rule().map(|rule| {
-                if rule.stateful {
-                    self.keys.learn(heir, rule)
-                } else {
-                    compile(heir, rule, self.keys.tracer())
-                }
-            });
-            Ok(Wiring::new(release, heir, logic.transpose()?))
-        };
-        let wiring = release.heir(&self.operator).map(wire).transpose()?;
-        self.wirings.insert(release.number, wiring);
-        Ok(())
+    pub fn operator(&self) -> &Operator {
+        &self.operator
+    }
+
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub(crate) fn batch_gap(&self) -> Option<Duration> {
+        wiring(&self.wirings, Some(self.state.horizon))?.batch_gap
     }
 
     /// Tries the host's own version on copies of some of the state that it is to inherit.
@@ -133,11 +135,6 @@ impl Partition {
         self.state.outbox.give_back(channel);
     }
 
-    /// Gives back every batch in flight.
-    pub fn give_back_all(&mut self) {
-        self.state.outbox.give_back_all();
-    }
-
     /// The manager has seen all releases before this one drain, so their routes may be gone.
     pub fn drained_below(&mut self, release: u32) {
         self.state.outbox.drained_below(release);
@@ -166,11 +163,10 @@ impl Partition {
         self.state.senders.cursors()
     }
 
-    /// The same, as sequences, once all that came from there has gone on.
-    pub fn passed_on(&self) -> BTreeMap<String, u64> {
+    /// The sequence of one node's, once all that came from there has gone on.
+    pub(crate) fn passed_on(&self, node: &str) -> u64 {
         let is_through = self.is_broadcast_inlet() && self.state.outbox.bytes() == 0;
-        let cursors = if is_through { self.cursors() } else { BTreeMap::new() };
-        cursors.into_iter().map(|(node, cursor)| (node, cursor.sequence)).collect()
+        self.cursors().get(node).filter(|_| is_through).map_or(0, |cursor| cursor.sequence)
     }
 
     pub fn state_bytes(&self) -> usize {

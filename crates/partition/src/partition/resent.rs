@@ -20,7 +20,7 @@ pub fn partition_for(release: &Release, operator: &Operator, letter: &Letter) ->
     let mut producers = operator.from.iter().filter_map(|name| release.operator(name));
     let producer =
         producers.find(|it| it.stream() == stream).ok_or_else(|| format!("`{stream}` is no longer read"))?;
-    let reader = Reader::new(release, producer, operator);
+    let reader = Reader::new(release, producer, operator, release.timings()(operator));
     if reader.is_broadcast && operator.rule().is_some_and(|rule| rule.key.is_some()) {
         return Err("it was broadcast, and some keys may have taken it".into());
     }

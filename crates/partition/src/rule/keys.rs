@@ -96,8 +96,8 @@ impl Census {
 
 impl Keys {
     /// Makes a version known, and gives its logic.
-    pub fn learn(&mut self, operator: &Operator, rule: &Rule) -> Result<Rc<Logic>, Fault> {
-        self.versions.learn(operator, rule, self.witness.as_ref().map(|witness| &witness.tracer))
+    pub fn learn(&mut self, operator: &Operator, rule: &Rule, logic: Rc<Logic>) -> Result<Rc<Logic>, Fault> {
+        self.versions.learn(operator, rule, logic)
     }
 
     pub fn tracer(&self) -> Option<&Tracer> {

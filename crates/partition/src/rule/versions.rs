@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
-use garoa_epl::Tracer;
 use garoa_logic::{Conversion, Logic, State};
 use garoa_plan::{Assignments, Operator, Rule};
 
-use crate::wiring::{Key, compile};
+use crate::wiring::Key;
 use crate::{Fault, Time};
 
 /// By number. They follow one another without gaps.
@@ -25,15 +24,11 @@ struct Version {
 }
 
 impl Versions {
-    pub fn learn(
-        &mut self,
-        operator: &Operator,
-        rule: &Rule,
-        tracer: Option<&Tracer>,
-    ) -> Result<Rc<Logic>, Fault> {
+    /// Gives the logic that it has for the version, which is this one unless it knew the version before.
+    pub fn learn(&mut self, operator: &Operator, rule: &Rule, logic: Rc<Logic>) -> Result<Rc<Logic>, Fault> {
         let number = operator.version;
         if let Entry::Vacant(entry) = self.0.entry(number) {
-            let (logic, assignments) = (compile(operator, rule, tracer)?, rule.assignments.clone());
+            let assignments = rule.assignments.clone();
             let forget_after = rule.forget_after.map(|after| after.as_millis() as Time);
             entry.insert(Version { since: operator.since, logic, assignments, forget_after, steps: None });
             for later in [number, number + 1] {

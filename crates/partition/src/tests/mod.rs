@@ -6,6 +6,7 @@ mod layers;
 mod limits;
 mod live;
 mod paths;
+mod running;
 pub mod simulation;
 mod time;
 mod world;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
-use garoa_nats::{Checkpoints, Extent};
-use garoa_partition::{Checkpoint, KeyView, Near, Partition, UnknownRelease, partition_of};
+use garoa_nats::PartitionStorage;
+use garoa_partition::{KeyView, Near, Partition, TakenOver, partition_of};
 use serde_json::json;
 
 use super::Args;
@@ -114,35 +114,20 @@ async fn look(
 
 /// A take-over that writes nothing.
 async fn copy(target: &Target, index: u32) -> Result<Partition> {
-    let (Target { bus, operator, .. }, pipeline) = (target, target.pipeline());
-    let learn = async |partition: &mut Partition, number| {
-        let release = bus.release_with_modules(pipeline, number, Some(&operator.name)).await?;
-        anyhow::Ok(partition.learn(&release.with_context(|| format!("release {number} is not stored"))?)?)
-    };
-    let log = target.log(operator, index);
+    let storage = PartitionStorage::new(&target.bus, target.pipeline(), &target.operator, index);
+    let mut partition = Partition::new(target.pipeline(), &target.operator, index);
     'attempt: for _ in 0..ATTEMPTS {
-        let mut partition = Partition::new(pipeline, operator, index);
-        let Extent { history, last, .. } = log.extent().await?;
-        if let Some(checkpoint) =
-            Checkpoints::new(bus, pipeline, operator, index).load_ahead_of((0, 0)).await?
-        {
-            for number in Checkpoint::releases(&checkpoint)? {
-                learn(&mut partition, number).await?;
-            }
-            partition.restore(&checkpoint)?;
-        }
-        let mut unread = log.read(history, partition.position()).await?;
+        let TakenOver { history, last, .. } = partition.take_over(&storage, 0, garoa_nats::now()).await?;
+        let mut unread = storage.log.read(history, partition.position()).await?;
         while partition.position() < last {
             // A reader waits for ever for entries that were trimmed, if no others follow.
             let next = tokio::select! {
                 biased;
                 next = unread.next() => next,
-                _ = log.trimmed_past(partition.position()) => None,
+                _ = storage.log.trimmed_past(partition.position()) => None,
             };
-            let Some(Ok(entry)) = next else { continue 'attempt };
-            while let Err(UnknownRelease(number)) = partition.apply(&entry) {
-                learn(&mut partition, number).await?;
-            }
+            let Some(Ok(mut entry)) = next else { continue 'attempt };
+            partition.read(&mut entry, &storage).await?;
             partition.discard_output();
         }
         return Ok(partition);

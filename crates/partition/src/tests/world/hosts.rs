@@ -1,13 +1,16 @@
 //! What the host of each partition does.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
+use anyhow::Result;
+use futures_util::FutureExt;
 use garoa_placement::GuestId;
-use garoa_plan::{CLOUD, Layer, Operator, subject};
-use garoa_proto::{Batch, Cursor, Tick, record};
+use garoa_plan::{CLOUD, Layer, Operator, Release, Rollout, Work, subject};
+use garoa_proto::{Batch, Cursor, Switch, Target, Tick, record};
 
-use super::{Log, World, log_of};
-use crate::{Checkpoint, Content, End, Partition, Transmit, UnknownRelease};
+use super::{Log, Node, World, log_of};
+use crate::{Content, End, History, Lost, Partition, Storage, Transmit, UnknownRelease};
 
 pub struct Host {
     /// The home of its log.
@@ -36,6 +39,55 @@ pub fn broadcast_of(node: &str, outlet: &Operator) -> String {
     subject::on_node(node, &format!("{}.0", subject::broadcast("p", outlet)))
 }
 
+fn writer_name(node: &str, writer: &Operator) -> String {
+    if node == CLOUD { writer.name.clone() } else { format!("{}@{node}", writer.name) }
+}
+
+fn end_after(results: u64) -> End {
+    End { sequence: results, number: results }
+}
+
+struct Stored<'a> {
+    node: &'a Node,
+    log: &'a Log,
+    /// For a writer: how many its stream has.
+    results: Option<u64>,
+}
+
+impl Storage for Stored<'_> {
+    async fn log(&self) -> Result<(History, RangeInclusive<u64>)> {
+        let Log { history, entries, last, .. } = self.log;
+        Ok((history.clone(), entries.keys().next().map_or(last + 1, |first| *first)..=*last))
+    }
+
+    async fn next_switch(&self, after: u64) -> Result<Option<(u64, u32)>> {
+        Ok(self.log.entries.range(after + 1..).find_map(|(sequence, entry)| match &entry.content {
+            Content::Record(record::Body::Switch(switch)) => Some((*sequence, switch.release)),
+            _ => None,
+        }))
+    }
+
+    async fn checkpoint(&self, ahead_of: (u32, u64)) -> Result<Option<Vec<u8>>> {
+        Ok(self.log.checkpoint.as_ref().filter(|it| it.rank > ahead_of).map(|it| it.bytes.to_vec()))
+    }
+
+    async fn end_of_results(&self, _: End) -> Result<Option<End>> {
+        Ok(self.results.map(end_after))
+    }
+
+    async fn rollout(&self) -> Result<Option<Rollout>> {
+        Ok(Some(self.node.rollout))
+    }
+
+    async fn release(&self, number: u32) -> Result<Option<Release>> {
+        Ok(self.node.releases.get(&number).cloned())
+    }
+
+    async fn has_release(&self, number: u32) -> Result<bool> {
+        Ok(self.node.releases.contains_key(&number))
+    }
+}
+
 impl World {
     pub(super) fn step_any_host(&mut self) {
         let Some(at) = self.rng.choice(0..self.hosts.len()) else { return };
@@ -60,19 +112,18 @@ impl World {
     pub(super) fn start(&mut self, node: &str, on: &str, slot: Slot, operator: &Operator, index: u32) {
         let Some(log) = self.logs.get(&log_of(node, operator, index)) else { return };
         let mut partition = Partition::new("p", operator, index);
-        if let Some(Checkpoint { bytes, .. }) = &log.checkpoint {
-            for number in Checkpoint::releases(bytes).unwrap() {
-                partition.learn(&self.nodes[node].releases[&number]).unwrap();
-            }
-            partition.restore(bytes).unwrap();
+        let results = self.stored.get(&writer_name(node, operator)).map_or(0, Vec::len) as u64;
+        let storage = Stored {
+            node: &self.nodes[node],
+            log,
+            results: matches!(operator.work, Work::Sink(_) | Work::DeadLetters(_)).then_some(results),
+        };
+        let taken = partition.take_over(&storage, 0, self.now).now_or_never().unwrap().unwrap();
+        if let Some(Lost::Checkpoint { switched_to, .. }) = taken.lost {
+            self.repeat_orders(node, operator, switched_to);
         }
-        partition.attach(
-            &log.history,
-            log.entries.keys().next().map_or(log.last + 1, |first| *first)..=log.last,
-            0,
-        );
         if let Some(release) = self.nodes[node].releases.get(&operator.since) {
-            partition.learn(release).unwrap();
+            partition.prepare(release).unwrap();
         }
         let (in_flight, cursors) =
             (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
@@ -87,6 +138,22 @@ impl World {
             in_flight,
             cursors,
         });
+    }
+
+    /// For a partition that has lost its checkpoint. A full log takes these all the same.
+    fn repeat_orders(&mut self, node: &str, operator: &Operator, release: u32) {
+        let target = operator.outlet().and_then(|link| match link.to {
+            _ if link.is_broadcast() => Some(node.to_owned()),
+            Layer::Fog => self.nodes[node].fog.clone(),
+            _ => Some(CLOUD.to_owned()),
+        });
+        let switch = operator.is_origin().then_some(record::Body::Switch(Switch { release }));
+        let log = log_of(node, operator, 0);
+        for record in switch.into_iter().chain(target.map(|node| record::Body::Target(Target { node }))) {
+            let room = self.logs.get_mut(&log).unwrap().room.take();
+            self.append(&log, Content::Record(record));
+            self.logs.get_mut(&log).unwrap().room = room;
+        }
     }
 
     /// Now and then, the copy was only thought dead, and runs on beside the new one.
@@ -232,15 +299,14 @@ impl World {
     fn write(&mut self, at: usize) {
         let is_acknowledged = !self.is_unlucky();
         let Host { node, operator, partition, .. } = &mut self.hosts[at];
-        let name = if node == CLOUD { operator.name.clone() } else { format!("{}@{node}", operator.name) };
-        let stored = self.stored.entry(name).or_default();
+        let stored = self.stored.entry(writer_name(node, operator)).or_default();
         for (number, written) in partition.unstored().take(self.rng.usize(1..20)) {
             if number == stored.len() as u64 + 1 {
                 stored.push(written.clone());
             }
         }
         if is_acknowledged {
-            partition.stored_up_to(End { sequence: 0, number: stored.len() as u64 });
+            partition.stored_up_to(end_after(stored.len() as u64));
         }
     }
 

@@ -1,0 +1,107 @@
+//! When a partition's batches leave, and how large they are.
+//!
+//! A node may have a release before the node above does: a fog can be behind, and a cloud can go back to an older store.
+//! What it has for that node then waits in its own buffer, since an inlet has little room for what comes early.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use garoa_clock::Backoff;
+use garoa_link::BatchSize;
+use garoa_plan::{Layer, Operator, Release, subject};
+use garoa_proto::{Batch, item};
+
+use super::Effect;
+use crate::{Channel, Partition};
+
+/// A batch costs every partition that it passes about as much with one event as with a hundred. Sent as fast as
+/// they can go, the batches of a long pipeline take all the CPU, and then queue for it at every hop.
+const GAP_FOR_EACH_PARTITION: Duration = Duration::from_micros(500);
+const LEAST_GAP_ON_A_DEVICE: Duration = Duration::from_millis(10);
+const LONGEST_GAP: Duration = Duration::from_millis(50);
+/// One with this many events is worth its cost, and a backlog must not be held up.
+const FULL_BATCH: usize = 256;
+const ASK_ABOVE_AGAIN: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
+
+pub(super) struct Sending {
+    home: String,
+    /// For an outlet that sends up.
+    size: BatchSize,
+    /// The newest release that each node above is known to have.
+    above: BTreeMap<String, u32>,
+    /// How often each channel has asked that since it last sent.
+    asked: BTreeMap<Channel, u32>,
+}
+
+impl Sending {
+    pub fn new(home: &str) -> Sending {
+        let (size, above, asked) = Default::default();
+        Sending { home: home.to_owned(), size, above, asked }
+    }
+
+    pub fn poll(&mut self, partition: &mut Partition, effects: &mut Vec<Effect>) {
+        if partition.operator().is_offline_buffer() {
+            partition.cut_link_batches_at(self.size.bytes());
+        }
+        while let Some(mut transmit) = partition.transmit() {
+            let (channel, batch) = (transmit.channel, &mut transmit.batch);
+            if transmit.node.is_some() {
+                batch.node.clone_from(&self.home);
+            }
+            if let Some(node) = transmit.node.as_ref().filter(|node| **node != self.home) {
+                if self.above.get(node).is_none_or(|known| *known < batch.newest_release()) {
+                    let asked = self.asked.entry(channel).or_default();
+                    let pause = asked.checked_sub(1).map_or(Duration::ZERO, |it| ASK_ABOVE_AGAIN.pause(it));
+                    *asked = asked.saturating_add(1);
+                    effects.push(Effect::AskAbove { channel, node: node.clone(), pause });
+                    continue;
+                }
+                self.asked.remove(&channel);
+                transmit.subject = subject::sent_by(&self.home, &transmit.subject);
+            }
+            let gap = partition.batch_gap().filter(|_| is_light(batch));
+            effects.push(Effect::Send(transmit, gap));
+        }
+    }
+
+    pub fn sent(&mut self, partition: &mut Partition, channel: Channel, crossed: Option<(usize, Duration)>) {
+        partition.acknowledged(channel);
+        self.size = crossed.map_or(self.size, |(bytes, took)| self.size.after(bytes, took));
+    }
+
+    pub fn not_sent(&mut self, partition: &mut Partition, channel: Channel, oldest_live: u32) {
+        partition.give_back(channel);
+        partition.drained_below(oldest_live);
+        if matches!(channel, Channel::Link { .. }) {
+            self.size = self.size.after_failure();
+            // It may come back with an older store.
+            self.above.clear();
+        }
+    }
+
+    pub fn above_has(&mut self, partition: &mut Partition, channel: Channel, node: String, has: Option<u32>) {
+        partition.give_back(channel);
+        self.above.insert(node, has.unwrap_or(0));
+    }
+}
+
+/// The least time between an operator's batches. An event that follows a pause leaves at once.
+pub(crate) fn batch_gap(release: &Release, operator: &Operator) -> Option<Duration> {
+    operator.source()?;
+    let downstream = release.downstream(&operator.name).into_iter().filter(|it| !it.takes_letters());
+    let partitions: u32 = downstream.filter(|it| it.layer == operator.layer).map(|it| it.partitions).sum();
+    let least = if operator.layer == Layer::Device { LEAST_GAP_ON_A_DEVICE } else { Duration::ZERO };
+    let gap = (GAP_FOR_EACH_PARTITION * partitions).clamp(least, LONGEST_GAP);
+    // Timers are no finer than that.
+    (gap > Duration::from_millis(1)).then_some(gap)
+}
+
+/// Whether the next batch can wait.
+fn is_light(batch: &Batch) -> bool {
+    let events = batch.items.iter().map(|item| match &item.body {
+        Some(item::Body::Tuples(run)) => run.tuples.len(),
+        // Something waits for a marker or for progress.
+        _ => FULL_BATCH,
+    });
+    events.sum::<usize>() < FULL_BATCH
+}
