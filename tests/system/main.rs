@@ -23,6 +23,7 @@ mod modules;
 mod offload;
 mod pipelines;
 mod problems;
+mod readers;
 mod sequences;
 mod setup;
 mod starting;

@@ -9,7 +9,7 @@ use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{BridgeState, Bus, header, streams};
+use crate::{BridgeState, Bus, Reader, Stored, header, streams};
 
 /// A result on its way out.
 pub struct Delivery {
@@ -38,7 +38,7 @@ pub struct Deliveries {
     history: History,
     /// The sequence of the last result that the stream had when this was opened. Later ones may have been erased.
     end: u64,
-    messages: BoxStream<'static, Result<(u64, async_nats::Message)>>,
+    messages: BoxStream<'static, Result<Stored>>,
 }
 
 impl Deliveries {
@@ -56,7 +56,9 @@ impl Deliveries {
             Some(shared) => Place { sequence: shared, attempts: 0, ..stored },
             None => Place { stream_id: extent.history.stream, ..Place::default() },
         };
-        let messages = bus.follow(&stream, place.sequence + 1).await?.boxed();
+        let messages = Reader::new(bus, &stream, place.sequence.max(extent.expired))
+            .in_history(extent.history.clone())
+            .follow();
         let mut deliveries = Deliveries { state, place, history: extent.history, end, messages };
         deliveries.skip_to(extent.expired + 1);
         Ok(Some(deliveries))
@@ -64,21 +66,15 @@ impl Deliveries {
 
     /// Waits for the next result, which must be [`done`](Self::done) before another is asked for.
     pub async fn next(&mut self) -> Result<Delivery> {
-        loop {
-            let (sequence, message) = self.messages.next().await.context("the results have ended")??;
-            if sequence <= self.place.sequence {
-                continue;
-            }
-            self.skip_to(sequence);
-            let header = |name| Some(message.headers.as_ref()?.get(name)?.to_string());
-            let id = header(header::ID).unwrap_or(sequence.to_string());
-            return Ok(Delivery {
-                id: format!("{:016x}-{}", self.place.stream_id, subject::token(Some(&id))),
-                key: message.subject.rsplit('.').next().and_then(subject::text),
-                path: header(header::PATH).unwrap_or_default(),
-                payload: message.payload,
-            });
-        }
+        let message = self.messages.next().await.context("the results have ended")??;
+        self.skip_to(message.sequence);
+        let id = message.header(header::ID).map_or(message.sequence.to_string(), str::to_owned);
+        Ok(Delivery {
+            id: format!("{:016x}-{}", self.place.stream_id, subject::token(Some(&id))),
+            key: message.subject.rsplit('.').next().and_then(subject::text),
+            path: message.header(header::PATH).unwrap_or_default().to_owned(),
+            payload: message.payload,
+        })
     }
 
     pub async fn done(&mut self) -> Result<()> {

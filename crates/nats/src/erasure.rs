@@ -9,7 +9,7 @@ use garoa_plan::{Operator, subject};
 use garoa_proto::{Forget, record};
 use serde_json::{Value, json};
 
-use crate::{Bus, Checkpoints, Rejected, header};
+use crate::{Bus, Checkpoints, Reader, Rejected, header};
 
 /// In a stream's metadata: how many of its messages were erased, rather than left to expire.
 const ERASED: &str = "garoa.erased";
@@ -60,10 +60,10 @@ impl Bus {
         last: u64,
         is_wanted: impl Fn(Option<&str>, &[u8]) -> bool,
     ) -> Result<u64> {
-        let (mut messages, mut count) = (self.stored(stream, 1).await?, 0);
-        while let Some((sequence, _, message)) = messages.try_next().await?.filter(|it| it.0 <= last) {
-            let sender =
-                message.headers.as_ref().and_then(|it| subject::text(it.get(header::SENDER)?.as_str()));
+        let (mut messages, mut count) = (Reader::new(self, stream, 0).until(last), 0);
+        while let Some(message) = messages.try_next().await? {
+            let (sequence, sender) =
+                (message.sequence, message.header(header::SENDER).and_then(subject::text));
             if is_wanted(sender.as_deref(), &message.payload) {
                 let request = json!({ "seq": sequence, "no_erase": true });
                 match self.api::<Value>(&format!("STREAM.MSG.DELETE.{stream}"), &request).await {

@@ -1,20 +1,13 @@
 //! Reads dead letters back from their stream.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow};
-use async_nats::{HeaderMap, Message};
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use anyhow::Result;
+use async_nats::HeaderMap;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use garoa_partition::Time;
 use garoa_plan::{CLOUD, subject};
 use garoa_proto::{Arrival, Hop, Letter};
 
-use crate::{Bus, header, streams};
-
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Each with its sequence, and the time at which it was stored.
-type Messages = BoxStream<'static, Result<(u64, Time, Message)>>;
+use crate::{Bus, Reader, Stored, header, streams};
 
 pub struct DeadLetter {
     /// Its place in the stream.
@@ -45,37 +38,18 @@ impl Bus {
         pipeline: &str,
         first: u64,
     ) -> Result<BoxStream<'static, Result<DeadLetter>>> {
-        let messages = self.stored(&streams::dead_letters(pipeline), first).await?;
-        Ok(messages.map_ok(|(number, time, message)| letter(number, time, message)).boxed())
+        Ok(self.stored(&streams::dead_letters(pipeline), first).await?.map_ok(letter).boxed())
     }
 
     /// What a stream holds now, from sequence `first` on.
-    pub(crate) async fn stored(&self, name: &str, first: u64) -> Result<Messages> {
-        let state =
-            self.stream_info(name).await?.with_context(|| format!("there is no stream {name}"))?.state;
-        let last = self.last_stored(name).await?.min(state.last_sequence);
-        if first.max(1) > last {
-            return Ok(stream::empty().boxed());
-        }
-        let messages = self.deliveries(name, first).await?.boxed();
-        let next = move |(mut messages, mut seen): (Messages, u64)| async move {
-            while seen < last {
-                let next = tokio::time::timeout(PATIENCE, messages.try_next()).await;
-                let Some(next) = next.map_err(|_| anyhow!("the broker stopped answering"))?? else { break };
-                // After a break, the consumer may start too early.
-                if next.0 > seen {
-                    seen = next.0;
-                    return Ok((seen <= last).then_some((next, (messages, seen))));
-                }
-            }
-            Ok(None)
-        };
-        Ok(stream::try_unfold((messages, 0), next).boxed())
+    pub(crate) async fn stored(&self, name: &str, first: u64) -> Result<BoxStream<'static, Result<Stored>>> {
+        Ok(Reader::new(self, name, first.saturating_sub(1))
+            .until(self.existing(name).await?.state.last_sequence))
     }
 }
 
-fn letter(number: u64, time: Time, message: Message) -> DeadLetter {
-    let plain = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
+fn letter(message: Stored) -> DeadLetter {
+    let (number, time, plain) = (message.sequence, message.time, |name| message.header(name));
     let text = |name| subject::text(plain(name)?);
     let hop = |hop: &str| {
         let (operator, version) = hop.split_once('@')?;

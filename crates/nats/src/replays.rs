@@ -15,7 +15,7 @@ use garoa_partition::History;
 use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Extent, Rejected, decode, encode, streams};
+use crate::{Bus, Extent, Rejected, Stored, decode, encode, streams};
 
 /// A partition's log.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,8 +85,8 @@ impl Replays {
         (replays.history, replays.last) = (extent.history, extent.last);
 
         let (mut entries, mut needed) = (bus.stored(&name, 1).await?, None);
-        while let Some((sequence, _, message)) = entries.try_next().await? {
-            match decode(&message.payload).with_context(|| format!("cannot read {name}"))? {
+        while let Some(Stored { sequence, payload, .. }) = entries.try_next().await? {
+            match decode(&payload).with_context(|| format!("cannot read {name}"))? {
                 Entry::Began(round) if round.letters.last() <= Some(&replays.letters.expired) => {}
                 entry => {
                     needed = needed.or(matches!(entry, Entry::Began(_)).then_some(sequence));

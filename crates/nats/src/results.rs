@@ -1,4 +1,4 @@
-//! Stores each result or dead letter exactly once, and reads them back.
+//! Stores each result or dead letter exactly once.
 //!
 //! The stream always holds a prefix of a writer's output. The first message of a write names the sequence that the
 //! stream must be at, and the last one's acknowledgement speaks for them all. Several go [together](crate::together),
@@ -7,9 +7,7 @@
 use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE, NATS_MESSAGE_ID};
-use async_nats::jetstream::consumer::{DeliverPolicy, push};
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use garoa_partition::{End, Time, Written};
+use garoa_partition::{End, Written};
 use garoa_plan::{Operator, subject};
 use serde_json::json;
 
@@ -117,39 +115,5 @@ impl Results {
             }
         }
         Ok(end)
-    }
-}
-
-impl Bus {
-    /// The messages of a stream of results from sequence `first` on, each with its sequence.
-    pub async fn follow(
-        &self,
-        stream: &str,
-        first: u64,
-    ) -> Result<impl Stream<Item = Result<(u64, async_nats::Message)>> + use<>> {
-        Ok(self.deliveries(stream, first).await?.map_ok(|(sequence, _, message)| (sequence, message)))
-    }
-
-    /// The same, with the time at which each was stored.
-    pub(crate) async fn deliveries(
-        &self,
-        stream: &str,
-        first: u64,
-    ) -> Result<impl Stream<Item = Result<(u64, Time, async_nats::Message)>> + use<>> {
-        let config = push::OrderedConfig {
-            deliver_subject: self.client.new_inbox(),
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: first.max(1) },
-            ..push::OrderedConfig::default()
-        };
-        let consumer =
-            crate::retry(|| self.jetstream.create_consumer_on_stream(config.clone(), stream)).await?;
-        // The ordered consumer recovers from its errors by itself, but may then start too early.
-        let messages = consumer.messages().await?.filter_map(|message| std::future::ready(message.ok()));
-        let numbered = messages.map(|message| {
-            let info = message.info().map_err(|error| anyhow::anyhow!(error))?;
-            let time = crate::millis(info.published.unix_timestamp_nanos());
-            Ok((info.stream_sequence, time, message.message))
-        });
-        Ok(numbered.try_filter(move |(sequence, ..)| std::future::ready(*sequence >= first)))
     }
 }

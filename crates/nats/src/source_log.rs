@@ -93,7 +93,7 @@ impl SourceLog {
         let (mut found, last) = self.logged_ids(u64::MAX, now, note).await?;
         if bus.stream_info(&streams::ids(&self.pipeline)).await?.is_some() {
             let (mut saved, own) = (bus.stored(&streams::ids(&self.pipeline), 1).await?, self.ids_subject());
-            while let Some((.., message)) = saved.try_next().await? {
+            while let Some(message) = saved.try_next().await? {
                 let TrimmedIds { format, entries } = TrimmedIds::decode(message.payload)?;
                 ensure!(
                     format == FORMAT,

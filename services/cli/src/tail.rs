@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use async_nats::Message;
 use futures_util::{FutureExt, StreamExt};
-use garoa_nats::{Bus, header, streams};
+use garoa_nats::{Bus, Reader, Stored, header, streams};
 use garoa_plan::{CLOUD, subject};
 use serde_json::{Value, json};
 
 use crate::admin;
+
+const TRY_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,9 +70,12 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         eprintln!("nothing is stored yet; waiting");
     }
 
-    let first = if args.new { state.last_sequence + 1 } else { 1 };
-    let mut messages =
-        std::pin::pin!(bus.follow(&stream, first).await?.take(args.count.unwrap_or(usize::MAX)));
+    let reader = Reader::new(&bus, &stream, if args.new { state.last_sequence } else { 0 });
+    let messages = match args.stored {
+        true => reader.until(last),
+        false => reader.follow().filter_map(or_wait).boxed(),
+    };
+    let mut messages = messages.take(args.count.unwrap_or(usize::MAX));
     let mut stdout = BufWriter::new(io::stdout().lock());
     loop {
         let next = match messages.next().now_or_never() {
@@ -84,18 +89,22 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
                 }
             }
         };
-        let Some((sequence, message)) = next.transpose()? else { break };
+        let Some(message) = next.transpose()? else { break };
         writeln!(stdout, "{}", line(sink, &message))?;
-        if args.stored && sequence >= last {
-            break;
-        }
     }
     Ok(stdout.flush()?)
 }
 
-fn line(sink: Option<&str>, message: &Message) -> String {
-    let header =
-        |name| message.headers.as_ref().and_then(|headers| headers.get(name)).map(|value| value.as_str());
+/// It outlasts a node that is down, however long.
+async fn or_wait(next: Result<Stored>) -> Option<Result<Stored>> {
+    let Err(error) = next else { return Some(next) };
+    tokio::time::sleep(TRY_AGAIN).await;
+    eprintln!("{error:#}; waiting");
+    None
+}
+
+fn line(sink: Option<&str>, message: &Stored) -> String {
+    let header = |name| message.header(name);
     let (id, path) = (json!(header(header::ID)), json!(header(header::PATH).unwrap_or_default()));
     let (token, payload) =
         (message.subject.rsplit('.').next().unwrap_or_default(), String::from_utf8_lossy(&message.payload));

@@ -23,7 +23,7 @@ use serde_json::json;
 
 use self::copier::Copier;
 pub use self::restore::Restorer;
-use crate::{Bus, Checkpoints, header, streams};
+use crate::{Bus, Checkpoints, Stored, header, streams};
 
 /// Stands for the manager's bucket where a stream's name would.
 const STORE: &str = "";
@@ -229,14 +229,14 @@ impl Bus {
         let stream = streams::checkpoints(pipeline);
         let filter = format!("garoa.{pipeline}.checkpoint.{}.>", crate::bridges::BRIDGES);
         for (subject, _) in self.subjects(&stream, &self.own(&filter)).await? {
-            if let Some(message) = self.message(&stream, json!({ "last_by_subj": subject })).await? {
-                keep(&stream, message.into());
+            if let Some(message) = self.raw_message(&stream, json!({ "last_by_subj": subject })).await? {
+                keep(&stream, Stored::fetched(message)?.into());
             }
         }
         Ok(())
     }
 
-    async fn existing(&self, stream: &str) -> Result<Info> {
-        self.stream_info(stream).await?.with_context(|| format!("the stream {stream} has been deleted"))
+    pub(crate) async fn existing(&self, stream: &str) -> Result<Info> {
+        self.stream_info(stream).await?.with_context(|| format!("there is no stream {stream}"))
     }
 }

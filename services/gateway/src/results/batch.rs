@@ -4,8 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use async_nats::Message;
-use garoa_nats::{Extent, header};
+use garoa_nats::{Extent, Stored, header};
 use garoa_plan::subject;
 use garoa_proto::Cursor;
 use serde_json::{Value, json};
@@ -115,16 +114,18 @@ impl Gap {
 }
 
 impl Item {
-    pub fn new(sink: &str, extent: &Extent, sequence: u64, message: &Message) -> Arc<Item> {
-        let position = Position::at(extent, Some(sequence));
+    pub fn new(sink: &str, extent: &Extent, message: &Stored) -> Arc<Item> {
+        let position = Position::at(extent, Some(message.sequence));
         let key = message.subject.rsplit('.').next().and_then(subject::text);
-        let header = |name| message.headers.as_ref().and_then(|all| all.get(name)).map(|it| it.as_str());
-        let node = header(header::NODE).map(|node| format!(r#""node":{},"#, json!(node))).unwrap_or_default();
+        let node = message
+            .header(header::NODE)
+            .map(|node| format!(r#""node":{},"#, json!(node)))
+            .unwrap_or_default();
         // The event goes out as it is stored, with every digit of its numbers.
         let json = format!(
             r#"{{"type":"result","id":"{position}","sink":"{sink}","key":{},{node}"path":{},"event":{}}}"#,
             json!(key),
-            json!(header(header::PATH)),
+            json!(message.header(header::PATH)),
             String::from_utf8_lossy(&message.payload).replace(['\r', '\n'], " "),
         );
         Arc::new(Item { position, key, json: json.into() })

@@ -1,7 +1,7 @@
 //! Reads stored results from any position, and finds out whether some are missing.
 
-use std::time::Duration;
-
+use futures_util::TryStreamExt;
+use garoa_nats::Reader;
 use garoa_plan::subject;
 
 use super::batch::{Batch, Gap, Item, Position};
@@ -32,9 +32,17 @@ impl Sinks {
                 .as_deref()
                 .map(|key| format!("{}.{}", subject::results(pipeline, sink), subject::token(Some(key))));
             ran_out = from_broker(async {
-                let mut puller = self.bus.puller(&selection.stream(), filter.as_deref(), after).await?;
-                let keep = |sequence, message: &_| items.push(Item::new(sink, &extent, sequence, message));
-                puller.pull(count, bytes, Duration::ZERO, keep).await
+                let reader = Reader::new(&self.bus, &selection.stream(), after).on_subject(filter);
+                let (mut results, mut size) = (reader.at_a_time(count, bytes).until(extent.last), 0);
+                while items.len() < count {
+                    let Some(result) = results.try_next().await? else { return anyhow::Ok(true) };
+                    size += result.size;
+                    if size > bytes && !items.is_empty() {
+                        break;
+                    }
+                    items.push(Item::new(sink, &extent, &result));
+                }
+                Ok(false)
             })
             .await?;
             // The stream may have moved on under the reader.

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::StreamExt;
-use garoa_nats::Bus;
+use garoa_nats::{Bus, Reader};
 use tokio::sync::watch;
 
 use super::batch::{Batch, Item, Position};
 
 const KEPT_BYTES: usize = 1 << 20;
-const PULL: Duration = Duration::from_secs(1);
+/// How soon a reader that nobody wants any more ends.
+const LINGER: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -60,14 +61,17 @@ impl Recent {
 async fn read(recent: &Weak<Recent>, bus: &Bus, stream: &str, sink: &str) -> anyhow::Result<()> {
     let mut erasures = bus.erasures(stream).await?;
     let extent = bus.extent(stream).await?.context("it has gone")?;
-    let mut puller = bus.puller(stream, None, extent.last).await?;
+    let reader = Reader::new(bus, stream, extent.last).in_history(extent.history.clone());
+    let (mut results, mut looks) =
+        (reader.at_a_time(1000, KEPT_BYTES / 4).follow(), tokio::time::interval(LINGER));
     recent.upgrade().inspect(|recent| recent.window().restart(Some(Position::end(&extent))));
     while recent.strong_count() > 0 {
-        let keep = |sequence, message: &_| {
-            recent.upgrade().inspect(|it| it.window().push(Item::new(sink, &extent, sequence, message)));
-        };
         tokio::select! {
-            pulled = puller.pull(1000, KEPT_BYTES / 4, PULL, keep) => pulled.map(drop)?,
+            Some(result) = results.next() => {
+                let item = Item::new(sink, &extent, &result?);
+                recent.upgrade().inspect(|it| it.window().push(item));
+            }
+            _ = looks.tick() => {}
             _ = erasures.next() => anyhow::bail!("results have been erased"),
         }
     }

@@ -1,0 +1,156 @@
+//! One consumer of a [`Reader`], which is good until a delivery may have been lost.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::header::NATS_LAST_CONSUMER;
+use async_nats::{Message, Subscriber, jetstream};
+use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
+use garoa_link::notice;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{Flow, Reader, Stored};
+use crate::Bus;
+
+const HEARTBEAT: Duration = Duration::from_millis(400);
+/// Across a link, where users pay for each.
+const FAR_HEARTBEAT: Duration = Duration::from_secs(2);
+/// The broker ends a pull after this long, which serves as its heartbeat.
+const LONG_POLL: Duration = Duration::from_secs(1);
+
+pub struct Consumer {
+    bus: Bus,
+    /// The stream's name and its own.
+    name: String,
+    flow: Flow,
+    heartbeat: Duration,
+    inbox: String,
+    subscriber: Subscriber,
+    delivered: u64,
+    /// What the last pull may still bring.
+    bytes_left: usize,
+    /// The library reads a delivery's numbers only beside one of these, which is slow to clone.
+    context: Option<jetstream::Context>,
+    disconnects: watch::Receiver<()>,
+    /// Of a replicated log. The leader before may be about to stop.
+    elections: Option<Subscriber>,
+}
+
+impl Consumer {
+    pub async fn create(
+        &Reader { ref bus, ref stream, ref subject, position, flow, .. }: &Reader,
+    ) -> Result<Consumer> {
+        let (inbox, disconnects) = (bus.new_inbox(), bus.disconnects.subscribe());
+        let subscriber = bus.client.subscribe(inbox.clone()).await?;
+        let name = format!("reader-{:x}", fastrand::u64(..));
+        let mut config = json!({
+            "name": name, "ack_policy": "none", "mem_storage": true,
+            "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
+        });
+        let (mut heartbeat, mut elections) = (LONG_POLL, None);
+        if let Some(subject) = subject {
+            config["filter_subject"] = subject.as_str().into();
+        }
+        if flow == Flow::Pushed {
+            heartbeat = if bus.is_far() { FAR_HEARTBEAT } else { HEARTBEAT };
+            config["deliver_subject"] = inbox.as_str().into();
+            (config["flow_control"], config["idle_heartbeat"]) =
+                (true.into(), (heartbeat.as_nanos() as u64).into());
+        }
+        // The stream's leader then makes it alone, so it waits for no other election and is never on a dead member.
+        if flow == Flow::Pushed && bus.member().is_some() {
+            config["direct"] = true.into();
+            elections = Some(
+                bus.client.subscribe(format!("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{stream}")).await?,
+            );
+        }
+        let (name, request) =
+            (format!("{stream}.{name}"), json!({ "stream_name": stream, "config": config }));
+        // A message that breaks the connection may do so before the answer comes.
+        let (verb, mut broken) = (format!("CONSUMER.CREATE.{name}"), disconnects.clone());
+        tokio::select! {
+            created = bus.api::<Value>(&verb, &request) => drop(created?.with_context(|| format!("there is no stream {stream}"))?),
+            _ = broken.changed() => {}
+        }
+        let (bus, (delivered, bytes_left, context)) = (bus.clone(), Default::default());
+        Ok(Consumer {
+            bus,
+            name,
+            flow,
+            heartbeat,
+            inbox,
+            subscriber,
+            delivered,
+            bytes_left,
+            context,
+            disconnects,
+            elections,
+        })
+    }
+
+    /// `None` once a delivery may have been lost or, unless it `waits`, when there seem to be no more.
+    pub async fn next(&mut self, waits: bool) -> Option<Stored> {
+        loop {
+            self.pull(waits).await?;
+            let message = tokio::select! {
+                biased;
+                message = timeout(self.heartbeat * 3, self.subscriber.next()) => message.ok()??,
+                _ = self.disconnects.changed() => return None,
+                Some(_) = OptionFuture::from(self.elections.as_mut().map(StreamExt::next)) => return None,
+            };
+            match (message.status.map(u16::from), self.flow) {
+                (None, _) => return self.take(message),
+                (Some(notice::CUT_OFF), Flow::Pushed) => return None,
+                (Some(_), Flow::Pushed) => self.answer(&message).await?,
+                // The pull has expired, or has brought all that it may.
+                (Some(408), _) if waits => self.bytes_left = 0,
+                (Some(409), Flow::Pulled { bytes, .. }) if self.bytes_left < bytes => self.bytes_left = 0,
+                (Some(_), _) => return None,
+            }
+        }
+    }
+
+    async fn pull(&mut self, waits: bool) -> Option<()> {
+        let (Flow::Pulled { count, bytes }, 0) = (self.flow, self.bytes_left) else { return Some(()) };
+        let expires = if waits { LONG_POLL.as_nanos() as u64 } else { 0 };
+        let request = json!({ "batch": count, "max_bytes": bytes, "expires": expires, "no_wait": !waits });
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.name);
+        self.bytes_left = bytes;
+        self.bus.client.publish_with_reply(subject, self.inbox.clone(), request.to_string().into()).await.ok()
+    }
+
+    /// Flow control, a heartbeat, or a tunnel's notice.
+    async fn answer(&self, message: &Message) -> Option<()> {
+        let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.to_string());
+        let reply = message.reply.as_ref().map(ToString::to_string).or(header("Nats-Consumer-Stalled"));
+        if let Some(reply) = reply.filter(|reply| reply.starts_with("$JS.FC.")) {
+            self.bus.client.publish(reply, "".into()).await.ok()?;
+        }
+        header(NATS_LAST_CONSUMER.as_ref())
+            .is_none_or(|last| last == self.delivered.to_string())
+            .then_some(())
+    }
+
+    fn take(&mut self, message: Message) -> Option<Stored> {
+        self.bytes_left = self.bytes_left.saturating_sub(message.length);
+        let context = self.context.take().unwrap_or_else(|| self.bus.jetstream.clone());
+        let message = jetstream::Message { message, context };
+        let info = message.info().ok().filter(|info| info.consumer_sequence == self.delivered + 1)?;
+        let (sequence, time) = (info.stream_sequence, crate::millis(info.published.unix_timestamp_nanos()));
+        (self.delivered, self.context) = (self.delivered + 1, Some(message.context));
+        Some(Stored::delivered(sequence, time, message.message))
+    }
+}
+
+impl Drop for Consumer {
+    /// Left alone, the broker would keep it for five seconds. That matters for those that are made for each page.
+    fn drop(&mut self) {
+        if let (Flow::Pulled { .. }, Ok(runtime)) = (self.flow, tokio::runtime::Handle::try_current()) {
+            let (jetstream, verb) = (self.bus.jetstream.clone(), format!("CONSUMER.DELETE.{}", self.name));
+            runtime.spawn(async move { jetstream.request::<_, _, Value>(verb, &json!({})).await.ok() });
+        }
+    }
+}
