@@ -13,7 +13,7 @@ use crate::pipelines::{chain, chain_trails};
 use crate::upgrades::start_upgrade;
 use crate::{deployed, numbers, operator_status, send, with_file};
 
-fn spares(node: &Node) -> Result<Vec<Process>> {
+pub fn spares(node: &Node) -> Result<Vec<Process>> {
     let mut spares = Vec::new();
     until("the spares", || {
         spares = Vec::from_iter(node.processes().into_iter().filter(|it| it.command.starts_with("spare ")));

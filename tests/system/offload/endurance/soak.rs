@@ -78,6 +78,7 @@ fn upgrades_and_moves_leave_nothing_behind() -> Result<()> {
     taxi.links_to("east")?;
     with_file(&cloud, "deploy", &pipeline(1))?;
     let (nodes, began) = ([cloud, fog, taxi], Instant::now());
+    nodes[..TAXI].iter().try_for_each(|node| crate::starting::spares(node).map(drop))?;
     let (traffic, first) = (Traffic::start(&nodes[TAXI]), sample(&nodes)?);
 
     println!("| upgrades | {} |", MEASURES.join(" | "));
