@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
 use garoa_harness::{Node, Process, Signal};
 use garoa_proto::Outcome;
@@ -62,10 +62,12 @@ impl<'a> Trial<'a> {
     pub fn run(self, garoa: &Path) -> Result<Measured<'a>> {
         let node = Node::start(garoa)?;
         let (admin, clients) = (Admin::deploy(&node, OF_1992)?, connect(&node, self.connections)?);
-        let all =
-            readings(self.beds, self.rate, WARM_UP + (2 * self.rounds * self.methods.len()) as u32 * SECOND);
+        let time = WARM_UP + (2 * self.rounds * self.methods.len()) as u32 * SECOND;
+        let all = readings(self.beds, self.rate, time);
         let timed = start(&node, load(&all, self.rate, &clients), self.beds)?;
         let rounds = self.take_turns(&node, &admin, &timed)?;
+        let has_load = rounds.iter().all(|it| it.began + SECOND / 2 < time);
+        ensure!(has_load, "the upgrades took so long that they outlasted the load; try --divide");
         Ok(Measured { trial: self, rounds, latencies: timed.finish(&node)? })
     }
 
@@ -134,9 +136,7 @@ async fn upgrade_and_then<T>(
 ) -> Result<(Times, T)> {
     let mut markers = node.client().subscribe("garoa.hospital.op.readings.*.*.marker").await?;
     let marked = async {
-        tokio::time::timeout(30 * SECOND, markers.next())
-            .await
-            .map_err(|_| anyhow::anyhow!("no marker came"))?;
+        tokio::time::timeout(30 * SECOND, markers.next()).await.context("no marker came")?;
         then.await
     };
     let (outcome, done) = tokio::try_join!(admin.outcome(text), marked)?;
