@@ -58,7 +58,7 @@ fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> 
     let fetchers = |among: &[Message], seen: &[Message]| {
         let is_fetch = |it: &&Message| it.payload.ends_with(br#"release.p.2"}"#);
         let manager = seen.iter().find(|it| it.subject.ends_with("release.p.2")).and_then(connection);
-        BTreeSet::from_iter(among.iter().filter(is_fetch).map(connection).filter(|it| *it != manager)).len()
+        BTreeSet::from_iter(among.iter().filter(is_fetch).map(connection).filter(|it| *it != manager))
     };
 
     // The upgrade waits for these, so the old processes have their time however busy the machine is.
@@ -66,7 +66,7 @@ fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> 
     let mut upgrade = start_upgrade(&node, &chain(2))?;
     until("each old process to fetch the release", || {
         look(&mut seen);
-        Ok(fetchers(&seen, &seen) >= old)
+        Ok(fetchers(&seen, &seen).len() >= old)
     })?;
     node.status("p")?;
     spares.iter().for_each(|it| it.signal(Signal::CONT));
@@ -76,6 +76,8 @@ fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> 
 
     look(&mut seen);
     let marker = seen.iter().position(|it| it.subject.ends_with(".marker")).expect("it has switched");
-    assert_eq!(fetchers(&seen[marker..], &seen), 0);
+    // The gateway reads it too, but only once it is committed.
+    let (early, late) = (fetchers(&seen[..marker], &seen), fetchers(&seen[marker..], &seen));
+    assert!(early.len() >= old + 2 && early.is_disjoint(&late), "{early:?}, {late:?}");
     Ok(())
 }

@@ -96,6 +96,8 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
     }
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
     let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
+    // Whoever hears that it is ready may write to it at once.
+    bus.client().flush().await?;
     ready();
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);
