@@ -80,6 +80,12 @@ impl Routes {
         routes
     }
 
+    /// The log then lists each release, even while its lineage is the only one.
+    pub fn without_wildcards(mut self) -> Routes {
+        self.own.iter_mut().for_each(|edge| edge.wide = edge.exact.clone());
+        self
+    }
+
     /// Whether a log with these subjects takes all that it should, and nothing of another's.
     pub fn are_met_by(&self, subjects: &[String]) -> bool {
         self.own.iter().all(|it| it.is_in(subjects)) && !self.rivals.iter().any(|it| it.is_in(subjects))

@@ -88,7 +88,7 @@ pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<u3
             if !operator.is_origin() {
                 for partition in 0..operator.partitions {
                     let routed =
-                        |config| Wanted::Routed(config, Routes::new(bus.node(), live, operator, partition));
+                        |config| Wanted::Routed(config, routes(bus, live, committed, operator, partition));
                     add(routed_config(bus, pipeline, operator, partition), false, &routed);
                 }
             } else {
@@ -113,6 +113,17 @@ pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<u3
         add(crate::backlog::config(bus, pipeline, former), true, &|it| Wanted::Backlog(it, inlets.clone()));
     }
     layout
+}
+
+/// A member that catches up creates streams before it updates any, and for good refuses one whose subjects another still
+/// has. So a replicated log never has what a successor may need: no wildcard, and no release that could be abandoned.
+fn routes(bus: &Bus, live: &[Release], committed: Option<u32>, reader: &Operator, partition: u32) -> Routes {
+    if bus.replicas() == 1 {
+        return Routes::new(bus.node(), live, reader, partition);
+    }
+    let last = committed.max(Some(reader.lineage_since));
+    let sure = &live[..live.partition_point(|release| Some(release.number) <= last)];
+    Routes::new(bus.node(), sure, reader, partition).without_wildcards()
 }
 
 pub(super) fn is_way_up(operator: &Operator) -> bool {
