@@ -1,4 +1,4 @@
-use crate::{Delivered, Deployed, Hold, Holder};
+use crate::{Delivered, Deployed, Holder};
 
 impl Delivered {
     /// The oldest release of which this outlet may have something left.
@@ -30,6 +30,11 @@ impl Deployed {
         self.delivered.values().map(|delivered| delivered.oldest).min().unwrap_or(0)
     }
 
+    /// The release that a node of this layer begins with.
+    pub fn first_for(&self, layer: &str) -> u32 {
+        if layer == "fog" && self.first_for_fogs > 0 { self.first_for_fogs } else { self.release }
+    }
+
     /// The release that a node is to reach, by what the cloud says. `own` is the one that it has.
     pub fn goal(&self, node: &str, layer: &str, own: u32) -> u32 {
         match &self.canary {
@@ -45,12 +50,5 @@ impl Deployed {
 impl Holder {
     pub fn oldest(&self) -> u32 {
         self.delivered.as_ref().map_or(0, |delivered| delivered.oldest)
-    }
-}
-
-impl Hold {
-    /// Whether it keeps old versions running above it, and will go on doing so.
-    pub fn is_lasting(&self) -> bool {
-        self.keeps_versions_above && !self.reason.is_empty()
     }
 }

@@ -8,6 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+/// The origin that all of a node's lie under.
+pub const WHOLE_NODE: &str = "";
+
 /// More would not fit a message. The others have their turn when these have gone on.
 pub const MOST_HELD: usize = 64;
 
@@ -24,6 +27,9 @@ pub struct Frontier {
 }
 
 impl Frontier {
+    pub const UNKNOWN: Frontier =
+        Frontier { oldest: 0, origins: BTreeMap::new(), held: BTreeSet::new(), generation: 0 };
+
     pub fn of(&self, origin: &str) -> u32 {
         self.origins.get(origin).map_or(self.oldest, |own| self.oldest.max(*own))
     }

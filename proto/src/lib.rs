@@ -9,7 +9,7 @@ mod log;
 mod problem;
 mod span;
 
-pub use frontier::{Frontier, MOST_HELD};
+pub use frontier::{Frontier, MOST_HELD, WHOLE_NODE};
 pub use log::{RecordError, first_epoch, path_text};
 pub use problem::{Asides, Onsets, ProblemId, ProblemKind};
 

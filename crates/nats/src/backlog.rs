@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_nats::jetstream::stream::{Config, DiscardPolicy};
-use garoa_plan::{Operator, subject};
+use garoa_plan::subject;
 use garoa_proto::{Batch, record};
 
 use crate::{Bus, Log, streams};
@@ -22,18 +22,6 @@ pub(crate) fn config<'a>(bus: &Bus, pipeline: &str, former: impl IntoIterator<It
 }
 
 impl Bus {
-    /// From now on, the backlog takes what is still sent to an inlet whose log has been deleted.
-    pub(crate) async fn divert_to_backlog(&self, pipeline: &str, inlet: &Operator) -> Result<()> {
-        let subject = self.all_records_of(&subject::logs(pipeline, inlet));
-        match self.stream_info(&streams::backlog(pipeline)).await?.map(|info| info.config) {
-            Some(mut config) if !config.subjects.contains(&subject) => {
-                config.subjects.push(subject);
-                self.put_config(&config).await
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// How many batches of data wait to be replayed.
     pub async fn backlog_batches(&self, pipeline: &str) -> Result<u64> {
         let subjects = self.subjects(&streams::backlog(pipeline), ">").await?;

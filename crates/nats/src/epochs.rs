@@ -7,11 +7,12 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result};
 use async_nats::jetstream::stream::{Config, Info};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
+use garoa_clock::Stamp;
 use garoa_partition::{Epoch, History};
-use garoa_plan::{Operator, Rollout};
+use garoa_plan::{Layer, Operator, Rollout};
 use garoa_proto::Cursor;
 
-use crate::{Bus, Checkpoints, Results, streams};
+use crate::{Bus, Checkpoints, Log, Results, streams};
 
 /// Each epoch's id, `after` and `stored`, as JSON.
 const EPOCHS: &str = "garoa.epochs";
@@ -83,6 +84,21 @@ impl Bus {
                     .with_context(|| format!("cannot begin an epoch in {name}"))
             };
             stream::iter(names).map(update).buffer_unordered(UPDATES_AT_ONCE).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+
+    /// [Resumes](Log::resume) each origin. One whose log is full or gone is left to the manager.
+    pub async fn resume_origins(&self, layer: Layer, stamp: Stamp) -> Result<()> {
+        for pipeline in self.pipelines().await? {
+            let Some(rollout) = self.rollout(&pipeline).await? else { continue };
+            let live = self.releases(&pipeline, rollout.live()).await.unwrap_or_default();
+            for origin in garoa_plan::lineages(&live) {
+                if origin.layer == layer && origin.is_origin() && origin.lineage_since < rollout.taken_over()
+                {
+                    Log::new(self, &pipeline, origin, 0).resume(rollout, stamp).await.ok();
+                }
+            }
         }
         Ok(())
     }

@@ -34,7 +34,6 @@ impl Bus {
         Ok(bytes.into())
     }
 
-    /// A release with the modules of one operator, or of all, each checked against its hash.
     pub async fn release_with_modules(
         &self,
         pipeline: &str,
@@ -42,6 +41,12 @@ impl Bus {
         operator: Option<&str>,
     ) -> Result<Option<Release>> {
         let Some(mut release) = self.release(pipeline, number).await? else { return Ok(None) };
+        self.fill_modules(&mut release, operator).await.map(|()| Some(release))
+    }
+
+    /// Gives a release the modules of one operator, or of all, each checked against its hash.
+    pub async fn fill_modules(&self, release: &mut Release, operator: Option<&str>) -> Result<()> {
+        let pipeline = &release.pipeline.clone();
         let mut read: BTreeMap<String, Bytes> = BTreeMap::new();
         for module in Vec::from_iter(release.modules_mut(operator)) {
             if !read.contains_key(module.hash()) {
@@ -49,7 +54,7 @@ impl Bus {
             }
             module.fill(read[module.hash()].clone())?;
         }
-        Ok(Some(release))
+        Ok(())
     }
 
     /// Deletes all but those of the releases that are `kept`.

@@ -10,7 +10,7 @@ use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use garoa_credentials::{Guard, Revoked};
-use garoa_plan::{Layer, Pruning, Release, Rollout};
+use garoa_plan::{Layer, Pruning, Release, Rollout, are_forked};
 use garoa_proto::{Holder, NodeStatus, Restored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -100,10 +100,6 @@ impl Bus {
 
     pub async fn put_holder(&self, pipeline: &str, node: &str, holder: &Holder) -> Result<()> {
         self.put(format!("holder.{pipeline}.{node}"), holder).await
-    }
-
-    pub async fn forget_holders(&self, pipeline: &str) -> Result<()> {
-        self.erase(&format!("holder.{pipeline}.*")).await
     }
 
     /// Below the cloud: the name of the fog that this node sends to, or the id of the cloud that it follows.
@@ -204,29 +200,51 @@ impl Bus {
         self.put(format!("release.{pipeline}.{number}"), sealed).await
     }
 
-    /// In the cloud: signs it, and stores it with its modules.
-    pub async fn put_release(&self, release: &Release) -> Result<()> {
+    /// In the cloud: signs it, and stores it with its modules. Gives it without them.
+    pub async fn put_release(&self, release: Release) -> Result<Release> {
+        let (sealed, Release { pipeline, number, .. }) = (Sealed::new(&release, &self.guard)?, &release);
         for (hash, module) in release.modules() {
-            self.put_module(&release.pipeline, hash, module.bytes()).await?;
+            self.put_module(pipeline, hash, module.bytes()).await?;
         }
-        self.put_sealed(&release.pipeline, release.number, &Sealed::new(release, &self.guard)?).await
+        self.put_sealed(pipeline, *number, &sealed).await?;
+        if release.modules().is_empty() { Ok(release) } else { sealed.open(pipeline, *number, &self.guard) }
     }
 
-    /// Deletes one release, or all of them.
-    pub async fn forget_releases(&self, pipeline: &str, only: Option<u32>) -> Result<()> {
-        self.erase(&format!("release.{pipeline}.{}", only.map_or("*".into(), |number| number.to_string())))
-            .await
+    /// In the cloud: keeps a release whose number another has taken.
+    pub async fn put_forked(&self, pipeline: &str, digest: u64, sealed: &Sealed) -> Result<()> {
+        self.put(format!("forked.{pipeline}.{digest:x}"), sealed).await
+    }
+
+    pub async fn release_by_digest(
+        &self,
+        pipeline: &str,
+        number: u32,
+        digest: u64,
+    ) -> Result<Option<Release>> {
+        match self.get::<Sealed>(format!("forked.{pipeline}.{digest:x}")).await? {
+            Some(sealed) => sealed.open(pipeline, number, &self.guard).map(Some),
+            None => Ok(self.release(pipeline, number).await?.filter(|it| !are_forked(it.digest, digest))),
+        }
+    }
+
+    pub async fn forget_release(&self, pipeline: &str, number: u32) -> Result<()> {
+        self.erase(&format!("release.{pipeline}.{number}")).await
+    }
+
+    /// Deletes all of its records but the rollout.
+    pub async fn forget_pipeline(&self, pipeline: &str) -> Result<()> {
+        for kind in ["holder", "module", "forked", "release"] {
+            self.erase(&format!("{kind}.{pipeline}.>")).await?;
+        }
+        self.erase(&format!("pruning.{pipeline}")).await
     }
 
     pub async fn last_pruning(&self, pipeline: &str) -> Result<Option<Pruning>> {
         self.get(format!("pruning.{pipeline}")).await
     }
 
-    pub async fn put_pruning(&self, pipeline: &str, pruning: Option<Pruning>) -> Result<()> {
-        match pruning {
-            Some(pruning) => self.put(format!("pruning.{pipeline}"), &pruning).await,
-            None => self.erase(&format!("pruning.{pipeline}")).await,
-        }
+    pub async fn put_pruning(&self, pipeline: &str, pruning: Pruning) -> Result<()> {
+        self.put(format!("pruning.{pipeline}"), &pruning).await
     }
 
     pub(crate) async fn bucket(&self) -> Result<&kv::Store> {

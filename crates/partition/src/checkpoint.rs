@@ -63,8 +63,8 @@ pub(crate) struct State {
     #[serde(default)]
     pub forgetting: Option<Forgetting>,
     /// Markers of earlier releases may have been lost with a checkpoint.
-    #[serde(default)]
-    pub doubts_below: u32,
+    #[serde(default, alias = "doubts_below")]
+    pub unsure_below: u32,
     #[serde(default)]
     pub losses: Losses,
 }
@@ -92,6 +92,11 @@ impl Checkpoint {
     /// The releases that [`Partition::restore`](crate::Partition::restore) needs for these bytes.
     pub fn releases(bytes: &[u8]) -> Result<Vec<u32>, Fault> {
         Ok(read_releases(bytes).map_err(unreadable)?.0)
+    }
+
+    /// The newest release that its log had mentioned.
+    pub(crate) fn horizon(bytes: &[u8]) -> Result<u32, Fault> {
+        Ok(decode(bytes).map_err(unreadable)?.0.horizon)
     }
 
     /// The oldest release that a replay from it goes through, and its [releases](Self::releases). The keys may be cut off.

@@ -224,12 +224,6 @@ impl Inbox {
         Some(under)
     }
 
-    /// If the origin's open gate is of this release, any one marker will close it.
-    pub fn waive_markers(&mut self, origin: &str, release: u32) -> bool {
-        let gate = self.side(origin).get_mut(origin).map(|gates| &mut gates[0]);
-        gate.filter(|it| it.release == release).map(|it| it.channels = 1).is_some()
-    }
-
     /// Queues the markers that the origin's gates before `release` lack. False if it has them all.
     pub fn supply_markers(&mut self, origin: &str, release: u32) -> bool {
         let lacks_none = |gate: &&Gate| gate.lacking_markers() == 0;

@@ -14,12 +14,14 @@ use crate::{Fault, Local, UnknownRelease, Written};
 pub struct Replay {
     /// By node and outlet.
     channels: BTreeMap<(String, String), Expected>,
-    releases: BTreeMap<u32, Local>,
+    /// By number and digest, since a node may have had a release that the cloud has lost.
+    releases: BTreeMap<(u32, u64), Local>,
 }
 
 impl Replay {
-    pub fn learn(&mut self, release: Release) -> Result<(), Fault> {
-        if let Entry::Vacant(entry) = self.releases.entry(release.number) {
+    /// Learns the release that a batch was sent under.
+    pub fn learn(&mut self, batch: &Batch, release: Release) -> Result<(), Fault> {
+        if let Entry::Vacant(entry) = self.releases.entry((release.number, batch.digest)) {
             let number = release.number;
             entry.insert(Local::new(release.for_node(number, u64::MAX), 0)?);
         }
@@ -32,15 +34,16 @@ impl Replay {
         batch: &Batch,
         out: &mut impl FnMut(&Operator, &Written),
     ) -> Result<(), UnknownRelease> {
+        let release = (batch.release, batch.digest);
         let has_data = batch.items.iter().any(|item| !item.is_marker());
-        if has_data && !self.releases.contains_key(&batch.release) {
+        if has_data && !self.releases.contains_key(&release) {
             return Err(UnknownRelease(batch.release));
         }
         let mut batch = batch.clone();
         let channel = (batch.node.clone(), batch.operator.clone());
         self.channels.entry(channel).or_default().take(&mut batch, &mut Counts::default());
         batch.items.retain(|item| !matches!(item.body, Some(item::Body::Marker(_) | item::Body::Follows(_))));
-        if let Some(local) = self.releases.get_mut(&batch.release).filter(|_| !batch.items.is_empty()) {
+        if let Some(local) = self.releases.get_mut(&release).filter(|_| !batch.items.is_empty()) {
             local.deliver(batch, out);
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! From a pipeline file to a running release, with no I/O.
 //!
 //! [`plan`] checks a file, compares it with the running release and numbers the versions. A
-//! [`Release`] then says which routes the broker needs, and a [`Rollout`] which step comes next.
+//! [`Release`] then says which routes the broker needs, and a [`Rollout`] how far a node has got.
 
 mod bridge;
 mod changes;
@@ -36,7 +36,7 @@ pub use changes::Change;
 pub use file::{MAX_MODULES_BYTES, MAX_TEXT_BYTES, PipelineText};
 pub use layers::Layer;
 pub use lineages::lineages;
-pub use overlap::{MAX_LIVE, Overlap};
+pub use overlap::{MAX_LIVE, MAX_LIVE_WITH_ROLLBACK, Overlap};
 pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
 pub use pruning::{HISTORY, Pruning, needed};
@@ -45,7 +45,7 @@ pub use release::{
     Terms, Work, are_forked,
 };
 pub use report::Refusal;
-pub use rollout::{Phase, Rollout, Step};
+pub use rollout::{Phase, Rollout};
 pub use routes::{Route, Routes};
 pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};

@@ -4,6 +4,8 @@ use crate::{Release, Work, graph};
 
 /// The most releases that a node runs at once.
 pub const MAX_LIVE: u32 = 10;
+/// The last of those may be the one that has to be undone.
+pub const MAX_LIVE_WITH_ROLLBACK: u32 = MAX_LIVE + 1;
 
 /// Why a release has to wait until some of the live ones have drained.
 #[derive(Debug)]
@@ -17,8 +19,9 @@ pub struct Overlap {
 impl Release {
     /// `live` is oldest first.
     pub fn overlap(&self, live: &[&Release]) -> Option<Overlap> {
-        if live.len() >= MAX_LIVE as usize {
-            let message = format!("{MAX_LIVE} releases are live, which is the limit");
+        let most = if self.terms.rollback_to.is_some() { MAX_LIVE_WITH_ROLLBACK } else { MAX_LIVE };
+        if live.len() >= most as usize {
+            let message = format!("{most} releases are live, which is the limit");
             return Some(Overlap {
                 operator: None,
                 message,

@@ -16,7 +16,7 @@ const BATCH: u32 = 10;
 /// The next time, only what was already unused then may go, and only once a batch of later releases has drained
 /// everywhere. Their markers have pushed what a late node sent into a backlog, where it is seen, and no power cut
 /// brings back a checkpoint that old.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pruning {
     /// The oldest release that was live on the node, or on one that reads releases from it.
     pub in_use: u32,

@@ -1,16 +1,11 @@
-//! The course of a deployment, an upgrade or a removal, on one node.
-//!
-//! The manager stores a [`Rollout`] before it takes that phase's steps, and every step is safe to
-//! repeat. So a restarted manager just takes them again.
+//! How far a deployment, an upgrade or a removal has got on one node. The manager stores it before each phase.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Layer;
-
 /// Where a pipeline stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rollout {
     /// Tells this pipeline from an earlier one of the same name, which an absent node may still have.
     pub deployment: u64,
@@ -23,7 +18,7 @@ pub struct Rollout {
     pub phase: Phase,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     /// The new versions are being made ready. No tuple can reach them yet.
@@ -38,24 +33,6 @@ pub enum Phase {
     Retiring,
     Running,
     Removing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// Create the streams that the newest release adds. Its new sources take no events yet.
-    CreateStreams,
-    /// Have the node run the versions and routes of the live releases, and no others.
-    Assign,
-    /// Open the new sources and close the removed ones, then append a marker to each old origin's log.
-    Switch,
-    /// Stop each version whose logs a new one carries on, once that has caught up.
-    TakeOver,
-    /// Delete the logs and checkpoints of one release that its live neighbour does not carry on.
-    Sweep { old: u32, kept: u32 },
-    /// Delete the stored newest release.
-    Forget,
-    /// Delete everything that the pipeline has stored.
-    Erase,
 }
 
 impl Rollout {
@@ -102,51 +79,22 @@ impl Rollout {
         }
     }
 
-    /// None, once there is only waiting left.
-    pub fn steps(self) -> Vec<Step> {
-        let Rollout { oldest, release, .. } = self;
-        match self.phase {
-            Phase::Starting => vec![Step::CreateStreams, Step::Assign],
-            Phase::Abandoning if !self.is_first() => {
-                vec![Step::Assign, Step::Sweep { old: release, kept: release - 1 }, Step::Forget]
-            }
-            Phase::Abandoning | Phase::Removing => vec![Step::Assign, Step::Erase],
-            Phase::Switching => vec![Step::Switch, Step::TakeOver],
-            Phase::Retiring => vec![Step::Assign, Step::Sweep { old: oldest - 1, kept: oldest }],
-            Phase::Draining | Phase::Running => vec![],
+    pub fn to(self, phase: Phase) -> Rollout {
+        Rollout { phase, ..self }
+    }
+
+    /// What follows a phase whose steps are taken, when there is only waiting left.
+    pub fn at_rest(self) -> Rollout {
+        let release = self.committed().unwrap_or(self.release);
+        Rollout {
+            release,
+            phase: if self.oldest < release { Phase::Draining } else { Phase::Running },
+            ..self
         }
     }
 
-    /// Below the cloud, a release is in force elsewhere before it starts, so other nodes may have delivered to its
-    /// logs. It is tried again with all that it has stored.
-    pub fn steps_on(self, layer: Layer) -> Vec<Step> {
-        match self.phase {
-            Phase::Abandoning if layer != Layer::Cloud && !self.is_first() => vec![Step::Assign],
-            _ => self.steps(),
-        }
-    }
-
-    /// For the same reason, a fog does not give its first release up.
-    pub fn failed_on(self, layer: Layer) -> Rollout {
-        if layer == Layer::Fog && self.is_first() { self } else { self.failed() }
-    }
-
-    /// What follows once the steps are taken: `None` if the pipeline is no more.
-    pub fn succeeded(self) -> Option<Rollout> {
-        let release = match self.phase {
-            Phase::Starting => return Some(Rollout { phase: Phase::Switching, ..self }),
-            _ => self.live().last()?,
-        };
-        let phase = if self.oldest < release { Phase::Draining } else { Phase::Running };
-        Some(Rollout { release, phase, ..self })
-    }
-
-    /// What follows a failed step. Past the commit there is no way back, so it is tried again.
-    pub fn failed(self) -> Rollout {
-        match self.phase {
-            Phase::Starting => Rollout { phase: Phase::Abandoning, ..self },
-            _ => self,
-        }
+    pub fn is_at_rest(self) -> bool {
+        matches!(self.phase, Phase::Draining | Phase::Running)
     }
 }
 

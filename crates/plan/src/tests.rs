@@ -390,15 +390,17 @@ fn the_sender_or_else_the_first_branch_decides_whose_clock_an_event_is_on() {
 }
 
 #[test]
-fn a_failed_start_goes_back_and_a_committed_upgrade_goes_on() {
-    let abandoning = Rollout::deploy(0, 3).upgrade().failed();
-    assert_eq!(
-        (abandoning.live(), abandoning.succeeded()),
-        (3..4, Some(Rollout { phase: Phase::Running, ..Rollout::deploy(0, 3) }))
+fn a_rollback_has_room_where_an_upgrade_has_none() {
+    let text = |limit: u32| file(&edit(WARD, "> 80", &format!("> {limit}")));
+    let mut live = Vec::new();
+    for limit in 0..MAX_LIVE {
+        live.push(plan(&text(limit), &live, Terms::default()).unwrap().release);
+    }
+    assert!(
+        plan(&text(99), &live, Terms::default()).unwrap_err().to_string().contains("10 releases are live")
     );
-    assert_eq!(Rollout::deploy(0, 1).failed().succeeded(), None);
-    let switching = Rollout::deploy(0, 3).upgrade().succeeded().unwrap();
-    assert_eq!((switching.live(), switching.failed()), (3..5, switching));
+    live.push(plan_rollback(&live[8], &live, Terms::default()).unwrap().release);
+    assert!(plan_rollback(&live[9], &live, Terms::default()).is_err());
 }
 
 #[test]

@@ -55,6 +55,8 @@ kinds! {
     Behind = "behind", "It catches up by itself, unless it has another problem.";
     /// A node runs a pipeline that is newer than the cloud's backup.
     Orphaned = "orphaned", "Deploy it again, or `garoa remove {pipeline}`. Either deletes its state and its unsent output on this node.";
+    /// A node runs a release that the cloud has lost, and cannot get back.
+    Forked = "forked", "`garoa replay {pipeline}` processes what it sends. A device starts afresh once it has delivered all; empty a fog's directory then.";
     /// Batches came after their release had retired.
     LateBacklog = "late_backlog", "`garoa replay {pipeline}` processes it.";
     /// An MQTT broker or a webhook cannot be used.

@@ -1,4 +1,4 @@
-//! `garoa replay`: runs what written-off nodes have delivered through the releases that it was made for.
+//! `garoa replay`: runs what written-off and forked nodes have delivered through the releases that it was made for.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
@@ -71,8 +71,10 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
             }
         };
         while let Err(UnknownRelease(number)) = replay.take(&batch, &mut collect) {
-            let release = cloud.release_with_modules(pipeline, number, None).await?;
-            replay.learn(release.with_context(|| format!("release {number} is not stored"))?)?;
+            let release = cloud.release_by_digest(pipeline, number, batch.digest).await?;
+            let mut release = release.with_context(|| format!("release {number} is not stored"))?;
+            cloud.fill_modules(&mut release, None).await?;
+            replay.learn(&batch, release)?;
         }
         for ((writer, _), replayed) in &mut unsent {
             let writer = newest.operator(writer).context("the sink is gone")?;

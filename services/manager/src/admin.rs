@@ -2,21 +2,21 @@
 
 use std::time::Instant;
 
-use garoa_plan::{CLOUD, Layer, Plan, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
+use garoa_plan::{CLOUD, Layer, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
-    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, HealthRequest, Hold,
-    Holder, MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName,
-    PolicyFile, PolicyOutcome, ProblemList, ReleaseList, Removed, ResumeRequest, Resumed, Revocation,
-    RollbackRequest, RouteList, StatusReport, WriteOffRequest, call,
+    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, HealthRequest, Holder,
+    MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile,
+    PolicyOutcome, ProblemList, ReleaseList, Removed, ResumeRequest, Resumed, Revocation, RollbackRequest,
+    RouteList, StatusReport, WriteOffRequest, call,
 };
+use garoa_upgrade::{Controller, Hold, Input};
 use tonic::{Request, Response, Status};
 
 use crate::Manager;
-use crate::change::left_behind;
+use crate::pipelines::Pipeline;
 use crate::planning::{check_can_differ, past, read, refused, terms};
 use crate::status::Detail;
-use crate::turns::Turn;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -24,60 +24,53 @@ type Answer<T> = Result<Response<T>, Status>;
 impl Admin for Manager {
     async fn deploy(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (called, (name, text, terms)) = (Instant::now(), read(request)?);
-        let turn = self.turn(&name).await?;
-        if self.bus.rollout(&name).await.map_err(unavailable)?.is_some() {
-            return Err(Status::already_exists(format!(
-                "`{name}` is already deployed; use `upgrade` to change it"
-            )));
-        }
-        let rollout = Rollout::deploy(fastrand::u64(..), 1);
         let terms = Terms { canary: Default::default(), ..terms };
-        self.change(plan(&text, None, terms).map_err(refused)?, rollout, Vec::new(), turn, called).await
+        let planning = async |beside: Vec<Release>| match beside.is_empty() {
+            true => plan(&text, None, terms.clone()).map_err(refused),
+            false => Err(Status::already_exists(format!(
+                "`{name}` is already deployed; use `upgrade` to change it"
+            ))),
+        };
+        self.change(&name, called, planning).await
     }
 
     async fn plan(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (name, text, terms) = read(request)?;
         self.check_is_cloud()?;
-        let live = match self.live(&name).await {
-            Err(status) if status.code() == tonic::Code::NotFound => Vec::new(),
-            live => live?.1,
-        };
-        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
-        let plan = plan(&text, held.iter().chain(&live), terms).map_err(refused)?;
+        let beside = self.pipelines.get(&name).map(|it| it.beside()).unwrap_or_default();
+        let plan = plan(&text, &self.with_modules(beside).await?, terms).map_err(refused)?;
         let mut outcome = self.outcome(&plan).await?;
-        let holds = self.holds(&plan.release).await.map_err(unavailable)?;
-        outcome.warnings.extend(left_behind(&plan.release, &holds).filter(|_| !plan.unchanged));
+        outcome
+            .warnings
+            .extend(Hold::warning(&plan.release, &self.holds(&plan.release)).filter(|_| !plan.unchanged));
         Ok(Response::new(outcome))
     }
 
     async fn upgrade(&self, request: Request<PipelineFile>) -> Answer<Outcome> {
         let (called, (name, text, terms)) = (Instant::now(), read(request)?);
-        let turn = self.turn(&name).await?;
-        let (rollout, live) = self.live(&name).await?;
-        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
-        let plan = plan(&text, held.iter().chain(&live), terms).map_err(refused)?;
-        self.change(plan, rollout.upgrade(), live, turn, called).await
+        let planning = async |beside: Vec<Release>| {
+            beside.last().ok_or_else(|| not_deployed(&name))?;
+            plan(&text, &beside, terms.clone()).map_err(refused)
+        };
+        self.change(&name, called, planning).await
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Answer<Outcome> {
         let (called, terms) = (Instant::now(), terms(&request, &request.get_ref().author));
         let name = request.into_inner().name;
-        let turn = self.turn(&name).await?;
-        let (rollout, live) = self.live(&name).await?;
-        // A canary and its promotion are one change.
-        let latest =
-            self.bus.releases(&name, rollout.release - 1..=rollout.release).await.map_err(unavailable)?;
-        let stable = latest
-            .iter()
-            .rev()
-            .find_map(|it| it.stable.filter(|_| it.number == rollout.release || is_promotion(&latest)));
-        let earlier = self.bus.release_with_modules(&name, stable.unwrap_or(rollout.release - 1), None).await;
-        let earlier = earlier
-            .map_err(unavailable)?
-            .ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
-        let held = self.held_by_fogs(&live).await.map_err(unavailable)?;
-        let plan = plan_rollback(&earlier, held.iter().chain(&live), terms).map_err(refused)?;
-        self.change(plan, rollout.upgrade(), live, turn, called).await
+        self.check_is_cloud().and_then(|()| self.pipeline(&name))?;
+        let planning = async |beside: Vec<Release>| {
+            let newest = beside.last().ok_or_else(|| not_deployed(&name))?;
+            let previous = self.bus.release(&name, newest.number - 1).await.map_err(unavailable)?;
+            // A canary and its promotion are one change.
+            let promoted = previous.filter(|it| it.operators == newest.operators).and_then(|it| it.stable);
+            let number = newest.stable.or(promoted).unwrap_or(newest.number - 1);
+            let earlier = self.bus.release_with_modules(&name, number, None).await.map_err(unavailable)?;
+            let earlier = earlier
+                .ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
+            plan_rollback(&earlier, &beside, terms.clone()).map_err(refused)
+        };
+        self.change(&name, called, planning).await
     }
 
     async fn history(&self, request: Request<PipelineName>) -> Answer<ReleaseList> {
@@ -90,29 +83,26 @@ impl Admin for Manager {
         Ok(Response::new(ReleaseList { releases }))
     }
 
-    async fn pin(&self, request: Request<PinRequest>) -> Answer<Hold> {
+    async fn pin(&self, request: Request<PinRequest>) -> Answer<garoa_proto::Hold> {
         let PinRequest { pipeline, node, undo } = request.into_inner();
-        self.check_is_cloud()?;
         let (holder, newest) = self.holder(&pipeline, &node).await?;
         if !undo {
             check_can_differ(&newest, &node, &holder.layer)?;
         }
-        self.change_holder(&pipeline, &node, |holder| holder.is_pinned = !undo).await.map_err(unavailable)?;
-        Ok(Response::new(Hold { release: holder.release, ..Hold::default() }))
+        self.ask(&pipeline, |call| Input::Pin(call, node, !undo)).await?;
+        Ok(Response::new(garoa_proto::Hold { release: holder.release, ..Default::default() }))
     }
 
-    async fn write_off(&self, request: Request<WriteOffRequest>) -> Answer<Hold> {
+    async fn write_off(&self, request: Request<WriteOffRequest>) -> Answer<garoa_proto::Hold> {
         let WriteOffRequest { pipeline, node } = request.into_inner();
-        self.check_is_cloud()?;
         let (holder, _) = self.holder(&pipeline, &node).await?;
         if self.followers.get(&node).is_some() {
             return Err(Status::failed_precondition(format!(
                 "`{node}` is present, and only an absent node can be written off"
             )));
         }
-        let write_off = |holder: &mut Holder| (holder.is_written_off, holder.is_pinned) = (true, false);
-        self.change_holder(&pipeline, &node, write_off).await.map_err(unavailable)?;
-        Ok(Response::new(Hold { release: holder.oldest(), ..Hold::default() }))
+        self.ask(&pipeline, |call| Input::WriteOff(call, node)).await?;
+        Ok(Response::new(garoa_proto::Hold { release: holder.oldest(), ..Default::default() }))
     }
 
     async fn revoke(&self, request: Request<Revocation>) -> Answer<Revocation> {
@@ -135,15 +125,13 @@ impl Admin for Manager {
     }
 
     async fn remove(&self, request: Request<PipelineName>) -> Answer<Removed> {
-        let (manager, name) = (self.clone(), request.into_inner().name);
+        let name = request.into_inner().name;
         self.check_is_cloud()?;
         if !self.runs_below(&name) {
-            self.rollout(&name).await?;
+            self.pipeline(&name)?;
         }
         self.note_removed(&name).await.map_err(unavailable)?;
-        // In a task of its own, which goes on when the caller hangs up.
-        let removed = tokio::spawn(async move { manager.erase(&name).await }).await;
-        removed.map_err(|error| aborted(error.into()))?.map_err(aborted)?;
+        self.ask(&name, Input::Remove).await?;
         Ok(Response::new(Removed {}))
     }
 
@@ -211,7 +199,7 @@ impl Admin for Manager {
 }
 
 impl Manager {
-    fn check_is_cloud(&self) -> Result<(), Status> {
+    pub fn check_is_cloud(&self) -> Result<(), Status> {
         match self.layer {
             Layer::Cloud => Ok(()),
             layer => Err(Status::failed_precondition(format!(
@@ -221,14 +209,16 @@ impl Manager {
         }
     }
 
-    async fn turn(&self, name: &str) -> Result<Turn, Status> {
-        self.check_is_cloud()?;
-        Ok(self.turns.take(name).await)
+    pub fn pipeline(&self, name: &str) -> Result<Pipeline, Status> {
+        self.pipelines
+            .get(name)
+            .filter(|it| it.look(Controller::rollout).is_some())
+            .ok_or_else(|| not_deployed(name))
     }
 
     pub async fn rollout(&self, name: &str) -> Result<Rollout, Status> {
         let rollout = if is_name(name) { self.bus.rollout(name).await.map_err(unavailable)? } else { None };
-        rollout.ok_or_else(|| Status::not_found(format!("no pipeline `{name:.100}` is deployed")))
+        rollout.ok_or_else(|| not_deployed(name))
     }
 
     pub async fn rollouts(&self) -> Result<Vec<(String, Rollout)>, Status> {
@@ -240,43 +230,20 @@ impl Manager {
         Ok(all)
     }
 
-    /// The releases that are, or are about to be, in force.
-    async fn live(&self, name: &str) -> Result<(Rollout, Vec<Release>), Status> {
-        let rollout = self.rollout(name).await?;
-        let newest =
-            rollout.live().last().ok_or_else(|| Status::not_found(format!("`{name}` is being removed")))?;
-        // Its code is compared with the new release's.
-        let (mut live, running) = tokio::try_join!(
-            self.bus.releases(name, rollout.oldest..newest),
-            self.bus.release_with_modules(name, newest, None)
-        )
-        .map_err(unavailable)?;
-        live.extend(running);
-        Ok((rollout, live))
-    }
-
-    async fn change(
-        &self,
-        plan: Plan,
-        rollout: Rollout,
-        live: Vec<Release>,
-        turn: Turn,
-        called: Instant,
-    ) -> Answer<Outcome> {
-        let mut outcome = self.outcome(&plan).await?;
-        if !plan.unchanged {
-            let (ended, warnings) =
-                self.roll_out(rollout, plan.release, live, turn).await.map_err(aborted)?;
-            outcome.update_ms = (ended - called).as_secs_f64() * 1000.0;
-            outcome.warnings.extend(warnings);
+    /// Its record, and the newest release.
+    async fn holder(&self, pipeline: &str, node: &str) -> Result<(Holder, Release), Status> {
+        self.check_is_cloud()?;
+        if node == CLOUD {
+            return Err(Status::failed_precondition("the cloud always has the newest release"));
         }
-        Ok(Response::new(outcome))
+        let (own, _) = (self.pipeline(pipeline)?, self.known(node).await?);
+        let found = own.look(|it| Some((it.fleet().holder(node)?.clone(), it.live().pop()?.clone())));
+        found.ok_or_else(|| Status::not_found(format!("`{node}` does not have `{pipeline}`")))
     }
 }
 
-/// Whether the second of two releases only takes the first to all nodes.
-fn is_promotion(pair: &[Release]) -> bool {
-    matches!(pair, [canary, all] if canary.operators == all.operators)
+fn not_deployed(name: &str) -> Status {
+    Status::not_found(format!("no pipeline `{name:.100}` is deployed"))
 }
 
 pub fn unavailable(error: anyhow::Error) -> Status {

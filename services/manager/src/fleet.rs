@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::{Caller, HANDSHAKE_WITHIN};
 use garoa_link::RoundTrip;
-use garoa_plan::{CLOUD, is_name};
+use garoa_plan::{CLOUD, Layer, Rollout, is_name};
 use garoa_proto::{
-    Answer, Call, Delivered, FromFollower, Hello, Holder, ModuleName, NodeList, NodeName, NodeStatus,
-    Pipelines, Problem, ProblemKind, ReleaseName, StoredModule, StoredRelease, ToFollower, call,
-    fleet_server, from_follower, to_follower,
+    Answer, Call, FromFollower, Hello, ModuleName, NodeList, NodeName, NodeStatus, Pipelines, Problem,
+    ProblemKind, ReleaseName, StoredModule, StoredRelease, ToFollower, call, fleet_server, from_follower,
+    to_follower,
 };
+use garoa_upgrade::{Controller, Input};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{timeout, timeout_at};
 use tonic::{Request, Response, Status, Streaming};
@@ -51,6 +52,7 @@ impl Default for Followers {
 
 #[derive(Clone)]
 pub struct Follower {
+    pub layer: Layer,
     /// When a second copy of it was last refused.
     twin: Option<(Instant, Problem)>,
     calls: mpsc::Sender<(Call, oneshot::Sender<Answer>)>,
@@ -152,19 +154,13 @@ impl fleet_server::Fleet for Manager {
     async fn fetch(&self, request: Request<ReleaseName>) -> Result<Response<StoredRelease>, Status> {
         let caller = request.extensions().get::<Caller>().map(|caller| caller.name.clone());
         let ReleaseName { pipeline, release, joining_node } = request.into_inner();
-        self.rollout(&pipeline).await?;
+        // One that is starting may yet be abandoned, and its number used again.
+        if self.pipeline(&pipeline)?.look(Controller::rollout).and_then(Rollout::committed) < Some(release) {
+            return Err(Status::not_found("there is no such release"));
+        }
         if !joining_node.is_empty() {
             let joining_node = caller.unwrap_or(joining_node);
-            // On record before it has anything to send, and before this release can begin to drain.
-            let (layer, _turn) = (self.known(&joining_node).await?.layer, self.turns.take(&pipeline).await);
-            if self.rollout(&pipeline).await?.committed() != Some(release) {
-                return Err(Status::aborted("that is no longer the newest release"));
-            }
-            let join = |holder: &mut Holder| {
-                (holder.layer, holder.release, holder.is_written_off) = (layer, release, false);
-                holder.delivered = Some(Delivered { oldest: release, ..Delivered::default() });
-            };
-            self.change_holder(&pipeline, &joining_node, join).await.map_err(unavailable)?;
+            self.ask(&pipeline, |call| Input::Join(call, joining_node, release)).await?;
         }
         let release = self.bus.sealed(&pipeline, release).await.map_err(unavailable)?;
         let release = release.ok_or_else(|| Status::not_found("there is no such release"))?;
@@ -173,7 +169,7 @@ impl fleet_server::Fleet for Manager {
 
     async fn fetch_module(&self, request: Request<ModuleName>) -> Result<Response<StoredModule>, Status> {
         let ModuleName { pipeline, hash } = request.into_inner();
-        self.rollout(&pipeline).await?;
+        self.pipeline(&pipeline)?;
         if hash.len() != 64 || !hash.bytes().all(|it| it.is_ascii_hexdigit()) {
             return Err(Status::invalid_argument("that is not a module's hash"));
         }
@@ -225,13 +221,6 @@ impl Manager {
         matches!(follower.in_time(answer).await, Some(Ok(_)))
     }
 
-    async fn hear_all(&self, node: &str, running: &Pipelines) -> anyhow::Result<()> {
-        for (pipeline, own) in &running.by_name {
-            self.hear(pipeline, node, own).await?;
-        }
-        Ok(())
-    }
-
     async fn attend(
         &self,
         node: NodeStatus,
@@ -239,15 +228,18 @@ impl Manager {
         mut incoming: Streaming<FromFollower>,
         outgoing: mpsc::Sender<to_follower::Body>,
     ) {
-        let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::default());
+        let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::<Pipelines>::default());
         let (slack, mut silent_at) = (watch::Sender::default(), None);
+        let layer = node.layer.parse().unwrap_or(Layer::Device);
         let follower = Follower {
+            layer,
             twin: None,
             calls: caller.clone(),
             running: running.subscribe(),
             slack: slack.subscribe(),
         };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
+        self.pipelines.tell_all(|_| Input::Present(node.name.clone(), layer)).await;
         tracing::info!("{} is present", node.name);
 
         let mut wanted = self.committed.subscribe();
@@ -276,11 +268,9 @@ impl Manager {
                             echo = Some(to_follower::Body::Heartbeat(heartbeat));
                         }
                         Some(from_follower::Body::Running(pipelines)) => {
-                            if let Err(error) = self.hear_all(&node.name, &pipelines).await {
-                                tracing::warn!("cannot note what {} runs: {error:#}", node.name);
-                                break;
-                            }
                             running.send_replace(pipelines);
+                            let own = |name: &str| running.borrow().by_name.get(name).cloned();
+                            self.pipelines.tell_all(|name| Input::Heard(node.name.clone(), own(name))).await;
                         }
                         Some(from_follower::Body::Answer(answer)) => {
                             waiting.remove(&answer.id).map(|caller| caller.send(answer));
@@ -303,6 +293,7 @@ impl Manager {
         if self.followers.get(&node.name).is_some_and(|present| is_this_session(&present)) {
             self.followers.with(|followers| followers.remove(&node.name));
             self.followers.left_at.send_modify(|all| all.extend([(node.name.clone(), garoa_nats::now())]));
+            self.pipelines.tell_all(|_| Input::Absent(node.name.clone())).await;
             tracing::info!("{} is absent", node.name);
         }
     }

@@ -4,20 +4,23 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures_util::future::join_all;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use garoa_clock::Backoff;
 use garoa_credentials::{Expected, HANDSHAKE_WITHIN};
 use garoa_link::RoundTrip;
-use garoa_plan::Layer;
+use garoa_plan::{Layer, is_name};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::host_client::HostClient;
 use garoa_proto::{
-    Answer, Call, FromFollower, Heartbeat, Hello, Problem, ProblemKind, ToFollower, Who, call, from_follower,
-    to_follower,
+    Answer, Call, FromFollower, Heartbeat, Hello, NodeName, Pipelines, Problem, ProblemKind, ToFollower, Who,
+    call, from_follower, to_follower,
 };
+use garoa_upgrade::{Goal, Input};
 use prost::Message;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Response, Status, Streaming};
@@ -27,7 +30,8 @@ use crate::fleet::{FORMAT, HEARTBEAT, TWIN_PAUSE};
 use crate::nodes::ANSWER_WITHIN;
 use crate::status::Detail;
 
-const TRY_AGAIN: Duration = Duration::from_millis(500);
+const RECONNECT: Backoff = Backoff::new(Duration::from_millis(750), Duration::from_millis(750));
+const CATCH_UP_WITHIN: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 16;
 /// A release holds its rules twice, and schemas besides.
 const MAX_RELEASE_BYTES: usize = 16 << 20;
@@ -40,6 +44,7 @@ impl Manager {
     pub async fn follow_cloud(self, members: Vec<Uri>) {
         for cloud in members.iter().cycle() {
             let Err(error) = self.session(cloud).await;
+            self.cloud.send_replace(None);
             let cause = error
                 .downcast_ref::<Status>()
                 .map_or(error.root_cause().to_string(), |it| it.message().into());
@@ -53,8 +58,61 @@ impl Manager {
             self.link_problem.send_replace(Some(problem.after(earlier.as_ref())));
             // Spread out, so that a fleet does not come back all at once.
             let is_twin = error.downcast_ref::<Status>().is_some_and(|it| it.code() == Code::AlreadyExists);
-            sleep(if is_twin { TWIN_PAUSE } else { TRY_AGAIN.mul_f64(0.5 + fastrand::f64()) }).await;
+            sleep(if is_twin { TWIN_PAUSE } else { RECONNECT.with_jitter(fastrand::u64(..)).pause(0) }).await;
         }
+    }
+
+    /// A node that has gone back to an older store should take no events under a release that has retired elsewhere.
+    /// So before it says that it is ready, it gives the cloud a moment to bring it up to date.
+    pub async fn catch_up(&self) {
+        let pipelines = self.pipelines.all();
+        let caught_up = join_all(pipelines.iter().map(|it| it.until(|it| !it.is_catching_up())));
+        let mut link_problem = self.link_problem.subscribe();
+        tokio::select! {
+            _ = timeout(CATCH_UP_WITHIN, caught_up) => {}
+            _ = link_problem.wait_for(Option::is_some) => {}
+        }
+    }
+
+    /// After a handover, a device's outlets follow its link to the next fog.
+    pub async fn follow_fog(self) {
+        loop {
+            let known = NodeName { name: self.fog.borrow().clone().unwrap_or_default() };
+            let followed = async {
+                let fog = self.node.clone().next_fog(known).await?.into_inner().name;
+                anyhow::ensure!(is_name(&fog), "it has no fog");
+                self.bus.put_above(Layer::Fog, &fog).await?;
+                self.fog.send_replace(Some(fog.clone()));
+                self.pipelines.tell_all(|_| Input::Fog(fog.clone())).await;
+                Ok(())
+            };
+            if let Err(error) = followed.await {
+                tracing::debug!("cannot send to a new fog yet: {error:#}");
+                sleep(RECONNECT.pause(0)).await;
+            }
+        }
+    }
+
+    pub fn goal(&self, pipeline: &str) -> Goal {
+        let wanted = self.wanted.borrow();
+        match wanted.by_name.get(pipeline) {
+            Some(deployed) => Goal::Deployed(deployed.clone().into()),
+            None if wanted.cloud.is_empty() || self.is_orphan(pipeline) => Goal::Unknown,
+            None => Goal::Removed,
+        }
+    }
+
+    async fn want(&self, pipelines: Pipelines) -> Result<()> {
+        if self.wanted.borrow().cloud != pipelines.cloud {
+            self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
+        }
+        self.note_revoked(&pipelines.revoked).await?;
+        self.wanted.send_replace(pipelines.clone());
+        self.pipelines.tell_all(|name| Input::Goal(self.goal(name))).await;
+        for name in pipelines.by_name.keys().filter(|name| is_name(name)) {
+            self.open(name).await?;
+        }
+        Ok(())
     }
 
     async fn session(&self, cloud: &Uri) -> Result<Infallible> {
@@ -86,6 +144,7 @@ impl Manager {
         let incoming =
             follower.follow(bodies.map(|body| FromFollower { body: Some(body) })).await?.into_inner();
         self.link_problem.send_replace(None);
+        self.cloud.send_replace(Some(fleet));
         tracing::info!("following the cloud");
 
         let heartbeats = async {
@@ -98,7 +157,7 @@ impl Manager {
         };
         let echoed = |sent| round_trip.send_modify(|it| it.note(began.elapsed().saturating_sub(sent)));
         tokio::select! {
-            ended = self.obey(incoming, &outgoing, &fleet, echoed) => ended,
+            ended = self.obey(incoming, &outgoing, echoed) => ended,
             ended = heartbeats, if identity.takes_heartbeats => ended,
         }
     }
@@ -107,7 +166,6 @@ impl Manager {
         &self,
         mut incoming: Streaming<ToFollower>,
         outgoing: &mpsc::Sender<from_follower::Body>,
-        fleet: &FleetClient<Channel>,
         echoed: impl Fn(Duration),
     ) -> Result<Infallible> {
         let mut running = self.committed.subscribe();
@@ -119,11 +177,7 @@ impl Manager {
                 Some(answer) = answers.next() => from_follower::Body::Answer(answer),
                 message = incoming.message(), if answers.len() < AT_ONCE => {
                     match message?.and_then(|message| message.body).ok_or_else(|| anyhow!("it hung up"))? {
-                        to_follower::Body::Wanted(pipelines) => {
-                            self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
-                            self.note_revoked(&pipelines.revoked).await?;
-                            self.want(pipelines, fleet).await?;
-                        }
+                        to_follower::Body::Wanted(pipelines) => self.want(pipelines).await?,
                         to_follower::Body::Call(call) => answers.push(self.answer(call)),
                         to_follower::Body::Heartbeat(own) => echoed(Duration::from_micros(own.sent_us)),
                     }

@@ -28,7 +28,7 @@ impl Manager {
         }
         let rollout = self.rollout(pipeline).await?;
         let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
-        let (running, operators) = (self.versions(live.iter()), lineages(&live));
+        let (running, operators) = (self.versions(&live), lineages(&live));
         let sought = Sought::among(key, operators.iter().copied());
         // Or a heart rate of 120 would be taken for patient 120.
         if sought.fields.is_empty() {

@@ -3,57 +3,50 @@
 //! Every node has one. Releases are made in the cloud's, and the others follow it.
 
 mod admin;
-mod by_pipeline;
-mod change;
-mod converge;
 mod door;
-mod driver;
 mod expiry;
 mod fleet;
-mod floors;
 mod follow;
 mod forget;
 mod health;
-mod holders;
 mod joining;
 mod losses;
 mod nodes;
 mod onsets;
 mod orphans;
+mod pipelines;
 mod planning;
-mod pruning;
 mod restored;
-mod spent;
 mod status;
 mod stuck;
-mod turns;
+mod tasks;
+mod transfer;
 mod watching;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use garoa_credentials::{Caller, Expected, Guard, Revoked, Role};
 use garoa_nats::Bus;
-use garoa_plan::{Layer, Release, Rollout};
+use garoa_plan::Layer;
 use garoa_proto::admin_server::AdminServer;
+use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::fleet_server::FleetServer;
 use garoa_proto::members_client::MembersClient;
 use garoa_proto::node_client::NodeClient;
-use garoa_proto::{Canary, Deployed, NodeName, Pipelines, Problem};
+use garoa_proto::{NodeName, Problem};
+use garoa_upgrade::Controller;
 use tokio::sync::watch;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server, Uri};
 
-use crate::by_pipeline::ByPipeline;
 use crate::fleet::Followers;
-use crate::holders::Holders;
 use crate::onsets::Onsets;
-use crate::turns::Turns;
+use crate::pipelines::Pipelines;
 
 /// Frees the connections of those who have vanished, with patience enough for the slowest link. A follower's
 /// heartbeats end its session sooner.
@@ -92,6 +85,8 @@ pub struct Args {
 struct Manager {
     bus: Bus,
     guard: Guard,
+    /// The broker's URL, for this node's own processes and for clients.
+    broker: String,
     nats: String,
     node: NodeClient<Channel>,
     /// In a replicated cloud.
@@ -100,95 +95,25 @@ struct Manager {
     /// Made with the node's store, and lost with it.
     id: String,
     buffer: u64,
-    turns: Turns,
+    pipelines: Pipelines,
     /// The release that each pipeline has switched to.
-    committed: watch::Sender<Pipelines>,
+    committed: watch::Sender<garoa_proto::Pipelines>,
     /// What the cloud last said.
-    wanted: watch::Sender<Pipelines>,
+    wanted: watch::Sender<garoa_proto::Pipelines>,
     followers: Followers,
-    holders: Holders,
-    /// The ids of the lineages that are [spent](spent).
-    spent: ByPipeline<BTreeSet<String>>,
-    /// Why this node has not got to what the cloud wants.
-    setbacks: ByPipeline<Option<Problem>>,
+    /// Below the cloud: its session with that, and the fog that it sends to.
+    cloud: watch::Sender<Option<FleetClient<Channel>>>,
+    fog: watch::Sender<Option<String>>,
     /// Why it has no session with the cloud.
     link_problem: watch::Sender<Option<Problem>>,
     onsets: Onsets,
 }
 
 impl Manager {
-    fn deployed(&self, pipeline: &str) -> Option<Deployed> {
-        self.committed.borrow().by_name.get(pipeline).cloned()
-    }
-
-    /// Notes where a pipeline stands, given its newest committed release.
-    fn note(&self, pipeline: &str, state: Option<(Rollout, &Release)>) {
-        let Some((Rollout { deployment, oldest, .. }, release)) = state else {
-            self.committed.send_if_modified(|all| all.by_name.remove(pipeline).is_some());
-            return;
-        };
-        // Nobody is told until it is filled in.
-        self.committed.send_if_modified(|all| {
-            all.by_name.entry(pipeline.to_owned()).or_default();
-            false
-        });
-        self.update(pipeline, |own| {
-            (own.deployment, own.release) = (deployment, release.number);
-            own.timeout_ms = release.terms.timeout.map(|timeout| timeout.as_millis() as u64);
-            own.canary = release.stable.map(|stable| Canary {
-                layer: release.lowest_layer().to_string(),
-                nodes: release.terms.canary.iter().cloned().collect(),
-                stable,
-            });
-            let delivered = own.delivered.entry(self.layer.to_string()).or_default();
-            delivered.oldest = oldest;
-            delivered.outlets.retain(|_, floor| *floor > oldest);
-        });
-    }
-
-    /// Changes what this node says of a pipeline, to the cloud or, being the cloud, to its followers.
-    fn update(&self, pipeline: &str, change: impl FnOnce(&mut Deployed)) {
-        self.committed.send_if_modified(|all| {
-            let Some(deployed) = all.by_name.get_mut(pipeline) else { return false };
-            let was = deployed.clone();
-            change(deployed);
-            if self.layer == Layer::Cloud {
-                self.holders.sum_up(pipeline, deployed);
-            }
-            *deployed != was
-        });
-    }
-
-    /// What the cloud says of the deployment that this node has.
-    fn word_of_cloud(&self, pipeline: &str) -> Option<Deployed> {
-        let own = self.deployed(pipeline)?;
-        match self.layer {
-            Layer::Cloud => Some(own),
-            _ => self
-                .wanted
-                .borrow()
-                .by_name
-                .get(pipeline)
-                .filter(|it| it.deployment == own.deployment)
-                .cloned(),
-        }
-    }
-
-    async fn recall(&self, pipeline: &str) -> Result<()> {
-        let Some(rollout) = self.bus.rollout(pipeline).await? else { return Ok(()) };
-        let mut holders = self.bus.holders(pipeline).await?;
-        holders.retain(|_, holder| holder.deployment == rollout.deployment);
-        self.holders.with(pipeline, |all| *all = holders);
-        match self.bus.releases(pipeline, rollout.committed().into_iter()).await {
-            Ok(releases) => self.note(pipeline, Some(rollout).zip(releases.last())),
-            // It does not run here, and the other nodes keep theirs.
-            Err(error) => {
-                tracing::error!("{error:#}");
-                let (deployment, release) = (rollout.deployment, rollout.committed().unwrap_or_default());
-                let unread = Deployed { deployment, release, ..Deployed::default() };
-                self.committed.send_modify(|all| drop(all.by_name.insert(pipeline.to_owned(), unread)));
-                self.update(pipeline, |_| {});
-            }
+    /// Returns once they run, or have failed to.
+    async fn resume(&self, names: &[String]) -> Result<()> {
+        for pipeline in try_join_all(names.iter().map(|name| self.open(name))).await? {
+            pipeline.until(Controller::has_resumed).await;
         }
         Ok(())
     }
@@ -226,48 +151,40 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     let id = bus.store_id().await?;
     let manager = Manager {
         layer: layer.parse().map_err(anyhow::Error::msg)?,
-        committed: watch::Sender::new(Pipelines {
+        committed: watch::Sender::new(garoa_proto::Pipelines {
             cloud: id.clone(),
             revoked: guard.revoked(),
             restored: bus.restored().await?,
-            ..Pipelines::default()
+            ..Default::default()
         }),
+        fog: watch::Sender::new(bus.above(Layer::Fog).await?),
         bus,
         guard: guard.clone(),
+        broker: args.nats.clone(),
         nats: args.clients_at.unwrap_or(args.nats),
         node,
         members,
         id,
         buffer: args.buffer,
-        turns: Turns::default(),
+        pipelines: Pipelines::default(),
         wanted: watch::Sender::default(),
         followers: Followers::default(),
-        holders: Holders::default(),
-        spent: ByPipeline::default(),
-        setbacks: ByPipeline::default(),
+        cloud: watch::Sender::default(),
         link_problem: watch::Sender::default(),
         onsets: Onsets::default(),
     };
 
     let incoming =
         TcpIncoming::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
-    let pipelines = manager.bus.pipelines().await?;
-    // A pipeline that could not be read must not be taken for one that was removed.
-    for pipeline in &pipelines {
-        manager.recall(pipeline).await?;
-    }
-    join_all(pipelines.into_iter().map(|pipeline| manager.resume(pipeline))).await;
-    tokio::spawn(manager.clone().follow_cloud(args.cloud));
-    tokio::spawn(manager.clone().prune_releases());
+    manager.resume(&manager.bus.pipelines().await?).await?;
     tokio::spawn(manager.clone().feed_watching_sources());
     tokio::spawn(expiry::run(manager.bus.clone()));
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
-    } else {
-        tokio::spawn(manager.clone().raise_floors());
     }
-    if manager.layer == Layer::Cloud {
-        tokio::spawn(manager.clone().enforce_timeouts());
+    if !args.cloud.is_empty() {
+        tokio::spawn(manager.clone().follow_cloud(args.cloud));
+        manager.catch_up().await;
     }
 
     let (health, health_service) = tonic_health::server::health_reporter();

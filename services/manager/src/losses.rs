@@ -22,7 +22,7 @@ impl Manager {
         let (pipeline, mut report) = (&request.name, Acknowledged::default());
         let rollout = self.rollout(pipeline).await?;
         let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
-        for operator in self.processes(live.iter(), rollout.taken_over()).into_iter().rev() {
+        for operator in garoa_plan::processes(self.versions(&live), rollout.taken_over()).into_iter().rev() {
             let at = |what| format!("{}: {}@{}: {what}", self.bus.node(), operator.name, operator.version);
             match self.acknowledge_at(pipeline, operator).await {
                 Ok(losses) => report.losses.extend(losses.into_iter().map(at)),

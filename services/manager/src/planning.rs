@@ -1,16 +1,18 @@
 //! From a caller's request to a plan, and from a plan to what the caller is told.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use garoa_credentials::Caller;
 use garoa_logic::ModuleFile;
 use garoa_plan::{CLOUD, Layer, PipelineText, Plan, Refusal, Release, Terms};
 use garoa_proto::{Change, Outcome, PastRelease, PipelineFile};
-use tonic::{Request, Status};
+use garoa_upgrade::{Hold, Input, Report};
+use tonic::{Request, Response, Status};
 
 use crate::Manager;
 use crate::admin::unavailable;
+use crate::pipelines::Reply;
 
 /// A status message travels in a header, and clients limit those.
 const MAX_MESSAGE_BYTES: usize = 4000;
@@ -43,6 +45,57 @@ pub fn refused(refusal: Refusal) -> Status {
 }
 
 impl Manager {
+    /// Plans a change when its turn comes, beside the releases that are then live, and sees it through.
+    pub async fn change<F: Future<Output = Result<Plan, Status>>>(
+        &self,
+        name: &str,
+        called: Instant,
+        planning: impl Fn(Vec<Release>) -> F,
+    ) -> Result<Response<Outcome>, Status> {
+        self.check_is_cloud()?;
+        let (mut replies, mut outcome) = (self.call(name, Input::Change).await?, Outcome::default());
+        loop {
+            match replies.recv().await.ok_or_else(|| Status::unavailable("the manager is stopping"))? {
+                Reply::Turn(beside, done) => {
+                    let plan = planning(self.with_modules(beside).await?).await?;
+                    outcome = self.outcome(&plan).await?;
+                    if plan.unchanged {
+                        return Ok(Response::new(outcome));
+                    }
+                    done.send(self.bus.put_release(plan.release).await.map_err(unavailable)?).ok();
+                }
+                Reply::Answer(answer) => {
+                    let Report { switching, retiring, warnings } = answer.map_err(Status::aborted)?;
+                    let [update_ms, switching_ms, retiring_ms] =
+                        [called.elapsed(), switching, retiring].map(|it| it.as_secs_f64() * 1000.0);
+                    outcome.warnings.extend(warnings);
+                    let preparing_ms = update_ms - switching_ms - retiring_ms;
+                    return Ok(Response::new(Outcome {
+                        update_ms,
+                        preparing_ms,
+                        switching_ms,
+                        retiring_ms,
+                        ..outcome
+                    }));
+                }
+            }
+        }
+    }
+
+    /// The code of the newest is compared with the new release's.
+    pub async fn with_modules(&self, mut releases: Vec<Release>) -> Result<Vec<Release>, Status> {
+        if let Some(newest) = releases.last_mut() {
+            self.bus.fill_modules(newest, None).await.map_err(unavailable)?;
+        }
+        Ok(releases)
+    }
+
+    /// The nodes that may still have tuples of releases before this one.
+    pub fn holds(&self, newest: &Release) -> BTreeMap<String, Hold> {
+        let pipeline = self.pipelines.get(&newest.pipeline);
+        pipeline.map(|it| it.look(|it| it.fleet().holds(newest, it.releases()))).unwrap_or_default()
+    }
+
     /// Also refuses a canary on a node that cannot be one.
     pub async fn outcome(&self, plan: &Plan) -> Result<Outcome, Status> {
         let release = &plan.release;
@@ -54,15 +107,15 @@ impl Manager {
         let layers = BTreeSet::from_iter(changed.map(|change| change.layer));
         let mut nodes = Vec::from_iter(layers.contains(&Layer::Cloud).then(|| CLOUD.to_owned()));
         if layers.iter().any(|layer| *layer != Layer::Cloud) {
-            let holds = self.holds(release).await.map_err(unavailable)?;
+            let holds = self.holds(release);
             let mut known = self.bus.node_statuses().await.map_err(unavailable)?;
             known.retain(|node| node.layer.parse().is_ok_and(|layer| layers.contains(&layer)));
-            nodes.extend(known.into_iter().map(|node| {
-                match holds.get(&node.name).map(|hold| hold.reason.as_str()) {
-                    None | Some("") => node.name,
-                    Some(reason) => format!("{} ({reason})", node.name),
-                }
-            }));
+            nodes.extend(known.into_iter().map(
+                |node| match holds.get(&node.name).and_then(|hold| hold.reason) {
+                    None => node.name,
+                    Some(reason) => format!("{} ({})", node.name, reason.name()),
+                },
+            ));
         }
         Ok(Outcome {
             pipeline: release.pipeline.clone(),

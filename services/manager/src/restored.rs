@@ -1,7 +1,6 @@
 //! Takes up what `garoa restore` has put in the store, as a manager that starts would.
 
 use anyhow::Result;
-use futures_util::future::join_all;
 use garoa_nats::Sealed;
 use garoa_proto::{CopiedRelease, Restored};
 
@@ -17,16 +16,12 @@ impl Manager {
     pub async fn take_up_restored(&self) -> Result<Vec<String>> {
         self.note_revoked(&self.bus.revoked().await?).await?;
         let mut pipelines = self.bus.pipelines().await?;
-        // One whose turn is taken is being deployed.
-        pipelines.retain(|name| self.deployed(name).is_none() && self.turns.try_take(name).is_some());
-        for pipeline in &pipelines {
-            self.recall(pipeline).await?;
-        }
+        pipelines.retain(|name| self.pipelines.get(name).is_none());
+        self.resume(&pipelines).await?;
         self.note_restored(Restored::default()).await?;
         // Only now do the nodes of the old cloud get in. Any sooner, they would hear that their pipelines are gone.
         let id = self.bus.store_id().await?;
         self.committed.send_modify(|all| all.cloud = id);
-        join_all(pipelines.iter().map(|pipeline| self.resume(pipeline.clone()))).await;
         Ok(pipelines)
     }
 }

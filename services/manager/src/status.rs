@@ -1,7 +1,5 @@
 //! Puts a pipeline's status together from its processes, its streams and its nodes.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use garoa_nats::{Tally, streams};
@@ -9,6 +7,7 @@ use garoa_plan::{Layer, Operator, Release, Rollout};
 use garoa_proto::{
     OperatorStatus, PipelineName, PipelineStatus, Problem, ProblemKind, Process, StatusReport, call,
 };
+use garoa_upgrade::Controller;
 use tonic::Status;
 
 use crate::Manager;
@@ -62,19 +61,15 @@ impl Manager {
         let processes =
             self.node.clone().inspect(PipelineName { name: name.clone() }).await?.into_inner().processes;
         let mut describing = Vec::new();
-        let running = self.processes(releases.iter(), rollout.taken_over());
-        for operator in self.versions(releases.iter()).into_iter().rev() {
+        let running = garoa_plan::processes(self.versions(&releases), rollout.taken_over());
+        for operator in self.versions(&releases).into_iter().rev() {
             let heirs =
                 running.iter().filter(|it| it.id() == operator.id() && it.version >= operator.version);
             let runner = heirs.min_by_key(|it| it.version).unwrap_or(&operator);
             describing.push(self.describe_version(&name, operator, runner, &processes));
         }
         let (operators, problems): (Vec<_>, Vec<_>) = try_join_all(describing).await?.into_iter().unzip();
-        let problems = self
-            .turns
-            .trouble(&name)
-            .or(self.setbacks.with(&name, |it| it.clone()))
-            .into_iter()
+        let problems = (self.pipelines.get(&name).and_then(|it| it.problem()).into_iter())
             .chain(problems.into_iter().flatten())
             .chain(self.bridge_problems(&name, &releases).await)
             .map(|problem| problem.of(&name))
@@ -83,10 +78,9 @@ impl Manager {
             .collect();
         let problems = self.onsets.date(Scope::Pipeline(name.clone()), problems);
 
-        let holders = match releases.iter().find(|it| Some(it.number) == rollout.committed()) {
-            Some(newest) => self.holds(newest).await?,
-            None => BTreeMap::new(),
-        };
+        let newest = releases.iter().find(|it| Some(it.number) == rollout.committed());
+        let holders =
+            newest.into_iter().flat_map(|it| self.holds(it)).map(|(node, it)| (node, it.into())).collect();
         let backlog = Some(self.bus.backlog_batches(&name).await?).filter(|batches| *batches > 0);
         let backlogs = backlog.map(|batches| (here.to_owned(), batches)).into_iter().collect();
         let (release, phase) = (rollout.release, rollout.phase.name().into());
@@ -94,6 +88,14 @@ impl Manager {
             PipelineStatus { name, release, phase, operators, holders, backlogs, ..Default::default() };
         status.add_problems(here, problems);
         Ok((status, releases))
+    }
+
+    /// Each version of these releases that this node is home to and that is not spent, once, sinks first.
+    pub fn versions<'a>(&self, live: &'a [Release]) -> Vec<&'a Operator> {
+        let mut versions = garoa_plan::versions(live, self.layer);
+        let pipeline = live.first().and_then(|it| self.pipelines.get(&it.pipeline));
+        versions.retain(|operator| pipeline.as_ref().is_none_or(|it| !it.look(|it| it.is_spent(operator))));
+        versions
     }
 
     async fn bridge_problems(&self, pipeline: &str, releases: &[Release]) -> Vec<Problem> {
@@ -133,13 +135,15 @@ impl Manager {
             join_all(nodes.iter().map(|node| self.ask_status(&node.name, &status.name, detail))).await;
 
         let (mut operators, mut all) = (Vec::new(), Vec::new());
+        let holds = releases.last().map(|it| self.holds(it)).unwrap_or_default();
+        let forks = self.pipelines.get(&status.name).map(|it| it.look(Controller::forks)).unwrap_or_default();
         let behind = |cause: &str| Problem::new(ProblemKind::Behind, cause).of(&status.name);
         for (node, answer) in nodes.iter().zip(answers) {
             let mut problems = match answer {
                 None => vec![self.followers.absence(&node.name)],
                 Some(Err(refusal)) => vec![behind(refusal.message())],
                 Some(Ok(mut own)) => {
-                    let is_expected = status.holders.get(&node.name).is_some_and(|it| !it.reason.is_empty());
+                    let is_expected = holds.get(&node.name).is_some_and(|it| it.reason.is_some());
                     let is_behind = own.release < status.release && !is_expected;
                     let behind =
                         is_behind.then(|| behind(&format!("it is still at release {}", own.release)));
@@ -148,6 +152,12 @@ impl Manager {
                     own.take_problems().into_iter().chain(behind).collect()
                 }
             };
+            problems.extend(forks.get(&node.name).map(|(release, _)| {
+                let cause = format!(
+                    "it runs a release {release} that the cloud has lost, so what it sends goes to a backlog"
+                );
+                Problem::new(ProblemKind::Forked, cause).of(&status.name)
+            }));
             problems.extend(self.followers.get(&node.name).and_then(|it| it.twin_problem()));
             if node.layer.parse().is_ok_and(is_used) {
                 all.extend(problems.into_iter().map(|problem| problem.at(&node.name)));

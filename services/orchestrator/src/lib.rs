@@ -159,8 +159,9 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
     if config.members.is_none() {
         bus.brief(&config.guard).await?;
         bus.begin_epoch().await?;
-        intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
         broker.open().await?;
+        bus.resume_origins(config.layer, clock.stamp()).await?;
+        intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
     }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
 

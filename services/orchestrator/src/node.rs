@@ -95,6 +95,12 @@ impl node_server::Node for NodeService {
         Ok(Response::new(NodeReport { processes }))
     }
 
+    async fn next_fog(&self, request: Request<NodeName>) -> Answer<NodeName> {
+        let mut fog = self.0.fog.subscribe();
+        let next = fog.wait_for(|it| *it != request.get_ref().name).await.map_err(|it| aborted(it.into()))?;
+        Ok(Response::new(NodeName { name: next.clone() }))
+    }
+
     /// The journal and the policies are given only when the node is asked for by name.
     async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
         let (mut status, mut problems) = {

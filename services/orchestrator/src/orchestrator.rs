@@ -41,6 +41,8 @@ pub struct Orchestrator {
     pub clock: Clock,
     /// Where the relay leads.
     pub target: watch::Sender<Option<Target>>,
+    /// As it is remembered.
+    pub fog: watch::Sender<String>,
     /// In a replicated cloud.
     pub member: Option<members::Shared>,
     /// Wakes the measuring loop, which then asks more often.
@@ -101,7 +103,7 @@ impl Orchestrator {
         }
         let mut adviser = Adviser::default();
         adviser.replace(memory.applied.as_ref().map_or(&config.policies, |applied| &applied.text).clone());
-        let is_drained = memory.is_drained;
+        let (is_drained, fog) = (memory.is_drained, watch::Sender::new(memory.fog.clone()));
         let state = Mutex::new(State {
             placer: Placer::new(config.settings()),
             copies: Copies::default(),
@@ -137,6 +139,7 @@ impl Orchestrator {
         });
         let this = Arc::new(Orchestrator {
             member,
+            fog,
             config,
             dir: dir.to_owned(),
             identity,
@@ -174,6 +177,7 @@ impl Orchestrator {
         let mut memory = state.memory.clone();
         change(&mut memory);
         store(&self.memory_file, &memory)?;
+        self.fog.send_replace(memory.fog.clone());
         state.memory = memory;
         Ok(())
     }

@@ -45,6 +45,10 @@ impl Node for Orchestrator {
     async fn describe(&self, _: Request<NodeName>) -> Reply<NodeStatus> {
         unimplemented!()
     }
+
+    async fn next_fog(&self, _: Request<NodeName>) -> Reply<NodeName> {
+        unimplemented!()
+    }
     async fn r#move(&self, _: Request<MoveRequest>) -> Reply<Moves> {
         unimplemented!()
     }

@@ -90,6 +90,8 @@ fn a_release_that_no_fog_could_take_is_refused_until_the_absent_device_is_writte
     let refusal = upgrade(&cloud, &one_more, &[]).unwrap_err().to_string();
     assert!(refusal.contains("10 releases are live"), "{refusal}");
     flows(&cloud)?;
+    cloud.garoa(&["rollback", "p"])?;
+    flows(&cloud)?;
 
     cloud.garoa(&["write-off", "p", "bus"])?;
     until("the upgrade", || upgrade(&cloud, &one_more, &[]).map(|_| true))?;
@@ -123,12 +125,8 @@ fn an_empty_fog_takes_what_waited_for_a_lost_one_though_the_link_to_it_has_been_
             Ok(node.status("p")?["phase"] == "running")
         })?;
     }
-    has_results(2)?;
-    let forgotten = cloud.command(&["forget", "p", "nobody", "--json"]).output()?.stdout;
-    assert!(String::from_utf8(forgotten)?.contains("east: its backlog waits"));
-    cloud.garoa(&["replay", "p"])?;
     has_results(5)?;
     let met = cloud.results("p", "out")?.into_iter().map(|it| ["n", "near"].map(|key| it.event[key].clone()));
-    assert_eq!(Vec::from_iter(met), [[1, 1], [5, 2], [2, 1], [3, 1], [4, 1]]);
+    assert_eq!(Vec::from_iter(met), [[1, 1], [2, 1], [3, 1], [4, 1], [5, 2]]);
     Ok(())
 }

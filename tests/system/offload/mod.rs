@@ -15,6 +15,7 @@ mod fogs;
 mod handover;
 mod layers;
 mod loss;
+mod lost_releases;
 mod members;
 mod node_file;
 mod offline;

@@ -118,6 +118,8 @@ fn the_cloud_keeps_the_releases_of_a_fogs_backlog_until_that_is_replayed() -> Re
     until("the backlog", || Ok(cloud.status("p")?["backlogs"]["east"].is_number()))?;
     until("the taxi to catch up", || Ok(taxi.is_idle("p")? && taxi.status("p")?["release"] == returned))?;
     upgrade_until(&cloud, text, |release| Ok(release > returned + 25 && !has(&east, returned + 25)?))?;
+    let forgotten = cloud.command(&["forget", "p", "nobody", "--json"]).output()?.stdout;
+    assert!(String::from_utf8(forgotten)?.contains("east: its backlog waits"));
     cloud.garoa(&["replay", "p"])?;
     assert_eq!(results(&cloud, 1)?[0]["near"], 2);
     upgrade_until(&cloud, text, |_| Ok(!has(&cloud, 2)?)).map(drop)

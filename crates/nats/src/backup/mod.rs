@@ -92,9 +92,7 @@ impl Bus {
         }
         for (pipeline, rollout) in rollouts {
             let changing = || Changing(pipeline.to_owned());
-            if !rollout.steps().is_empty()
-                || !keys.contains(&format!("release.{pipeline}.{}", rollout.release))
-            {
+            if !rollout.is_at_rest() || !keys.contains(&format!("release.{pipeline}.{}", rollout.release)) {
                 bail!(changing());
             }
             let copied = self.back_up_pipeline(pipeline, rollout, keep).await;

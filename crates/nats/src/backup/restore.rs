@@ -69,7 +69,7 @@ impl<'a> Restorer<'a> {
             );
         }
         for pipeline in manifest.pipelines.keys() {
-            bus.delete_streams(pipeline).await?;
+            crate::Streams::new(bus, pipeline, garoa_plan::Layer::Cloud).delete_all().await?;
         }
         bus.resume_clock(manifest.ended.unwrap_or(Stamp { time: manifest.began, wall: manifest.began }))
             .await?;

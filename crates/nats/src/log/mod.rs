@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
-use garoa_clock::Time;
-use garoa_plan::{CLOUD, Layer, Operator, subject};
+use garoa_clock::{Stamp, Time};
+use garoa_plan::{CLOUD, Layer, Operator, Rollout, subject};
 use garoa_proto::{
-    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Retired, Room, Switch, Target, Tick, item,
+    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Room, Switch, Target, Tick, WHOLE_NODE, item,
     path_text, record,
 };
 use serde_json::json;
@@ -125,9 +125,17 @@ impl Log {
         self.append("marker", record::Body::Floor(Floor { release, origins })).await
     }
 
-    /// Tells a partition that the releases before this one have drained from its log.
-    pub async fn retired(&self, below: u32) -> Result<(), Rejected> {
-        self.append_stamped("marker", record::Body::Retired(Retired { below })).await.map(drop)
+    /// Tells an outlet where to send. One that is told again ignores it.
+    pub async fn point_at(&self, node: String) -> Result<(), Rejected> {
+        self.append("marker", record::Body::Target(Target { node })).await
+    }
+
+    /// For an origin whose node is starting, before anything else can reach it. An older store may lack the markers that
+    /// have taken it out of retired releases, and its readers would drop what it sent under those.
+    pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<(), Rejected> {
+        self.floor(rollout.oldest, vec![WHOLE_NODE.into()]).await?;
+        let switch = record::Body::Switch(Switch { release: rollout.taken_over() });
+        self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch).await
     }
 
     /// Takes the partition's losses so far off its problems.
@@ -227,7 +235,7 @@ impl Bus {
         };
         let Some(node) = target else { return Ok(()) };
         let log = Log::new(self, pipeline, outlet, 0);
-        retry(|| log.append("marker", record::Body::Target(Target { node: node.clone() }))).await
+        retry(|| log.point_at(node.clone())).await
     }
 
     /// Publishes a log record on this node, with headers for people who watch the subjects.

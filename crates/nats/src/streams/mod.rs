@@ -3,12 +3,11 @@
 mod layout;
 mod upkeep;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::jetstream::stream::{Config, Info};
-use garoa_plan::{Operator, Release, Work, subject};
+use garoa_plan::{Operator, Work, subject};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -113,29 +112,6 @@ impl Bus {
     /// The subjects of every partition's records, of every kind.
     pub(crate) fn all_records_of(&self, logs: &str) -> String {
         self.own(&format!("{logs}.*.*"))
-    }
-
-    /// Deletes the broadcasts that are none of these releases'. They outlast their outlets, for nodes that are away.
-    pub async fn sweep_broadcasts(&self, pipeline: &str, live: &[Release]) -> Result<()> {
-        let outlets = live.iter().flat_map(|release| &release.operators);
-        let kept = BTreeSet::from_iter(
-            outlets.flat_map(|outlet| [broadcast(pipeline, outlet), held(pipeline, outlet)]),
-        );
-        let prefix = format!("{pipeline}:broadcast:");
-        for name in self.streams_of(pipeline).await? {
-            if name.starts_with(&prefix) && !kept.contains(&name) {
-                self.delete_stream(&name).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Deletes every stream of a pipeline.
-    pub async fn delete_streams(&self, pipeline: &str) -> Result<()> {
-        for name in self.streams_of(pipeline).await? {
-            self.delete_stream(&name).await?;
-        }
-        self.refresh_intake().await
     }
 
     pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {

@@ -11,8 +11,8 @@ use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use garoa_plan::{Layer, Operator, Release, Route, Routes, subject};
 
-use super::layout::{self, Layout, Wanted, is_way_up};
-use super::{checkpoints, input_subjects, log, results, source_of};
+use super::layout::{self, Layout, Wanted};
+use super::{backlog, broadcast, checkpoints, held, input_subjects, log, results, source_of};
 use crate::{Bus, Extent, epochs};
 
 const CALLS_AT_ONCE: usize = 32;
@@ -57,8 +57,8 @@ impl Streams {
     }
 
     /// Deletes the logs and checkpoints of `old` that `kept` does not carry on. Results stay, unless
-    /// their stream never had any. `expects_more` is for nodes that were written off.
-    pub async fn delete(&self, old: &Release, kept: &Release, expects_more: bool) -> Result<()> {
+    /// their stream never had any.
+    pub async fn delete(&self, old: &Release, kept: &Release) -> Result<()> {
         let Streams { bus, pipeline, layer } = self;
         let mut deletions = Vec::new();
         for operator in old.on(*layer).filter(|operator| kept.heir(operator).is_none()) {
@@ -66,9 +66,6 @@ impl Streams {
                 self.delete_checkpoints(&operator.name, operator.lineage).await?;
                 for partition in 0..operator.partitions {
                     bus.delete_stream(&log(pipeline, operator, partition)).await?;
-                }
-                if expects_more && is_way_up(operator) {
-                    bus.divert_to_backlog(pipeline, operator).await?;
                 }
                 if let Some(name) = results(pipeline, operator)
                     && bus.stream_info(&name).await?.is_some_and(|info| info.state.last_sequence == 0)
@@ -81,6 +78,48 @@ impl Streams {
         try_join_all(deletions).await.map(drop)
     }
 
+    /// From now on, the backlog takes what is sent to an inlet.
+    pub async fn divert(&self, inlet: &Operator) -> Result<()> {
+        let Streams { bus, pipeline, .. } = self;
+        let (subject, own) = (bus.all_records_of(&subject::logs(pipeline, inlet)), log(pipeline, inlet, 0));
+        let mut streams = self.describe(vec![own.clone(), backlog(pipeline)]).await?;
+        if let Some(Info { config, .. }) = streams.remove(&own) {
+            // A stream must have some subject, and its own says whose log it is.
+            let closed = bus.all_records_of(&subject::logs(pipeline, inlet).replacen("garoa", "closed", 1));
+            bus.put_config(&Config { subjects: vec![closed], ..config }).await?;
+        }
+        for Info { mut config, .. } in
+            streams.into_values().filter(|it| !it.config.subjects.contains(&subject))
+        {
+            config.subjects.push(subject.clone());
+            bus.put_config(&config).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the broadcasts that are none of these releases'. They outlast their outlets, for nodes that are away.
+    pub async fn delete_broadcasts(&self, live: &[Release]) -> Result<()> {
+        let pipeline = &self.pipeline;
+        let outlets = live.iter().flat_map(|release| &release.operators);
+        let kept = BTreeSet::from_iter(outlets.flat_map(|it| [broadcast(pipeline, it), held(pipeline, it)]));
+        self.delete_where(|name| name.split(':').nth(1) == Some("broadcast") && !kept.contains(name)).await
+    }
+
+    pub async fn delete_logs(&self) -> Result<()> {
+        self.delete_where(|name| matches!(name.split(':').nth(1), Some("in" | "log"))).await?;
+        self.delete_checkpoints_where(|_, _| true).await
+    }
+
+    pub async fn delete_all(&self) -> Result<()> {
+        self.delete_where(|_| true).await?;
+        self.bus.refresh_intake().await
+    }
+
+    async fn delete_where(&self, is_over: impl Fn(&String) -> bool) -> Result<()> {
+        let over = Vec::from_iter(self.bus.streams_of(&self.pipeline).await?.into_iter().filter(is_over));
+        at_once(over, |name| async move { self.bus.delete_stream(&name).await }).await.map(drop)
+    }
+
     /// Creates what is missing, puts subjects and settings right, and deletes the logs and checkpoints of no live
     /// release. Only the sources of `committed` are then open. It writes nothing if all is well.
     pub async fn mend(&self, live: &[Release], committed: Option<u32>) -> Result<()> {
@@ -88,12 +127,7 @@ impl Streams {
             return Ok(());
         }
         self.arrange(live, committed).await?;
-        let stored = self.bus.subjects(&checkpoints(&self.pipeline), ">").await?;
-        let lineages = BTreeSet::from_iter(stored.iter().filter_map(|(it, _)| subject::lineage_of(it)));
-        for (name, lineage) in lineages.into_iter().filter(|(name, it)| self.is_over(live, name, *it)) {
-            self.check_term().await?;
-            self.delete_checkpoints(name, lineage).await?;
-        }
+        self.delete_checkpoints_where(|name, lineage| self.is_over(live, name, lineage)).await?;
         self.bus.refresh_intake().await
     }
 
@@ -173,6 +207,16 @@ impl Streams {
         let lineages = Vec::from_iter(live.iter().filter_map(|it| Some(it.operator(name)?.lineage)));
         !lineages.contains(&lineage)
             && (self.layer == Layer::Cloud || lineages.iter().any(|it| *it > lineage))
+    }
+
+    async fn delete_checkpoints_where(&self, is_over: impl Fn(&str, u32) -> bool) -> Result<()> {
+        let stored = self.bus.subjects(&checkpoints(&self.pipeline), ">").await?;
+        let lineages = BTreeSet::from_iter(stored.iter().filter_map(|(it, _)| subject::lineage_of(it)));
+        for (name, lineage) in Vec::from_iter(lineages.into_iter().filter(|(name, it)| is_over(name, *it))) {
+            self.check_term().await?;
+            self.delete_checkpoints(name, lineage).await?;
+        }
+        Ok(())
     }
 
     async fn delete_checkpoints(&self, name: &str, lineage: u32) -> Result<()> {

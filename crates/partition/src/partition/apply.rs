@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use garoa_plan::Work;
-use garoa_proto::{Batch, Follows, Item, Letter, Tuples, item, record};
+use garoa_proto::{Batch, Follows, Item, Letter, Tuples, WHOLE_NODE, item, record};
 
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
@@ -35,8 +35,7 @@ impl Partition {
                 self.end_below(&floor.origins, floor.release)
             }
             (Content::Record(record::Body::Retired(retired)), _) => {
-                let origins = Vec::from_iter(self.state.inbox.open().map(|(origin, _)| origin.to_owned()));
-                self.end_below(&origins, retired.below)
+                self.end_below(&[WHOLE_NODE.into()], retired.below)
             }
             (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
             (Content::Record(record::Body::Room(room)), Work::Rule(_)) => self.keys.set_room(room.bytes),
@@ -172,10 +171,11 @@ impl Partition {
                 continue;
             }
             self.state.counts.received += tuples;
-            self.open_gate(&origin);
-            if self.state.doubts_below > 0 {
-                self.assume_markers(&origin, &producer, batch.release);
+            // It must not wait for markers that went with a checkpoint, and may never come again.
+            if self.state.unsure_below > 0 {
+                self.state.inbox.supply_markers(&origin, batch.release.min(self.state.unsure_below));
             }
+            self.open_gate(&origin);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a partition says of old releases, and what it does when it is told that one is over.
 
-use garoa_proto::{Frontier, MOST_HELD};
+use garoa_proto::{Frontier, MOST_HELD, WHOLE_NODE};
 
 use super::Partition;
 use crate::checkpoint::State;
@@ -22,6 +22,10 @@ impl Partition {
         self.oldest_unfinished() > release
     }
 
+    pub fn is_flushed(&self) -> bool {
+        self.state.outbox.bytes() == 0 && self.counts().waiting == 0
+    }
+
     fn oldest_unfinished(&self) -> u32 {
         let State { horizon, outbox, writer, .. } = &self.state;
         let unsent = outbox.oldest(|_| true).into_iter().chain(writer.oldest());
@@ -40,11 +44,14 @@ impl Partition {
     /// All that these origins had below `release` is before this place in the log. So a marker that has not come is lost.
     pub(super) fn end_below(&mut self, origins: &[String], release: u32) {
         let State { inbox, senders, counts, losses, .. } = &mut self.state;
-        let mended = Vec::from_iter(origins.iter().filter(|origin| inbox.supply_markers(origin, release)));
+        let local =
+            inbox.open().map(|(origin, _)| origin).filter(|_| origins.iter().any(|it| it == WHOLE_NODE));
+        let mut mended = Vec::from_iter(local.map(str::to_owned).chain(origins.iter().cloned()));
+        mended.retain(|origin| inbox.supply_markers(origin, release));
         if !mended.is_empty() {
             losses.note(Loss::Markers, counts);
             senders.switched_to = senders.switched_to.max(release);
         }
-        mended.into_iter().for_each(|origin| self.open_gate(origin));
+        mended.iter().for_each(|origin| self.open_gate(origin));
     }
 }

@@ -4,12 +4,11 @@ use std::mem::take;
 use std::ops::RangeInclusive;
 
 use garoa_plan::Release;
-use garoa_proto::{Cursor, Item, Marker, first_epoch, item};
+use garoa_proto::{Cursor, first_epoch};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Partition;
 use crate::checkpoint::State;
-use crate::inbox::Producer;
 use crate::losses::Loss;
 use crate::{End, Epoch, Fault, History, Time};
 
@@ -57,7 +56,7 @@ impl Partition {
         self.state = State {
             log_id: Some(cursor.log_id),
             horizon: oldest.number - 1,
-            doubts_below: newest,
+            unsure_below: newest,
             writer: take(&mut self.state.writer),
             ..State::default()
         };
@@ -74,6 +73,7 @@ impl Partition {
         let State { trail, writer, counts, losses, .. } = &mut self.state;
         trail.epoch = epoch.id;
         if let skipped @ 1.. = writer.skip_to(epoch.stored) {
+            counts.received += skipped;
             losses.note(Loss::Causes(skipped), counts);
         }
         // So a fork shows there at once, even if nothing more is sent.
@@ -92,26 +92,10 @@ impl Partition {
         self.branch(&[cursor.log_id.cast_unsigned(), cursor.epoch(), cursor.sequence]);
         let State { generation, trail, counts, writer, losses, .. } = &mut self.state;
         trail.restart_at(cursor);
-        writer.skip_to(writer.stored.number);
+        counts.received += writer.skip_to(writer.stored.number);
         // By the clock, since the checkpoint that knew the last generation may be what was lost.
         *generation = generation.saturating_add(1).max(u32::try_from(now / 1000).unwrap_or(0));
         losses.note(loss, counts);
         losses.date(now);
-    }
-
-    /// Something of a later `release` has come, and must not wait for markers that may never come again.
-    pub(super) fn assume_markers(&mut self, origin: &str, producer: &Producer, release: u32) {
-        let below = release.min(self.state.doubts_below);
-        let Some(open) = self.state.inbox.release_of(origin) else { return };
-        for doubtful in open..below {
-            while !self.state.put_off.is_empty() {
-                self.resume();
-            }
-            if self.state.inbox.waive_markers(origin, doubtful) {
-                let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
-                self.admit(doubtful, producer.clone(), marker);
-                self.open_gate(origin);
-            }
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join3};
-use garoa_plan::{Release, Rollout};
+use garoa_plan::{Layer, Operator, Release, Rollout, is_name};
 
 use super::{Partition, UnknownRelease};
 use crate::{Checkpoint, Content, End, Entry, History, Time};
@@ -103,11 +103,25 @@ impl Partition {
 
     async fn load(&mut self, storage: &impl Storage) -> Result<()> {
         let Some(checkpoint) = storage.checkpoint(self.rank()).await? else { return Ok(()) };
+        if self.is_of_lost_release(&checkpoint, storage).await? {
+            return Ok(());
+        }
         *self = Partition::new(&self.pipeline, &self.operator, self.index);
         for number in Checkpoint::releases(&checkpoint)? {
             self.learn(&storage.release(number).await?.with_context(|| is_gone(number))?)?;
         }
         Ok(self.restore(&checkpoint)?)
+    }
+
+    /// An older store can lack a release that a checkpoint has. Where tuples come from other nodes, one of those gives it
+    /// back. Elsewhere nothing will, and the checkpoint is as good as lost.
+    async fn is_of_lost_release(&self, checkpoint: &[u8], storage: &impl Storage) -> Result<bool> {
+        let Operator { layer, origins, since, .. } = &self.operator;
+        if *layer != Layer::Cloud || !origins.iter().all(|it| is_name(it)) {
+            return Ok(false);
+        }
+        let newest = Checkpoint::horizon(checkpoint)?;
+        Ok(newest > *since && !storage.has_release(newest).await?)
     }
 
     /// For a partition with no checkpoint, whose log begins at `first`. Most are just new, and can read it all.

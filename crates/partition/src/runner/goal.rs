@@ -16,6 +16,8 @@ pub enum Goal {
     /// Nothing is left of this release.
     Drained(u32),
     Read(BTreeMap<u32, u64>),
+    /// It has read that far, and all that this gave has left.
+    Flushed(BTreeMap<u32, u64>),
     /// Another copy that is there could stop with no pause to speak of. That is also so if this one is held up, by a
     /// reader or a policy, since the other is then held up too.
     CaughtUp(BTreeMap<u32, u64>),
@@ -32,6 +34,7 @@ impl Runner {
         match goal {
             Goal::Drained(release) => partition.has_drained(*release),
             Goal::Read(positions) => has_read(positions),
+            Goal::Flushed(positions) => has_read(positions) && partition.is_flushed(),
             Goal::CaughtUp(positions) => {
                 has_read(positions) || (!self.may_read(now) && now - self.read_at >= HELD_UP)
             }

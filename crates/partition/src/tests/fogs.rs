@@ -47,13 +47,13 @@ fn a_route_that_comes_back_by_other_links_overtakes_nothing_and_holds_no_newcome
 #[test]
 fn a_fog_catches_up_with_more_releases_than_can_be_live_though_its_devices_are_ahead() {
     each_world(&pipeline(0, "mid"), |world| {
-        world.nodes.get_mut("fog").unwrap().is_pinned = true;
+        world.nodes.get_mut("fog").unwrap().can_follow = false;
         let revisions = 1..=MAX_LIVE + 2;
         for revision in revisions.clone() {
             world.upgrade(&pipeline(revision, "mid"));
             send(world, "a", revision);
         }
-        world.nodes.get_mut("fog").unwrap().is_pinned = false;
+        world.nodes.get_mut("fog").unwrap().can_follow = true;
         world.settle();
         assert_eq!(column(world, "out", "v"), Vec::from_iter(revisions));
     });
@@ -69,7 +69,6 @@ fn an_empty_fog_under_a_lost_ones_name_takes_what_was_waiting_for_it() {
         send(world, "a", 2);
         world.join("fog", Layer::Fog, None);
         world.settle();
-        assert_eq!(column(world, "out", "v"), [2]);
-        assert_eq!(world.backlog("fog").filter(|it| !it.items.is_empty()).count(), 1);
+        assert_eq!(column(world, "out", "v"), [1, 2]);
     });
 }

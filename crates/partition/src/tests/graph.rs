@@ -12,6 +12,8 @@ pub const SOURCES: [&str; 2] = ["east", "west"];
 pub struct Graph {
     /// Where the sources and counters are.
     lowest: Layer,
+    /// A rule in the cloud raises an alarm some seconds after each event of the first source.
+    pub has_timers: bool,
     /// Changes the sources' schema.
     spare_fields: usize,
     /// Changes the counters' rule.
@@ -32,9 +34,15 @@ struct Stage {
 }
 
 impl Graph {
-    pub fn new(rng: &mut Rng, lowest: Layer) -> Graph {
-        let mut graph =
-            Graph { lowest, spare_fields: 0, edits: 0, stages: BTreeMap::new(), sink: BTreeSet::new() };
+    pub fn new(rng: &mut Rng, lowest: Layer, has_timers: bool) -> Graph {
+        let mut graph = Graph {
+            lowest,
+            has_timers,
+            spare_fields: 0,
+            edits: 0,
+            stages: BTreeMap::new(),
+            sink: BTreeSet::new(),
+        };
         (0..4).for_each(|_| graph.mutate(rng));
         graph
     }
@@ -80,6 +88,16 @@ impl Graph {
                 "operator.count_{source} = {{ from = ['{source}'], key = 'id', {}, epl = \"{epl}\" }}\n",
                 place(self.lowest, 2)
             );
+        }
+        if self.has_timers {
+            let pattern =
+                format!("every e=count_{} -> timer:interval({} sec)", SOURCES[0], 3 + self.edits % 3);
+            let epl = format!("select e.id as id, e.n as n from pattern [{pattern}]");
+            text += &format!(
+                "operator.timer = {{ from = ['count_{}'], key = 'id', epl = '{epl}' }}\n",
+                SOURCES[0]
+            );
+            text += "sink.alarms.from = ['timer']\n";
         }
         for (name, Stage { from, signature, partitions, .. }) in &self.stages {
             let merge: String =

@@ -99,11 +99,13 @@ fn one_window_serves_devices_in_two_units() {
     };
     each_world(&pipeline(1, ""), |world| {
         send(world, "a", 1);
-        world.nodes.get_mut("b").unwrap().is_pinned = true;
+        world.pin("b", true);
+        world.rest();
         world.upgrade(&pipeline(100, "transform = 'v = v * 100', adapter = 'v = v / 100',"));
         world.rest();
         [("a", 2), ("b", 3), ("a", 4), ("b", 5)].iter().for_each(|(device, v)| send(world, device, *v));
-        world.nodes.get_mut("b").unwrap().is_pinned = false;
+        world.pin("b", false);
+        world.rest();
         world.settle();
         send(world, "b", 6);
         assert_eq!(column(world, "out", "v"), [1.0, 300.0, 6.0, 900.0, 12.0, 1500.0]);
@@ -121,7 +123,7 @@ fn what_a_node_delivers_after_it_was_written_off_replays_once() {
         set_online(world, "b", false);
         [2, 3].iter().for_each(|v| send(world, "b", *v));
         world.upgrade(&pipeline(100));
-        world.nodes.get_mut("b").unwrap().is_written_off = true;
+        world.write_off("b");
         world.run_until(|world| world.oldest_live(CLOUD) == 2);
         set_online(world, "b", true);
         world.settle();
@@ -129,8 +131,8 @@ fn what_a_node_delivers_after_it_was_written_off_replays_once() {
         assert_eq!(column(world, "out", "v"), [21, 204]);
 
         let (mut replay, mut results) = (Replay::default(), Vec::new());
-        replay.learn(first).unwrap();
         for batch in world.backlog(CLOUD).chain(world.backlog(CLOUD)) {
+            replay.learn(batch, first.clone()).unwrap();
             replay.take(batch, &mut |_, written| results.push(written.payload.clone())).unwrap();
         }
         assert_eq!(results, [r#"{"v":22}"#, r#"{"v":23}"#]);

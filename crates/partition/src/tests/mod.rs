@@ -3,6 +3,7 @@ mod fogs;
 mod forgetting;
 mod graph;
 mod layers;
+mod ledger;
 mod limits;
 mod live;
 mod paths;

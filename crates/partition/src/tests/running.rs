@@ -125,7 +125,7 @@ impl Storage for Contested {
     }
 
     async fn rollout(&self) -> Result<Option<Rollout>> {
-        Ok(Rollout::deploy(1, 1).succeeded())
+        Ok(Some(Rollout::deploy(1, 1).to(garoa_plan::Phase::Switching)))
     }
 
     async fn release(&self, _: u32) -> Result<Option<Release>> {

@@ -4,199 +4,308 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use fastrand::Rng;
-use garoa_plan::{CLOUD, Layer};
-use serde_json::Value;
+use garoa_plan::{CLOUD, Layer, Phase, Terms};
 
 use super::graph::{Graph, SOURCES};
-use super::world::World;
+use super::ledger::Ledger;
+use super::world::{Change, Fault, Part, Snapshot, World};
 use crate::Safeguard;
 
-const FOGS: [&str; 2] = ["fog-a", "fog-b"];
-/// One seed in this many has devices and fogs, which takes ten times as long.
-const LAYERED: u64 = 7;
-/// One in this many has more upgrades than can be live at once.
-const RESTLESS: u64 = 11;
+const FOGS: [&str; 3] = ["fog-a", "fog-b", "fog-c"];
 
 thread_local! {
     pub(crate) static REMOVED: Cell<Option<Safeguard>> = const { Cell::new(None) };
 }
 
+/// What a seed may meet, besides upgrades, crashes, power cuts and lost messages.
+#[derive(Clone, Copy, Debug)]
+struct Weather {
+    /// It has devices and fogs, with moves, canaries and pins. That takes ten times as long.
+    is_layered: bool,
+    has_small_logs: bool,
+    has_timers: bool,
+    /// It has more upgrades than can be live at once.
+    is_restless: bool,
+    /// It has so many that old releases are deleted.
+    is_long: bool,
+    has_handovers: bool,
+    has_write_offs: bool,
+    has_older_stores: bool,
+}
+
+impl Weather {
+    fn of(seed: u64) -> Weather {
+        let mut rng = Rng::with_seed(!seed);
+        let mut one_in = |odds: u8| rng.u8(..odds) == 0;
+        Weather {
+            is_layered: seed.is_multiple_of(7),
+            has_small_logs: one_in(3),
+            has_timers: one_in(4),
+            is_restless: one_in(11),
+            is_long: seed % 200 == 28,
+            has_handovers: one_in(2),
+            has_write_offs: one_in(3),
+            has_older_stores: one_in(3) && seed % 200 != 28,
+        }
+    }
+}
+
 struct Run {
+    weather: Weather,
     world: World,
-    /// By release. One that is abandoned is replaced.
-    graphs: BTreeMap<u32, Graph>,
+    ledger: Ledger,
     /// The nodes that have sources.
     senders: Vec<String>,
-    /// For each id, its source and the release that each of its acknowledged events entered under.
-    sent: BTreeMap<String, (&'static str, Vec<u32>)>,
-    /// A handover may reorder what these send.
-    roaming: BTreeSet<String>,
-    malformed: usize,
+    snapshot: Option<(String, Snapshot)>,
+    /// The nodes that the cloud takes to be further than they are, since one of the two has gone back.
+    misjudged: BTreeSet<String>,
+    /// How often each thing has happened.
+    covered: BTreeMap<&'static str, u64>,
 }
 
 impl Run {
-    fn new(seed: u64) -> Run {
-        let is_layered = seed.is_multiple_of(LAYERED);
-        let graph =
-            Graph::new(&mut Rng::with_seed(seed), if is_layered { Layer::Device } else { Layer::Cloud });
-        let room = Some(Rng::with_seed(seed).u64(3..12)).filter(|_| seed.is_multiple_of(3));
+    fn new(seed: u64, fault: Option<Fault>) -> Run {
+        let weather = Weather::of(seed);
+        let lowest = if weather.is_layered { Layer::Device } else { Layer::Cloud };
+        let graph = Graph::new(&mut Rng::with_seed(seed), lowest, weather.has_timers);
+        let room = Some(Rng::with_seed(seed).u64(3..12)).filter(|_| weather.has_small_logs);
         let mut world = World::with_room(seed, &graph.text(), room);
         let mut senders = vec![CLOUD.to_owned()];
-        if is_layered {
+        if weather.is_layered {
             senders = vec!["d0".to_owned(), "d1".to_owned()];
-            FOGS.iter().for_each(|fog| world.join(fog, Layer::Fog, None));
+            FOGS[..2].iter().for_each(|fog| world.join(fog, Layer::Fog, None));
             senders.iter().zip(FOGS).for_each(|(device, fog)| world.join(device, Layer::Device, Some(fog)));
         }
-        world.fault_odds = 6;
-        let (sent, roaming) = Default::default();
-        Run { world, graphs: [(1, graph)].into(), senders, sent, roaming, malformed: 0 }
+        (world.fault_odds, world.fault) = (6, fault);
+        let (snapshot, misjudged, covered) = Default::default();
+        Run { weather, world, ledger: Ledger::new(graph), senders, snapshot, misjudged, covered }
     }
 
-    fn is_layered(&self) -> bool {
-        self.world.nodes.len() > 1
-    }
-
-    fn act(&mut self, may_roam: bool, is_restless: bool) {
-        let (is_layered, world) = (self.is_layered(), &mut self.world);
+    fn act(&mut self) {
+        let Weather { is_layered, is_restless, is_long, has_handovers, has_write_offs, .. } = self.weather;
+        let world = &mut self.world;
         let (node, source) =
             (world.rng.choice(&self.senders).unwrap().clone(), SOURCES[world.rng.usize(..2)]);
-        let fog = FOGS[world.rng.usize(..2)];
-        let any = if world.rng.bool() { &node } else { fog };
-        match if is_restless && world.rng.u8(..4) == 0 { 0 } else { world.rng.u8(..30) } {
-            0..4 => {
-                let mut graph = self.graphs[&world.nodes[CLOUD].release().number].clone();
-                graph.mutate(&mut world.rng);
-                self.graphs.extend(world.begin_upgrade(&graph.text()).map(|release| (release, graph)));
+        let fog = FOGS[world.rng.usize(..if world.nodes.contains_key(FOGS[2]) { 3 } else { 2 })];
+        let any = if !is_layered || world.rng.bool() { &node } else { fog };
+        let or_cloud = if world.rng.bool() { CLOUD } else { any };
+        match if (is_restless || is_long) && world.rng.u8(..4) == 0 { 0 } else { world.rng.u8(..40) } {
+            0..5 => return self.upgrade(&node),
+            5 => self.ledger.malformed += usize::from(world.try_publish(&node, source, "{".into()).is_some()),
+            6 => {
+                world.cut_power(or_cloud);
+                self.cover("power cuts");
             }
-            4 => self.malformed += usize::from(world.try_publish(&node, source, "{".into()).is_some()),
-            5 | 6 if is_layered => world.nodes.get_mut(any).unwrap().is_online = world.rng.u8(..3) > 0,
-            7..10 if is_layered => world.move_any(any),
-            10 if is_layered => {
+            7 | 8 if self.weather.has_older_stores => self.go_back(or_cloud),
+            9 | 10 if self.weather.has_timers => drop(world.try_tick(world.now + 2000)),
+            11 | 12 if is_layered => world.nodes.get_mut(any).unwrap().is_online = world.rng.u8(..3) > 0,
+            13..16 if is_layered => world.move_any(any),
+            16 if is_layered => {
                 let is_drained = world.rng.u8(..3) == 0;
                 world.drain(fog, is_drained);
             }
-            11 if is_layered && may_roam => {
+            17 if is_layered && has_handovers => {
                 world.hand_over(&node, fog);
-                self.roaming.insert(node);
+                self.ledger.roaming.insert(node);
             }
-            12 if is_layered && self.senders.len() < 3 => {
+            18 if is_layered && self.senders.len() < 3 => {
                 self.senders.push("late".to_owned());
                 world.join("late", Layer::Device, Some(fog));
             }
-            // For a fog, it is as if its manager alone were cut off.
-            13 if is_layered => world.nodes.get_mut(any).unwrap().is_pinned = world.rng.bool(),
-            _ => {
-                let id = format!("{node}/{source}/{}", world.rng.u8(..if is_layered { 1 } else { 3 }));
-                let (_, releases) = self.sent.entry(id.clone()).or_insert((source, Vec::new()));
-                let event = format!(r#"{{"id":"{id}","n":{}}}"#, releases.len() + 1);
-                releases.extend(world.try_publish(&node, source, event));
+            19 if is_layered && has_handovers && !world.nodes.contains_key(FOGS[2]) => {
+                world.join(FOGS[2], Layer::Fog, None);
+                world.hand_over(&node, FOGS[2]);
+                self.ledger.roaming.insert(node);
             }
+            20 if is_layered => world.nodes.get_mut(any).unwrap().can_follow = world.rng.bool(),
+            21 if is_layered => {
+                let is_pinned = world.rng.bool();
+                world.pin(&node, is_pinned);
+                self.cover("pins");
+            }
+            22 | 23 if is_layered && has_write_offs => world.write_off(any),
+            _ => self.publish(&node, source),
         }
     }
 
-    /// Names the first promise that is broken.
-    fn judge(&self) -> Result<(), String> {
-        let stored = |name| self.world.stored.get(name).into_iter().flatten();
-        let mut results = BTreeMap::<String, Vec<Value>>::new();
-        for written in stored("out") {
-            let event: Value = serde_json::from_slice(&written.payload).unwrap();
-            results.entry(event["id"].as_str().unwrap().to_owned()).or_default().push(event);
-        }
-        for (id, (source, releases)) in &self.sent {
-            self.judge_one(id, source, releases, &results.remove(id).unwrap_or_default())
-                .map_err(|broken| format!("{broken} of {id}"))?;
-        }
-        let mut backlogs = self.world.nodes.keys().flat_map(|node| self.world.backlog(node));
-        match stored("_dead").count() {
-            letters if letters != self.malformed => {
-                Err(format!("{letters} dead letters for {}", self.malformed))
-            }
-            _ if backlogs.any(|it| !it.items.is_empty()) => {
-                Err("a backlog, though nobody was written off".into())
-            }
-            _ if self.world.counts().any(|it| it.storage_losses > 0) => Err("a false loss of storage".into()),
-            _ => self.world.leftovers().map_or(Ok(()), |left| Err(format!("left over: {left}"))),
-        }
+    fn cover(&mut self, what: &'static str) {
+        *self.covered.entry(what).or_default() += 1;
     }
 
-    fn judge_one(&self, id: &str, source: &str, releases: &[u32], results: &[Value]) -> Result<(), String> {
-        let (mut latest, mut newest, mut trails) = (BTreeMap::new(), 0, vec![Vec::new(); releases.len()]);
-        let may_reorder = self.roaming.iter().any(|node| id.starts_with(node));
-        for event in results {
-            let (n, trail) = (event["n"].as_u64().unwrap() as usize, event["trail"].as_str().unwrap());
-            let before = latest.insert(trail, n);
-            // Across a link, an event may go on under a later release than it entered under.
-            let is_overtaken =
-                std::mem::replace(&mut newest, releases[n - 1]) > releases[n - 1] && !self.is_layered();
-            if event["seen"] != n {
-                return Err(format!("forgotten or counted twice: event {n}"));
-            } else if before == Some(n) {
-                return Err(format!("repeated: event {n}"));
-            } else if is_overtaken || (before > Some(n) && !may_reorder) {
-                return Err(format!("out of order: event {n}"));
-            }
-            trails[n - 1].push(trail);
+    fn publish(&mut self, node: &str, source: &'static str) {
+        let (newest, world) = (self.world.cloud().release().number, &mut self.world);
+        self.misjudged.retain(|node| {
+            let own = world.nodes[node].rollout();
+            (own.release, own.phase) != (newest, Phase::Running) || !world.is_on_record(node)
+        });
+        let key = world.rng.u8(..if self.weather.is_layered { 1 } else { 3 });
+        let is_sure = self.misjudged.iter().all(|it| it != node && !FOGS.contains(&it.as_str()));
+        self.ledger.publish(world, (node, source, key), is_sure);
+    }
+
+    fn upgrade(&mut self, node: &str) {
+        let world = &mut self.world;
+        if world.changes.len() > 1 {
+            return;
         }
-        for (n, (mut trails, release)) in (1..).zip(trails.into_iter().zip(releases)) {
-            trails.sort();
-            let last = if self.is_layered() { self.world.nodes[CLOUD].release().number } else { *release };
-            if !self.graphs.range(release..=&last).any(|(_, graph)| graph.trails(source) == trails) {
-                let due = Vec::from_iter(
-                    self.graphs.range(release..).map(|(number, it)| (number, it.trails(source))),
-                );
-                return Err(format!("lost or mixed: {trails:?}, where releases give {due:?}, for event {n}"));
+        let mut graph = self.ledger.graph(world.cloud().release()).clone();
+        let is_canary = self.weather.is_layered && world.rng.u8(..4) == 0;
+        let has_timeout = self.weather.has_write_offs && world.rng.u8(..4) == 0;
+        let terms = Terms {
+            canary: BTreeSet::from_iter(is_canary.then(|| node.to_owned())),
+            timeout: has_timeout.then_some(Duration::from_millis(300)),
+            ..Terms::default()
+        };
+        match world.rng.u8(..8) {
+            0 => return world.ask_for(Change::Back),
+            // It takes a canary to the other nodes.
+            1 => {}
+            _ => graph.mutate(&mut world.rng),
+        }
+        world.ask_for(Change::To(graph.text(), terms));
+        self.ledger.add(graph);
+    }
+
+    /// The first call takes a snapshot, and the next goes back to it.
+    fn go_back(&mut self, node: &str) {
+        let world = &mut self.world;
+        let Some((node, snapshot)) = self.snapshot.take() else {
+            return self.snapshot = Some((node.to_owned(), world.snapshot(node)));
+        };
+        let part = [Part::Everything, Part::Messages, Part::SomeLogs, Part::Records][world.rng.usize(..4)];
+        world.go_back(snapshot, part);
+        self.misjudged
+            .extend(world.nodes.keys().filter(|it| **it == node || !world.is_on_record(it)).cloned());
+        self.misjudged.remove(CLOUD);
+        self.ledger.doubt_all();
+        self.cover("older stores");
+    }
+
+    /// Mends all that is up to people: links, pins, canaries, and nodes that have forked.
+    fn settle(&mut self) -> Result<(), String> {
+        let world = &mut self.world;
+        world.fault_odds = 0;
+        world.nodes.values_mut().for_each(|node| (node.is_online, node.can_follow) = (true, true));
+        world.try_until(|world| world.changes.is_empty() && world.has_heard_all())?;
+        for (node, layer, fog) in world.forked_nodes() {
+            self.ledger.doubt_all();
+            world.join(&node, layer, fog.as_deref());
+            *self.covered.entry("forks").or_default() += 1;
+        }
+        // At ten live releases, it takes the end of the pins to make room for that of the canary.
+        for attempt in 0..20 {
+            self.senders.iter().for_each(|node| world.pin(node, false));
+            let newest = world.cloud().release();
+            if newest.stable.is_none() {
+                break;
+            }
+            world.ask_for(if attempt < 10 {
+                Change::To(newest.text().text.clone(), Terms::default())
+            } else {
+                Change::Back
+            });
+            world.try_until(|world| world.changes.is_empty())?;
+        }
+        world.try_to_settle()?;
+        if world.has_gone_back {
+            self.misjudged.clear();
+            for node in self.senders.clone() {
+                SOURCES.into_iter().for_each(|source| self.publish(&node, source));
             }
         }
-        Ok(())
+        let world = &mut self.world;
+        world.try_to_settle()?;
+        while self.weather.has_timers && !world.try_tick(world.now + 60_000) {
+            world.step();
+        }
+        world.try_to_settle()
     }
 }
 
-/// Gives the run, so that a caller can see what it has covered.
-fn simulate(seed: u64) -> Result<Run, String> {
-    let mut run = Run::new(seed);
-    let (actions, steps) = if run.is_layered() { (60, 400) } else { (80, 60) };
-    for _ in 0..actions {
-        run.act(seed % 2 == 1, seed.is_multiple_of(RESTLESS));
+/// Gives how often each thing has happened.
+fn simulate(seed: u64, fault: Option<Fault>) -> Result<BTreeMap<&'static str, u64>, String> {
+    let mut run = Run::new(seed, fault);
+    let Weather { is_layered, is_long, .. } = run.weather;
+    let (actions, steps) = if is_layered { (60, 600) } else { (80, 100) };
+    for action in 1..=actions * if is_long { 8 } else { 1 } {
+        run.act();
         (0..run.world.rng.u16(..steps)).for_each(|_| run.world.step());
-        if run.world.counts().any(|it| it.received != it.processed + it.set_aside + it.waiting) {
-            return Err("unaccounted for".into());
+        if let Some(counts) = run.world.counts().find(|it| it.received != it.processed + it.set_aside + it.waiting) {
+            return Err(format!("unaccounted for: {counts:?}"));
+        }
+        if is_long && action % 20 == 0 {
+            run.settle()?;
+            run.world.fault_odds = 6;
         }
     }
-    run.world.nodes.values_mut().for_each(|node| (node.is_online, node.is_pinned) = (true, false));
-    run.world.try_to_settle()?;
-    let verdict = run.judge();
-    if verdict.is_err() && REMOVED.get().is_none() {
-        run.graphs.iter().for_each(|(release, graph)| println!("# release {release}\n{}", graph.text()));
+    let verdict = run.settle().and_then(|()| run.ledger.judge(&run.world));
+    let Run { world, ledger, mut covered, weather, .. } = run;
+    if verdict.is_err() && REMOVED.get().is_none() && fault.is_none() {
+        println!("{weather:?}");
+        world
+            .planned
+            .iter()
+            .for_each(|it| println!("# release {} {:?}\n{}", it.number, it.terms, it.text().text));
     }
-    verdict.map(|()| run)
+    covered.extend([
+        ("events", ledger.events()),
+        ("alarms", world.stored.get("alarms").map_or(0, Vec::len) as u64),
+        ("upgrades", u64::from(world.cloud().release().number - 1)),
+        ("canaries", world.planned.iter().filter(|it| it.stable.is_some()).count() as u64),
+        ("write-offs", world.written_off.len() as u64),
+        ("moves", world.moves.into()),
+        ("refusals by full logs", world.refusals.into()),
+        ("releases pruned", world.pruned.into()),
+        ("releases recovered", world.recoveries.into()),
+    ]);
+    verdict.map(|()| covered)
 }
 
 #[test]
 fn the_promises_hold() {
     let (seeds, threads) = (super::seeds(40), std::thread::available_parallelism().map_or(1, usize::from));
     let share = |first: usize| {
-        let mut covered = [0; 4];
+        let run = |seed| {
+            let run = std::panic::catch_unwind(|| simulate(seed, None)).unwrap_or(Err("it panicked".into()));
+            run.map_err(|broken| format!("seed {seed}: {broken}")).inspect_err(|it| println!("{it}"))
+        };
+        let (mut covered, mut broken) = (BTreeMap::new(), Vec::new());
         for seed in seeds.clone().skip(first).step_by(threads) {
-            let run = std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("it panicked".into()));
-            let Run { world, sent, .. } = run.unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
-            let events = sent.values().map(|(_, releases)| releases.len() as u32).sum();
-            let own = [events, world.nodes[CLOUD].release().number - 1, world.moves, world.refusals];
-            covered.iter_mut().zip(own).for_each(|(sum, own)| *sum += u64::from(own));
+            match run(seed) {
+                Ok(own) => {
+                    own.into_iter().for_each(|(what, count)| *covered.entry(what).or_insert(0) += count)
+                }
+                Err(_) => broken.push(seed),
+            }
         }
-        covered
+        (covered, broken)
     };
-    let shares = std::thread::scope(|scope| {
-        let threads = Vec::from_iter((0..threads).map(|first| scope.spawn(move || share(first))));
-        Vec::from_iter(threads.into_iter().map(|it| it.join().expect("every seed passes")))
+    let (mut covered, mut broken) = (BTreeMap::new(), Vec::new());
+    std::thread::scope(|scope| {
+        for thread in Vec::from_iter((0..threads).map(|first| scope.spawn(move || share(first)))) {
+            let (own, mut failed) = thread.join().unwrap();
+            own.into_iter().for_each(|(what, count)| *covered.entry(what).or_insert(0) += count);
+            broken.append(&mut failed);
+        }
     });
-    let covered: [u64; 4] = std::array::from_fn(|index| shares.iter().map(|it| it[index]).sum());
-    let [events, upgrades, moves, refusals] = covered;
-    println!(
-        "seeds {seeds:?}: {events} events, {upgrades} upgrades, {moves} moves, {refusals} refusals by full logs"
-    );
-    assert!(seeds.count() < 30 || !covered.contains(&0), "something was never tried");
+    println!("seeds {seeds:?}: {covered:?}");
+    assert!(broken.is_empty(), "these seeds fail: {broken:?}");
+    let is_tried = |what| covered.get(what).is_some_and(|count| *count > 0);
+    let usual = [
+        "events",
+        "alarms",
+        "upgrades",
+        "canaries",
+        "pins",
+        "moves",
+        "power cuts",
+        "older stores",
+        "releases pruned",
+    ];
+    assert!(seeds.count() < 40 || usual.into_iter().all(is_tried), "something was never tried");
 }
 
 #[test]
@@ -207,10 +316,33 @@ fn they_are_broken_without_any_one_safeguard() {
         (Safeguard::HoldingBack, ["out of order", "out of order"]),
     ] {
         REMOVED.set(Some(safeguard));
-        let mut failures = (0..200).filter(|seed| seed % LAYERED > 0).filter_map(|seed| simulate(seed).err());
+        let seeds = (0..200).filter(|seed| !Weather::of(*seed).is_layered);
+        let mut failures = seeds.filter_map(|seed| simulate(seed, None).err());
         assert!(
             failures.any(|it| broken.iter().any(|words| it.starts_with(words))),
             "{safeguard:?} is not needed"
         );
+    }
+}
+
+/// Each with a seed that shows it, since the first of them takes long to find.
+#[test]
+fn they_are_broken_by_any_one_known_fault() {
+    for (fault, seed) in [
+        (Fault::LostReleasesGoUnnoticed, 0),
+        (Fault::StreamsAreNotMended, 0),
+        (Fault::LostMarkersStayLost, 0),
+        (Fault::FogsJoinAtTheNewest, 0),
+    ] {
+        let may_show = |weather: Weather| match fault {
+            Fault::LostReleasesGoUnnoticed => weather.is_layered && weather.has_older_stores,
+            Fault::FogsJoinAtTheNewest => weather.is_layered && weather.has_handovers,
+            _ => !weather.is_layered && weather.has_older_stores,
+        };
+        let mut seeds = (seed..seed + 2000).filter(|seed| may_show(Weather::of(*seed)));
+        let broken = seeds.find_map(|seed| Some((seed, simulate(seed, Some(fault)).err()?)));
+        let (seed, broken) = broken.unwrap_or_else(|| panic!("{fault:?} does no harm"));
+        println!("{fault:?}, seed {seed}: {}", broken.lines().next().unwrap_or_default());
+        assert_eq!(simulate(seed, None).err(), None);
     }
 }

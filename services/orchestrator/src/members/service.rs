@@ -107,6 +107,10 @@ impl Node for MembersService {
         Ok(Response::new(report))
     }
 
+    async fn next_fog(&self, request: Request<NodeName>) -> Answer<NodeName> {
+        self.own.next_fog(request).await
+    }
+
     async fn describe(&self, request: Request<NodeName>) -> Answer<NodeStatus> {
         self.own.describe(request).await
     }

@@ -10,7 +10,7 @@ use garoa_plan::{CLOUD, Layer, Operator, Release, Rollout, Work, subject};
 use garoa_proto::{Batch, Cursor, Switch, Target, Tick, record};
 
 use super::{Log, Node, World, log_of};
-use crate::{Content, End, History, Lost, Partition, Storage, Transmit, UnknownRelease};
+use crate::{Content, End, History, Lost, Partition, Storage, Transmit};
 
 pub struct Host {
     /// The home of its log.
@@ -76,15 +76,15 @@ impl Storage for Stored<'_> {
     }
 
     async fn rollout(&self) -> Result<Option<Rollout>> {
-        Ok(Some(self.node.rollout))
+        Ok(self.node.store.records.rollout)
     }
 
     async fn release(&self, number: u32) -> Result<Option<Release>> {
-        Ok(self.node.releases.get(&number).cloned())
+        Ok(self.node.store.releases.get(&number).cloned())
     }
 
     async fn has_release(&self, number: u32) -> Result<bool> {
-        Ok(self.node.releases.contains_key(&number))
+        Ok(self.node.store.releases.contains_key(&number))
     }
 }
 
@@ -118,11 +118,15 @@ impl World {
             log,
             results: matches!(operator.work, Work::Sink(_) | Work::DeadLetters(_)).then_some(results),
         };
-        let taken = partition.take_over(&storage, 0, self.now).now_or_never().unwrap().unwrap();
+        let Ok(taken) =
+            partition.take_over(&storage, 0, self.uptime.as_millis() as i64 * 1000).now_or_never().unwrap()
+        else {
+            return assert!(self.has_gone_back || on != node, "{} does not start", operator.id());
+        };
         if let Some(Lost::Checkpoint { switched_to, .. }) = taken.lost {
             self.repeat_orders(node, operator, switched_to);
         }
-        if let Some(release) = self.nodes[node].releases.get(&operator.since) {
+        if let Some(release) = self.nodes[node].store.releases.get(&operator.since) {
             partition.prepare(release).unwrap();
         }
         let (in_flight, cursors) =
@@ -176,24 +180,29 @@ impl World {
         let describe = |host: &Host| {
             let Host { node, operator, partition, in_flight, .. } = host;
             let (own, id) = (&self.nodes[node], operator.id());
-            let is_held =
-                own.rollout.oldest < own.release().number && !partition.has_drained(own.rollout.oldest);
+            let is_held = Some(own.rollout().oldest) < own.rollout().committed()
+                && !partition.has_drained(own.rollout().oldest);
             let (open, unsent) =
                 (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release)));
             is_held.then(|| {
-                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.rollout.oldest)
+                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.rollout().oldest)
             })
         };
-        let rollouts = self.nodes.iter().map(|(name, node)| format!("{name}: {:?}\n", node.rollout));
+        let rollouts = self.nodes.iter().map(|(name, node)| {
+            format!("{name}: {:?} {}\n", node.rollout(), node.manager.describe(self.uptime))
+        });
         rollouts.chain(self.hosts.iter().filter_map(describe)).collect()
     }
 
     pub(super) fn is_quiet(&self) -> bool {
-        // A backlog or a broadcast has no id, and no host.
-        let is_run = |(subject, log): (&String, &Log)| {
-            log.history.stream == 0 || self.hosts.iter().any(|it| it.log == *subject)
+        let is_run = |(name, node): (&String, &Node)| {
+            let controller = &node.manager.controller;
+            let operators = controller.live().into_iter().flat_map(|it| it.on(node.layer));
+            let mut logs = operators.filter(|it| !controller.is_spent(it)).map(|it| log_of(name, it, 0));
+            logs.all(|log| self.hosts.iter().any(|it| it.log == log))
         };
-        let is_placed = || self.nodes.values().all(|it| it.is_pointed && it.orchestrator.is_at_rest());
+        let is_placed =
+            || self.nodes.values().all(|it| it.manager.fog == it.fog && it.orchestrator.is_at_rest());
         let has_done_all = |host: &Host| {
             self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
                 && host.partition.unstored().next().is_none()
@@ -201,7 +210,7 @@ impl World {
                 && host.in_flight.iter().all(|it| !self.can_take(&host.node, it.node.as_ref(), &it.batch))
                 && self.next_broadcast(host).is_none()
         };
-        self.hosts.iter().all(has_done_all) && is_placed() && self.logs.iter().all(is_run)
+        self.hosts.iter().all(has_done_all) && is_placed() && self.nodes.iter().all(is_run)
     }
 
     fn read(&mut self, at: usize) {
@@ -220,18 +229,23 @@ impl World {
         }
         let host = &mut self.hosts[at];
         let log = &self.logs[&host.log];
-        'entries: for sequence in (host.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
+        let storage = Stored { node: &self.nodes[&host.node], log, results: None };
+        for sequence in (host.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
             let Some(entry) = log.entries.get(&sequence) else {
                 return drop(self.restart(at));
             };
-            while let Err(UnknownRelease(number)) = host.partition.apply(entry) {
-                let Some(release) = self.nodes[&host.node].releases.get(&number) else { break 'entries };
-                host.partition.learn(release).unwrap();
+            if host.partition.apply(entry).is_err()
+                && host.partition.read(&mut entry.clone(), &storage).now_or_never().unwrap().is_err()
+            {
+                return drop(self.restart(at));
             }
         }
-        // Or the manager's `Retired` would be taken for news of a loss.
-        let (open, rollout) = (host.partition.oldest_release(), self.nodes[&host.node].rollout);
-        assert!(host.partition.position() < log.last || open >= rollout.oldest, "{open} has retired");
+        // Or a manager that starts would take it for a loss.
+        let (open, oldest) = (host.partition.oldest_release(), self.nodes[&host.node].rollout().oldest);
+        assert!(
+            self.has_gone_back || host.partition.position() < log.last || open >= oldest,
+            "{open} has retired"
+        );
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }
 
@@ -240,15 +254,17 @@ impl World {
         let (link, node) =
             (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
         let sender = if link.from == Layer::Cloud { CLOUD } else { node.fog.as_ref()? };
-        let outlet = node.releases[&host.operator.since].outlet_of(&host.operator)?;
+        let outlet = node.store.releases[&host.operator.since].outlet_of(&host.operator)?;
         let log =
             self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
         let (&sequence, entry) =
             log.entries.range(host.cursors.get(sender).map_or(0, |last| last.sequence + 1)..).next()?;
         let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
-        let (release, own) = (&self.nodes[sender].releases.get(&batch.release), host.partition.switched_to());
+        let (release, own) =
+            (&self.nodes[sender].store.releases.get(&batch.release), host.partition.switched_to());
+        let is_pinned = self.cloud().store.records.holders.get(&host.node).is_some_and(|it| it.is_pinned);
         let fits = batch.release <= own
-            || release.is_some_and(|it| node.is_pinned && it.reaches_back(&host.operator, own));
+            || release.is_some_and(|it| is_pinned && it.reaches_back(&host.operator, own));
         let cursor = Some(log.history.cursor(sequence));
         fits.then(|| (sender.to_owned(), Batch { cursor, ..batch.clone() }))
     }
@@ -259,10 +275,10 @@ impl World {
         broadcasts.for_each(|(_, log)| log.entries.clear());
     }
 
-    /// A node is sent only what it has the release for, which the cloud always has.
+    /// A node is sent only what it has the release for.
     fn can_take(&self, from: &str, to: Option<&String>, batch: &Batch) -> bool {
         to.filter(|to| *to != from).is_none_or(|to| {
-            self.are_linked(from, to) && self.nodes[to].rollout.committed() >= Some(batch.newest_release())
+            self.are_linked(from, to) && self.nodes[to].rollout().committed() >= Some(batch.newest_release())
         })
     }
 
@@ -271,7 +287,9 @@ impl World {
         let Transmit { channel, node, subject, batch, .. } = self.hosts[at].in_flight.remove(which);
         let from = self.hosts[at].node.clone();
         let to = node.clone().unwrap_or(from.clone());
-        let can_take = self.can_take(&from, node.as_ref(), &batch);
+        // It may not have noticed that the other node has gone back.
+        let is_rash = self.has_gone_back && self.are_linked(&from, &to) && self.rng.u8(..20) == 0;
+        let can_take = is_rash || self.can_take(&from, node.as_ref(), &batch);
         let log = self.map(&to, &subject).filter(|_| can_take && !self.is_unlucky());
         let batch = Batch { node: node.map_or(batch.node, |_| from), ..batch };
         let is_stored = log.is_some_and(|log| self.append(&log, Content::Record(record::Body::Batch(batch))));
@@ -281,7 +299,7 @@ impl World {
             host.partition.acknowledged(channel);
         } else {
             host.partition.give_back(channel);
-            host.partition.drained_below(self.nodes[&host.node].rollout.oldest);
+            host.partition.drained_below(self.nodes[&host.node].rollout().oldest);
         }
         host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
     }
@@ -292,7 +310,7 @@ impl World {
         let log = subject.rsplit_once('.')?.0;
         let takes =
             |own: &str| own.split('.').zip(subject.split('.')).all(|(own, it)| own == "*" || own == it);
-        let mapped = self.mappings.get(node)?.iter().find(|(own, _)| takes(own)).map(|(_, log)| log.clone());
+        let mapped = self.nodes[node].routes.iter().find(|(own, _)| takes(own)).map(|(_, log)| log.clone());
         mapped.or(Some(log.to_owned())).filter(|log| self.logs.contains_key(log))
     }
 

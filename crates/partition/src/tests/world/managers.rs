@@ -1,333 +1,241 @@
-//! What each node's manager does: it takes the steps of a real [`Rollout`], one at a time.
+//! Each node's manager: the [`Controller`] that ships, with its session to the cloud's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::VecDeque;
+use std::time::Duration;
 
-use garoa_plan::{
-    CLOUD, Layer, Operator, Phase, PipelineText, Release, Rollout, Step, processes, subject, versions,
-};
-use garoa_proto::{Delivered, Floor, Switch, Target, record};
+use garoa_plan::{CLOUD, Layer, Release, Terms, subject};
+use garoa_proto::Deployed;
+use garoa_upgrade::{CallId, Controller, Effect, Goal, Input, Releases, Task};
 
-use super::hosts::broadcast_of;
 use super::orchestrators::Orchestrator;
-use super::{Log, Node, World, log_of};
-use crate::Content;
+use super::{Fault, Node, World};
+
+/// How long a manager's step takes.
+const STEP: Duration = Duration::from_millis(5);
 
 /// All that a crash takes from it.
-#[derive(Default)]
 pub struct Manager {
-    /// How many of the phase's steps it has taken.
-    taken: usize,
-    is_passing: bool,
-    /// The partitions that have said that the oldest release has drained.
-    drained: BTreeSet<(String, u32, u32)>,
+    pub controller: Controller,
+    /// Those that are under way, each with the releases that it was started with.
+    tasks: Vec<(Task, Releases)>,
+    wake_at: Option<Duration>,
+    pub told: Option<Deployed>,
+    /// While it has a session: what is on its way up, and down.
+    session: Option<[VecDeque<Option<Deployed>>; 2]>,
+    /// The fog that it knows of.
+    pub fog: Option<String>,
 }
 
-enum Taken {
-    Done,
-    NotYet,
-    Failed,
+/// What a caller wants.
+#[derive(Clone)]
+pub enum Change {
+    To(String, Terms),
+    Back,
+}
+
+impl Manager {
+    pub fn new(name: &str, layer: Layer, stored: garoa_upgrade::Stored) -> Manager {
+        let controller = Controller::new(name, layer, stored);
+        Manager {
+            controller,
+            tasks: Vec::new(),
+            wake_at: Some(Duration::ZERO),
+            told: None,
+            session: None,
+            fog: None,
+        }
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// Whether it only waits, for a drain or for a node that it cannot reach.
+    pub fn is_at_rest(&self) -> bool {
+        let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..));
+        self.tasks.iter().all(is_waiting) && self.session.iter().flatten().all(VecDeque::is_empty)
+    }
+
+    pub fn describe(&self, now: Duration) -> String {
+        format!("{:?} {:?}", Vec::from_iter(self.tasks.iter().map(|it| &it.0)), self.controller.trouble(now))
+    }
 }
 
 impl World {
     /// Returns once it is committed. The other nodes follow in their own time.
     pub fn upgrade(&mut self, text: &str) {
-        self.run_until(|world| world.nodes[CLOUD].rollout.steps().is_empty());
-        self.begin_upgrade(text).unwrap_or_else(|| panic!("it is refused: {text}"));
-        self.take_all_steps(CLOUD);
+        self.change(Change::To(text.into(), Terms::default()));
     }
 
-    /// Gives the release's number, unless the manager is busy or the planner refuses. It may yet be abandoned.
-    pub fn begin_upgrade(&mut self, text: &str) -> Option<u32> {
-        let cloud = Some(&self.nodes[CLOUD]).filter(|it| it.rollout.steps().is_empty())?;
-        let text = PipelineText { text: text.into(), ..PipelineText::default() };
-        let newest = cloud.release().number;
-        let fogs = self
-            .nodes
-            .values()
-            .filter(|it| it.layer == Layer::Fog && it.is_online && it.release().number == newest);
-        let oldest = fogs.map(|it| it.reported.oldest).fold(cloud.rollout.oldest, u32::min);
-        let live = cloud.releases.range(oldest..=newest).map(|(_, it)| it);
-        let plan = garoa_plan::plan(&text, live, Default::default()).ok().filter(|it| !it.unchanged)?;
-        let number = plan.release.number;
-        self.begin(CLOUD, plan.release);
-        Some(number)
+    pub fn change(&mut self, change: Change) {
+        let before = self.cloud().manager.told.as_ref().map(|it| it.release);
+        self.ask_for(change);
+        self.run_until(|world| {
+            assert_eq!(world.refusal, None);
+            world.cloud().manager.told.as_ref().map(|it| it.release) > before
+        });
     }
 
-    /// A node joins at the newest release. One that was there before has been wiped.
+    /// It may yet be refused or abandoned.
+    pub fn ask_for(&mut self, change: Change) {
+        let call = CallId(self.rng.u64(..));
+        self.changes.insert(call, change);
+        self.tell_manager(CLOUD, Input::Change(call));
+    }
+
+    pub fn pin(&mut self, node: &str, is_pinned: bool) {
+        self.amend(node, |call, node| Input::Pin(call, node, is_pinned));
+    }
+
+    /// Only an absent node can be.
+    pub fn write_off(&mut self, node: &str) {
+        if !self.nodes[node].is_online {
+            self.hang_up(node);
+            self.amend(node, Input::WriteOff);
+        }
+    }
+
+    fn amend(&mut self, node: &str, input: impl FnOnce(CallId, String) -> Input) {
+        if self.cloud().manager.controller.fleet().holder(node).is_some() {
+            self.tell_manager(CLOUD, input(CallId(0), node.to_owned()));
+        }
+    }
+
+    /// One that was there before has been wiped.
     pub fn join(&mut self, name: &str, layer: Layer, fog: Option<&str>) {
-        self.end_sessions(name);
+        if self.nodes.contains_key(name) {
+            self.hang_up(name);
+            self.end_sessions(name);
+        }
         self.hosts.retain(|host| host.node != name);
         self.logs.retain(|subject, _| !subject.starts_with(&subject::on_node(name, "")));
-        let release = self.nodes[CLOUD].release();
-        self.deploy(name, layer, fog, release.clone().for_node(release.number, 0));
+        self.add_node(name, layer, fog);
+        self.run_until(|world| world.nodes[name].manager.told.is_some());
+    }
+
+    pub(super) fn add_node(&mut self, name: &str, layer: Layer, fog: Option<&str>) {
+        let node = Node {
+            layer,
+            is_online: true,
+            can_follow: true,
+            fog: fog.map(str::to_owned),
+            store: Default::default(),
+            routes: Default::default(),
+            manager: Manager::new(name, layer, Default::default()),
+            orchestrator: Orchestrator::new(name, layer, fog),
+        };
+        self.nodes.insert(name.to_owned(), node);
     }
 
     pub fn hand_over(&mut self, name: &str, fog: &str) {
         self.node(name).fog = Some(fog.to_owned());
-        self.node(name).is_pointed = false;
     }
 
-    pub(super) fn deploy(&mut self, name: &str, layer: Layer, fog: Option<&str>, release: Release) {
-        let node = Node {
-            layer,
-            is_online: true,
-            is_pinned: false,
-            is_written_off: false,
-            fog: fog.map(str::to_owned),
-            is_pointed: true,
-            rollout: Rollout::deploy(0, release.number),
-            reported: Delivered { oldest: release.number, ..Delivered::default() },
-            releases: [(release.number, release)].into(),
-            manager: Manager::default(),
-            orchestrator: Orchestrator::new(name, layer, fog),
-        };
-        self.nodes.insert(name.to_owned(), node);
-        self.take_all_steps(name);
-    }
-
-    fn take_all_steps(&mut self, name: &str) {
-        let odds = std::mem::take(&mut self.fault_odds);
-        while !self.nodes[name].rollout.steps().is_empty() {
-            self.manage(name);
-            self.step_any_host();
-        }
-        self.fault_odds = odds;
-    }
-
-    fn begin(&mut self, name: &str, release: Release) {
+    pub(super) fn restart_manager(&mut self, name: &str) {
+        let followers = Vec::from_iter(self.nodes.keys().filter(|it| name == CLOUD || *it == name).cloned());
+        followers.iter().for_each(|follower| self.hang_up(follower));
+        self.changes.retain(|_, _| name != CLOUD);
         let node = self.node(name);
-        node.releases.insert(release.number, release);
-        node.store(node.rollout.upgrade());
+        node.manager = Manager::new(name, node.layer, node.store.records.clone());
+        self.tell_manager(name, None);
     }
 
     pub(super) fn manage(&mut self, name: &str) {
-        let rollout = self.nodes[name].rollout;
-        if self.is_unlucky() && self.rng.u8(..4) == 0 {
-            // As it resumes, it leaves a release that is starting to that one's own steps.
-            self.node(name).manager = Manager::default();
-            return self.assign(name, rollout.failed());
+        self.uptime += STEP;
+        if self.is_unlucky() && self.rng.u8(..100) == 0 {
+            return self.restart_manager(name);
         }
-        let steps = rollout.steps_on(self.nodes[name].layer);
-        match steps.get(self.nodes[name].manager.taken).map(|step| self.take(name, *step)) {
-            Some(Taken::Done) => self.node(name).manager.taken += 1,
-            Some(Taken::NotYet) => {}
-            Some(Taken::Failed) => {
-                let node = self.node(name);
-                node.store(rollout.failed_on(node.layer))
-            }
-            None if !steps.is_empty() => self.node(name).store(rollout.succeeded().unwrap()),
-            None if rollout.phase == Phase::Draining && self.has_drained(name) => {
-                self.node(name).store(rollout.drained())
-            }
-            None => self.follow(name),
+        let Node { manager, fog, .. } = self.node(name);
+        if let Some(fog) = fog.clone().filter(|it| manager.fog.as_ref() != Some(it)) {
+            manager.fog = Some(fog.clone());
+            self.tell_manager(name, Input::Fog(fog));
         }
-        self.report(name);
-    }
-
-    fn take(&mut self, name: &str, step: Step) -> Taken {
-        let Node { rollout, layer, .. } = self.nodes[name];
-        let is_done = match step {
-            Step::CreateStreams => self.create_logs(name) && self.point_outlets(name),
-            Step::Assign => {
-                self.assign(name, rollout);
-                if rollout.phase == Phase::Starting && self.is_unlucky() {
-                    return Taken::Failed;
-                }
-                true
-            }
-            Step::Switch => {
-                let is_passing = self.nodes[name].manager.is_passing;
-                self.switch(name, |it| it.inlet().is_some() || (it.is_origin() && !is_passing))
-            }
-            // It is safe whether or not the heirs have caught up, so this does not wait for them.
-            Step::TakeOver => {
-                self.assign(name, Rollout { phase: Phase::Draining, ..rollout });
-                true
-            }
-            Step::Sweep { old, kept } => {
-                let releases = &self.nodes[name].releases;
-                let own = releases.get(&old).into_iter().flat_map(|old| old.on(layer));
-                for operator in own.filter(|it| releases[&kept].heir(it).is_none()) {
-                    (0..operator.partitions)
-                        .for_each(|index| drop(self.logs.remove(&log_of(name, operator, index))));
-                    self.logs.remove(&broadcast_of(name, operator));
-                }
-                true
-            }
-            Step::Forget => {
-                self.node(name).releases.remove(&rollout.release);
-                true
-            }
-            Step::Erase => unreachable!("no first release fails"),
-        };
-        if is_done { Taken::Done } else { Taken::NotYet }
-    }
-
-    fn create_logs(&mut self, name: &str) -> bool {
-        let node = &self.nodes[name];
-        let release = &node.releases[&node.rollout.release];
-        for operator in release.on(node.layer).filter(|it| it.lineage_since == release.number) {
-            for index in 0..operator.partitions {
-                let log = Log {
-                    history: crate::History { stream: self.rng.i64(..), epochs: Vec::new() },
-                    room: self.room,
-                    release: release.number,
-                    ..Log::default()
-                };
-                self.logs.entry(log_of(name, operator, index)).or_insert(log);
-            }
-            if operator.outlet().is_some_and(|link| link.is_broadcast()) {
-                self.logs.entry(broadcast_of(name, operator)).or_default();
-            }
+        if self.nodes[name].manager.wake_at.is_some_and(|time| time <= self.uptime) {
+            self.tell_manager(name, None);
         }
-        self.logs.entry(subject::on_node(name, "garoa.p.backlog")).or_default();
-        true
-    }
-
-    fn assign(&mut self, name: &str, rollout: Rollout) {
-        let node = &self.nodes[name];
-        let live = Vec::from_iter(node.releases.range(rollout.live()).map(|(_, it)| it));
-        let (releases, mut routes) = (Vec::from_iter(live.iter().copied().cloned()), BTreeMap::new());
-        for reader in garoa_plan::lineages(&releases).into_iter().filter(|it| it.layer == node.layer) {
-            for index in 0..reader.partitions {
-                let subjects = garoa_plan::Routes::new(name, &releases, reader, index).subjects();
-                routes.extend(subjects.into_iter().map(|it| (it, log_of(name, reader, index))));
-            }
+        if name != CLOUD {
+            self.follow(name);
         }
-        self.mappings.insert(name.to_owned(), routes);
-        let running = processes(versions(live, node.layer), rollout.taken_over());
-        let running = Vec::from_iter(running.into_iter().cloned());
-        self.apply(name, &running);
-    }
-
-    /// False while a log is too full for its marker.
-    fn switch(&mut self, name: &str, which: impl Fn(&Operator) -> bool) -> bool {
-        let node = &self.nodes[name];
-        let release = node.rollout.release;
-        let origins = node.live().filter(|it| it.number < release).flat_map(|it| it.on(node.layer));
-        let logs = BTreeSet::from_iter(
-            origins.filter(|it| which(it)).map(|it| (log_of(name, it, 0), it.inlet().is_some())),
-        );
-        logs.iter().all(|(subject, is_inlet)| {
-            let (log, marker) =
-                (self.logs.get_mut(subject).unwrap(), record::Body::Switch(Switch { release }));
-            let room = log.room;
-            log.room = room.filter(|_| !is_inlet || log.release == release);
-            let is_switched = (log.release == release && self.rng.u8(..8) > 0)
-                || self.append(subject, Content::Record(marker));
-            self.logs.get_mut(subject).unwrap().room = room;
-            is_switched
-        })
-    }
-
-    fn point_outlets(&mut self, name: &str) -> bool {
-        let node = &self.nodes[name];
-        let mut targets = BTreeMap::new();
-        for outlet in node.live().flat_map(|it| it.on(node.layer)) {
-            let node = match outlet.outlet() {
-                None => continue,
-                Some(link) if link.is_broadcast() => name.to_owned(),
-                Some(link) if link.to == Layer::Fog => node.fog.clone().unwrap(),
-                Some(_) => CLOUD.to_owned(),
-            };
-            targets.insert(log_of(name, outlet, 0), node);
+        let Some(at) = self.rng.choice(0..self.nodes[name].manager.tasks.len()) else { return };
+        let (task, releases) = self.nodes[name].manager.tasks[at].clone();
+        if let Some(result) = self.attempt(name, &task, &releases) {
+            self.node(name).manager.tasks.retain(|it| it.0 != task);
+            self.tell_manager(name, Input::Finished(task, result));
         }
-        targets.into_iter().all(|(log, node)| {
-            self.logs[&log].target == node
-                || self.append(&log, Content::Record(record::Body::Target(Target { node })))
-        })
     }
 
     fn follow(&mut self, name: &str) {
-        if !self.nodes[name].is_pointed {
-            self.node(name).is_pointed = self.point_outlets(name);
+        let (told, Node { is_online, can_follow, layer, .. }) =
+            (self.cloud().manager.told.clone(), &self.nodes[name]);
+        let (is_up, layer) = (self.rng.bool(), *layer);
+        if !is_online || !can_follow || told.is_none() {
+            return self.hang_up(name);
         }
-        let (node, cloud) = (&self.nodes[name], &self.nodes[CLOUD]);
-        let goal = if node.is_online && !node.is_pinned { cloud.release().number } else { 0 };
-        let next = cloud.releases.get(&(node.rollout.release + 1)).filter(|it| it.number <= goal);
-        let next = next.map(|it| it.clone().for_node(node.rollout.first, 0));
-        match next.filter(|it| it.overlap(&Vec::from_iter(node.live())).is_none()) {
-            Some(next) => {
-                self.node(name).manager.is_passing = next.number < goal;
-                self.begin(name, next);
+        let manager = &mut self.node(name).manager;
+        let Some([up, down]) = &mut manager.session else {
+            manager.session = Some([[manager.told.clone()].into(), [told].into()]);
+            return self.tell_manager(CLOUD, Input::Present(name.into(), layer));
+        };
+        match (is_up, if is_up { up } else { down }.pop_front()) {
+            (_, None) => {}
+            (true, Some(mut own)) => {
+                if self.fault == Some(Fault::LostReleasesGoUnnoticed) {
+                    let newest = self.cloud().release().number;
+                    own.iter_mut().for_each(|it| (it.release, it.digest) = (it.release.min(newest), 0));
+                }
+                self.tell_manager(CLOUD, Input::Heard(name.into(), own))
             }
-            // It goes no further for now, so sources that were to pass this release by must enter it.
-            None => drop(self.switch(name, Operator::is_origin)),
-        }
-    }
-
-    /// Believes any one copy of a partition, and does not ask again.
-    fn has_drained(&mut self, name: &str) -> bool {
-        let node = &self.nodes[name];
-        let old = &node.releases[&node.rollout.oldest];
-        let own = self.hosts.iter().filter(|it| it.node == name && self.are_linked(name, &it.runs_on));
-        let drained = own.filter(|it| it.partition.has_drained(old.number));
-        let drained =
-            Vec::from_iter(drained.map(|it| (it.operator.name.clone(), it.operator.version, it.index)));
-        self.node(name).manager.drained.extend(drained);
-
-        let node = &self.nodes[name];
-        let old = &node.releases[&node.rollout.oldest];
-        let is_known_delivered = |it: &Operator| {
-            let mut layer = self.nodes.values().filter(|other| other.layer == node.layer);
-            it.outlet().is_some()
-                && node.is_online
-                && layer.all(|other| other.reported.floor(&it.id()) > old.number)
-        };
-        let has_said = |it: &Operator| {
-            (0..it.partitions)
-                .all(|index| node.manager.drained.contains(&(it.name.clone(), it.version, index)))
-        };
-        let asked = processes(versions(node.live(), node.layer), u32::MAX);
-        asked.into_iter().all(|it| old.heir(it).is_none() || has_said(it) || is_known_delivered(it))
-    }
-
-    /// Tells the cloud what this node has delivered.
-    fn report(&mut self, name: &str) {
-        let oldest = self.nodes[name].rollout.oldest;
-        let outlets = self.hosts.iter().filter(|it| it.node == name && it.operator.outlet().is_some());
-        let outlets =
-            outlets.filter(|it| it.partition.has_drained(oldest)).map(|it| (it.operator.id(), oldest + 1));
-        let delivered = Delivered { oldest, outlets: outlets.collect() };
-        if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_online) {
-            node.reported = node.reported.join(&delivered);
-        }
-    }
-
-    /// Tells a node's inlets what the nodes below have delivered, as far as the cloud has heard.
-    pub(super) fn raise_floors(&mut self, name: &str) {
-        let node = Some(&self.nodes[name]).filter(|it| it.is_online);
-        let mut floors = Vec::new();
-        for release in
-            node.into_iter().flat_map(|it| it.live().filter(|own| own.number <= it.release().number))
-        {
-            for inlet in release.on(self.nodes[name].layer) {
-                let Some(link) = inlet.inlet().filter(|link| !link.is_broadcast()) else { continue };
-                let below =
-                    self.nodes.values().filter(|node| node.layer == link.from && !node.is_written_off);
-                let outlet = release.outlet_of(inlet).unwrap().id();
-                let floor = below
-                    .map(|node| node.reported.floor(&outlet))
-                    .fold(self.nodes[CLOUD].release().number, u32::min);
-                floors.push((log_of(name, inlet, 0), floor));
+            (false, Some(mut wanted)) => {
+                if self.fault == Some(Fault::FogsJoinAtTheNewest) {
+                    wanted.iter_mut().for_each(|it| it.first_for_fogs = 0);
+                }
+                self.tell_manager(
+                    name,
+                    Input::Goal(wanted.map_or(Goal::Removed, |it| Goal::Deployed(it.into()))),
+                )
             }
         }
-        for (log, release) in floors {
-            if self.logs.get(&log).is_some_and(|log| log.floor != release) {
-                self.append(
-                    &log,
-                    Content::Record(record::Body::Floor(Floor { release, origins: Vec::new() })),
-                );
+    }
+
+    fn hang_up(&mut self, name: &str) {
+        if self.node(name).manager.session.take().is_some() {
+            self.tell_manager(CLOUD, Input::Absent(name.into()));
+        }
+    }
+
+    pub(super) fn tell_manager(&mut self, name: &str, input: impl Into<Option<Input>>) {
+        let uptime = self.uptime;
+        let manager = &mut self.node(name).manager;
+        manager.wake_at = None;
+        for effect in manager.controller.handle(uptime, input.into()) {
+            let manager = &mut self.node(name).manager;
+            match effect {
+                Effect::Start(task) => manager.tasks.push((task, manager.controller.releases().clone())),
+                Effect::Cancel(task) => manager.tasks.retain(|it| it.0 != task),
+                Effect::WakeAt(time) => manager.wake_at = Some(time),
+                Effect::Answer(call, answer) => {
+                    self.changes.remove(&call);
+                    self.joins.entry(call).and_modify(|it| *it = Some(answer.map(drop)));
+                }
+                Effect::Tell(own) => {
+                    manager.told.clone_from(&own);
+                    self.written_off.extend(own.iter().flat_map(|it| it.written_off.clone()));
+                    for (_, node) in self.nodes.iter_mut().filter(|(it, _)| name == CLOUD || *it == name) {
+                        node.manager
+                            .session
+                            .iter_mut()
+                            .for_each(|it| it[usize::from(name == CLOUD)].push_back(own.clone()));
+                    }
+                }
             }
         }
     }
 }
 
 impl Node {
-    fn store(&mut self, rollout: Rollout) {
-        if rollout.oldest != self.rollout.oldest {
-            self.manager.drained.clear();
-        }
-        (self.rollout, self.manager.taken) = (rollout, 0);
+    /// The newest that is committed, or else its first.
+    pub fn release(&self) -> &Release {
+        let rollout = self.rollout();
+        &self.store.releases[&rollout.committed().unwrap_or(rollout.first)]
     }
 }

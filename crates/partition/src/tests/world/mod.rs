@@ -3,84 +3,107 @@
 mod hosts;
 mod managers;
 mod orchestrators;
+mod stores;
+mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use fastrand::Rng;
 use garoa_placement::GuestId;
 use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout, subject};
-use garoa_proto::{Batch, Counts, Delivered, Tick, record};
+use garoa_proto::{Batch, Counts, Tick, record};
+use garoa_upgrade::CallId;
 
 use self::hosts::Host;
+pub use self::managers::Change;
 use self::managers::Manager;
 use self::orchestrators::{Orchestrator, Session};
+use self::stores::Store;
+pub use self::stores::{Part, Snapshot};
 use crate::{Checkpoint, Content, Entry, History, Message, Time, Written};
 
+#[derive(Default)]
 pub struct World {
     pub rng: Rng,
     /// One step in this many goes wrong. 0 for none.
     pub fault_odds: u32,
+    pub fault: Option<Fault>,
     pub now: Time,
     /// By the writer's name, and below the cloud `NAME@NODE`.
     pub stored: BTreeMap<String, Vec<Written>>,
     pub nodes: BTreeMap<String, Node>,
-    /// How often work has moved, and how often a full log has refused.
+    /// The calls that the cloud has yet to answer, and why it refused the last that it planned.
+    pub changes: BTreeMap<CallId, Change>,
+    pub refusal: Option<String>,
+    /// Every release that was ever made.
+    pub planned: Vec<Release>,
+    pub written_off: BTreeSet<String>,
+    pub has_gone_back: bool,
+    /// How often work has moved, a full log has refused, and a release has been pruned or asked back.
     pub moves: u32,
     pub refusals: u32,
+    pub pruned: u32,
+    pub recoveries: u32,
+    /// The managers' clock.
+    uptime: Duration,
+    /// The nodes' requests to begin with a release, and the answers.
+    joins: BTreeMap<CallId, Option<Result<(), String>>>,
     /// That of each log.
     room: Option<u64>,
-    /// By node and subject: the log that takes an edge.
-    mappings: BTreeMap<String, BTreeMap<String, String>>,
     sessions: BTreeMap<GuestId, Session>,
     /// By subject, less the kind of record.
     logs: BTreeMap<String, Log>,
     hosts: Vec<Host>,
 }
 
+/// What the managers would do without one of their remedies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    LostReleasesGoUnnoticed,
+    StreamsAreNotMended,
+    LostMarkersStayLost,
+    FogsJoinAtTheNewest,
+}
+
 pub struct Node {
     pub layer: Layer,
     pub is_online: bool,
-    pub is_pinned: bool,
-    pub is_written_off: bool,
+    /// If not, its manager alone is cut off.
+    pub can_follow: bool,
     fog: Option<String>,
-    /// Whether its outlets have been told of that fog.
-    is_pointed: bool,
-    /// By number.
-    releases: BTreeMap<u32, Release>,
-    rollout: Rollout,
+    pub store: Store,
+    /// By subject: the log that takes it.
+    routes: BTreeMap<String, String>,
     manager: Manager,
     orchestrator: Orchestrator,
-    /// What the cloud last heard from it.
-    reported: Delivered,
 }
 
 impl Node {
-    /// The newest that is committed, or else its first.
-    pub fn release(&self) -> &Release {
-        &self.releases[&self.rollout.committed().unwrap_or(self.rollout.first)]
-    }
-
-    fn live(&self) -> impl DoubleEndedIterator<Item = &Release> {
-        self.releases.range(self.rollout.live()).map(|(_, release)| release)
+    /// Of no release, if it has no pipeline.
+    pub fn rollout(&self) -> Rollout {
+        self.store.records.rollout.unwrap_or(Rollout::deploy(0, 0))
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Log {
     history: History,
     entries: BTreeMap<u64, Entry>,
     last: u64,
     /// How many entries it takes beyond its checkpoint.
     room: Option<u64>,
-    /// What its latest markers have said.
+    /// The one that its latest marker has led to.
     release: u32,
-    floor: u32,
-    target: String,
     checkpoint: Option<Checkpoint>,
 }
 
 fn log_of(node: &str, operator: &Operator, index: u32) -> String {
     subject::on_node(node, &format!("{}.{index}", subject::logs("p", operator)))
+}
+
+fn backlog_of(node: &str) -> String {
+    subject::on_node(node, "garoa.p.backlog")
 }
 
 impl World {
@@ -89,24 +112,14 @@ impl World {
     }
 
     pub fn with_room(seed: u64, text: &str, room: Option<u64>) -> World {
-        let (stored, nodes, mappings, sessions, logs, hosts) = Default::default();
-        let (rng, (fault_odds, now, moves, refusals)) = (Rng::with_seed(seed), Default::default());
-        let mut world = World {
-            rng,
-            fault_odds,
-            now,
-            stored,
-            nodes,
-            moves,
-            refusals,
-            room,
-            mappings,
-            sessions,
-            logs,
-            hosts,
-        };
-        world.deploy(CLOUD, Layer::Cloud, None, super::release(text));
+        let mut world = World { rng: Rng::with_seed(seed), room, ..World::default() };
+        world.add_node(CLOUD, Layer::Cloud, None);
+        world.upgrade(text);
         world
+    }
+
+    pub fn cloud(&self) -> &Node {
+        &self.nodes[CLOUD]
     }
 
     fn node(&mut self, name: &str) -> &mut Node {
@@ -123,31 +136,30 @@ impl World {
 
     /// Gives the release that it enters under, unless the source is full.
     pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<u32> {
-        let log = log_of(node, self.nodes[node].release().operator(source).unwrap(), 0);
+        let own = Some(&self.nodes[node]).filter(|it| it.manager.told.is_some() && !it.store.is_closed)?;
+        let log = log_of(node, own.release().operator(source).unwrap(), 0);
         let message = Message { payload: json.into(), ..Message::default() };
         self.append(&log, Content::Messages(vec![message])).then(|| self.logs[&log].release)
     }
 
-    /// At every source of every node.
     pub fn tick(&mut self, now: Time) {
+        assert!(self.try_tick(now), "a source is full");
+    }
+
+    /// At every source of every node. False if one is full.
+    pub fn try_tick(&mut self, now: Time) -> bool {
         self.now = now;
-        for node in Vec::from_iter(self.nodes.keys().cloned()) {
-            self.tell(&node, |it| it.source().map(|_| record::Body::Tick(Tick {})));
-        }
+        let nodes = self.nodes.iter().filter(|(_, it)| it.manager.told.is_some());
+        let logs = nodes.flat_map(|(name, node)| {
+            node.release().sources().filter(|it| it.layer == node.layer).map(|it| log_of(name, it, 0))
+        });
+        let logs = Vec::from_iter(logs);
+        logs.iter().filter(|log| !self.append(log, Content::Record(record::Body::Tick(Tick {})))).count() == 0
     }
 
-    /// Appends a record to the logs of a node's newest release.
-    fn tell(&mut self, name: &str, record: impl Fn(&Operator) -> Option<record::Body>) {
-        let node = &self.nodes[name];
-        let told = node.release().on(node.layer).filter_map(|it| Some((log_of(name, it, 0), record(it)?)));
-        Vec::from_iter(told)
-            .into_iter()
-            .for_each(|(log, record)| assert!(self.append(&log, Content::Record(record))));
-    }
-
-    /// False if it is full.
+    /// False if it is full, or gone.
     pub fn append(&mut self, log: &str, content: Content) -> bool {
-        let log = self.logs.get_mut(log).expect("it is a log");
+        let Some(log) = self.logs.get_mut(log) else { return false };
         let saved = log.checkpoint.as_ref().map_or(0, |it| it.rank.1);
         if log.room.is_some_and(|room| log.last - saved >= room) {
             self.refusals += 1;
@@ -155,8 +167,7 @@ impl World {
         }
         match &content {
             Content::Record(record::Body::Switch(it)) => log.release = log.release.max(it.release),
-            Content::Record(record::Body::Floor(it)) => log.floor = it.release,
-            Content::Record(record::Body::Target(it)) => log.target.clone_from(&it.node),
+            Content::Record(record::Body::Floor(it)) => log.release = log.release.max(it.release),
             _ => {}
         }
         log.last += 1;
@@ -173,17 +184,47 @@ impl World {
     /// Steps without faults until everything has arrived and every old release has retired.
     pub fn try_to_settle(&mut self) -> Result<(), String> {
         self.try_until(|world| {
-            let newest = world.nodes[CLOUD].rollout.release;
-            let is_running = |it: &Node| (it.rollout.release, it.rollout.phase) == (newest, Phase::Running);
-            world.nodes.values().all(is_running) && world.is_quiet()
+            let newest = world.cloud().release();
+            let is_running = |it: &Node| {
+                let is_over = it.rollout().phase == Phase::Running && it.manager.is_at_rest();
+                is_over && it.release().digest == newest.digest
+            };
+            world.changes.is_empty() && world.nodes.values().all(is_running) && world.is_quiet()
         })
+    }
+
+    /// Whether the cloud knows of a node.
+    pub fn is_on_record(&self, node: &str) -> bool {
+        self.cloud().manager.controller.fleet().holder(node).is_some()
+    }
+
+    /// The releases that the cloud's newest has followed, oldest first.
+    pub fn history(&self) -> impl Iterator<Item = &Release> {
+        let parent = |own: &&Release| self.planned.iter().find(|it| it.digest == own.parent);
+        Vec::from_iter(std::iter::successors(Some(self.cloud().release()), parent)).into_iter().rev()
+    }
+
+    /// Whether the cloud has heard from every node, and has recovered all that it can.
+    pub fn has_heard_all(&self) -> bool {
+        let newest = self.cloud().release().number;
+        let is_heard = |(name, it): (&String, &Node)| {
+            name == CLOUD || (it.manager.has_session() && it.rollout().release <= newest)
+        };
+        self.nodes.iter().all(is_heard) && self.nodes.values().all(|it| it.manager.is_at_rest())
+    }
+
+    /// Those that run a release which the cloud's newest has not followed, each with its layer and its fog.
+    pub fn forked_nodes(&self) -> Vec<(String, Layer, Option<String>)> {
+        let is_forked = |node: &Node| self.history().all(|it| it.digest != node.release().digest);
+        let forked = self.nodes.iter().filter(|(_, it)| it.manager.told.is_some() && is_forked(it));
+        forked.map(|(name, it)| (name.clone(), it.layer, it.fog.clone())).collect()
     }
 
     /// A log or a copy that no node's newest release has.
     pub fn leftovers(&self) -> Option<String> {
         let mut kept = BTreeSet::new();
         for (name, node) in &self.nodes {
-            kept.insert(subject::on_node(name, "garoa.p.backlog"));
+            kept.insert(backlog_of(name));
             kept.extend(
                 node.release()
                     .on(node.layer)
@@ -216,7 +257,7 @@ impl World {
         self.try_until(is_done).unwrap_or_else(|why| panic!("{why}"));
     }
 
-    fn try_until(&mut self, is_done: impl Fn(&World) -> bool) -> Result<(), String> {
+    pub fn try_until(&mut self, is_done: impl Fn(&World) -> bool) -> Result<(), String> {
         let (odds, mut rounds) = (std::mem::take(&mut self.fault_odds), 0..20_000);
         while !is_done(self) {
             rounds.next().ok_or_else(|| format!("it does not settle:\n{}", self.stragglers()))?;
@@ -228,11 +269,10 @@ impl World {
 
     pub fn step(&mut self) {
         self.step_any_host();
-        if self.rng.u8(..8) == 0 {
+        if self.rng.u8(..3) == 0 {
             let node = self.rng.choice(self.nodes.keys()).unwrap().clone();
             match self.rng.u8(..6) {
-                0..3 => self.manage(&node),
-                3 => self.raise_floors(&node),
+                0..5 => self.manage(&node),
                 _ => self.orchestrate(&node),
             }
         }
@@ -242,12 +282,17 @@ impl World {
         self.hosts.iter().map(|host| host.partition.counts())
     }
 
+    pub fn losses(&self) -> Vec<String> {
+        let losses = |host: &Host| Vec::from_iter(host.partition.losses().into_iter().map(|it| format!("{}: {}", host.operator.id(), it.cause)));
+        self.hosts.iter().flat_map(losses).collect()
+    }
+
     pub fn state_bytes(&self) -> usize {
         self.hosts.iter().map(|host| host.partition.state_bytes()).sum()
     }
 
     pub fn backlog(&self, node: &str) -> impl Iterator<Item = &Batch> {
-        let entries = self.logs[&subject::on_node(node, "garoa.p.backlog")].entries.values();
+        let entries = self.logs.get(&backlog_of(node)).into_iter().flat_map(|it| it.entries.values());
         entries.filter_map(|entry| match &entry.content {
             Content::Record(record::Body::Batch(batch)) => Some(batch),
             _ => None,
@@ -255,7 +300,7 @@ impl World {
     }
 
     pub fn oldest_live(&self, node: &str) -> u32 {
-        self.nodes[node].rollout.oldest
+        self.nodes[node].rollout().oldest
     }
 
     fn is_unlucky(&mut self) -> bool {

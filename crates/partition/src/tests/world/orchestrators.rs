@@ -6,6 +6,7 @@ use std::time::Duration;
 use garoa_placement::{Effect, GuestId, Input, Load, Placer, Question, SessionId, Settings, Times, Work};
 use garoa_plan::{CLOUD, Layer, Operator};
 use garoa_proto::{Identity, Version};
+use garoa_upgrade::assigned as version;
 
 use super::World;
 use super::hosts::{Host, Slot};
@@ -53,23 +54,10 @@ impl Orchestrator {
     }
 }
 
-fn version(operator: &Operator) -> Version {
-    let (name, kind) = (operator.name.clone(), operator.kind().into());
-    let rule = operator.rule().map(|rule| rule.code.to_string()).unwrap_or_default();
-    Version {
-        operator: name,
-        version: operator.version,
-        release: operator.since,
-        kind,
-        rule,
-        ..Version::default()
-    }
-}
-
 impl World {
     /// Asks for one of a node's rules to be moved. It may be refused.
     pub fn move_any(&mut self, name: &str) {
-        let node = &self.nodes[name];
+        let Some(node) = self.nodes.get(name).filter(|it| it.manager.told.is_some()) else { return };
         let rules = Vec::from_iter(node.release().on(node.layer).filter(|it| it.rule().is_some()));
         let Some(rule) = self.rng.choice(rules) else { return };
         let work = Work { pipeline: "p".into(), operator: rule.name.clone() };
@@ -97,7 +85,7 @@ impl World {
         self.hosts.retain(|it| !is_own(it) || versions.contains(&version(&it.operator)));
         for wanted in versions {
             // A host may hear of a version after its release has been abandoned.
-            let release = self.nodes[home].releases.get(&wanted.release);
+            let release = self.nodes[home].store.releases.get(&wanted.release);
             let Some(operator) = release.and_then(|it| it.operator(&wanted.operator)).cloned() else {
                 continue;
             };

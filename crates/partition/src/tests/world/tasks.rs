@@ -1,0 +1,304 @@
+//! Performs a controller's tasks on the logs and the store in memory.
+
+use std::collections::BTreeSet;
+
+use garoa_plan::{CLOUD, Layer, Operator, PipelineText, Release, Routes, are_forked, lineages, subject};
+use garoa_proto::{Floor, Frontier, Switch, Target, record};
+use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
+
+use super::hosts::broadcast_of;
+use super::managers::Change;
+use super::{Fault, Log, World, backlog_of, log_of};
+use crate::{Checkpoint, Content, History};
+
+/// `None` while it is under way.
+type Attempt = Option<Result<Outcome, String>>;
+
+fn found(release: Option<Release>) -> Attempt {
+    Some(Ok(release.map(Box::new).map_or(Outcome::Nothing, Outcome::Release)))
+}
+
+fn done_if(is_done: bool, cause: &str) -> Attempt {
+    Some(is_done.then_some(Outcome::Nothing).ok_or_else(|| cause.to_owned()))
+}
+
+impl World {
+    /// One that fails may have taken effect all the same.
+    pub(super) fn attempt(&mut self, name: &str, task: &Task, releases: &Releases) -> Attempt {
+        let fails = !matches!(task, Task::Plan(_)) && self.is_unlucky() && self.rng.u8(..3) == 0;
+        if fails && self.rng.bool() {
+            return done_if(false, "it is unlucky");
+        }
+        let result = self.perform_task(name, task, releases)?;
+        if fails { done_if(false, "its answer is lost") } else { Some(result) }
+    }
+
+    fn perform_task(&mut self, name: &str, task: &Task, releases: &Releases) -> Attempt {
+        let version = |version: &Version| releases.version(version).unwrap();
+        let lineage = |lineage: &Lineage| releases.lineage(lineage).unwrap();
+        let live = |rollout: garoa_plan::Rollout| {
+            Vec::from_iter(releases.range(rollout.live()).into_iter().cloned())
+        };
+        if matches!(task, Task::Recover { node, .. } | Task::Salvage { node, .. } if !self.are_linked(name, node))
+        {
+            return done_if(false, "it is out of reach");
+        }
+        let node = self.nodes.get_mut(name).unwrap();
+        match task.clone() {
+            Task::Store(rollout) => node.store.records.rollout = rollout,
+            Task::StoreHolder(holder, _) => {
+                let record = node.manager.controller.fleet().holder(&holder).cloned().unwrap();
+                node.store.records.holders.insert(holder, record);
+            }
+
+            Task::Load(number) => return found(node.store.releases.get(&number).cloned()),
+            Task::Plan(call) => return self.plan(call),
+            Task::Fetch { release, is_joining, .. } => return self.fetch(name, release, is_joining),
+            Task::Recover { node, release } => {
+                self.recoveries += 1;
+                let lost = self.signed(&node, release);
+                self.node(name).store.releases.extend(lost.clone().map(|it| (release, it)));
+                return found(lost);
+            }
+            Task::Salvage { node, release } => {
+                let lost = Vec::from_iter((1..=release).rev().map_while(|number| self.signed(&node, number)));
+                let store = &mut self.node(name).store;
+                let is_lost = |it: &Release| {
+                    store.releases.get(&it.number).is_none_or(|own| are_forked(own.digest, it.digest))
+                };
+                store.forked.extend(Vec::from_iter(lost.into_iter().take_while(is_lost)));
+            }
+            Task::Discard(number) => drop(node.store.releases.remove(&number)),
+            Task::Survey => return self.survey(name),
+            Task::Prune { floor, named, now } => {
+                let stored = Vec::from_iter(node.store.releases.values().cloned());
+                let needed = garoa_plan::needed(&stored, node.layer, floor, &named);
+                node.store.releases.retain(|number, _| needed.contains(number));
+                node.store.records.pruning = Some(now);
+                self.pruned += (stored.len() - needed.len().min(stored.len())) as u32;
+            }
+
+            Task::Mend(_) if self.fault == Some(Fault::StreamsAreNotMended) => {}
+            Task::Mend(rollout) | Task::Prepare(rollout) => self.arrange(name, &live(rollout)),
+            Task::Divert(inlet) => {
+                node.routes.insert(format!("{}.*", log_of(name, version(&inlet), 0)), backlog_of(name));
+                return done_if(self.is_flushed(name, version(&inlet)), "it has more");
+            }
+            Task::Flush { .. } => {
+                let live = live(node.rollout());
+                let mut own = lineages(&live).into_iter().filter(|it| it.layer == self.nodes[name].layer);
+                let is_spent = |it: &Operator| self.nodes[name].manager.controller.is_spent(it);
+                let is_flushed = own.all(|it| is_spent(it) || self.is_flushed(name, it));
+                return (is_flushed || self.rng.u8(..50) == 0).then(|| done_if(is_flushed, "it has more"))?;
+            }
+            Task::Close(_) => node.store.is_closed = true,
+            Task::Clear => {
+                node.routes.clear();
+                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name, "garoa.p.op.")));
+            }
+            Task::Delete { old, kept } => {
+                let (old, kept) = (releases.get(old).unwrap(), releases.get(kept).unwrap());
+                for operator in old.on(node.layer).filter(|it| kept.heir(it).is_none()) {
+                    (0..operator.partitions)
+                        .for_each(|index| self.delete_log(name, &log_of(name, operator, index)));
+                }
+            }
+            Task::DeleteBroadcasts(rollout) => {
+                let kept = BTreeSet::from_iter(
+                    live(rollout).iter().flat_map(|it| &it.operators).map(|it| broadcast_of(name, it)),
+                );
+                let own = subject::on_node(name, "garoa.p.broadcast.");
+                self.logs.retain(|log, _| !log.starts_with(&own) || kept.contains(log));
+            }
+            Task::Erase => {
+                (node.store.releases, node.store.records.holders, node.routes) = Default::default();
+                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name, "garoa.")));
+            }
+
+            Task::Assign(versions) => {
+                self.apply(name, &Vec::from_iter(versions.iter().map(version).cloned()))
+            }
+            // These only make it smoother, and the promises must not rest on them.
+            Task::Open(_) | Task::HearBroadcasts(_) | Task::CatchUp { .. } => {}
+            Task::Watch(watched, release) => return self.watch(name, version(&watched), release),
+
+            Task::Switch(origin, release) => {
+                return done_if(self.switch(name, lineage(&origin), release), "it is full");
+            }
+            Task::Floor { origins, .. }
+                if !origins.is_empty() && self.fault == Some(Fault::LostMarkersStayLost) => {}
+            Task::Floor { log, origins, release, .. } => {
+                let (operator, floor) = (lineage(&log), record::Body::Floor(Floor { release, origins }));
+                let mut logs = (0..operator.partitions).map(|index| log_of(name, operator, index));
+                return done_if(
+                    logs.all(|log| self.append(&log, Content::Record(floor.clone()))),
+                    "it is full",
+                );
+            }
+            Task::Point(outlet, node) => {
+                let target = Content::Record(record::Body::Target(Target { node }));
+                return done_if(self.append(&log_of(name, lineage(&outlet), 0), target), "it is full");
+            }
+        }
+        done_if(true, "")
+    }
+
+    fn plan(&mut self, call: Option<CallId>) -> Attempt {
+        let cloud = self.cloud();
+        let beside = cloud.manager.controller.to_run_beside();
+        let plan = match call.map(|call| &self.changes[&call]) {
+            Some(Change::To(text, terms)) => garoa_plan::plan(
+                &PipelineText { text: text.clone(), ..PipelineText::default() },
+                beside,
+                terms.clone(),
+            ),
+            Some(Change::Back) => {
+                let Some(earlier) = cloud.store.releases.get(&(cloud.release().number - 1)) else {
+                    return found(None);
+                };
+                garoa_plan::plan_rollback(earlier, beside, Default::default())
+            }
+            None => {
+                garoa_plan::plan(cloud.release().text(), [cloud.release()], cloud.release().terms.clone())
+            }
+        };
+        self.refusal = plan.as_ref().err().map(ToString::to_string);
+        let release = plan.ok().filter(|it| !it.unchanged || call.is_none()).map(|it| it.release);
+        self.planned.extend(release.clone());
+        self.node(CLOUD).store.releases.extend(release.clone().map(|it| (it.number, it)));
+        found(release)
+    }
+
+    /// A release that a node has, as the cloud made it.
+    fn signed(&self, node: &str, number: u32) -> Option<Release> {
+        let own = self.nodes[node].store.releases.get(&number)?;
+        self.planned.iter().rfind(|it| it.digest == own.digest).cloned()
+    }
+
+    fn fetch(&mut self, name: &str, number: u32, is_joining: bool) -> Attempt {
+        if !self.nodes[name].manager.has_session() {
+            return done_if(false, "it has no session");
+        }
+        if is_joining {
+            let call = CallId(
+                self.nodes.keys().position(|it| it == name).unwrap() as u64 + (u64::from(number) << 8),
+            );
+            if self.joins.insert(call, self.joins.get(&call).cloned().flatten()).is_none()
+                || self.rng.u8(..20) == 0
+            {
+                self.tell_manager(CLOUD, Input::Join(call, name.into(), number));
+            }
+            self.joins[&call].as_ref()?;
+            if let Some(Err(refusal)) = self.joins.remove(&call).flatten() {
+                return done_if(false, &refusal);
+            }
+        }
+        let committed =
+            self.cloud().store.releases.get(&number).filter(|_| number <= self.cloud().release().number);
+        let Some(release) = committed.cloned() else { return done_if(false, "there is no such release") };
+        let store = &mut self.node(name).store;
+        let release = release.for_node(store.records.rollout.map_or(number, |it| it.first), 0);
+        store.releases.insert(number, release.clone());
+        found(Some(release))
+    }
+
+    fn survey(&self, name: &str) -> Attempt {
+        if name == CLOUD
+            && self.nodes.keys().flat_map(|node| self.backlog(node)).any(|it| !it.items.is_empty())
+        {
+            return done_if(false, "there is a backlog");
+        }
+        let (node, mut oldest, mut named) = (&self.nodes[name], u32::MAX, BTreeSet::new());
+        for operator in node.manager.controller.live().into_iter().flat_map(|it| it.on(node.layer)) {
+            for index in 0..operator.partitions {
+                let stored =
+                    self.logs.get(&log_of(name, operator, index)).and_then(|it| it.checkpoint.as_ref());
+                let needs = stored.map(|it| Checkpoint::needs(&it.bytes).unwrap());
+                let (own, releases) = needs.unwrap_or((operator.lineage_since, Vec::new()));
+                oldest = oldest.min(own);
+                named.extend(releases);
+            }
+        }
+        Some(Ok(Outcome::Needs(oldest, named)))
+    }
+
+    /// Makes the logs and the routes what these releases need.
+    fn arrange(&mut self, name: &str, live: &[Release]) {
+        let (layer, mut wanted) = (self.nodes[name].layer, BTreeSet::new());
+        let backlog = backlog_of(name);
+        self.node(name).store.is_closed = false;
+        self.node(name).routes.retain(|_, log| *log == backlog);
+        let former = live.iter().take(1).flat_map(|it| &it.former_fog_logs).filter(|_| layer == Layer::Fog);
+        if !self.logs.contains_key(&backlog) {
+            self.node(name)
+                .routes
+                .extend(former.map(|it| (subject::on_node(name, &format!("{it}.0.*")), backlog.clone())));
+        }
+        self.logs.entry(backlog).or_default();
+        for operator in lineages(live).into_iter().filter(|it| it.layer == layer) {
+            for index in 0..operator.partitions {
+                let log = log_of(name, operator, index);
+                let subjects = Routes::new(name, live, operator, index).subjects();
+                let routes = &mut self.node(name).routes;
+                routes.remove(&format!("{log}.*"));
+                routes.extend(subjects.into_iter().map(|subject| (subject, log.clone())));
+                let history = History { stream: self.rng.i64(..), epochs: Vec::new() };
+                let new = Log { history, room: self.room, release: operator.lineage_since, ..Log::default() };
+                self.logs.entry(log.clone()).or_insert(new);
+                wanted.insert(log);
+            }
+            if operator.outlet().is_some_and(|link| link.is_broadcast()) {
+                self.logs.entry(broadcast_of(name, operator)).or_default();
+            }
+        }
+        // A node below gets the release of any other log again, and others may have delivered to that.
+        let own = subject::on_node(name, "garoa.p.op.");
+        self.logs.retain(|log, _| !log.starts_with(&own) || wanted.contains(log) || name != CLOUD);
+    }
+
+    fn delete_log(&mut self, name: &str, log: &str) {
+        self.logs.remove(log);
+        self.node(name).routes.retain(|_, own| own != log);
+    }
+
+    /// Believes any one copy of each partition.
+    fn watch(&mut self, name: &str, operator: &Operator, release: u32) -> Attempt {
+        let (is_patient, pick) = (self.rng.u8(..8) > 0, self.rng.usize(..));
+        let origins =
+            if is_patient { BTreeSet::new() } else { self.nodes[name].manager.controller.watched_origins() };
+        let answers = (0..operator.partitions).map(|index| {
+            let copies = Vec::from_iter(self.copies(name, operator, index));
+            Some(copies.get(pick.checked_rem(copies.len())?)?.partition.frontier(&origins))
+        });
+        match Option::<Vec<_>>::from_iter(answers).and_then(|all| all.into_iter().reduce(Frontier::meet)) {
+            Some(frontier) if is_patient && frontier.oldest <= release => None,
+            frontier => Some(frontier.map(Outcome::Frontier).ok_or_else(|| "it does not answer".into())),
+        }
+    }
+
+    fn is_flushed(&self, name: &str, operator: &Operator) -> bool {
+        (0..operator.partitions).all(|index| {
+            let end = self.logs.get(&log_of(name, operator, index)).map(|it| it.last);
+            self.copies(name, operator, index)
+                .any(|it| Some(it.partition.position()) == end && it.partition.is_flushed())
+        })
+    }
+
+    fn copies(&self, name: &str, operator: &Operator, index: u32) -> impl Iterator<Item = &super::Host> {
+        let version = Version::from(operator);
+        self.hosts.iter().filter(move |it| {
+            (it.node == name && it.index == index && Version::from(&it.operator) == version)
+                && self.are_linked(name, &it.runs_on)
+        })
+    }
+
+    /// An inlet's log grows for it, if it is full.
+    pub(super) fn switch(&mut self, name: &str, origin: &Operator, release: u32) -> bool {
+        let log = log_of(name, origin, 0);
+        let Some(own) = self.logs.get_mut(&log) else { return false };
+        let room = own.room.take_if(|_| origin.inlet().is_some()).or(own.room);
+        let is_switched = self.append(&log, Content::Record(record::Body::Switch(Switch { release })));
+        self.logs.get_mut(&log).unwrap().room = room;
+        is_switched
+    }
+}

@@ -1,0 +1,187 @@
+//! The phases of a rollout. Each is stored before its steps are taken.
+
+use std::time::Duration;
+
+use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout, processes, versions};
+
+use crate::{Controller, Lineage, Task, Time, Version};
+
+/// After this, an old version stops even if its heir has not caught up.
+const TAKE_OVER_WITHIN: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Course {
+    /// The newest release whose sources are open and switched, which is the one that other nodes are told of.
+    pub in_force: Option<u32>,
+    pub fog: Option<String>,
+    pub entered_at: Time,
+    pub is_mended: bool,
+    pub has_resumed: bool,
+    /// How far it is with [rejoining](crate::rejoining).
+    pub is_closing: bool,
+    pub is_clearing: bool,
+    /// The oldest live release when the manager started. An older store may lack the markers that led to it.
+    pub resumed_in: u32,
+}
+
+impl Course {
+    pub fn resuming(rollout: Option<Rollout>) -> Course {
+        Course {
+            in_force: rollout.and_then(Rollout::committed),
+            is_mended: rollout.is_none(),
+            has_resumed: rollout.is_none(),
+            resumed_in: rollout.map_or(0, |it| it.oldest),
+            ..Course::default()
+        }
+    }
+}
+
+impl Controller {
+    pub(crate) fn take_steps(&mut self, now: Time) {
+        let Some(rollout) = self.rollout else { return };
+        if rollout.phase == Phase::Abandoning && rollout.is_first() {
+            return self.erase();
+        }
+        if !self.course.is_mended && !self.agenda.attempt(Task::Mend(rollout)) {
+            return;
+        }
+        // A release that is starting has no logs until it is prepared, and takes no tuples until it is open.
+        let is_prepared = rollout.phase != Phase::Starting || self.agenda.want(Task::Prepare(rollout));
+        let is_open = rollout.phase != Phase::Switching
+            || (!rollout.is_first() || self.agenda.want(Task::HearBroadcasts(rollout.release)))
+                && self.agenda.want(Task::Open(rollout));
+
+        let releases = self.releases.clone();
+        let running =
+            releases.range(if is_prepared { rollout.live() } else { rollout.oldest..rollout.release });
+        let committed = releases.range(rollout.oldest..=rollout.committed().unwrap_or(0));
+        let has_drained = self.follow_drain(&committed);
+        let is_switched = is_open && self.switch_origins(&committed);
+        let is_pointed = self.point_outlets(&running);
+        let assignment = self.assignment(&running, rollout);
+        let is_assigned = self.agenda.want(assignment.clone());
+        self.course.has_resumed |= self.agenda.attempt(assignment.clone());
+
+        let next = match rollout.phase {
+            Phase::Starting => {
+                let prepare = Task::Prepare(rollout);
+                match self.agenda.failure(if is_prepared { &assignment } else { &prepare }) {
+                    Some(cause) => self.abandon(rollout, cause.to_owned(), now),
+                    None => (is_prepared && is_assigned && is_pointed).then(|| rollout.to(Phase::Switching)),
+                }
+            }
+            Phase::Abandoning => (is_assigned && self.undo(rollout)).then(|| rollout.at_rest()),
+            Phase::Switching if !is_switched => None,
+            Phase::Switching => {
+                self.course.in_force = Some(rollout.release);
+                // Versions that have passed the markers have also caught up.
+                let is_over = has_drained && rollout.oldest + 1 == rollout.release && self.divert(&committed);
+                is_over
+                    .then(|| rollout.drained())
+                    .or_else(|| self.take_over(rollout, now).then(|| rollout.at_rest()))
+            }
+            Phase::Draining => (has_drained && self.divert(&committed)).then(|| rollout.drained()),
+            Phase::Retiring => {
+                (is_assigned && self.delete(rollout.oldest - 1, rollout.oldest)).then(|| rollout.at_rest())
+            }
+            Phase::Running | Phase::Removing => None,
+        };
+        self.next = self.next.or(next.map(Some));
+    }
+
+    /// Whatever else is under way, since an upgrade may be waiting for ever.
+    pub(crate) fn remove(&mut self) {
+        match self.rollout.filter(|it| it.phase != Phase::Removing) {
+            Some(rollout) => {
+                self.next.get_or_insert(Some(rollout.to(Phase::Removing)));
+            }
+            None => self.erase(),
+        }
+    }
+
+    fn erase(&mut self) {
+        self.course.has_resumed = true;
+        let are_stopped = self.agenda.want(Task::Assign(Vec::new()));
+        if self.next.is_none()
+            && are_stopped
+            && self.agenda.is_running_only(&Task::Erase)
+            && self.agenda.want(Task::Erase)
+        {
+            self.next = Some(None);
+        }
+    }
+
+    fn assignment(&self, running: &[&Release], rollout: Rollout) -> Task {
+        let mut versions = versions(running.iter().copied(), self.layer);
+        versions.retain(|it| !self.drain.is_spent(it));
+        Task::Assign(processes(versions, rollout.taken_over()).into_iter().map(Version::from).collect())
+    }
+
+    fn point_outlets(&mut self, running: &[&Release]) -> bool {
+        let point = |outlet: &Operator| {
+            let target = match outlet.outlet()? {
+                link if link.is_broadcast() => &self.node,
+                link if link.to == Layer::Fog => self.course.fog.as_ref()?,
+                _ => CLOUD,
+            };
+            Some(Task::Point(outlet.into(), target.to_owned()))
+        };
+        self.agenda.want_all(running.iter().flat_map(|it| it.on(self.layer)).filter_map(point))
+    }
+
+    /// The sources of a node that is on its way to a later release send nothing under this one.
+    fn switch_origins(&mut self, committed: &[&Release]) -> bool {
+        let Some(newest) = committed.last().map(|it| it.number) else { return true };
+        let is_passing =
+            self.succession.setback.is_none() && self.release_to_reach().is_some_and(|it| it > newest);
+        let origins = committed.iter().flat_map(|it| it.on(self.layer)).filter(|it| {
+            it.lineage_since < newest && (it.inlet().is_some() || (it.is_origin() && !is_passing))
+        });
+        self.agenda.want_all(origins.map(|origin| Task::Switch(Lineage::from(origin), newest)))
+    }
+
+    /// Until a version that inherits a log has caught up, the old one runs both versions' code.
+    fn take_over(&mut self, rollout: Rollout, now: Time) -> bool {
+        let [previous, newest] = self.releases.range(rollout.release - 1..=rollout.release)[..] else {
+            return true;
+        };
+        let heirs = newest.on(self.layer).filter(|it| it.since == rollout.release);
+        let catch_up = |new| Some(Task::CatchUp { old: previous.heir(new)?.into(), new: new.into() });
+        self.agenda.want_all(heirs.filter_map(catch_up))
+            || self.agenda.wait_until(self.course.entered_at + TAKE_OVER_WITHIN, now)
+    }
+
+    /// A node that was written off may yet deliver to an inlet that goes with the oldest release.
+    fn divert(&mut self, committed: &[&Release]) -> bool {
+        let [old, kept, ..] = committed else { return true };
+        let expects_more = self.said_by_cloud().is_none_or(|it| !it.written_off.is_empty());
+        let inlets = old.on(self.layer).filter(|it| it.inlet().is_some_and(|link| !link.is_broadcast()));
+        let ended = inlets.filter(|it| expects_more && kept.heir(it).is_none());
+        self.agenda.want_all(ended.map(|inlet| Task::Divert(inlet.into())))
+    }
+
+    /// Devices may have delivered to a fog's first logs already, so it does not give those up.
+    fn abandon(&mut self, rollout: Rollout, cause: String, now: Time) -> Option<Rollout> {
+        if self.next.is_some() || (self.layer == Layer::Fog && rollout.is_first()) {
+            return None;
+        }
+        let cause = format!("release {} did not start, and nothing has changed: {cause}", rollout.release);
+        if !self.calls.fail(rollout.release, &cause) {
+            self.succession.fail(cause, now);
+        }
+        Some(rollout.to(Phase::Abandoning))
+    }
+
+    /// For the same reason, only the cloud deletes what it has abandoned. The others try again with all that they have.
+    fn undo(&mut self, Rollout { release, .. }: Rollout) -> bool {
+        self.layer != Layer::Cloud
+            || (self.delete(release, release - 1) && self.agenda.want(Task::Discard(release)))
+    }
+
+    /// A release that is no longer stored has been through this already.
+    fn delete(&mut self, old: u32, kept: u32) -> bool {
+        let Some(release) = self.releases.get(old) else { return true };
+        self.upkeep.has_old_broadcasts |= release.on(self.layer).any(|it| it.outlet().is_some());
+        self.agenda.want(Task::Delete { old, kept })
+    }
+}

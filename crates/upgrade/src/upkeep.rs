@@ -1,0 +1,76 @@
+//! Deletes the releases and the broadcasts that outlast their versions, once no node can need them.
+
+use std::collections::BTreeSet;
+
+use garoa_plan::{Layer, Pruning, Rollout};
+
+use crate::{Controller, Outcome, Task};
+
+#[derive(Default)]
+pub(crate) struct Upkeep {
+    pub has_old_broadcasts: bool,
+    last_pruning: Option<Pruning>,
+    /// The pruning that is under way, with its floor, and then what the checkpoints need.
+    pruning: Option<(Pruning, u32)>,
+    needs: Option<(u32, BTreeSet<u32>)>,
+}
+
+impl Upkeep {
+    pub fn resuming(last_pruning: Option<Pruning>) -> Upkeep {
+        Upkeep { has_old_broadcasts: true, last_pruning, ..Upkeep::default() }
+    }
+
+    pub fn note(&mut self, task: &Task, outcome: Outcome) {
+        match (task, outcome) {
+            (Task::DeleteBroadcasts(_), _) => self.has_old_broadcasts = false,
+            (Task::Survey, Outcome::Needs(replayed_from, named)) => self.needs = Some((replayed_from, named)),
+            (Task::Prune { now, .. }, _) => {
+                (self.last_pruning, self.pruning, self.needs) = (Some(*now), None, None)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Controller {
+    pub(crate) fn keep_up(&mut self) {
+        let Some(rollout) = self.rollout else { return };
+        let said = self.said_by_cloud().map(|it| &it.delivered);
+        let delivered_by = |layer: Layer| Some(said?.get(layer.name())?.oldest);
+        let below = [Layer::Device, Layer::Fog].into_iter().filter(|layer| *layer < self.layer);
+        // Nothing can be said until the cloud has.
+        let Some(oldest_below) = below.map(delivered_by).min().unwrap_or(Some(u32::MAX)) else { return };
+
+        let is_at_rest = rollout.is_at_rest() && self.next.is_none();
+        if self.upkeep.has_old_broadcasts
+            && is_at_rest
+            && self.layer != Layer::Device
+            && oldest_below >= rollout.oldest
+        {
+            self.agenda.want(Task::DeleteBroadcasts(rollout));
+        }
+        let in_use = if self.layer == Layer::Cloud { self.fleet.oldest() } else { Some(oldest_below) };
+        self.prune(rollout, in_use.map_or(rollout.oldest, |it| it.min(rollout.oldest)), is_at_rest);
+    }
+
+    fn prune(&mut self, Rollout { first, release, .. }: Rollout, in_use: u32, is_at_rest: bool) {
+        let Upkeep { last_pruning, pruning, needs, .. } = &mut self.upkeep;
+        let (now, last) = (
+            Pruning { in_use, newest: release },
+            last_pruning.unwrap_or(Pruning { in_use: first, newest: first }),
+        );
+        if pruning.is_none() && is_at_rest && self.calls.is_idle() {
+            *pruning = now.floor_since(last, self.layer).map(|floor| (now, floor));
+        }
+        // An absent fog may have a backlog, which is replayed with the cloud's releases, however old.
+        let may_have_backlog =
+            self.fleet.on(Layer::Fog).any(|(fog, _)| self.fleet.present().all(|it| it.0 != fog));
+        match (*pruning, needs.clone()) {
+            (Some(_), None) if !may_have_backlog => self.agenda.want(Task::Survey),
+            (Some((now, floor)), Some((replayed_from, named))) => {
+                self.agenda.want(Task::Prune { floor: floor.min(replayed_from), named, now })
+            }
+            _ => false,
+        };
+    }
+}
