@@ -41,6 +41,9 @@ pub(crate) struct Inbox {
     passed: BTreeSet<(u32, String, Vec<String>)>,
     /// Origins whose open gates wait for markers of others.
     stalled: BTreeSet<String>,
+    /// Origins on other nodes that have passed their last gate, with its release. A later one may bring them back.
+    #[serde(default)]
+    ended: BTreeMap<String, u32>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -115,8 +118,11 @@ impl Inbox {
         let siblings = ways.iter().filter_map(|way| origin::source(origin).and(origin::sibling(origin, way)));
         for origin in siblings.chain([origin.to_owned()]) {
             let Some(nearest) = origin::ancestors(&origin).find_map(|it| self.gates(it)) else { continue };
-            if self.gates(&origin).is_none() {
-                let gates = nearest.iter().map(|gate| Gate::new(gate.release, gate.channels)).collect();
+            let kin = [origin.as_str()].into_iter().chain(origin::ancestors(&origin));
+            let ended = kin.filter_map(|it| self.ended.get(it)).max();
+            let gates = nearest.iter().filter(|gate| Some(&gate.release) > ended);
+            let gates = VecDeque::from_iter(gates.map(|gate| Gate::new(gate.release, gate.channels)));
+            if self.gates(&origin).is_none() && !gates.is_empty() {
                 *self.register(&origin) = gates;
             }
         }
@@ -220,6 +226,7 @@ impl Inbox {
 
         let oldest = self.oldest_release();
         self.channels.retain(|(release, _), _| oldest.is_some_and(|oldest| oldest <= *release));
+        self.ended.retain(|_, release| oldest.is_some_and(|oldest| oldest <= *release));
         self.passed = self.passed.split_off(&(oldest.unwrap_or(u32::MAX), String::new(), Vec::new()));
         Some(under)
     }
@@ -249,6 +256,7 @@ impl Inbox {
         let side = self.side(origin);
         if side.get_mut(origin).is_some_and(|gates| gates.pop_front().is_some() && gates.is_empty()) {
             side.remove(origin);
+            self.ended.extend((!origin::is_local(origin)).then(|| (origin.to_owned(), release)));
             let clock = origin::clock(origin);
             if self.clocks.get_mut(&clock).is_some_and(|sources| sources.remove(origin) && sources.is_empty())
             {

@@ -222,6 +222,14 @@ impl Partition {
         self.state.trail.saved(now, bytes.len());
         Some(Checkpoint { bytes: bytes.into(), ..self.unfinished.take()? })
     }
+
+    pub fn whole_checkpoint(&mut self, now: Time) -> Checkpoint {
+        loop {
+            if let Some(whole) = self.checkpoint(now) {
+                return whole;
+            }
+        }
+    }
 }
 
 fn wiring(wirings: &Wirings, release: Option<u32>) -> Option<&Wiring> {

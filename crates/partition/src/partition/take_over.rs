@@ -48,8 +48,9 @@ pub struct TakenOver {
 pub enum Lost {
     #[error("the log has lost entries; going on with what it has")]
     Entries,
-    /// What the manager once appended may have been trimmed. So switch an origin to `switched_to` again, and tell
-    /// an outlet again where to send.
+    /// Store a new one before anything leaves, since another start might begin in another release, and its output
+    /// would be no copy. What the manager once appended may have been trimmed, so also switch an origin to
+    /// `switched_to` again, and tell an outlet again where to send.
     #[error("the checkpoint is lost; going on in release {release}")]
     Checkpoint { release: u32, switched_to: u32 },
 }

@@ -154,7 +154,8 @@ fn judge_trails(
 ) -> Result<(), String> {
     for (n, (mut trails, release)) in (1..).zip(trails.into_iter().zip(&sent.releases)) {
         trails.sort();
-        let possible = history.range(release..).take(if world.nodes.len() > 1 { usize::MAX } else { 1 });
+        let may_move_on = world.nodes.len() > 1 || world.has_gone_back;
+        let possible = history.range(release..).take(if may_move_on { usize::MAX } else { 1 });
         let due = Vec::from_iter(possible.map(|(number, graph)| (number, graph.trails(sent.source))));
         if !is_late(n) && due.iter().all(|(_, due)| *due != trails) {
             return Err(format!("lost or mixed: {trails:?}, where releases give {due:?}, for event {n}"));

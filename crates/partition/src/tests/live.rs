@@ -95,7 +95,7 @@ impl Live {
 
     pub fn save(&mut self, host: usize) {
         let Host { partition, checkpoint, .. } = &mut self.hosts[host];
-        *checkpoint = std::iter::repeat_with(|| partition.checkpoint(self.now)).flatten().next();
+        *checkpoint = Some(partition.whole_checkpoint(self.now));
     }
 
     pub fn restart(&mut self, host: usize) {

@@ -14,6 +14,10 @@ mod world;
 
 use garoa_plan::{PipelineText, Release};
 
+/// A simulation spends a quarter of its time in the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn release(text: &str) -> Release {
     let text = PipelineText { text: text.into(), ..PipelineText::default() };
     garoa_plan::plan(&text, None, Default::default()).unwrap_or_else(|refusal| panic!("{refusal}")).release

@@ -89,7 +89,7 @@ impl Contested {
             match if *is_on { rng.u8(..4) } else { 0 } {
                 0 => return Poll::Ready(()),
                 1 => feed(rival, Content::Foreign { payload: "".into(), reason: String::new() }).unwrap(),
-                2 => *checkpoint = std::iter::repeat_with(|| rival.checkpoint(0)).flatten().next(),
+                2 => *checkpoint = Some(rival.whole_checkpoint(0)),
                 _ => *trimmed = checkpoint.as_ref().map_or(0, |it| it.trim),
             }
             Poll::Pending

@@ -220,6 +220,7 @@ async fn take_over(
             retry(|| log.switch_even_if_full(switched_to)).await?;
         }
         bus.point_outlet(pipeline, operator).await?;
+        checkpoints.save(&partition.whole_checkpoint(0)).await?;
     }
     Ok((log.read_traced(taken.history.clone(), partition.position()).await?, taken))
 }

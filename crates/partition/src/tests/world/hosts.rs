@@ -125,6 +125,8 @@ impl World {
         };
         if let Some(Lost::Checkpoint { switched_to, .. }) = taken.lost {
             self.repeat_orders(node, operator, switched_to);
+            let log = self.logs.get_mut(&log_of(node, operator, index)).unwrap();
+            log.checkpoint = Some(partition.whole_checkpoint(0));
         }
         if let Some(release) = self.nodes[node].store.releases.get(&operator.since) {
             partition.prepare(release).unwrap();

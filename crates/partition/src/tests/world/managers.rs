@@ -18,6 +18,7 @@ pub struct Manager {
     pub controller: Controller,
     /// Those that are under way, each with the releases that it was started with.
     tasks: Vec<(Task, Releases)>,
+    inputs: Vec<Input>,
     wake_at: Option<Duration>,
     pub told: Option<Deployed>,
     /// While it has a session: what is on its way up, and down.
@@ -39,6 +40,7 @@ impl Manager {
         Manager {
             controller,
             tasks: Vec::new(),
+            inputs: Vec::new(),
             wake_at: Some(Duration::ZERO),
             told: None,
             session: None,
@@ -53,7 +55,7 @@ impl Manager {
     /// Whether it only waits, for a drain or for a node that it cannot reach.
     pub fn is_at_rest(&self) -> bool {
         let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..));
-        self.tasks.iter().all(is_waiting) && self.session.iter().flatten().all(VecDeque::is_empty)
+        self.inputs.is_empty() && self.tasks.iter().all(is_waiting) && self.session.iter().flatten().all(VecDeque::is_empty)
     }
 
     pub fn describe(&self, now: Duration) -> String {
@@ -156,11 +158,17 @@ impl World {
         if name != CLOUD {
             self.follow(name);
         }
-        let Some(at) = self.rng.choice(0..self.nodes[name].manager.tasks.len()) else { return };
-        let (task, releases) = self.nodes[name].manager.tasks[at].clone();
-        if let Some(result) = self.attempt(name, &task, &releases) {
-            self.node(name).manager.tasks.retain(|it| it.0 != task);
-            self.tell_manager(name, Input::Finished(task, result));
+        // As in the service, several may have ended by the time that the controller hears of any.
+        if let Some(at) = self.rng.choice(0..self.nodes[name].manager.tasks.len()) {
+            let (task, releases) = self.nodes[name].manager.tasks[at].clone();
+            if let Some(result) = self.attempt(name, &task, &releases) {
+                let manager = &mut self.node(name).manager;
+                manager.tasks.retain(|it| it.0 != task);
+                manager.inputs.push(Input::Finished(task, result));
+            }
+        }
+        if !self.nodes[name].manager.inputs.is_empty() && self.rng.u8(..6) == 0 {
+            self.tell_manager(name, None);
         }
     }
 
@@ -207,7 +215,7 @@ impl World {
         let uptime = self.uptime;
         let manager = &mut self.node(name).manager;
         manager.wake_at = None;
-        for effect in manager.controller.handle(uptime, input.into()) {
+        for effect in manager.controller.handle(uptime, manager.inputs.drain(..).chain(input.into())) {
             let manager = &mut self.node(name).manager;
             match effect {
                 Effect::Start(task) => manager.tasks.push((task, manager.controller.releases().clone())),

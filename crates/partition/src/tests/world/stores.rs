@@ -70,6 +70,10 @@ impl World {
         if part != Part::SomeLogs {
             self.node(&name).store = store;
         }
+        // A marker of a release that is lost leads nowhere.
+        let newest = self.nodes[&name].rollout().release;
+        let logs = self.logs.iter_mut().filter(|(log, _)| log.starts_with(&own));
+        logs.for_each(|(_, log)| log.release = log.release.min(newest));
         self.has_gone_back = true;
         self.cut_power(&name);
     }

@@ -263,7 +263,7 @@ impl World {
 
     /// Believes any one copy of each partition.
     fn watch(&mut self, name: &str, operator: &Operator, release: u32) -> Attempt {
-        let (is_patient, pick) = (self.rng.u8(..8) > 0, self.rng.usize(..));
+        let (is_patient, pick) = (self.rng.u8(..24) > 0, self.rng.usize(..));
         let origins =
             if is_patient { BTreeSet::new() } else { self.nodes[name].manager.controller.watched_origins() };
         let answers = (0..operator.partitions).map(|index| {
