@@ -1,9 +1,15 @@
+use garoa_names::{Layer, ReleaseNo};
+
 use crate::{Delivered, Deployed, Holder};
 
 impl Delivered {
+    pub fn below(oldest: ReleaseNo) -> Delivered {
+        Delivered { oldest: oldest.0, ..Delivered::default() }
+    }
+
     /// The oldest release of which this outlet may have something left.
-    pub fn floor(&self, outlet: &str) -> u32 {
-        self.outlets.get(outlet).map_or(self.oldest, |own| self.oldest.max(*own))
+    pub fn floor(&self, outlet: &str) -> ReleaseNo {
+        ReleaseNo(self.outlets.get(outlet).map_or(self.oldest, |own| self.oldest.max(*own)))
     }
 
     /// What holds for both.
@@ -19,36 +25,44 @@ impl Delivered {
     fn combine(&self, other: &Delivered, pick: fn(u32, u32) -> u32) -> Delivered {
         let outlets = self.outlets.keys().chain(other.outlets.keys());
         let oldest = pick(self.oldest, other.oldest);
-        let outlets = outlets.map(|outlet| (outlet.clone(), pick(self.floor(outlet), other.floor(outlet))));
+        let outlets = outlets.map(|it| (it.clone(), pick(self.floor(it).0, other.floor(it).0)));
         Delivered { oldest, outlets: outlets.filter(|(_, floor)| *floor > oldest).collect() }
     }
 }
 
 impl Deployed {
+    pub fn delivered_by(&self, layer: Layer) -> Option<&Delivered> {
+        self.delivered.get(&layer.to_string())
+    }
+
     /// The oldest release that has not drained from the node that says this.
-    pub fn oldest(&self) -> u32 {
-        self.delivered.values().map(|delivered| delivered.oldest).min().unwrap_or(0)
+    pub fn oldest(&self) -> ReleaseNo {
+        self.delivered.values().map(Delivered::oldest).min().unwrap_or_default()
     }
 
     /// The release that a node of this layer begins with.
-    pub fn first_for(&self, layer: &str) -> u32 {
-        if layer == "fog" && self.first_for_fogs > 0 { self.first_for_fogs } else { self.release }
+    pub fn first_for(&self, layer: Layer) -> ReleaseNo {
+        ReleaseNo(if layer == Layer::Fog && self.first_for_fogs > 0 {
+            self.first_for_fogs
+        } else {
+            self.release
+        })
     }
 
     /// The release that a node is to reach, by what the cloud says. `own` is the one that it has.
-    pub fn goal(&self, node: &str, layer: &str, own: u32) -> u32 {
+    pub fn goal(&self, node: &str, layer: Layer, own: ReleaseNo) -> ReleaseNo {
         match &self.canary {
             _ if self.pinned.iter().any(|it| it == node) => own,
-            Some(canary) if canary.layer == layer && !canary.nodes.iter().any(|it| it == node) => {
-                canary.stable
+            Some(it) if it.layer() == Some(layer) && !it.nodes.iter().any(|it| it == node) => {
+                ReleaseNo(it.stable)
             }
-            _ => self.release,
+            _ => self.release(),
         }
     }
 }
 
 impl Holder {
-    pub fn oldest(&self) -> u32 {
-        self.delivered.as_ref().map_or(0, |delivered| delivered.oldest)
+    pub fn oldest(&self) -> ReleaseNo {
+        self.delivered.as_ref().map_or(ReleaseNo::NONE, Delivered::oldest)
     }
 }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use garoa_names::ReleaseNo;
 use serde::{Deserialize, Serialize};
 
 /// The origin that all of a node's lie under.
@@ -17,9 +18,9 @@ pub const MOST_HELD: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frontier {
     /// The oldest release of which it may still get or send something.
-    pub oldest: u32,
+    pub oldest: ReleaseNo,
     /// The same for each origin that it was asked about.
-    pub origins: BTreeMap<String, u32>,
+    pub origins: BTreeMap<String, ReleaseNo>,
     /// Some of the origins whose tuples wait in it for a marker.
     pub held: BTreeSet<String>,
     /// Changes when it has lost storage, and perhaps what it was told.
@@ -28,9 +29,9 @@ pub struct Frontier {
 
 impl Frontier {
     pub const UNKNOWN: Frontier =
-        Frontier { oldest: 0, origins: BTreeMap::new(), held: BTreeSet::new(), generation: 0 };
+        Frontier { oldest: ReleaseNo::NONE, origins: BTreeMap::new(), held: BTreeSet::new(), generation: 0 };
 
-    pub fn of(&self, origin: &str) -> u32 {
+    pub fn of(&self, origin: &str) -> ReleaseNo {
         self.origins.get(origin).map_or(self.oldest, |own| self.oldest.max(*own))
     }
 

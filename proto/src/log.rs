@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use garoa_names::ReleaseNo;
 use prost::Message as _;
 
 use crate::{Batch, Hop, Item, Record, item, record};
@@ -55,8 +56,8 @@ impl Batch {
     }
 
     /// The newest release that it shows to exist. A marker shows the one after its own.
-    pub fn newest_release(&self) -> u32 {
-        self.release.saturating_add(self.items.iter().any(Item::is_marker).into())
+    pub fn newest_release(&self) -> ReleaseNo {
+        self.release() + self.items.iter().any(Item::is_marker).into()
     }
 }
 

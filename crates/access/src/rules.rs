@@ -83,7 +83,7 @@ impl Rules<'_> {
                 Side::Below,
                 ["$JS", node, "API", ..] | ["node", node, "inbox" | "garoa", ..],
             ) => self.speaks_for(node),
-            // A fog's own guests, and the answers to a replay of its backlog.
+            // A fog's own guests, and the answers to a replay of its late backlog.
             (Role::Node(Layer::Fog), Side::Below, ["node", node, "guest", name, ..]) => {
                 self.speaks_for(node) && is_literal(name)
             }
@@ -159,7 +159,7 @@ impl Rules<'_> {
         }
     }
 
-    /// Only the cloud is above a fog, and it replays that fog's backlog.
+    /// Only the cloud is above a fog, and it replays that fog's late backlog.
     fn is_replaying(&self) -> bool {
         self.side == Side::Above && self.own.role == Role::Node(Layer::Fog)
     }

@@ -107,7 +107,7 @@ impl Sequences {
         self.take(message, now, |sender, seen| sender.judge(seen, now))
     }
 
-    /// The same for one that Garoa 0.1 stored, and must replay as it did: a number that does not rise is a copy.
+    /// The same for one that Garoa 0.1 stored, and must be reread as it was read: a number that does not rise is a copy.
     pub fn rises(&mut self, message: &Message, now: i64) -> Result<bool, String> {
         self.take(message, now, |sender, Seen(number, _)| match number > sender.run.highest() {
             true => Verdict::Continues,

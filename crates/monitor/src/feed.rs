@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     fn of_rule(kind: ProblemKind) -> Problem {
-        Problem::new(kind, "why").by("rule", 1).of("p").at("bed")
+        Problem::new(kind, "why").by("rule", garoa_plan::VersionNo(1)).of("p").at("bed")
     }
 
     /// The texts that this many equal looks bring.
@@ -185,7 +185,7 @@ mod tests {
             let all = Vec::from_iter((0..random.usize(1..150)).map(|part| {
                 let kind = [Silent, SetAside, BridgeFailing][part % 3];
                 Problem::new(kind, "é".repeat(2000))
-                    .by("rule", 1)
+                    .by("rule", garoa_plan::VersionNo(1))
                     .of("p")
                     .at(&format!("bed{}", part % 7))
                     .about(part)

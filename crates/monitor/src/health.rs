@@ -6,7 +6,7 @@
 use garoa_proto::ProblemKind::{
     Crashing, DiskFull, LinkDown, LinkStalled, MarkerOverdue, NotReading, NotStoring, OutputRefused, Silent,
 };
-use garoa_proto::{PipelineStatus, Problem};
+use garoa_proto::{Mode, PipelineStatus, Problem};
 
 use crate::Sample;
 
@@ -21,7 +21,7 @@ pub fn stuck(sample: &Sample) -> Vec<Problem> {
     let mut stuck =
         Vec::from_iter(own.flat_map(|it| &it.problem_records).filter(|it| it.is(DiskFull) || is_lasting(it)));
 
-    let is_held = sample.nodes.iter().any(|it| ["stopped", "throttled"].contains(&&*it.mode));
+    let is_held = sample.nodes.iter().any(|it| matches!(it.mode(), Some(Mode::Stopped | Mode::Throttled)));
     for pipeline in &sample.status.pipelines {
         let problems = &pipeline.problem_records;
         let waits = |it: &Problem| it.is(LinkDown) || it.is(LinkStalled) || it.is(MarkerOverdue);
@@ -60,7 +60,9 @@ mod tests {
         let mut pipeline = PipelineStatus { name: "p".into(), ..PipelineStatus::default() };
         pipeline.add_problems(
             "bed",
-            kinds.iter().map(|it| Problem::new(*it, "").by("rule", 1).at("bed").since(1)),
+            kinds
+                .iter()
+                .map(|it| Problem::new(*it, "").by("rule", garoa_plan::VersionNo(1)).at("bed").since(1)),
         );
         let (name, operator) = (String::from("bed"), "rule".into());
         let placement = Placement {

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::Add;
 
+use garoa_plan::Kind;
 use garoa_proto::{Counts, OperatorStatus, PipelineStatus, Span};
 
 use crate::{Operator, Overview, Pipeline, Rates, Sample, lineages};
@@ -90,8 +91,8 @@ fn operators(sample: &Sample, status: &PipelineStatus) -> Vec<Operator> {
 fn pipeline(status: &PipelineStatus, operators: Vec<Operator>) -> Pipeline {
     let share = |operator: &Operator| {
         let Rates { received, set_aside, .. } = operator.rates?;
-        let if_kind = |kind| if operator.kind == kind { received } else { 0.0 };
-        Some(Rates { received: if_kind("source"), emitted: if_kind("sink"), set_aside })
+        let if_kind = |kind| if operator.kind.parse() == Ok(kind) { received } else { 0.0 };
+        Some(Rates { received: if_kind(Kind::Source), emitted: if_kind(Kind::Sink), set_aside })
     };
     Pipeline {
         name: status.name.clone(),

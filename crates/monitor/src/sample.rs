@@ -22,7 +22,7 @@ impl Sample {
 
     /// Whether a name is the cloud's, or that of one of its members.
     pub(crate) fn is_cloud(&self, name: &str) -> bool {
-        let mut cloud = self.nodes.iter().filter(|node| node.layer == Layer::Cloud.name());
+        let mut cloud = self.nodes.iter().filter(|node| node.layer() == Some(Layer::Cloud));
         name == CLOUD || cloud.any(|node| node.name == name)
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use futures_util::stream::{BoxStream, StreamExt};
-use garoa_plan::subject;
+use garoa_plan::{VersionNo, subject};
 use garoa_proto::Problem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::bus::TIMEOUT;
 use crate::control::ANSWER_WITHIN;
-use crate::{Bus, decode, encode, retry, streams};
+use crate::{Bus, Control, decode, encode, retry, streams};
 
 /// Stands where an operator's name would, in subjects.
 pub(crate) const BRIDGES: &str = "_bridges";
@@ -34,7 +34,7 @@ impl<T: Serialize + DeserializeOwned> BridgeState<T> {
     }
 
     pub async fn load(&self) -> Result<Option<T>> {
-        let stored = self.bus.message(&self.stream, json!({ "last_by_subj": self.subject })).await?;
+        let stored = self.bus.stream(&self.stream).message(json!({ "last_by_subj": self.subject })).await?;
         stored.map_or(Ok(None), |it| decode(&it.payload)).context("cannot read what the bridge has stored")
     }
 
@@ -45,40 +45,34 @@ impl<T: Serialize + DeserializeOwned> BridgeState<T> {
     }
 }
 
-impl Bus {
-    /// Yields whenever a pipeline of this node enters a phase.
-    pub async fn rollout_changes(&self) -> Result<BoxStream<'static, ()>> {
-        let bucket = self.bucket().await?;
-        Ok(bucket.watch("rollout.*").await?.map(drop).boxed())
-    }
-
+impl Control<'_> {
     /// `None` if this node's bridges do not answer.
-    pub async fn bridge_problems(&self, pipeline: &str) -> Option<Vec<Problem>> {
-        self.ask(pipeline, BRIDGES, 1, "problems", (&0, ANSWER_WITHIN)).await
+    pub async fn bridge_problems(self) -> Option<Vec<Problem>> {
+        self.ask(BRIDGES, VersionNo(1), "problems", (&0, ANSWER_WITHIN)).await
     }
 
     /// The same, and those that can be acknowledged then are.
-    pub async fn acknowledge_bridges(&self, pipeline: &str) -> Option<Vec<Problem>> {
-        self.ask(pipeline, BRIDGES, 1, ACKNOWLEDGE, (&0, TIMEOUT)).await
+    pub async fn acknowledge_bridges(self) -> Option<Vec<Problem>> {
+        self.ask(BRIDGES, VersionNo(1), ACKNOWLEDGE, (&0, TIMEOUT)).await
     }
+}
 
-    /// Answers those two with what `problems` says, given the pipeline and whether to acknowledge.
-    pub async fn answer_for_bridges<F: Future<Output = Result<Vec<Problem>>>>(
-        &self,
-        problems: impl Fn(&str, bool) -> F,
-    ) -> Result<()> {
-        let subject = self.own(&format!("{}.*", subject::control("*", BRIDGES, 1)));
-        let place = subject.split('.').take_while(|token| *token != "*").count();
-        let mut requests = self.client.subscribe(subject).await?;
-        while let Some(request) = requests.next().await {
-            let pipeline = request.subject.split('.').nth(place).unwrap_or_default();
-            let answer =
-                serde_json::to_vec(&problems(pipeline, request.subject.ends_with(ACKNOWLEDGE)).await.ok())?;
-            if let Some(reply) = request.reply {
-                // Whoever gets no answer asks again.
-                self.client.publish(reply, answer.into()).await.ok();
-            }
+/// Answers those two with what `problems` says, given the pipeline and whether to acknowledge.
+pub async fn answer_for_bridges<F: Future<Output = Result<Vec<Problem>>>>(
+    bus: &Bus,
+    problems: impl Fn(&str, bool) -> F,
+) -> Result<()> {
+    let subject = bus.own(&format!("{}.*", subject::control("*", BRIDGES, VersionNo(1))));
+    let place = subject.split('.').take_while(|token| *token != "*").count();
+    let mut requests = bus.client.subscribe(subject).await?;
+    while let Some(request) = requests.next().await {
+        let pipeline = request.subject.split('.').nth(place).unwrap_or_default();
+        let answer =
+            serde_json::to_vec(&problems(pipeline, request.subject.ends_with(ACKNOWLEDGE)).await.ok())?;
+        if let Some(reply) = request.reply {
+            // Whoever gets no answer asks again.
+            bus.client.publish(reply, answer.into()).await.ok();
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -359,30 +359,4 @@ impl Bus {
             }
         }
     }
-
-    pub(crate) async fn message(&self, stream: &str, which: Value) -> Result<Option<StreamMessage>> {
-        let found = self.raw_message(stream, which).await?;
-        found.map(|raw| raw.try_into().map_err(|error| anyhow!("{error}"))).transpose()
-    }
-
-    pub(crate) async fn raw_message(&self, stream: &str, which: Value) -> Result<Option<RawMessage>> {
-        #[derive(serde::Deserialize)]
-        struct Found {
-            message: RawMessage,
-        }
-        let found: Option<Found> = self.api(&format!("STREAM.MSG.GET.{stream}"), &which).await?;
-        Ok(found.map(|found| found.message))
-    }
-
-    /// Deletes a stream's messages, or those that `filter` matches, or those `before` a sequence.
-    /// Says how many there were.
-    pub(crate) async fn purge(&self, stream: &str, filter: Option<&str>, before: Option<u64>) -> Result<u64> {
-        // Nothing is before the first, and a purge costs several syncs.
-        if before == Some(1) {
-            return Ok(0);
-        }
-        let request = json!({ "filter": filter, "seq": before });
-        let answer = self.api::<Value>(&format!("STREAM.PURGE.{stream}"), &request).await?;
-        Ok(answer.and_then(|it| it["purged"].as_u64()).unwrap_or(0))
-    }
 }

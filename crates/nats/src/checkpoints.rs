@@ -11,7 +11,7 @@ use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use garoa_partition::{Checkpoint, End, Fault, Label};
-use garoa_plan::{Operator, subject};
+use garoa_plan::{Operator, ReleaseNo, subject};
 use serde_json::json;
 
 use crate::{Bus, Rejected, header, streams};
@@ -110,7 +110,7 @@ impl Checkpoints {
                 ack => begins.min(ack?.sequence),
             };
         }
-        self.bus.purge(&self.stream, Some(&self.subject("chunk.>")), Some(begins)).await.map(|_| true)
+        self.bus.stream(&self.stream).purge(Some(&self.subject("chunk.>")), Some(begins)).await.map(|_| true)
     }
 
     /// For whoever is about to go on after a loss. A broker whose disk has failed answers that it has no such message,
@@ -135,7 +135,7 @@ impl Checkpoints {
     }
 
     /// What [`Checkpoint::needs`] says of the stored checkpoint.
-    pub async fn needs(&self) -> Result<Option<(u32, Vec<u32>)>> {
+    pub async fn needs(&self) -> Result<Option<(ReleaseNo, Vec<ReleaseNo>)>> {
         self.read_front(&self.part(HEAD).await?.map(|(_, head)| head).unwrap_or_default(), Checkpoint::needs)
             .await
     }
@@ -179,7 +179,8 @@ impl Checkpoints {
 
     /// With the sequence of whatever is in its place.
     async fn stored(&self, name: &str) -> Result<(u64, Option<(Label, Bytes)>)> {
-        let raw = self.bus.raw_message(&self.stream, json!({ "last_by_subj": self.subject(name) })).await?;
+        let raw =
+            self.bus.stream(&self.stream).raw_message(json!({ "last_by_subj": self.subject(name) })).await?;
         let open = |StreamMessage { headers, payload, .. }| {
             Some((Label::open(headers.get(header::SEAL)?.as_str(), &payload)?, payload))
         };

@@ -62,36 +62,43 @@ pub(crate) fn stamped(stamp: Option<Stamp>) -> HeaderMap {
     headers
 }
 
-impl Bus {
-    fn clock_subject(&self) -> String {
-        format!("local.clock.{}", self.node())
+/// The node's clocks, as other processes reach them.
+#[derive(Clone, Copy)]
+pub struct NodeTime<'a> {
+    pub(crate) bus: &'a Bus,
+}
+
+impl NodeTime<'_> {
+    fn clock_subject(self) -> String {
+        format!("local.clock.{}", self.bus.node())
     }
 
     /// What this node's clocks read. Nobody answers on a node of Garoa 0.1, or while there is no intake.
-    pub async fn stamp(&self) -> Result<Stamp, Rejected> {
+    pub async fn stamp(self) -> Result<Stamp, Rejected> {
         self.ask_clock(String::new()).await
     }
 
     /// Has a node with no pipelines go on from the time of the one whose backup it is to take.
-    pub(crate) async fn resume_clock(&self, from: Stamp) -> Result<()> {
+    pub(crate) async fn resume_clock(self, from: Stamp) -> Result<()> {
         retry(|| self.ask_clock(from.to_string())).await.map(drop).context("cannot set the node's time")
     }
 
-    async fn ask_clock(&self, request: String) -> Result<Stamp, Rejected> {
+    async fn ask_clock(self, request: String) -> Result<Stamp, Rejected> {
         let unanswered =
             |why: &str| Rejected::Unanswered(format!("the intake does not tell the time: {why}"));
-        let answer = self.client.request(self.clock_subject(), request.into()).await;
+        let answer = self.bus.client.request(self.clock_subject(), request.into()).await;
         let answer = answer.map_err(|error| unanswered(&error.to_string()))?;
         str::from_utf8(&answer.payload).ok().and_then(Stamp::parse).ok_or_else(|| unanswered("it refuses"))
     }
 
     /// Listens once this has returned, and answers for as long as what it gives is polled.
-    pub async fn tell_time(&self, clock: Clock) -> Result<impl Future<Output = ()> + use<>> {
-        let (bus, mut requests) = (self.clone(), self.client.subscribe(self.clock_subject()).await?);
+    pub async fn tell_time(self, clock: Clock) -> Result<impl Future<Output = ()> + use<>> {
+        let (bus, mut requests) = (self.bus.clone(), self.bus.client.subscribe(self.clock_subject()).await?);
         Ok(async move {
             while let Some(request) = requests.next().await {
                 let from = str::from_utf8(&request.payload).ok().and_then(Stamp::parse);
-                let is_allowed = from.is_none() || bus.pipelines().await.is_ok_and(|all| all.is_empty());
+                let is_allowed =
+                    from.is_none() || bus.store().pipelines().await.is_ok_and(|all| all.is_empty());
                 if let Some(from) = from.filter(|_| is_allowed) {
                     let origin = from.at(now()) - uptime();
                     clock
@@ -104,15 +111,5 @@ impl Bus {
                 }
             }
         })
-    }
-
-    /// When the broker last stored anything of a pipeline's, by the wall clock as it was then.
-    pub async fn last_stored_at(&self) -> Result<Option<Time>> {
-        let mut last = None;
-        for name in self.streams_on(">").await?.iter().filter(|name| name.contains(':')) {
-            let info = self.stream_info(name).await?.filter(|it| it.state.last_sequence > 0);
-            last = last.max(info.map(|it| crate::millis(it.state.last_timestamp.unix_timestamp_nanos())));
-        }
-        Ok(last.filter(|time| *time > 0))
     }
 }

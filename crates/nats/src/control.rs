@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::{Goal, SourceAt, Time};
-use garoa_plan::{Operator, subject};
+use garoa_plan::{Operator, ReleaseNo, VersionNo, subject};
 use garoa_proto::{Counts, Frontier, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,13 +27,13 @@ pub enum Request {
     /// Wants the [`Load`] of this copy, and no checkpoint for this many milliseconds.
     Load(u32, Reply),
     /// Wants its [`Frontier`] for these origins, as soon as this release has drained or after a while.
-    Frontier((u32, BTreeSet<String>), Reply),
+    Frontier((ReleaseNo, BTreeSet<String>), Reply),
     /// A word from the manager's [`Preview`](crate::Preview).
     Release(Notice),
     /// A timer downstream of this source is due at this elapsed time of its node's.
     Tick(Time),
     /// This source's tuples of this release are piling up behind its marker.
-    Slow(u32),
+    Slow(ReleaseNo),
     /// A policy throttles this source or, if this is a rule, one of its pipeline's.
     Pace(Pace),
     /// There is no room for this offline buffer, so it is to read up to here, whatever it must give up for that.
@@ -91,15 +91,15 @@ impl Requests {
         partitions: &[u32],
     ) -> Result<Requests> {
         let Operator { name, version, .. } = operator;
-        let service = bus.announce_version(pipeline, operator).await?;
+        let service = bus.control(pipeline).announce(operator).await?;
 
         type Parse = fn(Reply) -> Option<Request>;
         let tally: Parse = |reply| Some(Request::Tally(read(&reply.request.message), reply));
         let load: Parse = |reply| Some(Request::Load(read(&reply.request.message).unwrap_or(0), reply));
         let frontier: Parse = |reply| Some(Request::Frontier(read(&reply.request.message)?, reply));
         let mut requests = SelectAll::new();
-        let mut endpoints = vec![(bus.load_verb(host), None, load)];
-        for partition in bus.askable(partitions.iter().copied()) {
+        let mut endpoints = vec![(crate::load::load_verb(bus, host), None, load)];
+        for partition in askable(bus, partitions.iter().copied()) {
             endpoints.push((verb_for("tally", partition), partition, tally));
             endpoints.push((verb_for("frontier", partition), partition, frontier));
         }
@@ -182,93 +182,101 @@ impl Reply {
     }
 }
 
-impl Bus {
+fn askable(bus: &Bus, partitions: impl Iterator<Item = u32>) -> Vec<Option<u32>> {
+    bus.member().map_or(vec![None], |_| partitions.map(Some).collect())
+}
+
+/// Makes those requests, of one pipeline's processes.
+#[derive(Clone, Copy)]
+pub struct Control<'a> {
+    pub(crate) bus: &'a Bus,
+    pub(crate) pipeline: &'a str,
+}
+
+impl Control<'_> {
     /// Makes this process answer `nats micro` as a version, for as long as the result is kept.
-    pub async fn announce_version(&self, pipeline: &str, operator: &Operator) -> Result<Service> {
+    pub async fn announce(self, operator: &Operator) -> Result<Service> {
         let Operator { name, version, .. } = operator;
-        let description = format!("{} {name}@{version} of the pipeline {pipeline}", operator.kind());
-        self.announce(&format!("garoa-{pipeline}-{name}-v{version}"), &description).await
+        let description = format!("{} {name}@{version} of the pipeline {}", operator.kind(), self.pipeline);
+        self.bus.announce(&format!("garoa-{}-{name}-v{version}", self.pipeline), &description).await
     }
 
     /// `None` if the version does not answer.
-    pub async fn tally(&self, pipeline: &str, operator: &Operator) -> Option<Tally> {
-        self.ask_all(pipeline, operator, "tally", (&0, ANSWER_WITHIN)).await.map(Tally::join)
+    pub async fn tally(self, operator: &Operator) -> Option<Tally> {
+        self.ask_all(operator, "tally", (&0, ANSWER_WITHIN)).await.map(Tally::join)
     }
 
     /// Returns as soon as the release has drained from a version, and after a while if it has not.
-    pub async fn has_drained(&self, pipeline: &str, operator: &Operator, release: u32) -> bool {
-        let frontier = self.frontier(pipeline, operator, release, &BTreeSet::new()).await;
+    pub async fn has_drained(self, operator: &Operator, release: ReleaseNo) -> bool {
+        let frontier = self.frontier(operator, release, &BTreeSet::new()).await;
         frontier.is_some_and(|it| it.oldest > release)
     }
 
     /// `None` if the version does not answer. It does so as soon as `release` has drained, or after a while.
     pub async fn frontier(
-        &self,
-        pipeline: &str,
+        self,
         operator: &Operator,
-        release: u32,
+        release: ReleaseNo,
         origins: &BTreeSet<String>,
     ) -> Option<Frontier> {
-        let parts = self.ask_all(pipeline, operator, "frontier", (&(release, origins), TIMEOUT)).await?;
+        let parts = self.ask_all(operator, "frontier", (&(release, origins), TIMEOUT)).await?;
         parts.into_iter().reduce(Frontier::meet)
     }
 
-    fn askable(&self, partitions: impl Iterator<Item = u32>) -> Vec<Option<u32>> {
-        self.member().map_or(vec![None], |_| partitions.map(Some).collect())
-    }
-
     pub(crate) async fn ask_all<T: DeserializeOwned>(
-        &self,
-        pipeline: &str,
+        self,
         operator: &Operator,
         verb: &str,
         terms: (&(impl Serialize + Sync), Duration),
     ) -> Option<Vec<T>> {
-        let verbs = Vec::from_iter(self.askable(0..operator.partitions).iter().map(|it| verb_for(verb, *it)));
-        let answers =
-            verbs.iter().map(|verb| self.ask(pipeline, &operator.name, operator.version, verb, terms));
+        let verbs =
+            Vec::from_iter(askable(self.bus, 0..operator.partitions).iter().map(|it| verb_for(verb, *it)));
+        let answers = verbs.iter().map(|verb| self.ask(&operator.name, operator.version, verb, terms));
         join_all(answers).await.into_iter().collect()
     }
 
     /// Like the next three, this may be lost, and is repeated for as long as it is needed.
-    pub async fn ask_for_tick(&self, pipeline: &str, source: SourceAt<'_>, due: Time) {
-        self.tell(pipeline, source, "tick", &due).await;
+    pub async fn ask_for_tick(self, source: SourceAt<'_>, due: Time) {
+        self.tell(source, "tick", &due).await;
     }
 
-    pub async fn ask_to_slow(&self, pipeline: &str, source: SourceAt<'_>, release: u32) {
-        self.tell(pipeline, source, "slow", &release).await;
+    pub async fn ask_to_slow(self, source: SourceAt<'_>, release: ReleaseNo) {
+        self.tell(source, "slow", &release).await;
     }
 
-    pub async fn ask_to_give_up(&self, pipeline: &str, outlet: &Operator, position: u64) {
-        self.client.publish(give_up_subject(pipeline, outlet), position.to_string().into()).await.ok();
+    pub async fn ask_to_give_up(self, outlet: &Operator, position: u64) {
+        self.bus
+            .client
+            .publish(give_up_subject(self.pipeline, outlet), position.to_string().into())
+            .await
+            .ok();
     }
 
     /// Until the lease ends, the source polls and reads `factor` times more slowly or, with none, not at all.
-    pub async fn pace(&self, pipeline: &str, source: &str, factor: Option<u32>, lease: Duration) {
-        self.tell(pipeline, SourceAt { source, node: None }, "pace", &Pace { factor, lease }).await;
+    pub async fn pace(self, source: &str, factor: Option<u32>, lease: Duration) {
+        self.tell(SourceAt { source, node: None }, "pace", &Pace { factor, lease }).await;
     }
 
-    async fn tell(&self, pipeline: &str, to: SourceAt<'_>, verb: &str, what: &(impl Serialize + Sync)) {
+    async fn tell(self, to: SourceAt<'_>, verb: &str, what: &(impl Serialize + Sync)) {
         // The names come from what other nodes have sent.
         if !to.node.into_iter().chain([to.source]).all(garoa_plan::is_name) {
             return;
         }
-        let subject = format!("{}.{verb}", subject::origin(pipeline, to.source));
-        let subject = subject::on_node(to.node.unwrap_or(self.node()), &subject);
-        self.client.publish(subject, serde_json::to_vec(what).unwrap_or_default().into()).await.ok();
+        let subject = format!("{}.{verb}", subject::origin(self.pipeline, to.source));
+        let subject = subject::on_node(to.node.unwrap_or(self.bus.node()), &subject);
+        self.bus.client.publish(subject, serde_json::to_vec(what).unwrap_or_default().into()).await.ok();
     }
 
     /// The process may be on another node.
     pub(crate) async fn ask<T: DeserializeOwned>(
-        &self,
-        pipeline: &str,
+        self,
         operator: &str,
-        version: u32,
+        version: VersionNo,
         verb: &str,
         (question, patience): (&(impl Serialize + Sync), Duration),
     ) -> Option<T> {
-        let subject = self.own(&format!("{}.{verb}", subject::control(pipeline, operator, version)));
+        let subject = self.bus.own(&format!("{}.{verb}", subject::control(self.pipeline, operator, version)));
         let question = serde_json::to_vec(question).ok()?.into();
-        read(&self.request(subject, HeaderMap::new(), question, patience).await.ok()?)
+        read(&self.bus.request(subject, HeaderMap::new(), question, patience).await.ok()?)
     }
 }

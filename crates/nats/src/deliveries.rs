@@ -45,9 +45,9 @@ impl Deliveries {
     /// `None` if the sink has no stream.
     pub async fn open(bus: &Bus, pipeline: &str, sink: &str, bridge: &Bridge) -> Result<Option<Deliveries>> {
         let stream = streams::sink(pipeline, sink);
-        let Some(extent) = bus.extent(&stream).await? else { return Ok(None) };
+        let Some(extent) = bus.stream(&stream).extent().await? else { return Ok(None) };
         let last = json!({ "last_by_subj": format!("{}.*", subject::results(pipeline, sink)) });
-        let end = bus.raw_message(&stream, last).await?.map_or(0, |last| last.sequence);
+        let end = bus.stream(&stream).raw_message(last).await?.map_or(0, |last| last.sequence);
         let state = BridgeState::<Place>::new(bus, pipeline, sink, bridge.kind());
         let stored = state.load().await?.unwrap_or_default();
         let Place { stream_id: log_id, sequence, epoch, .. } = stored;
@@ -111,27 +111,25 @@ impl Deliveries {
     }
 }
 
-impl Bus {
-    /// Has the bridges that a release adds to sinks start behind the results that are already there.
-    pub(crate) async fn begin_deliveries(
-        &self,
-        release: &Release,
-        previous: Option<&Release>,
-        layer: Layer,
-    ) -> Result<()> {
-        let pipeline = &release.pipeline;
-        for sink in release.on(layer).filter(|it| it.source().is_none() && !it.bridges.is_empty()) {
-            let old = previous.and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
-            let Some(extent) = self.extent(&streams::sink(pipeline, &sink.name)).await? else { continue };
-            let end = extent.end();
-            let (stream_id, sequence, epoch) = (end.log_id, end.sequence, end.epoch());
-            for kind in sink.bridges.iter().map(Bridge::kind) {
-                if old.iter().all(|it| it.kind() != kind) {
-                    let place = Place { stream_id, sequence, epoch, ..Place::default() };
-                    BridgeState::new(self, pipeline, &sink.name, kind).save(Some(&place)).await?;
-                }
+/// Has the bridges that a release adds to sinks start behind the results that are already there.
+pub(crate) async fn begin_deliveries(
+    bus: &Bus,
+    release: &Release,
+    previous: Option<&Release>,
+    layer: Layer,
+) -> Result<()> {
+    let pipeline = &release.pipeline;
+    for sink in release.on(layer).filter(|it| it.source().is_none() && !it.bridges.is_empty()) {
+        let old = previous.and_then(|it| it.heir(sink)).map_or(&[][..], |old| &old.bridges);
+        let Some(extent) = bus.stream(&streams::sink(pipeline, &sink.name)).extent().await? else { continue };
+        let end = extent.end();
+        let (stream_id, sequence, epoch) = (end.log_id, end.sequence, end.epoch());
+        for kind in sink.bridges.iter().map(Bridge::kind) {
+            if old.iter().all(|it| it.kind() != kind) {
+                let place = Place { stream_id, sequence, epoch, ..Place::default() };
+                BridgeState::new(bus, pipeline, &sink.name, kind).save(Some(&place)).await?;
             }
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -61,68 +61,62 @@ pub(crate) fn begin(config: &mut Config, kept: RangeInclusive<u64>, stored: u64)
     config.metadata.insert(EPOCHS.into(), serde_json::Value::from_iter(epochs).to_string());
 }
 
-impl Bus {
-    pub async fn extent(&self, stream: &str) -> Result<Option<Extent>> {
-        Ok(self.stream_info(stream).await?.as_ref().map(Extent::of))
+/// Begins an epoch in each of this node's streams. Nothing may write to them meanwhile.
+pub async fn begin_epoch(bus: &Bus) -> Result<()> {
+    bus.store().create().await?;
+    for pipeline in bus.store().pipelines().await? {
+        let stored = &stored_by_writers(bus, &pipeline).await?;
+        let mut names = bus.catalog().streams_of(&pipeline).await?;
+        // Its sequences mean nothing.
+        names.retain(|name| *name != streams::checkpoints(&pipeline));
+        let update = async |name: String| {
+            let Some(mut info) = bus.stream(&name).info().await? else { return Ok(()) };
+            let kept = Extent::of(&info).kept();
+            begin(&mut info.config, kept, stored.get(&name).copied().unwrap_or(0));
+            streams::migrate(bus, &mut info.config);
+            bus.catalog()
+                .put_config(&info.config)
+                .await
+                .with_context(|| format!("cannot begin an epoch in {name}"))
+        };
+        stream::iter(names).map(update).buffer_unordered(UPDATES_AT_ONCE).try_collect::<()>().await?;
     }
+    Ok(())
+}
 
-    /// Begins an epoch in each of this node's streams. Nothing may write to them meanwhile.
-    pub async fn begin_epoch(&self) -> Result<()> {
-        self.create_store().await?;
-        for pipeline in self.pipelines().await? {
-            let stored = &self.stored_by_writers(&pipeline).await?;
-            let mut names = self.streams_of(&pipeline).await?;
-            // Its sequences mean nothing.
-            names.retain(|name| *name != streams::checkpoints(&pipeline));
-            let update = async |name: String| {
-                let Some(mut info) = self.stream_info(&name).await? else { return Ok(()) };
-                let kept = Extent::of(&info).kept();
-                begin(&mut info.config, kept, stored.get(&name).copied().unwrap_or(0));
-                streams::migrate(self, &mut info.config);
-                self.put_config(&info.config)
-                    .await
-                    .with_context(|| format!("cannot begin an epoch in {name}"))
-            };
-            stream::iter(names).map(update).buffer_unordered(UPDATES_AT_ONCE).try_collect::<()>().await?;
-        }
-        Ok(())
-    }
-
-    /// [Resumes](Log::resume) each origin. One whose log is full or gone is left to the manager.
-    pub async fn resume_origins(&self, layer: Layer, stamp: Stamp) -> Result<()> {
-        for pipeline in self.pipelines().await? {
-            let Some(rollout) = self.rollout(&pipeline).await? else { continue };
-            let live = self.releases(&pipeline, rollout.live()).await.unwrap_or_default();
-            for origin in garoa_plan::lineages(&live) {
-                if origin.layer == layer && origin.is_origin() && origin.lineage_since < rollout.taken_over()
-                {
-                    Log::new(self, &pipeline, origin, 0).resume(rollout, stamp).await.ok();
-                }
+/// [Resumes](Log::resume) each origin. One whose log is full or gone is left to the manager.
+pub async fn resume_origins(bus: &Bus, layer: Layer, stamp: Stamp) -> Result<()> {
+    for pipeline in bus.store().pipelines().await? {
+        let Some(rollout) = bus.records(&pipeline).rollout().await? else { continue };
+        let live = bus.records(&pipeline).releases(rollout.live()).await.unwrap_or_default();
+        for origin in garoa_plan::lineages(&live) {
+            if origin.layer == layer && origin.is_origin() && origin.lineage_since < rollout.taken_over() {
+                Log::new(bus, &pipeline, origin, 0).resume(rollout, stamp).await.ok();
             }
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// By their logs: the number of the last result that each has stored.
-    async fn stored_by_writers(&self, pipeline: &str) -> Result<BTreeMap<String, u64>> {
-        let live = self.rollout(pipeline).await?.map(Rollout::live).unwrap_or_default();
-        // The manager reports one that cannot be read, and runs none of it.
-        let releases = self.releases(pipeline, live).await.unwrap_or_default();
-        let mut stored = BTreeMap::new();
-        for writer in garoa_plan::lineages(&releases) {
-            if let Some(number) = self.stored_by(pipeline, writer).await? {
-                stored.insert(streams::log(pipeline, writer, 0), number);
-            }
+/// By their logs: the number of the last result that each has stored.
+async fn stored_by_writers(bus: &Bus, pipeline: &str) -> Result<BTreeMap<String, u64>> {
+    let live = bus.records(pipeline).rollout().await?.map(Rollout::live).unwrap_or_default();
+    // The manager reports one that cannot be read, and runs none of it.
+    let releases = bus.records(pipeline).releases(live).await.unwrap_or_default();
+    let mut stored = BTreeMap::new();
+    for writer in garoa_plan::lineages(&releases) {
+        if let Some(number) = stored_by(bus, pipeline, writer).await? {
+            stored.insert(streams::log(pipeline, writer, 0), number);
         }
-        Ok(stored)
     }
+    Ok(stored)
+}
 
-    async fn stored_by(&self, pipeline: &str, writer: &Operator) -> Result<Option<u64>> {
-        let Some(results) = Results::new(self, pipeline, writer) else { return Ok(None) };
-        if !results.exists().await? {
-            return Ok(None);
-        }
-        let known = Checkpoints::new(self, pipeline, writer, 0).stored_results().await.unwrap_or_default();
-        Ok(Some(results.find_end(Some(known)).await?.number))
+async fn stored_by(bus: &Bus, pipeline: &str, writer: &Operator) -> Result<Option<u64>> {
+    let Some(results) = Results::new(bus, pipeline, writer) else { return Ok(None) };
+    if !results.exists().await? {
+        return Ok(None);
     }
+    let known = Checkpoints::new(bus, pipeline, writer, 0).stored_results().await.unwrap_or_default();
+    Ok(Some(results.find_end(Some(known)).await?.number))
 }

@@ -9,7 +9,7 @@ use garoa_plan::{Operator, subject};
 use garoa_proto::{Forget, record};
 use serde_json::{Value, json};
 
-use crate::{Bus, Checkpoints, Reader, Rejected, header};
+use crate::{Checkpoints, Log, Reader, Rejected, Stream, header};
 
 /// In a stream's metadata: how many of its messages were erased, rather than left to expire.
 const ERASED: &str = "garoa.erased";
@@ -33,67 +33,52 @@ impl Checkpoints {
     }
 }
 
-impl Bus {
-    /// Appends the record to a partition's log, and gives its position there.
-    pub async fn forget(
-        &self,
-        pipeline: &str,
-        operator: &Operator,
-        partition: u32,
-        forget: Forget,
-    ) -> Result<u64, Rejected> {
-        let subject = self.own(&format!("{}.{partition}.forget", subject::logs(pipeline, operator)));
-        let headers = crate::clock::stamped(self.stamp().await.ok());
-        Ok(self.publish(subject, headers, record::Body::Forget(forget).to_bytes()).await?.sequence)
-    }
-
+impl Stream<'_> {
     /// Erases the messages on a subject, up to sequence `last`, and says how many there were.
-    pub async fn erase_subject(&self, stream: &str, subject: &str, last: u64) -> Result<u64> {
-        let count = self.purge(stream, Some(subject), Some(last.saturating_add(1))).await?;
-        self.note_erased(stream, count).await
+    pub async fn erase_subject(self, subject: &str, last: u64) -> Result<u64> {
+        let count = self.purge(Some(subject), Some(last.saturating_add(1))).await?;
+        self.note_erased(count).await
     }
 
     /// The same for the messages that `is_wanted` picks by their sender and their payload. It reads them all.
     pub async fn erase_where(
-        &self,
-        stream: &str,
+        self,
         last: u64,
         is_wanted: impl Fn(Option<&str>, &[u8]) -> bool,
     ) -> Result<u64> {
-        let (mut messages, mut count) = (Reader::new(self, stream, 0).until(last), 0);
+        let (mut messages, mut count) = (Reader::new(self.bus, self.name, 0).until(last), 0);
         while let Some(message) = messages.try_next().await? {
             let (sequence, sender) =
                 (message.sequence, message.header(header::SENDER).and_then(subject::text));
             if is_wanted(sender.as_deref(), &message.payload) {
                 let request = json!({ "seq": sequence, "no_erase": true });
-                match self.api::<Value>(&format!("STREAM.MSG.DELETE.{stream}"), &request).await {
+                match self.bus.api::<Value>(&format!("STREAM.MSG.DELETE.{}", self.name), &request).await {
                     Ok(_) => count += 1,
                     // It has expired meanwhile.
-                    Err(_) if self.raw_message(stream, json!({ "seq": sequence })).await?.is_none() => {}
-                    Err(error) => return self.note_erased(stream, count).await.and(Err(error)),
+                    Err(_) if self.raw_message(json!({ "seq": sequence })).await?.is_none() => {}
+                    Err(error) => return self.note_erased(count).await.and(Err(error)),
                 }
             }
         }
-        self.note_erased(stream, count).await
+        self.note_erased(count).await
     }
 
-    async fn note_erased(&self, stream: &str, count: u64) -> Result<u64> {
+    async fn note_erased(self, count: u64) -> Result<u64> {
         if count > 0 {
-            self.client.publish(self.erasures_of(stream), "".into()).await?;
-            let mut info =
-                self.stream_info(stream).await?.with_context(|| format!("there is no stream {stream}"))?;
+            self.bus.client.publish(self.erasures_of(), "".into()).await?;
+            let mut info = self.info().await?.with_context(|| format!("there is no stream {}", self.name))?;
             info.config.metadata.insert(ERASED.into(), (erased(&info) + count).to_string());
-            self.put_config(&info.config).await?;
+            self.bus.catalog().put_config(&info.config).await?;
         }
         Ok(count)
     }
 
     /// Yields whenever messages have been erased from a stream, for those who keep copies of them.
-    pub async fn erasures(&self, stream: &str) -> Result<Subscriber> {
-        Ok(self.client.subscribe(self.erasures_of(stream)).await?)
+    pub async fn erasures(self) -> Result<Subscriber> {
+        Ok(self.bus.client.subscribe(self.erasures_of()).await?)
     }
 
-    fn erasures_of(&self, stream: &str) -> String {
-        self.own(&format!("garoa._erased.{stream}"))
+    fn erasures_of(self) -> String {
+        self.bus.own(&format!("garoa._erased.{}", self.name))
     }
 }

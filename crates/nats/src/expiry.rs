@@ -48,18 +48,18 @@ impl Expiry {
     }
 
     /// Removes what is due, and says when to call again. A stream that fails holds up no other.
-    pub async fn sweep(&mut self) -> Result<Duration> {
-        let mut names = self.bus.streams_on(">").await?;
+    pub async fn expire(&mut self) -> Result<Duration> {
+        let mut names = self.bus.catalog().streams_on(">").await?;
         // Logs are trimmed by their readers.
         names.retain(|name| {
             name.split(':').nth(1).is_some_and(|it| !matches!(it, "in" | "log" | "checkpoints"))
         });
         for (gone, _) in Vec::from_iter(self.streams.extract_if(.., |name, _| !names.contains(name))) {
-            self.bus.erase(&key(&gone)).await?;
+            self.bus.store().erase(&key(&gone)).await?;
         }
         let mut pause = LONGEST_PAUSE;
         for name in names {
-            match self.sweep_stream(&name).await {
+            match self.expire_in(&name).await {
                 Ok(age) => pause = age.map_or(pause, |age| pause.min(Ages::<Cursor>::step(age))),
                 Err(error) => tracing::warn!("cannot remove old messages of {name}: {error:#}"),
             }
@@ -68,14 +68,14 @@ impl Expiry {
     }
 
     /// Gives its age, if it has one and holds anything.
-    async fn sweep_stream(&mut self, name: &str) -> Result<Option<Time>> {
+    async fn expire_in(&mut self, name: &str) -> Result<Option<Time>> {
         let Expiry { bus, streams } = self;
-        let Some(info) = bus.stream_info(name).await?.filter(|it| it.state.messages > 0) else {
+        let Some(info) = bus.stream(name).info().await?.filter(|it| it.state.messages > 0) else {
             return Ok(None);
         };
         let Some(age) = info.config.metadata.get(AGE).and_then(|it| it.parse().ok()) else { return Ok(None) };
         if !streams.contains_key(name) {
-            let stored = bus.get_bytes(&key(name)).await?;
+            let stored = bus.store().get_bytes(&key(name)).await?;
             let ages = stored.and_then(|it| crate::decode(&it).ok()).unwrap_or_default();
             streams
                 .insert(name.to_owned(), Watched { ages, expired: None, stored_at: None, is_stored: true });
@@ -85,16 +85,16 @@ impl Expiry {
         };
 
         // Read after the stream's end, so that nothing is taken for older than it is.
-        let (extent, now) = (Extent::of(&info), bus.stamp().await?.time);
+        let (extent, now) = (Extent::of(&info), bus.time().stamp().await?.time);
         *is_stored &= !ages.note(now, age, extent.end());
         *expired = ages.expire(now, age).or(*expired);
         let due = expired.and_then(|it| extent.resume(it)).filter(|it| *it > extent.expired);
-        bus.hold(&info, due).await?;
+        crate::held::hold(bus, &info, due).await?;
         if let Some(last) = due {
-            bus.purge(name, None, Some(last + 1)).await?;
+            bus.stream(name).purge(None, Some(last + 1)).await?;
         }
         if !*is_stored && stored_at.is_none_or(|at| now.abs_diff(at) >= LONGEST_PAUSE as u64) {
-            bus.put_bytes(key(name), encode(ages)?).await?;
+            bus.store().put_bytes(key(name), encode(ages)?).await?;
             (*stored_at, *is_stored) = (Some(now), true);
         }
         Ok(Some(age))

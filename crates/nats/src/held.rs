@@ -35,7 +35,7 @@ impl HeldStream {
             return Ok(None);
         }
         let last = json!({ "last_by_subj": format!("{}.{END}", self.subject) });
-        let found = self.log.bus.message(&self.log.stream, last).await?;
+        let found = self.log.bus.stream(&self.log.stream).message(last).await?;
         Ok(match found.map(|message| record::Body::from_bytes(message.payload)).transpose()? {
             Some(record::Body::Batch(batch)) => Some(batch),
             _ => None,
@@ -45,14 +45,14 @@ impl HeldStream {
     async fn write(&self, batches: Vec<Batch>) -> Result<()> {
         let (Log { bus, stream, .. }, mut first) = (&self.log, u64::MAX);
         let subjects = vec![format!("{}.*", self.subject)];
-        bus.create_stream(Config { name: stream.clone(), subjects, ..Config::default() }).await?;
+        bus.catalog().create(Config { name: stream.clone(), subjects, ..Config::default() }).await?;
         for batch in batches {
             let subject = format!("{}.{}", self.subject, if batch.items.is_empty() { END } else { "data" });
             let stored =
                 bus.publish(subject, HeaderMap::new(), record::Body::Batch(batch).to_bytes()).await?;
             first = first.min(stored.sequence);
         }
-        bus.purge(stream, None, Some(first)).await.map(drop)
+        bus.stream(stream).purge(None, Some(first)).await.map(drop)
     }
 }
 
@@ -75,45 +75,43 @@ async fn read(log: &Log, extent: &Extent, position: u64, mut each: impl FnMut(Cu
     }
 }
 
-impl Bus {
-    /// If the stream is a broadcast: brings what is held of it up to date before anything else of it expires, whether
-    /// that is `due` to by its age or may soon be pushed out by its size.
-    pub(crate) async fn hold(&self, info: &Info, due: Option<u64>) -> Result<()> {
-        let (name, extent) = (&info.config.name, Extent::of(info));
-        let Some((pipeline, _)) = name.split_once(":broadcast:") else { return Ok(()) };
-        let room = u64::try_from(info.config.max_bytes / 4).unwrap_or_default();
-        if due.is_none() && (room == 0 || info.state.bytes < room) {
-            return Ok(());
-        }
-        let live = self.rollout(pipeline).await?.map(Rollout::live).unwrap_or_default();
-        let (releases, mut needs, mut outlet) = (self.releases(pipeline, live).await?, Vec::new(), None);
-        for release in &releases {
-            let own = release.operators.iter().find(|it| streams::broadcast(pipeline, it) == *name);
-            let inlets =
-                own.into_iter().flat_map(|own| release.readers(&own.name)).filter(|it| it.inlet().is_some());
-            needs.extend(inlets.flat_map(|inlet| needs_behind(release, inlet)));
-            outlet = own.or(outlet);
-        }
-        let Some(outlet) = outlet else { return Ok(()) };
-
-        let stream = HeldStream::new(self, pipeline, outlet);
-        let end = stream.end().await?.and_then(|end| extent.resume(end.cursor?));
-        let unheld = extent.last - end.unwrap_or(0).max(extent.expired);
-        if due <= Some(end.unwrap_or(0)) && unheld * (info.state.bytes / info.state.messages.max(1)) < room {
-            return Ok(());
-        }
-        let (is_needed, mut held) = (!needs.is_empty(), Held::new(needs, outlet.output.clone()));
-        if end.is_some() {
-            let own = stream.log.extent().await?;
-            read(&stream.log, &own, own.expired, |_, batch| held.add(batch)).await?;
-        }
-        if end.unwrap_or(0) < extent.expired {
-            held.lacks();
-        }
-        // With nothing to keep, only the place matters.
-        let after = if is_needed { extent.last - unheld } else { extent.last.saturating_sub(1) };
-        let add = |cursor, batch| held.add(Batch { cursor: Some(cursor), ..batch });
-        read(&Log::broadcast(self, pipeline, outlet), &extent, after, add).await?;
-        stream.write(held.into_batches()).await.context("cannot keep what the rules below hold of it")
+/// If the stream is a broadcast: brings what is held of it up to date before anything else of it expires, whether
+/// that is `due` to by its age or may soon be pushed out by its size.
+pub(crate) async fn hold(bus: &Bus, info: &Info, due: Option<u64>) -> Result<()> {
+    let (name, extent) = (&info.config.name, Extent::of(info));
+    let Some((pipeline, _)) = name.split_once(":broadcast:") else { return Ok(()) };
+    let room = u64::try_from(info.config.max_bytes / 4).unwrap_or_default();
+    if due.is_none() && (room == 0 || info.state.bytes < room) {
+        return Ok(());
     }
+    let live = bus.records(pipeline).rollout().await?.map(Rollout::live).unwrap_or_default();
+    let (releases, mut needs, mut outlet) = (bus.records(pipeline).releases(live).await?, Vec::new(), None);
+    for release in &releases {
+        let own = release.operators.iter().find(|it| streams::broadcast(pipeline, it) == *name);
+        let inlets =
+            own.into_iter().flat_map(|own| release.readers(&own.name)).filter(|it| it.inlet().is_some());
+        needs.extend(inlets.flat_map(|inlet| needs_behind(release, inlet)));
+        outlet = own.or(outlet);
+    }
+    let Some(outlet) = outlet else { return Ok(()) };
+
+    let stream = HeldStream::new(bus, pipeline, outlet);
+    let end = stream.end().await?.and_then(|end| extent.resume(end.cursor?));
+    let unheld = extent.last - end.unwrap_or(0).max(extent.expired);
+    if due <= Some(end.unwrap_or(0)) && unheld * (info.state.bytes / info.state.messages.max(1)) < room {
+        return Ok(());
+    }
+    let (is_needed, mut held) = (!needs.is_empty(), Held::new(needs, outlet.output.clone()));
+    if end.is_some() {
+        let own = stream.log.extent().await?;
+        read(&stream.log, &own, own.expired, |_, batch| held.add(batch)).await?;
+    }
+    if end.unwrap_or(0) < extent.expired {
+        held.lacks();
+    }
+    // With nothing to keep, only the place matters.
+    let after = if is_needed { extent.last - unheld } else { extent.last.saturating_sub(1) };
+    let add = |cursor, batch| held.add(Batch { cursor: Some(cursor), ..batch });
+    read(&Log::broadcast(bus, pipeline, outlet), &extent, after, add).await?;
+    stream.write(held.into_batches()).await.context("cannot keep what the rules below hold of it")
 }

@@ -31,23 +31,6 @@ pub(crate) fn describe(arrival: Option<Arrival>, home: Option<String>, headers: 
     }
 }
 
-impl Bus {
-    /// Those that are stored now, from number `first` on.
-    pub async fn dead_letters(
-        &self,
-        pipeline: &str,
-        first: u64,
-    ) -> Result<BoxStream<'static, Result<DeadLetter>>> {
-        Ok(self.stored(&streams::dead_letters(pipeline), first).await?.map_ok(letter).boxed())
-    }
-
-    /// What a stream holds now, from sequence `first` on.
-    pub(crate) async fn stored(&self, name: &str, first: u64) -> Result<BoxStream<'static, Result<Stored>>> {
-        Ok(Reader::new(self, name, first.saturating_sub(1))
-            .until(self.existing(name).await?.state.last_sequence))
-    }
-}
-
 fn letter(message: Stored) -> DeadLetter {
     let (number, time, plain) = (message.sequence, message.time, |name| message.header(name));
     let text = |name| subject::text(plain(name)?);
@@ -66,4 +49,13 @@ fn letter(message: Stored) -> DeadLetter {
     };
     let [node, home] = [header::NODE, header::HOME].map(|name| text(name).unwrap_or_else(|| CLOUD.into()));
     DeadLetter { number, time: crate::first_stored(plain(header::STORED), time), node, home, letter }
+}
+
+/// Those that are stored now, from number `first` on.
+pub async fn dead_letters(
+    bus: &Bus,
+    pipeline: &str,
+    first: u64,
+) -> Result<BoxStream<'static, Result<DeadLetter>>> {
+    Ok(bus.stream(&streams::dead_letters(pipeline)).stored(first).await?.map_ok(letter).boxed())
 }

@@ -1,6 +1,5 @@
 //! Everything that Garoa keeps in NATS or asks of it.
 
-mod backlog;
 mod backup;
 mod bridges;
 mod bus;
@@ -13,10 +12,10 @@ mod erasure;
 mod expiry;
 mod far;
 mod held;
+mod late_backlog;
 mod letters;
 mod load;
 mod log;
-mod lookup;
 mod members;
 mod modules;
 mod ping;
@@ -24,41 +23,47 @@ mod preview;
 mod progress;
 mod publisher;
 mod reader;
+mod records;
 mod replays;
 mod results;
 mod sealed;
 mod source_log;
 mod storage;
 mod store;
+mod stream;
 pub mod streams;
 mod together;
+mod views;
 
-pub use backup::{Changing, Copied, Manifest, Restorer};
-pub use bridges::BridgeState;
+pub use backup::{Backup, Changing, Copied, Manifest, Restorer};
+pub use bridges::{BridgeState, answer_for_bridges};
 pub use bus::{Bus, Rejected, retry};
 pub use checkpoints::Checkpoints;
-pub use clock::{Clock, uptime};
-pub use control::{Pace, Reply, Request, Requests, Tally};
+pub use clock::{Clock, NodeTime, uptime};
+pub use control::{Control, Pace, Reply, Request, Requests, Tally};
 pub use deliveries::{Deliveries, Delivery};
-pub use epochs::Extent;
+pub use epochs::{Extent, begin_epoch, resume_origins};
 pub use erasure::expired;
 pub use expiry::Expiry;
 pub use held::HeldStream;
-pub use letters::DeadLetter;
+pub use late_backlog::LateBacklog;
+pub use letters::{DeadLetter, dead_letters};
 pub use load::Load;
-pub use log::{Discontinuity, Log, Traced};
-pub use members::CAUGHT_UP;
+pub use log::{Discontinuity, Log, Traced, point_outlet};
+pub use members::{CAUGHT_UP, Members};
 pub use preview::{Notice, Preview};
 pub use progress::{LEVEL_WITHIN, Progress};
 pub use publisher::Publisher;
 pub use reader::{Reader, Stored};
+pub use records::Records;
 pub use replays::{Destination, Fate, Replays, Round};
 pub use results::Results;
 pub use sealed::Sealed;
-pub use source_log::{Appended, SourceLog};
+pub use source_log::{Appended, SourceLog, intake_subject, open_sources, refresh_intake};
 pub use storage::PartitionStorage;
-pub use store::{decode, encode};
-pub use streams::Streams;
+pub use store::{Store, decode, encode};
+pub use stream::Stream;
+pub use streams::{Catalog, Streams};
 
 /// The wall clock, which is also that of this node's broker. It may step, so durations go by a [`Clock`].
 pub fn now() -> garoa_partition::Time {

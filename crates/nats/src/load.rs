@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use garoa_partition::Time;
+use garoa_plan::VersionNo;
 use garoa_proto::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::Bus;
 use crate::control::ANSWER_WITHIN;
+use crate::{Bus, Control};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Load {
@@ -26,23 +27,16 @@ pub struct Load {
     pub round_trip: Duration,
 }
 
-impl Bus {
-    /// A member of a replicated cloud asks its own copies.
-    pub(crate) fn load_verb(&self, host: &str) -> String {
-        format!("load-{}", self.member().filter(|_| host == self.node()).unwrap_or(host))
-    }
+/// A member of a replicated cloud asks its own copies.
+pub(crate) fn load_verb(bus: &Bus, host: &str) -> String {
+    format!("load-{}", bus.member().filter(|_| host == bus.node()).unwrap_or(host))
+}
 
+impl Control<'_> {
     /// Asks the copy that `host` runs, which also puts off its next checkpoint for `pause`. `None` if it does not answer.
-    pub async fn load(
-        &self,
-        pipeline: &str,
-        operator: &str,
-        version: u32,
-        host: &str,
-        pause: Duration,
-    ) -> Option<Load> {
-        let (asked, verb, pause) = (Instant::now(), self.load_verb(host), pause.as_millis() as u32);
-        let answer = self.ask(pipeline, operator, version, &verb, (&pause, ANSWER_WITHIN));
+    pub async fn load(self, operator: &str, version: VersionNo, host: &str, pause: Duration) -> Option<Load> {
+        let (asked, verb, pause) = (Instant::now(), load_verb(self.bus, host), pause.as_millis() as u32);
+        let answer = self.ask(operator, version, &verb, (&pause, ANSWER_WITHIN));
         let (load, sent): (Load, Time) = answer.await?;
         // Publication is by this node's clock and processing by the host's. This takes out the difference,
         // and adds the way back, which a result also has to travel.

@@ -5,27 +5,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use bytes::Bytes;
 use garoa_logic::MAX_MODULE_BYTES;
-use garoa_plan::Release;
+use garoa_plan::{Release, ReleaseNo};
 
-use crate::Bus;
+use crate::Records;
 
 const PART_BYTES: usize = 512 << 10;
 
-impl Bus {
+impl Records<'_> {
     /// The first part is written last, so a module appears whole.
-    pub async fn put_module(&self, pipeline: &str, hash: &str, bytes: &Bytes) -> Result<()> {
+    pub async fn put_module(self, hash: &str, bytes: &Bytes) -> Result<()> {
         for (index, part) in bytes.chunks(PART_BYTES).enumerate().rev() {
-            self.put_bytes(format!("module.{pipeline}.{hash}.{index}"), bytes.slice_ref(part)).await?;
+            self.bus
+                .store()
+                .put_bytes(format!("module.{}.{hash}.{index}", self.pipeline), bytes.slice_ref(part))
+                .await?;
         }
         Ok(())
     }
 
     /// Empty if it is not stored.
-    pub async fn module(&self, pipeline: &str, hash: &str) -> Result<Bytes> {
+    pub async fn module(self, hash: &str) -> Result<Bytes> {
         let mut bytes = Vec::new();
         for index in 0..MAX_MODULE_BYTES.div_ceil(PART_BYTES) {
-            let part =
-                self.get_bytes(&format!("module.{pipeline}.{hash}.{index}")).await?.unwrap_or_default();
+            let part = self
+                .bus
+                .store()
+                .get_bytes(&format!("module.{}.{hash}.{index}", self.pipeline))
+                .await?
+                .unwrap_or_default();
             bytes.extend_from_slice(&part);
             if part.len() < PART_BYTES {
                 break;
@@ -35,35 +42,33 @@ impl Bus {
     }
 
     pub async fn release_with_modules(
-        &self,
-        pipeline: &str,
-        number: u32,
+        self,
+        number: ReleaseNo,
         operator: Option<&str>,
     ) -> Result<Option<Release>> {
-        let Some(mut release) = self.release(pipeline, number).await? else { return Ok(None) };
+        let Some(mut release) = self.release(number).await? else { return Ok(None) };
         self.fill_modules(&mut release, operator).await.map(|()| Some(release))
     }
 
-    /// Gives a release the modules of one operator, or of all, each checked against its hash.
-    pub async fn fill_modules(&self, release: &mut Release, operator: Option<&str>) -> Result<()> {
-        let pipeline = &release.pipeline.clone();
-        let mut read: BTreeMap<String, Bytes> = BTreeMap::new();
-        for module in Vec::from_iter(release.modules_mut(operator)) {
-            if !read.contains_key(module.hash()) {
-                read.insert(module.hash().to_owned(), self.module(pipeline, module.hash()).await?);
-            }
-            module.fill(read[module.hash()].clone())?;
+    /// Deletes all but those of the releases that are `kept`.
+    pub async fn forget_modules(self, kept: &[Release]) -> Result<()> {
+        let keys = self.bus.store().keys(&format!("module.{}.>", self.pipeline)).await?;
+        let stored = BTreeSet::from_iter(keys.iter().filter_map(|key| key.rsplit('.').nth(1)));
+        let kept = BTreeSet::from_iter(kept.iter().flat_map(|release| release.modules().into_keys()));
+        for hash in stored.difference(&kept) {
+            self.bus.store().erase(&format!("module.{}.{hash}.*", self.pipeline)).await?;
         }
         Ok(())
     }
 
-    /// Deletes all but those of the releases that are `kept`.
-    pub async fn forget_modules(&self, pipeline: &str, kept: &[Release]) -> Result<()> {
-        let keys = self.keys(&format!("module.{pipeline}.>")).await?;
-        let stored = BTreeSet::from_iter(keys.iter().filter_map(|key| key.rsplit('.').nth(1)));
-        let kept = BTreeSet::from_iter(kept.iter().flat_map(|release| release.modules().into_keys()));
-        for hash in stored.difference(&kept) {
-            self.erase(&format!("module.{pipeline}.{hash}.*")).await?;
+    /// Gives a release the modules of one operator, or of all, each checked against its hash.
+    pub async fn fill_modules(self, release: &mut Release, operator: Option<&str>) -> Result<()> {
+        let mut read: BTreeMap<String, Bytes> = BTreeMap::new();
+        for module in Vec::from_iter(release.modules_mut(operator)) {
+            if !read.contains_key(module.hash()) {
+                read.insert(module.hash().to_owned(), self.module(module.hash()).await?);
+            }
+            module.fill(read[module.hash()].clone())?;
         }
         Ok(())
     }

@@ -4,15 +4,15 @@
 //! Nothing here is answered, and any of it may be lost or repeated. A partition runs what it was offered only once a
 //! release with that digest is confirmed, and otherwise fetches the release when the marker comes.
 
-use garoa_plan::{Layer, Operator, Release, subject};
+use garoa_plan::{Layer, Operator, Release, ReleaseNo, subject};
 use serde::{Deserialize, Serialize};
 
 use crate::Bus;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Notice {
-    Stored { number: u32 },
-    Committed { number: u32, digest: u64 },
+    Stored { number: ReleaseNo },
+    Committed { number: ReleaseNo, digest: u64 },
 }
 
 impl Notice {

@@ -22,7 +22,7 @@ impl Progress<'_> {
     /// Returns once the version that it inherits its logs from could stop with no pause to speak of, or does not
     /// answer. Call it after the markers are appended, and with a time limit: it waits for ever for an heir that is down.
     pub async fn until_caught_up_with(&self, old: &Operator) {
-        while let Some(Tally { positions, .. }) = self.bus.tally(self.pipeline, old).await {
+        while let Some(Tally { positions, .. }) = self.bus.control(self.pipeline).tally(old).await {
             if self.ask(&Goal::CaughtUp((0..).zip(positions).collect())).await.is_some_and(|it| !it.is_short)
             {
                 return;
@@ -47,7 +47,7 @@ impl Progress<'_> {
 
     async fn ask(&self, goal: &Goal) -> Option<Tally> {
         let (asked, terms) = (Instant::now(), (goal, LEVEL_WITHIN + ANSWER_WITHIN));
-        let parts = self.bus.ask_all(self.pipeline, self.operator, "tally", terms).await;
+        let parts = self.bus.control(self.pipeline).ask_all(self.operator, "tally", terms).await;
         // The broker says at once that there is no process.
         if parts.is_none() {
             sleep_until(asked + LEVEL_WITHIN / 10).await;

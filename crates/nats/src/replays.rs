@@ -12,6 +12,7 @@ use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::jetstream::stream::Config;
 use futures_util::TryStreamExt;
 use garoa_partition::History;
+use garoa_plan::VersionNo;
 use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ use crate::{Bus, Extent, Rejected, Stored, decode, encode, streams};
 pub struct Destination {
     pub home: String,
     pub operator: String,
-    pub lineage: u32,
+    pub lineage: VersionNo,
     pub partition: u32,
 }
 
@@ -69,22 +70,19 @@ impl Replays {
     /// Only if it `will_write` is the journal made, or rid of rounds whose letters have all expired.
     pub async fn open(bus: &Bus, pipeline: &str, will_write: bool) -> Result<Replays> {
         let (name, subject) = (streams::replays(pipeline), format!("garoa.{pipeline}.replays"));
-        let letters = bus.extent(&streams::dead_letters(pipeline)).await?;
+        let letters = bus.stream(&streams::dead_letters(pipeline)).extent().await?;
         let letters = letters.with_context(|| format!("`{pipeline}` is not running"))?;
         if will_write {
-            bus.create_stream(Config {
-                name: name.clone(),
-                subjects: vec![subject.clone()],
-                ..Config::default()
-            })
-            .await?;
+            bus.catalog()
+                .create(Config { name: name.clone(), subjects: vec![subject.clone()], ..Config::default() })
+                .await?;
         }
         let (history, fates, unfinished) = Default::default();
         let mut replays = Replays { bus: bus.clone(), subject, history, letters, last: 0, fates, unfinished };
-        let Some(extent) = bus.extent(&name).await? else { return Ok(replays) };
+        let Some(extent) = bus.stream(&name).extent().await? else { return Ok(replays) };
         (replays.history, replays.last) = (extent.history, extent.last);
 
-        let (mut entries, mut needed) = (bus.stored(&name, 1).await?, None);
+        let (mut entries, mut needed) = (bus.stream(&name).stored(1).await?, None);
         while let Some(Stored { sequence, payload, .. }) = entries.try_next().await? {
             match decode(&payload).with_context(|| format!("cannot read {name}"))? {
                 Entry::Began(round) if round.letters.last() <= Some(&replays.letters.expired) => {}
@@ -95,7 +93,7 @@ impl Replays {
             }
         }
         if will_write {
-            bus.purge(&name, None, Some(needed.unwrap_or(replays.last + 1))).await?;
+            bus.stream(&name).purge(None, Some(needed.unwrap_or(replays.last + 1))).await?;
         }
         Ok(replays)
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::HeaderMap;
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE, NATS_MESSAGE_ID};
 use garoa_partition::{End, Written};
-use garoa_plan::{Operator, subject};
+use garoa_plan::{Operator, VersionNo, subject};
 use serde_json::json;
 
 use crate::{Bus, header, streams};
@@ -32,24 +32,25 @@ impl Results {
     /// `None` unless the operator is a sink or the writer of dead letters.
     pub fn new(bus: &Bus, pipeline: &str, writer: &Operator) -> Option<Results> {
         let id_prefix = format!("{}-{}-", writer.name, writer.lineage);
-        let (stream, is_first_writer) = (streams::results(pipeline, writer)?, writer.lineage == 1);
+        let (stream, is_first_writer) = (streams::results(pipeline, writer)?, writer.lineage == VersionNo(1));
         Some(Results { bus: bus.clone(), stream, id_prefix, is_first_writer })
     }
 
     pub(crate) async fn exists(&self) -> Result<bool> {
-        Ok(self.bus.stream_info(&self.stream).await?.is_some())
+        Ok(self.bus.stream(&self.stream).info().await?.is_some())
     }
 
     /// If the stream retains nothing to go by, all that it has had `since` counts as this writer's.
     pub async fn find_end(&self, since: Option<End>) -> Result<End> {
         let info = self
             .bus
-            .stream_info(&self.stream)
+            .stream(&self.stream)
+            .info()
             .await?
             .with_context(|| format!("there is no stream {}", self.stream))?;
         let (first, last) = (info.state.first_sequence, info.state.last_sequence);
         for sequence in (first.max(last.saturating_sub(SEARCH)).max(1)..=last).rev() {
-            let message = self.bus.message(&self.stream, json!({ "seq": sequence })).await?;
+            let message = self.bus.stream(&self.stream).message(json!({ "seq": sequence })).await?;
             if let Some(id) = message.as_ref().and_then(|message| message.headers.get(header::ID)) {
                 let number = id
                     .as_str()

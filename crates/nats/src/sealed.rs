@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use garoa_credentials::Guard;
-use garoa_plan::Release;
+use garoa_plan::{Release, ReleaseNo};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -12,7 +12,7 @@ pub struct Sealed {
     release: Box<RawValue>,
     signature: Option<String>,
     /// Below the cloud: the release that the node joined at, and the bytes that each of its logs holds.
-    pub fit: Option<(u32, u64)>,
+    pub fit: Option<(ReleaseNo, u64)>,
 }
 
 impl Sealed {
@@ -24,7 +24,7 @@ impl Sealed {
     }
 
     /// A node with credentials takes only what has been signed, and as that pipeline's release of that number.
-    pub fn open(&self, pipeline: &str, number: u32, guard: &Guard) -> Result<Release> {
+    pub fn open(&self, pipeline: &str, number: ReleaseNo, guard: &Guard) -> Result<Release> {
         let text = self.release.get();
         if let Some(trust) = guard.trust() {
             let signature = self.signature.as_ref();

@@ -48,26 +48,6 @@ pub enum Appended {
     Unknown,
 }
 
-impl Bus {
-    /// The pipeline and the name of each source that takes events on this node.
-    pub async fn open_sources(&self) -> Result<Vec<(String, String)>> {
-        let names = self.streams_on(&self.own(&subject::intake("*", "*"))).await?;
-        let sources = names.iter().filter_map(|name| streams::source_of(name));
-        Ok(sources.map(|(pipeline, source)| (pipeline.to_owned(), source.to_owned())).collect())
-    }
-
-    /// Where the intake is asked to look at [`Self::open_sources`] again.
-    pub fn intake_subject(&self) -> String {
-        self.own("garoa._intake")
-    }
-
-    /// Returns once the intake listens for the sources that are open now, and no others.
-    pub async fn refresh_intake(&self) -> Result<()> {
-        let answer = retry(|| self.client.request(self.intake_subject(), Bytes::new())).await;
-        answer.map(drop).context("the intake does not answer")
-    }
-}
-
 impl SourceLog {
     pub fn new(bus: &Bus, pipeline: &str, source: &str) -> SourceLog {
         let (log, subject) =
@@ -88,11 +68,12 @@ impl SourceLog {
     /// still has, with their times.
     pub async fn recall(&mut self, now: Time, note: impl FnMut(&Message, Time)) -> Result<Vec<EntryIds>> {
         let Log { bus, stream, .. } = &self.log;
-        let latest = bus.raw_message(stream, json!({ "last_by_subj": self.subject })).await?;
+        let latest = bus.stream(stream).raw_message(json!({ "last_by_subj": self.subject })).await?;
         // The log first, since ids only ever move out of it.
         let (mut found, last) = self.logged_ids(u64::MAX, now, note).await?;
-        if bus.stream_info(&streams::ids(&self.pipeline)).await?.is_some() {
-            let (mut saved, own) = (bus.stored(&streams::ids(&self.pipeline), 1).await?, self.ids_subject());
+        if bus.stream(&streams::ids(&self.pipeline)).info().await?.is_some() {
+            let (mut saved, own) =
+                (bus.stream(&streams::ids(&self.pipeline)).stored(1).await?, self.ids_subject());
             while let Some(message) = saved.try_next().await? {
                 let TrimmedIds { format, entries } = TrimmedIds::decode(message.payload)?;
                 ensure!(
@@ -141,8 +122,10 @@ impl SourceLog {
     /// If it was stored, it is the very next record. `None` if there is none yet.
     async fn find(&mut self, record: &Bytes) -> Result<Option<Appended>> {
         let Log { bus, stream, .. } = &self.log;
-        let next =
-            bus.message(stream, json!({ "seq": self.known + 1, "next_by_subj": self.subject })).await?;
+        let next = bus
+            .stream(stream)
+            .message(json!({ "seq": self.known + 1, "next_by_subj": self.subject }))
+            .await?;
         let expired = self.log.extent().await?.expired;
         Ok(match next {
             Some(next) if next.payload == record => Some(self.stored_at(next.sequence)),
@@ -159,11 +142,13 @@ impl SourceLog {
     /// For the entries up to `last`, which are about to be trimmed.
     pub(crate) async fn save_ids(&self, last: u64) -> Result<()> {
         let bus = &self.log.bus;
-        let (entries, _) = self.logged_ids(last, retry(|| bus.stamp()).await?.time, |_, _| {}).await?;
+        let (entries, _) = self.logged_ids(last, retry(|| bus.time().stamp()).await?.time, |_, _| {}).await?;
         if !entries.is_empty() {
             let subjects = vec![bus.own(&format!("garoa.{}.ids.*", self.pipeline))];
             let name = streams::ids(&self.pipeline);
-            bus.create_stream(Config { name, subjects, max_age: RETRY_WINDOW, ..Config::default() }).await?;
+            bus.catalog()
+                .create(Config { name, subjects, max_age: RETRY_WINDOW, ..Config::default() })
+                .await?;
         }
         for some in entries.chunks(ENTRIES_AT_ONCE) {
             let bytes = Bytes::from(TrimmedIds { format: FORMAT, entries: some.to_vec() }.encode_to_vec());
@@ -226,4 +211,22 @@ impl SourceLog {
 
 fn is_recent(time: Time, now: Time) -> bool {
     now.saturating_sub(time) <= RETRY_WINDOW.as_millis() as Time
+}
+
+/// The pipeline and the name of each source that takes events on this node.
+pub async fn open_sources(bus: &Bus) -> Result<Vec<(String, String)>> {
+    let names = bus.catalog().streams_on(&bus.own(&subject::intake("*", "*"))).await?;
+    let sources = names.iter().filter_map(|name| streams::source_of(name));
+    Ok(sources.map(|(pipeline, source)| (pipeline.to_owned(), source.to_owned())).collect())
+}
+
+/// Where the intake is asked to look at [`Self::open_sources`] again.
+pub fn intake_subject(bus: &Bus) -> String {
+    bus.own("garoa._intake")
+}
+
+/// Returns once the intake listens for the sources that are open now, and no others.
+pub async fn refresh_intake(bus: &Bus) -> Result<()> {
+    let answer = retry(|| bus.client.request(crate::intake_subject(bus), Bytes::new())).await;
+    answer.map(drop).context("the intake does not answer")
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use garoa_partition::{End, History, Storage};
-use garoa_plan::{Operator, Release, Rollout};
+use garoa_plan::{Operator, Release, ReleaseNo, Rollout};
 
 use crate::{Bus, Checkpoints, Log, Results};
 
@@ -37,7 +37,7 @@ impl Storage for PartitionStorage {
         self.log.extent().await.map(|extent| (extent.history.clone(), extent.kept()))
     }
 
-    async fn next_switch(&self, after: u64) -> Result<Option<(u64, u32)>> {
+    async fn next_switch(&self, after: u64) -> Result<Option<(u64, ReleaseNo)>> {
         self.log.next_switch(after).await
     }
 
@@ -51,23 +51,25 @@ impl Storage for PartitionStorage {
     }
 
     async fn rollout(&self) -> Result<Option<Rollout>> {
-        self.bus.rollout(&self.pipeline).await
+        self.bus.records(&self.pipeline).rollout().await
     }
 
-    async fn release(&self, number: u32) -> Result<Option<Release>> {
-        let Some(mut release) = self.bus.release(&self.pipeline, number).await? else { return Ok(None) };
+    async fn release(&self, number: ReleaseNo) -> Result<Option<Release>> {
+        let Some(mut release) = self.bus.records(&self.pipeline).release(number).await? else {
+            return Ok(None);
+        };
         let own = Vec::from_iter(self.operator.rule().into_iter().flat_map(|rule| rule.code.modules()));
         for module in Vec::from_iter(release.modules_mut(Some(&self.operator.name))) {
             let bytes = match own.iter().find(|it| it.hash() == module.hash() && !it.bytes().is_empty()) {
                 Some(known) => known.bytes().clone(),
-                None => self.bus.module(&self.pipeline, module.hash()).await?,
+                None => self.bus.records(&self.pipeline).module(module.hash()).await?,
             };
             module.fill(bytes)?;
         }
         Ok(Some(release))
     }
 
-    async fn has_release(&self, number: u32) -> Result<bool> {
-        Ok(self.bus.sealed(&self.pipeline, number).await?.is_some())
+    async fn has_release(&self, number: ReleaseNo) -> Result<bool> {
+        Ok(self.bus.records(&self.pipeline).sealed(number).await?.is_some())
     }
 }

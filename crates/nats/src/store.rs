@@ -1,5 +1,4 @@
-//! The manager's records, as JSON in a key-value bucket: each pipeline's rollout and its releases, and
-//! what it knows of other nodes.
+//! The manager's records, as JSON in a key-value bucket.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,8 +8,9 @@ use async_nats::jetstream::kv;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use futures_util::stream::{BoxStream, StreamExt};
 use garoa_credentials::{Guard, Revoked};
-use garoa_plan::{Layer, Pruning, Release, Rollout, are_forked};
+use garoa_plan::{Layer, Pruning, Release, ReleaseNo, Rollout, are_forked};
 use garoa_proto::{Holder, NodeStatus, Restored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -44,18 +44,30 @@ pub(crate) fn subject_of(key: &str) -> String {
     format!("$KV.{BUCKET}.{key}")
 }
 
-impl Bus {
-    pub async fn create_store(&self) -> Result<()> {
+/// The bucket, and the node's own records in it.
+#[derive(Clone, Copy)]
+pub struct Store<'a> {
+    pub(crate) bus: &'a Bus,
+}
+
+impl<'a> Store<'a> {
+    pub async fn create(self) -> Result<()> {
         // Making it again would wait for one more election.
-        if self.member().is_some() && self.stream_info(&format!("KV_{BUCKET}")).await?.is_some() {
+        if self.bus.member().is_some() && self.bus.stream(&format!("KV_{BUCKET}")).info().await?.is_some() {
             return Ok(());
         }
-        let num_replicas = self.replicas();
+        let num_replicas = self.bus.replicas();
         let config = kv::Config { bucket: BUCKET.into(), history: 1, num_replicas, ..kv::Config::default() };
-        retry(|| self.jetstream.create_or_update_key_value(config.clone())).await.map(drop)
+        retry(|| self.bus.jetstream.create_or_update_key_value(config.clone())).await.map(drop)
     }
 
-    pub async fn pipelines(&self) -> Result<Vec<String>> {
+    /// Made at the first call, so a store that has been wiped has another.
+    pub async fn id(self) -> Result<String> {
+        let id = self.get("id".into()).await?.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        self.put("id".into(), &id).await.map(|()| id)
+    }
+
+    pub async fn pipelines(self) -> Result<Vec<String>> {
         let mut pipelines = Vec::new();
         for name in self.names("rollout").await? {
             pipelines.extend(self.get_bytes(&format!("rollout.{name}")).await?.map(|_| name));
@@ -63,14 +75,14 @@ impl Bus {
         Ok(pipelines)
     }
 
-    /// Made at the first call, so a store that has been wiped has another.
-    pub async fn store_id(&self) -> Result<String> {
-        let id = self.get("id".into()).await?.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
-        self.put("id".into(), &id).await.map(|()| id)
+    /// Yields whenever a pipeline of this node enters a phase.
+    pub async fn rollout_changes(self) -> Result<BoxStream<'static, ()>> {
+        let bucket = self.bucket().await?;
+        Ok(bucket.watch("rollout.*").await?.map(drop).boxed())
     }
 
     /// In the cloud: every node that has ever joined, as it last did.
-    pub async fn node_statuses(&self) -> Result<Vec<NodeStatus>> {
+    pub async fn node_statuses(self) -> Result<Vec<NodeStatus>> {
         let names = self.names("node").await?;
         Ok(try_join_all(names.iter().map(|name| self.node_status(name)))
             .await?
@@ -79,83 +91,68 @@ impl Bus {
             .collect())
     }
 
-    pub async fn node_status(&self, name: &str) -> Result<Option<NodeStatus>> {
+    pub async fn node_status(self, name: &str) -> Result<Option<NodeStatus>> {
         self.get(format!("node.{name}")).await
     }
 
-    pub async fn put_node_status(&self, node: &NodeStatus) -> Result<()> {
+    pub async fn put_node_status(self, node: &NodeStatus) -> Result<()> {
         self.put(format!("node.{}", node.name), node).await
     }
 
-    /// In the cloud: the nodes that have a pipeline.
-    pub async fn holders(&self, pipeline: &str) -> Result<BTreeMap<String, Holder>> {
-        let names = self.names(&format!("holder.{pipeline}")).await?;
-        let holders = try_join_all(names.iter().map(|name| self.holder(pipeline, name))).await?;
-        Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?))).collect())
-    }
-
-    pub async fn holder(&self, pipeline: &str, node: &str) -> Result<Option<Holder>> {
-        self.get(format!("holder.{pipeline}.{node}")).await
-    }
-
-    pub async fn put_holder(&self, pipeline: &str, node: &str, holder: &Holder) -> Result<()> {
-        self.put(format!("holder.{pipeline}.{node}"), holder).await
-    }
-
     /// Below the cloud: the name of the fog that this node sends to, or the id of the cloud that it follows.
-    pub async fn above(&self, layer: Layer) -> Result<Option<String>> {
+    pub async fn above(self, layer: Layer) -> Result<Option<String>> {
         self.get(format!("above.{layer}")).await
     }
 
-    pub async fn put_above(&self, layer: Layer, name: &str) -> Result<()> {
+    pub async fn put_above(self, layer: Layer, name: &str) -> Result<()> {
         self.put(format!("above.{layer}"), &name).await
     }
 
     /// `None` in a cloud that has never been restored.
-    pub async fn restored(&self) -> Result<Option<Restored>> {
+    pub async fn restored(self) -> Result<Option<Restored>> {
         self.get("restored".into()).await
     }
 
-    pub async fn put_restored(&self, restored: &Restored) -> Result<()> {
+    pub async fn put_restored(self, restored: &Restored) -> Result<()> {
         self.put("restored".into(), restored).await
     }
 
-    pub async fn put_revoked(&self, revoked: &Revoked) -> Result<()> {
+    pub async fn put_revoked(self, revoked: &Revoked) -> Result<()> {
         self.put("revoked".into(), revoked).await
     }
 
-    pub async fn revoked(&self) -> Result<Revoked> {
+    pub async fn revoked(self) -> Result<Revoked> {
         Ok(self.get("revoked".into()).await?.unwrap_or_default())
     }
 
     /// Tells a guard whom this node knows to be revoked, at once and from then on.
-    pub async fn brief(&self, guard: &Guard) -> Result<()> {
+    pub async fn brief(self, guard: &Guard) -> Result<()> {
         if guard.credentials().is_none() {
             return Ok(());
         }
         guard.revoke(&self.revoked().await?);
-        let (bus, guard) = (self.clone(), guard.clone());
+        let (bus, guard) = (self.bus.clone(), guard.clone());
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(BRIEF_EVERY).await;
-                guard.revoke(&bus.revoked().await.unwrap_or_default());
+                guard.revoke(&bus.store().revoked().await.unwrap_or_default());
             }
         });
         Ok(())
     }
 
-    async fn names(&self, kind: &str) -> Result<Vec<String>> {
+    pub(crate) async fn names(self, kind: &str) -> Result<Vec<String>> {
         let keys = self.keys(&format!("{kind}.*")).await?;
         Ok(keys.iter().filter_map(|key| key.rsplit('.').next()).map(str::to_owned).collect())
     }
 
     /// In order. Some may have been erased.
-    pub(crate) async fn keys(&self, pattern: &str) -> Result<BTreeSet<String>> {
+    pub(crate) async fn keys(self, pattern: &str) -> Result<BTreeSet<String>> {
         let (stream, prefix, mut keys) = (format!("KV_{BUCKET}"), subject_of(""), BTreeSet::new());
         loop {
             let request = json!({ "subjects_filter": subject_of(pattern), "offset": keys.len() });
             let page: serde_json::Value =
-                self.describe(&stream, request).await?.context("there is no store")?;
+                self.bus.stream(&stream).describe(request).await?.context("there is no store")?;
             let subjects = page["state"]["subjects"].as_object().into_iter().flat_map(|it| it.keys());
             let before = keys.len();
             keys.extend(subjects.filter_map(|subject| subject.strip_prefix(&prefix)).map(str::to_owned));
@@ -165,122 +162,43 @@ impl Bus {
         }
     }
 
-    pub async fn rollout(&self, pipeline: &str) -> Result<Option<Rollout>> {
-        self.get(format!("rollout.{pipeline}")).await
+    pub(crate) async fn bucket(self) -> Result<&'a kv::Store> {
+        self.bus.bucket.get_or_try_init(|| retry(|| self.bus.jetstream.get_key_value(BUCKET))).await
     }
 
-    pub async fn put_rollout(&self, pipeline: &str, rollout: Option<Rollout>) -> Result<()> {
-        match rollout {
-            Some(rollout) => self.put(format!("rollout.{pipeline}"), &rollout).await,
-            None => self.erase(&format!("rollout.{pipeline}")).await,
-        }
-    }
-
-    pub async fn release(&self, pipeline: &str, number: u32) -> Result<Option<Release>> {
-        self.sealed(pipeline, number).await?.map(|it| it.open(pipeline, number, &self.guard)).transpose()
-    }
-
-    /// Those of these releases that are stored.
-    pub async fn releases(&self, pipeline: &str, numbers: impl Iterator<Item = u32>) -> Result<Vec<Release>> {
-        let releases = try_join_all(numbers.map(|number| self.release(pipeline, number))).await?;
-        Ok(releases.into_iter().flatten().collect())
-    }
-
-    /// In order.
-    pub async fn all_releases(&self, pipeline: &str) -> Result<Vec<Release>> {
-        let names = self.names(&format!("release.{pipeline}")).await?;
-        self.releases(pipeline, BTreeSet::from_iter(names.iter().flat_map(|it| it.parse())).into_iter()).await
-    }
-
-    pub async fn sealed(&self, pipeline: &str, number: u32) -> Result<Option<Sealed>> {
-        self.get(format!("release.{pipeline}.{number}")).await
-    }
-
-    pub async fn put_sealed(&self, pipeline: &str, number: u32, sealed: &Sealed) -> Result<()> {
-        self.put(format!("release.{pipeline}.{number}"), sealed).await
-    }
-
-    /// In the cloud: signs it, and stores it with its modules. Gives it without them.
-    pub async fn put_release(&self, release: Release) -> Result<Release> {
-        let (sealed, Release { pipeline, number, .. }) = (Sealed::new(&release, &self.guard)?, &release);
-        for (hash, module) in release.modules() {
-            self.put_module(pipeline, hash, module.bytes()).await?;
-        }
-        self.put_sealed(pipeline, *number, &sealed).await?;
-        if release.modules().is_empty() { Ok(release) } else { sealed.open(pipeline, *number, &self.guard) }
-    }
-
-    /// In the cloud: keeps a release whose number another has taken.
-    pub async fn put_forked(&self, pipeline: &str, digest: u64, sealed: &Sealed) -> Result<()> {
-        self.put(format!("forked.{pipeline}.{digest:x}"), sealed).await
-    }
-
-    pub async fn release_by_digest(
-        &self,
-        pipeline: &str,
-        number: u32,
-        digest: u64,
-    ) -> Result<Option<Release>> {
-        match self.get::<Sealed>(format!("forked.{pipeline}.{digest:x}")).await? {
-            Some(sealed) => sealed.open(pipeline, number, &self.guard).map(Some),
-            None => Ok(self.release(pipeline, number).await?.filter(|it| !are_forked(it.digest, digest))),
-        }
-    }
-
-    pub async fn forget_release(&self, pipeline: &str, number: u32) -> Result<()> {
-        self.erase(&format!("release.{pipeline}.{number}")).await
-    }
-
-    /// Deletes all of its records but the rollout.
-    pub async fn forget_pipeline(&self, pipeline: &str) -> Result<()> {
-        for kind in ["holder", "module", "forked", "release"] {
-            self.erase(&format!("{kind}.{pipeline}.>")).await?;
-        }
-        self.erase(&format!("pruning.{pipeline}")).await
-    }
-
-    pub async fn last_pruning(&self, pipeline: &str) -> Result<Option<Pruning>> {
-        self.get(format!("pruning.{pipeline}")).await
-    }
-
-    pub async fn put_pruning(&self, pipeline: &str, pruning: Pruning) -> Result<()> {
-        self.put(format!("pruning.{pipeline}"), &pruning).await
-    }
-
-    pub(crate) async fn bucket(&self) -> Result<&kv::Store> {
-        self.bucket.get_or_try_init(|| retry(|| self.jetstream.get_key_value(BUCKET))).await
-    }
-
-    pub(crate) async fn get<T: DeserializeOwned>(&self, key: String) -> Result<Option<T>> {
+    pub(crate) async fn get<T: DeserializeOwned>(self, key: String) -> Result<Option<T>> {
         let Some(bytes) = self.get_bytes(&key).await? else { return Ok(None) };
         decode(&bytes).with_context(|| format!("cannot read the stored {key}"))
     }
 
-    pub(crate) async fn get_bytes(&self, key: &str) -> Result<Option<Bytes>> {
+    pub(crate) async fn get_bytes(self, key: &str) -> Result<Option<Bytes>> {
         Ok(self.entry(key).await?.map(|message| message.payload))
     }
 
-    pub(crate) async fn entry(&self, key: &str) -> Result<Option<StreamMessage>> {
-        let stored =
-            self.message(&format!("KV_{BUCKET}"), json!({ "last_by_subj": subject_of(key) })).await?;
+    pub(crate) async fn entry(self, key: &str) -> Result<Option<StreamMessage>> {
+        let stored = self
+            .bus
+            .stream(&format!("KV_{BUCKET}"))
+            .message(json!({ "last_by_subj": subject_of(key) }))
+            .await?;
         Ok(stored.filter(|message| !message.payload.is_empty()))
     }
 
-    async fn put(&self, key: String, value: &(impl Serialize + Sync)) -> Result<()> {
+    pub(crate) async fn put(self, key: String, value: &(impl Serialize + Sync)) -> Result<()> {
         self.put_bytes(key, encode(value)?).await.map(drop)
     }
 
     /// Gives its sequence.
-    pub(crate) async fn put_bytes(&self, key: String, bytes: Bytes) -> Result<u64> {
-        ensure!(bytes.len() < self.client.max_payload(), "{key} is too large to store");
-        Ok(retry(|| self.publish(subject_of(&key), self.fence(), bytes.clone())).await?.sequence)
+    pub(crate) async fn put_bytes(self, key: String, bytes: Bytes) -> Result<u64> {
+        ensure!(bytes.len() < self.bus.client.max_payload(), "{key} is too large to store");
+        Ok(retry(|| self.bus.publish(subject_of(&key), self.bus.fence(), bytes.clone())).await?.sequence)
     }
 
     /// A purge leaves no tombstones, but a broker that is killed may forget it. So what comes back must be empty.
-    pub(crate) async fn erase(&self, keys: &str) -> Result<()> {
+    pub(crate) async fn erase(self, keys: &str) -> Result<()> {
         for key in self.keys(keys).await? {
             self.put_bytes(key, Bytes::new()).await?;
         }
-        self.purge(&format!("KV_{BUCKET}"), Some(&subject_of(keys)), None).await.map(drop)
+        self.bus.stream(&format!("KV_{BUCKET}")).purge(Some(&subject_of(keys)), None).await.map(drop)
     }
 }

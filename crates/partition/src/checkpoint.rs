@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use garoa_plan::ReleaseNo;
 use garoa_proto::{Counts, KeyClocks};
 use serde::{Deserialize, Serialize};
 
@@ -38,13 +39,13 @@ pub(crate) struct State {
     /// Rises when the position may go back, and so orders checkpoints.
     pub generation: u32,
     /// The newest release that the log has mentioned.
-    pub horizon: u32,
+    pub horizon: ReleaseNo,
     /// For each clock, the time that all of its sources are known to have passed.
     pub progress: BTreeMap<String, Time>,
     /// For each clock, word of its keys that progress has yet to reach.
     #[serde(default)]
     pub announced: BTreeMap<String, Vec<KeyClocks>>,
-    /// Origins whose open gates have items that were put off, because an entry had given enough output.
+    /// Origins whose open valves have items that were put off, because an entry had given enough output.
     #[serde(default)]
     pub put_off: Vec<String>,
     /// For each other node's clock, the latest skew that it has been seen with.
@@ -63,14 +64,14 @@ pub(crate) struct State {
     #[serde(default)]
     pub forgetting: Option<Forgetting>,
     /// Markers of earlier releases may have been lost with a checkpoint.
-    #[serde(default, alias = "doubts_below")]
-    pub unsure_below: u32,
+    #[serde(default, rename = "doubts_below")]
+    pub unsure_before: ReleaseNo,
     #[serde(default)]
     pub losses: Losses,
 }
 
 impl State {
-    pub fn oldest_release(&self) -> u32 {
+    pub fn oldest_release(&self) -> ReleaseNo {
         self.inbox.oldest_release().unwrap_or(self.horizon + 1)
     }
 
@@ -90,17 +91,17 @@ impl State {
 
 impl Checkpoint {
     /// The releases that [`Partition::restore`](crate::Partition::restore) needs for these bytes.
-    pub fn releases(bytes: &[u8]) -> Result<Vec<u32>, Fault> {
+    pub fn releases(bytes: &[u8]) -> Result<Vec<ReleaseNo>, Fault> {
         Ok(read_releases(bytes).map_err(unreadable)?.0)
     }
 
     /// The newest release that its log had mentioned.
-    pub(crate) fn horizon(bytes: &[u8]) -> Result<u32, Fault> {
+    pub(crate) fn horizon(bytes: &[u8]) -> Result<ReleaseNo, Fault> {
         Ok(decode(bytes).map_err(unreadable)?.0.horizon)
     }
 
-    /// The oldest release that a replay from it goes through, and its [releases](Self::releases). The keys may be cut off.
-    pub fn needs(bytes: &[u8]) -> Result<(u32, Vec<u32>), Fault> {
+    /// The oldest release that rereading from it goes through, and its [releases](Self::releases). The keys may be cut off.
+    pub fn needs(bytes: &[u8]) -> Result<(ReleaseNo, Vec<ReleaseNo>), Fault> {
         Ok((decode(bytes).map_err(unreadable)?.0.oldest_release(), Checkpoint::releases(bytes)?))
     }
 
@@ -112,7 +113,7 @@ impl Checkpoint {
 }
 
 /// All that comes before the keys.
-pub(crate) fn encode(releases: &[u32], state: &State) -> Vec<u8> {
+pub(crate) fn encode(releases: &[ReleaseNo], state: &State) -> Vec<u8> {
     let mut bytes = vec![FORMAT];
     rmp_serde::encode::write(&mut bytes, releases)
         .and_then(|()| rmp_serde::encode::write_named(&mut bytes, state))
@@ -126,7 +127,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(State, &[u8])> {
     Ok((rmp_serde::from_read(&mut rest)?, rest))
 }
 
-fn read_releases(bytes: &[u8]) -> Result<(Vec<u32>, &[u8])> {
+fn read_releases(bytes: &[u8]) -> Result<(Vec<ReleaseNo>, &[u8])> {
     let (&format, mut rest) = bytes.split_first().context("it is empty")?;
     ensure!(
         (1..=FORMAT).contains(&format),

@@ -13,7 +13,7 @@ use crate::Time;
 use crate::numbering::tuples_in;
 use crate::stalls::Wait;
 
-/// Past either, the oldest go to the backlog.
+/// Past either, the oldest go to the late backlog.
 const MOST_BYTES: usize = 32 << 20;
 const LONGEST: Time = 60 * 60 * 1000;
 

@@ -1,15 +1,16 @@
 //! The receiving end of channels: drops copies, counts markers and holds new tuples back.
 //!
-//! Each origin has a gate for each release in which it reaches this operator. Only its oldest gate
+//! Each origin has a valve for each release in which it reaches this operator. Only its oldest valve
 //! is open. That one closes when the origin's marker has come by every channel, and then whatever
 //! waited at the next goes through. So an origin's new tuples never overtake its old ones.
 //!
-//! Origins on other nodes are not known in advance. Each starts with the gates of its nearest known ancestor.
-//! If a release sends a source's tuples by other links, they have another origin, and its gate stalls until the
+//! Origins on other nodes are not known in advance. Each starts with the valves of its nearest known ancestor.
+//! If a release sends a source's tuples by other links, they have another origin, and its valve stalls until the
 //! source's marker has come by each of the old ways.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::{Batch, Counts, Follows, Item, Marker, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -25,41 +26,41 @@ const HELD_BYTES: usize = 32 << 20;
 /// A producing operator and its partition.
 pub(crate) type Producer = (String, u32);
 
-/// By origin, oldest first. An origin without gates has no entry.
-type Gates = BTreeMap<String, VecDeque<Gate>>;
+/// By origin, oldest first. An origin without valves has no entry.
+type Valves = BTreeMap<String, VecDeque<Valve>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Inbox {
-    channels: BTreeMap<(u32, Producer), Expected>,
-    local: Gates,
+    channels: BTreeMap<(ReleaseNo, Producer), Expected>,
+    local: Valves,
     /// None of these is behind the local origin that it comes by.
-    remote: Gates,
+    remote: Valves,
     /// The sources among all those, by clock.
     clocks: BTreeMap<String, BTreeSet<String>>,
     held_bytes: usize,
     /// The markers that have come from other nodes: their release, their node and their way.
-    passed: BTreeSet<(u32, String, Vec<String>)>,
-    /// Origins whose open gates wait for markers of others.
+    passed: BTreeSet<(ReleaseNo, String, Vec<String>)>,
+    /// Origins whose open valves wait for markers of others.
     stalled: BTreeSet<String>,
-    /// Origins on other nodes that have passed their last gate, with its release. A later one may bring them back.
+    /// Origins on other nodes that have passed their last valve, with its release. A later one may bring them back.
     #[serde(default)]
-    ended: BTreeMap<String, u32>,
+    ended: BTreeMap<String, ReleaseNo>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Gate {
-    release: u32,
+struct Valve {
+    release: ReleaseNo,
     channels: usize,
     markers: BTreeSet<Producer>,
     /// Every channel brings a `Follows`, and one is enough.
-    followed: Option<u32>,
+    followed: Option<ReleaseNo>,
     progress: BTreeMap<Producer, Time>,
     held: VecDeque<(Producer, Item)>,
 }
 
-impl Gate {
-    fn new(release: u32, channels: usize) -> Gate {
-        Gate { release, channels, ..Gate::default() }
+impl Valve {
+    fn new(release: ReleaseNo, channels: usize) -> Valve {
+        Valve { release, channels, ..Valve::default() }
     }
 
     fn lacking_markers(&self) -> usize {
@@ -74,68 +75,69 @@ impl Gate {
 }
 
 impl Inbox {
-    pub fn add_gates(&mut self, wiring: &Wiring) {
+    pub fn add_valves(&mut self, wiring: &Wiring) {
         for (origin, &channels) in &wiring.channels {
-            self.register(origin).push_back(Gate::new(wiring.release, channels));
+            self.register(origin).push_back(Valve::new(wiring.release, channels));
         }
-        for (origin, gates) in &mut self.remote {
+        for (origin, valves) in &mut self.remote {
             let channels = wiring.channels.get(origin::root(origin));
-            gates.extend(channels.map(|&channels| Gate::new(wiring.release, channels)));
+            valves.extend(channels.map(|&channels| Valve::new(wiring.release, channels)));
         }
     }
 
-    fn register(&mut self, origin: &str) -> &mut VecDeque<Gate> {
+    fn register(&mut self, origin: &str) -> &mut VecDeque<Valve> {
         if origin::source(origin).is_some() {
             self.clocks.entry(origin::clock(origin)).or_default().insert(origin.to_owned());
         }
         self.side(origin).entry(origin.to_owned()).or_default()
     }
 
-    fn side(&mut self, origin: &str) -> &mut Gates {
+    fn side(&mut self, origin: &str) -> &mut Valves {
         if origin::is_local(origin) { &mut self.local } else { &mut self.remote }
     }
 
-    fn gates(&self, origin: &str) -> Option<&VecDeque<Gate>> {
+    fn valves(&self, origin: &str) -> Option<&VecDeque<Valve>> {
         self.local.get(origin).or_else(|| self.remote.get(origin))
     }
 
     /// Leaves in the batch only what has not come before.
     pub fn drop_copies(&mut self, batch: &mut Batch, counts: &mut Counts) -> Option<Break> {
-        if self.oldest_release().is_none_or(|oldest| oldest > batch.release) {
+        if self.oldest_release().is_none_or(|oldest| oldest > batch.release()) {
             drop_copies(batch, u64::MAX, counts);
             return None;
         }
-        let channel = (batch.release, (batch.operator.clone(), batch.partition));
+        let channel = (batch.release(), (batch.operator.clone(), batch.partition));
         self.channels.entry(channel).or_default().take(batch, counts)
     }
 
-    /// Gives an origin its gates, when it is first heard from. So too the other sources of its node that come by
+    /// Gives an origin its valves, when it is first heard from. So too the other sources of its node that come by
     /// one of `ways`, or a timer would not wait for one that has yet to be heard from.
     pub fn meet(&mut self, origin: &str, ways: &BTreeSet<Vec<String>>) {
-        if self.gates(origin).is_some() {
+        if self.valves(origin).is_some() {
             return;
         }
         let siblings = ways.iter().filter_map(|way| origin::source(origin).and(origin::sibling(origin, way)));
         for origin in siblings.chain([origin.to_owned()]) {
-            let Some(nearest) = origin::ancestors(&origin).find_map(|it| self.gates(it)) else { continue };
+            let Some(nearest) = origin::ancestors(&origin).find_map(|it| self.valves(it)) else { continue };
             let kin = [origin.as_str()].into_iter().chain(origin::ancestors(&origin));
             let ended = kin.filter_map(|it| self.ended.get(it)).max();
-            let gates = nearest.iter().filter(|gate| Some(&gate.release) > ended);
-            let gates = VecDeque::from_iter(gates.map(|gate| Gate::new(gate.release, gate.channels)));
-            if self.gates(&origin).is_none() && !gates.is_empty() {
-                *self.register(&origin) = gates;
+            let valves = nearest.iter().filter(|valve| Some(&valve.release) > ended);
+            let valves = VecDeque::from_iter(valves.map(|valve| Valve::new(valve.release, valve.channels)));
+            if self.valves(&origin).is_none() && !valves.is_empty() {
+                *self.register(&origin) = valves;
             }
         }
     }
 
-    /// Queues an item at its gate. False if that has closed.
-    pub fn queue(&mut self, release: u32, producer: &Producer, item: Item) -> bool {
+    /// Queues an item at its valve. False if that has closed.
+    pub fn queue(&mut self, release: ReleaseNo, producer: &Producer, item: Item) -> bool {
         let size = item.encoded_len();
-        let gates = self.side(&item.origin).get_mut(&item.origin);
-        let Some(gate) = gates.and_then(|gates| gates.iter_mut().find(|gate| gate.release == release)) else {
+        let valves = self.side(&item.origin).get_mut(&item.origin);
+        let Some(valve) = valves.and_then(|valves| valves.iter_mut().find(|valve| valve.release == release))
+        else {
             return false;
         };
-        gate.held.push_back((producer.clone(), item));
+        valve.held.push_back((producer.clone(), item));
         self.held_bytes += size;
         true
     }
@@ -143,24 +145,24 @@ impl Inbox {
     /// Puts what is left of an item that was admitted back at the front.
     pub fn put_back(&mut self, producer: Producer, item: Item) {
         self.held_bytes += item.encoded_len();
-        if let Some(gates) = self.side(&item.origin).get_mut(&item.origin) {
-            gates[0].held.push_front((producer, item));
+        if let Some(valves) = self.side(&item.origin).get_mut(&item.origin) {
+            valves[0].held.push_front((producer, item));
         }
     }
 
-    /// The next item at the origin's open gate, with its release.
-    pub fn admit(&mut self, origin: &str, wirings: &Wirings) -> Option<(u32, Producer, Item)> {
+    /// The next item at the origin's open valve, with its release.
+    pub fn admit(&mut self, origin: &str, wirings: &Wirings) -> Option<(ReleaseNo, Producer, Item)> {
         loop {
             if self.must_wait(origin, wirings) {
                 self.stalled.insert(origin.to_owned());
                 return None;
             }
-            let gates = self.side(origin).get_mut(origin)?;
-            let has_tuples = |gate: &Gate| gate.held.front().is_some_and(|(_, item)| tuples_in(item) > 0);
-            let open = if Safeguard::HoldingBack.is_on() { None } else { gates.iter().position(has_tuples) };
-            let gate = gates.get_mut(open.unwrap_or(0))?;
-            let (release, (producer, item)) = (gate.release, gate.held.pop_front()?);
-            let is_copy = matches!(item.body, Some(item::Body::Follows(it)) if gate.followed.replace(it.release) >= Some(it.release));
+            let valves = self.side(origin).get_mut(origin)?;
+            let has_tuples = |valve: &Valve| valve.held.front().is_some_and(|(_, item)| tuples_in(item) > 0);
+            let open = if Safeguard::HoldingBack.is_on() { None } else { valves.iter().position(has_tuples) };
+            let valve = valves.get_mut(open.unwrap_or(0))?;
+            let (release, (producer, item)) = (valve.release, valve.held.pop_front()?);
+            let is_copy = matches!(item.body, Some(item::Body::Follows(it)) if valve.followed.replace(it.release()) >= Some(it.release()));
             self.held_bytes -= item.encoded_len();
             if !is_copy {
                 return Some((release, producer, item));
@@ -169,21 +171,23 @@ impl Inbox {
     }
 
     fn must_wait(&self, origin: &str, wirings: &Wirings) -> bool {
-        let Some(gate) = self.gates(origin).and_then(VecDeque::front) else { return false };
-        match gate.held.front().and_then(|(_, item)| item.body.as_ref()) {
+        let Some(valve) = self.valves(origin).and_then(VecDeque::front) else { return false };
+        match valve.held.front().and_then(|(_, item)| item.body.as_ref()) {
             Some(item::Body::Follows(follows)) => self.has_more_by_old_ways(origin, follows, wirings),
-            // It would close the gates under it, with what is stalled there.
+            // It would close the valves under it, with what is stalled there.
             Some(item::Body::Marker(_)) => self
                 .under(origin)
-                .any(|(_, gates)| gates[0].release <= gate.release && !gates[0].held.is_empty()),
+                .any(|(_, valves)| valves[0].release <= valve.release && !valves[0].held.is_empty()),
             _ => false,
         }
     }
 
     fn has_more_by_old_ways(&self, origin: &str, follows: &Follows, wirings: &Wirings) -> bool {
         let Some((node, source)) = origin::node(origin).zip(origin::source(origin)) else { return false };
-        let followed =
-            wirings.values().flatten().filter(|it| (follows.since..=follows.release).contains(&it.release));
+        let followed = wirings
+            .values()
+            .flatten()
+            .filter(|it| (follows.since()..=follows.release()).contains(&it.release));
         let last_used =
             BTreeMap::from_iter(followed.flat_map(|it| it.ways.iter().map(|way| (way, it.release))));
         last_used.into_iter().any(|(way, release)| {
@@ -198,50 +202,50 @@ impl Inbox {
         })
     }
 
-    /// A gate has closed, so these may go on.
+    /// A valve has closed, so these may go on.
     pub fn take_stalled(&mut self) -> Vec<String> {
         std::mem::take(&mut self.stalled).into_iter().rev().collect()
     }
 
-    fn under(&self, origin: &str) -> impl DoubleEndedIterator<Item = (&String, &VecDeque<Gate>)> + use<'_> {
+    fn under(&self, origin: &str) -> impl DoubleEndedIterator<Item = (&String, &VecDeque<Valve>)> + use<'_> {
         self.remote.range(format!("{origin}/")..format!("{origin}0"))
     }
 
-    /// Notes a marker at the origin's open gate. If that closes it, gives the origins under it whose gates
+    /// Notes a marker at the origin's open valve. If that closes it, gives the origins under it whose valves
     /// close too. Each comes before its ancestors, whose next markers must not overtake what it has waiting.
     pub fn mark(&mut self, origin: &str, producer: Producer) -> Option<Vec<String>> {
-        let gate = self.side(origin).get_mut(origin)?.front_mut()?;
-        gate.markers.insert(producer);
+        let valve = self.side(origin).get_mut(origin)?.front_mut()?;
+        valve.markers.insert(producer);
         // A marker is the last thing on its channel, so nothing waits behind the last marker.
-        if (gate.markers.len() < gate.channels && Safeguard::WaitingForMarkers.is_on())
-            || !gate.held.is_empty()
+        if (valve.markers.len() < valve.channels && Safeguard::WaitingForMarkers.is_on())
+            || !valve.held.is_empty()
         {
             return None;
         }
-        let release = gate.release;
+        let release = valve.release;
         let under = self.under(origin).rev();
         let under: Vec<_> =
-            under.filter(|(_, gates)| gates[0].release == release).map(|it| it.0.clone()).collect();
+            under.filter(|(_, valves)| valves[0].release == release).map(|it| it.0.clone()).collect();
         under.iter().map(String::as_str).chain([origin]).for_each(|closed| self.close(closed, release));
 
         let oldest = self.oldest_release();
         self.channels.retain(|(release, _), _| oldest.is_some_and(|oldest| oldest <= *release));
         self.ended.retain(|_, release| oldest.is_some_and(|oldest| oldest <= *release));
-        self.passed = self.passed.split_off(&(oldest.unwrap_or(u32::MAX), String::new(), Vec::new()));
+        self.passed = self.passed.split_off(&(oldest.unwrap_or(ReleaseNo::MAX), String::new(), Vec::new()));
         Some(under)
     }
 
-    /// Queues the markers that the origin's gates before `release` lack. False if it has them all.
-    pub fn supply_markers(&mut self, origin: &str, release: u32) -> bool {
-        let lacks_none = |gate: &&Gate| gate.lacking_markers() == 0;
-        let ancestors = origin::ancestors(origin).filter_map(|it| self.gates(it)).flatten();
-        let spoken_for = BTreeSet::from_iter(ancestors.filter(lacks_none).map(|gate| gate.release));
+    /// Queues the markers that the origin's valves before `release` lack. False if it has them all.
+    pub fn supply_markers(&mut self, origin: &str, release: ReleaseNo) -> bool {
+        let lacks_none = |valve: &&Valve| valve.lacking_markers() == 0;
+        let ancestors = origin::ancestors(origin).filter_map(|it| self.valves(it)).flatten();
+        let spoken_for = BTreeSet::from_iter(ancestors.filter(lacks_none).map(|valve| valve.release));
         let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
         let mut supplied = 0;
-        for gate in self.side(origin).get_mut(origin).into_iter().flatten() {
-            if gate.release < release && !spoken_for.contains(&gate.release) {
-                let lacking = gate.lacking_markers();
-                gate.held.extend((0..lacking).map(|it| ((String::new(), it as u32), marker.clone())));
+        for valve in self.side(origin).get_mut(origin).into_iter().flatten() {
+            if valve.release < release && !spoken_for.contains(&valve.release) {
+                let lacking = valve.lacking_markers();
+                valve.held.extend((0..lacking).map(|it| ((String::new(), it as u32), marker.clone())));
                 supplied += lacking;
             }
         }
@@ -249,12 +253,12 @@ impl Inbox {
         supplied > 0
     }
 
-    fn close(&mut self, origin: &str, release: u32) {
+    fn close(&mut self, origin: &str, release: ReleaseNo) {
         if let Some(node) = origin::node(origin) {
             self.passed.insert((release, node.to_owned(), origin::way(origin)));
         }
         let side = self.side(origin);
-        if side.get_mut(origin).is_some_and(|gates| gates.pop_front().is_some() && gates.is_empty()) {
+        if side.get_mut(origin).is_some_and(|valves| valves.pop_front().is_some() && valves.is_empty()) {
             side.remove(origin);
             self.ended.extend((!origin::is_local(origin)).then(|| (origin.to_owned(), release)));
             let clock = origin::clock(origin);
@@ -265,69 +269,69 @@ impl Inbox {
         }
     }
 
-    /// Notes progress at the origin's open gate, and gives the time that its clock has reached on every
+    /// Notes progress at the origin's open valve, and gives the time that its clock has reached on every
     /// channel. Only sources that `exist` in the release that they are in have a say.
     pub fn progress(
         &mut self,
         origin: &str,
         producer: Producer,
         time: Time,
-        exists: impl Fn(&str, u32) -> bool,
+        exists: impl Fn(&str, ReleaseNo) -> bool,
     ) -> Option<Time> {
         self.side(origin).get_mut(origin)?[0].progress.insert(producer, time);
         let clock = origin::clock(origin);
         let sources = self.sources(&clock).filter(|(source, release)| exists(source, *release));
         // `None` is the least, so one silent channel holds the rest.
-        sources.map(|(source, _)| self.gates(source)?[0].reached()).min()?
+        sources.map(|(source, _)| self.valves(source)?[0].reached()).min()?
     }
 
     pub fn clocks(&self) -> impl Iterator<Item = &str> {
         self.clocks.keys().map(String::as_str)
     }
 
-    /// The sources of a clock, each with the release of its open gate.
-    pub fn sources<'a>(&'a self, clock: &str) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+    /// The sources of a clock, each with the release of its open valve.
+    pub fn sources<'a>(&'a self, clock: &str) -> impl Iterator<Item = (&'a str, ReleaseNo)> + use<'a> {
         let sources = self.clocks.get(clock).into_iter().flatten();
         sources.filter_map(|source| Some((source.as_str(), self.release_of(source)?)))
     }
 
-    /// The release of the origin's open gate.
-    pub fn release_of(&self, origin: &str) -> Option<u32> {
-        Some(self.gates(origin)?[0].release)
+    /// The release of the origin's open valve.
+    pub fn release_of(&self, origin: &str) -> Option<ReleaseNo> {
+        Some(self.valves(origin)?[0].release)
     }
 
-    /// Each of this node's origins with the release of its open gate.
-    pub fn open(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.local.iter().map(|(origin, gates)| (origin.as_str(), gates[0].release))
+    /// Each of this node's origins with the release of its open valve.
+    pub fn open(&self) -> impl Iterator<Item = (&str, ReleaseNo)> {
+        self.local.iter().map(|(origin, valves)| (origin.as_str(), valves[0].release))
     }
 
-    pub fn oldest_release(&self) -> Option<u32> {
+    pub fn oldest_release(&self) -> Option<ReleaseNo> {
         self.open().map(|(_, release)| release).min()
     }
 
     /// If too much is held back: each origin that has tuples waiting, with their release.
-    pub fn crowding(&self) -> impl Iterator<Item = (&str, u32)> {
+    pub fn crowding(&self) -> impl Iterator<Item = (&str, ReleaseNo)> {
         let all = (self.held_bytes > HELD_BYTES).then(|| self.local.iter().chain(&self.remote));
-        all.into_iter().flatten().filter_map(|(origin, gates)| {
-            // Only a gate that is stalled holds anything while it is open.
-            let first = gates.iter().position(|gate| !gate.held.is_empty())?;
-            Some((origin.as_str(), gates[first.min(1)].release))
+        all.into_iter().flatten().filter_map(|(origin, valves)| {
+            // Only a valve that is stalled holds anything while it is open.
+            let first = valves.iter().position(|valve| !valve.held.is_empty())?;
+            Some((origin.as_str(), valves[first.min(1)].release))
         })
     }
 
-    /// The origins that have something waiting behind their open gates.
+    /// The origins that have something waiting behind their open valves.
     pub fn held_back(&self) -> impl Iterator<Item = &str> {
         let all = self.local.iter().chain(&self.remote);
-        all.filter(|(_, gates)| gates.iter().skip(1).any(|it| !it.held.is_empty())).map(|it| it.0.as_str())
+        all.filter(|(_, valves)| valves.iter().skip(1).any(|it| !it.held.is_empty())).map(|it| it.0.as_str())
     }
 
     /// The releases whose markers hold tuples back, each with how much its channels have brought.
     pub fn waits(&self) -> impl Iterator<Item = (Wait, u64)> {
         let all = (self.held_bytes > 0).then(|| self.local.values().chain(self.remote.values()));
-        let holding = all.into_iter().flatten().filter_map(|gates| {
-            let gate = gates.iter().find(|gate| gate.held.iter().any(|(_, item)| tuples_in(item) > 0))?;
-            // At the open gate, they wait for a marker that comes by another way.
-            Some(gates[0].release.min(gate.release - 1))
+        let holding = all.into_iter().flatten().filter_map(|valves| {
+            let valve = valves.iter().find(|valve| valve.held.iter().any(|(_, item)| tuples_in(item) > 0))?;
+            // At the open valve, they wait for a marker that comes by another way.
+            Some(valves[0].release.min(valve.release - 1))
         });
         BTreeSet::from_iter(holding).into_iter().map(|release| {
             let channels = self.channels.iter().filter(|((own, _), _)| *own == release);
@@ -336,7 +340,7 @@ impl Inbox {
     }
 
     pub fn waiting(&self) -> u64 {
-        let gates = self.local.values().chain(self.remote.values()).flatten();
-        gates.flat_map(|gate| &gate.held).map(|(_, item)| tuples_in(item)).sum()
+        let valves = self.local.values().chain(self.remote.values()).flatten();
+        valves.flat_map(|valve| &valve.held).map(|(_, item)| tuples_in(item)).sum()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::Link;
+use garoa_plan::{Link, ReleaseNo};
 use garoa_proto::{Batch, Counts, Cursor, Expired, first_epoch};
 use serde::{Deserialize, Serialize};
 
@@ -15,12 +15,12 @@ use crate::origin;
 pub(crate) struct Senders {
     pub nodes: BTreeMap<String, Sender>,
     /// The newest release that this node's manager has switched the inlet to.
-    pub switched_to: u32,
+    pub switched_to: ReleaseNo,
     /// No node has anything more of an earlier release.
-    pub floor: u32,
+    pub floor: ReleaseNo,
     /// Those of the releases from the floor on.
     #[serde(default)]
-    pub digests: BTreeMap<u32, u64>,
+    pub digests: BTreeMap<ReleaseNo, u64>,
     #[serde(default)]
     pub early: Early,
 }
@@ -35,27 +35,27 @@ pub(crate) struct Sender {
     #[serde(default)]
     lacks_epoch: bool,
     /// It has nothing more of any earlier release.
-    pub oldest: u32,
+    pub oldest: ReleaseNo,
     /// The oldest release that its tuples go on under. It is later than `oldest` if the inlet has moved them.
-    pub release: u32,
+    pub release: ReleaseNo,
     /// The same for those of its origins that are further.
     #[serde(default)]
-    pub origins: BTreeMap<String, u32>,
+    pub origins: BTreeMap<String, ReleaseNo>,
     /// For a broadcast: how far it has been fetched.
     cursor: Cursor,
     /// For a broadcast: the next numbers to be missing have expired, and that has been dealt with.
     #[serde(default)]
     has_passed_expired: bool,
     /// For a broadcast: the markers of releases that this node has yet to leave, each with its origin.
-    pub early_markers: Vec<(u32, String)>,
+    pub early_markers: Vec<(ReleaseNo, String)>,
 }
 
 impl Sender {
     /// The oldest release that the tuples of one of its origins go on under.
-    pub fn release_of(&self, origin: &str) -> u32 {
+    pub fn release_of(&self, origin: &str) -> ReleaseNo {
         let known =
             [origin].into_iter().chain(origin::ancestors(origin)).filter_map(|it| self.origins.get(it));
-        known.copied().fold(self.release, u32::max)
+        known.copied().fold(self.release, ReleaseNo::max)
     }
 
     /// Numbers run on through epochs, so they alone tell copies until something new shows which epoch it is in.
@@ -74,14 +74,14 @@ impl Sender {
 
 impl Senders {
     /// For an origin as it is called past the inlet: the release that the markers sent for it have led to.
-    pub fn passed(&self, origin: &str) -> u32 {
+    pub fn passed(&self, origin: &str) -> ReleaseNo {
         let own = origin::before_inlet(origin).and_then(|(node, own)| Some((self.nodes.get(node)?, own)));
-        own.map_or(0, |(sender, origin)| sender.release_of(origin))
+        own.map_or(ReleaseNo::NONE, |(sender, origin)| sender.release_of(origin))
     }
 
     /// Whether it was sent under another release than the one that has its number here.
     pub fn is_forked(&self, batch: &Batch) -> bool {
-        self.digests.get(&batch.release).is_some_and(|own| garoa_plan::are_forked(*own, batch.digest))
+        self.digests.get(&batch.release()).is_some_and(|own| garoa_plan::are_forked(*own, batch.digest))
     }
 
     /// Leaves in the batch only what has not come before.
@@ -102,7 +102,7 @@ impl Senders {
                     losses.note(Loss::Broadcast, counts);
                 }
                 // Its markers may have expired too.
-                sender.oldest = sender.oldest.max(batch.release);
+                sender.oldest = sender.oldest.max(batch.release());
             }
             Some(broken) => losses.note(Loss::Channel(&batch.node, broken), counts),
             None => {}
@@ -144,7 +144,7 @@ impl Senders {
     }
 
     /// For each node that has more of `release` to come: empty batches that say what it has delivered.
-    pub fn bookmarks(&self, outlet: &str, release: u32) -> impl Iterator<Item = Batch> {
+    pub fn bookmarks(&self, outlet: &str, release: ReleaseNo) -> impl Iterator<Item = Batch> {
         let behind = self.nodes.iter().filter(move |(_, sender)| sender.oldest <= release);
         behind.flat_map(move |(node, sender)| sender.expected.bookmarks(node, outlet))
     }

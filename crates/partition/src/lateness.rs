@@ -31,7 +31,7 @@ pub(crate) struct Waits {
     /// Whether rules further down need to hear of the clocks.
     pub announces: bool,
     /// If so, no time in the past waits as a suspect. In a backlog, other keys' events would overtake it.
-    pub is_merged_below: bool,
+    pub is_merged_downstream: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -136,8 +136,8 @@ impl Turn<'_> {
                 pace.or_from(Dated { time: *time, arrival: *heard_at, ..dated });
             }
             match pace.judge(dated, *time, self.waits.lateness) {
-                Verdict::Suspect if !self.waits.is_merged_below || dated.is_early() || dated.time < *time => {
-                }
+                Verdict::Suspect
+                    if !self.waits.is_merged_downstream || dated.is_early() || dated.time < *time => {}
                 verdict => return self.carry_out(verdict, dated, event),
             }
         }
@@ -231,7 +231,7 @@ impl Clocks {
         let outcome = work(&mut Turn { clock, waits, taken, bytes, ready });
         self.due.extend(clock.due().map(|due| (due, key.clone())));
         if waits.announces {
-            // Often enough that no key below is taken for quiet, and that its timers are not much delayed.
+            // Often enough that no key downstream is taken for quiet, and that its timers are not much delayed.
             let (_, keys) = self.unannounced.get_or_insert_with(|| (now + waits.idle / 6, BTreeSet::new()));
             (!keys.contains(key)).then(|| keys.insert(key.clone()));
         }

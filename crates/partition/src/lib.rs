@@ -32,6 +32,7 @@ mod wiring;
 mod writer;
 
 use bytes::Bytes;
+use garoa_plan::VersionNo;
 use garoa_proto::record;
 
 pub use checkpoint::Checkpoint;
@@ -96,7 +97,7 @@ pub enum Content {
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{operator}@{version} cannot start: {message}")]
-    Code { operator: String, version: u32, message: String },
+    Code { operator: String, version: VersionNo, message: String },
     #[error("cannot read the checkpoint: {0}")]
     Checkpoint(String),
 }

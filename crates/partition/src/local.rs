@@ -15,12 +15,12 @@ const STRIDE_SHORT_BY: Time = 1000;
 pub struct Local {
     release: Release,
     /// In the release's order, so one pass takes an event all the way.
-    hosts: Vec<Host>,
+    instances: Vec<Instance>,
     /// Stands in for the broker's clock. Only [`Local::advance`] and [`Local::finish`] move it.
     now: Time,
 }
 
-struct Host {
+struct Instance {
     operator: usize,
     partition: Partition,
     log: VecDeque<Content>,
@@ -36,7 +36,7 @@ impl Local {
         now: Time,
         witness: impl Fn(&Operator) -> Option<Witness>,
     ) -> Result<Local, Fault> {
-        let mut hosts = Vec::new();
+        let mut instances = Vec::new();
         for (position, operator) in release.operators.iter().enumerate() {
             for index in 0..operator.partitions {
                 let mut partition = Partition::new(&release.pipeline, operator, index);
@@ -44,16 +44,16 @@ impl Local {
                 partition.learn(&release)?;
                 let target = operator.outlet().map(|link| Target { node: link.from.to_string() });
                 let log = target.map(record::Body::Target).map(Content::Record).into_iter().collect();
-                hosts.push(Host { operator: position, partition, log });
+                instances.push(Instance { operator: position, partition, log });
             }
         }
-        Ok(Local { release, hosts, now })
+        Ok(Local { release, instances, now })
     }
 
     /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.
     pub fn send(&mut self, source: &str, message: Message, out: &mut impl FnMut(&Operator, &Written)) {
-        if let Some(host) = self.hosts_of(source).next() {
-            self.hosts[host].log.push_back(Content::Messages(vec![message]));
+        if let Some(instance) = self.hosts_of(source).next() {
+            self.instances[instance].log.push_back(Content::Messages(vec![message]));
             self.settle(out);
         }
     }
@@ -61,21 +61,23 @@ impl Local {
     /// The same for a batch that an outlet has sent.
     pub(crate) fn deliver(&mut self, batch: Batch, out: &mut impl FnMut(&Operator, &Written)) {
         let inlet = self.release.readers(&batch.operator).find(|reader| reader.inlet().is_some());
-        if let Some(host) = inlet.and_then(|inlet| self.hosts_of(&inlet.name).next()) {
-            self.hosts[host].log.push_back(Content::Record(record::Body::Batch(batch)));
+        if let Some(instance) = inlet.and_then(|inlet| self.hosts_of(&inlet.name).next()) {
+            self.instances[instance].log.push_back(Content::Record(record::Body::Batch(batch)));
             self.settle(out);
         }
     }
 
     /// Puts a record in every log.
     pub(crate) fn tell_all(&mut self, record: record::Body) {
-        self.hosts.iter_mut().for_each(|host| host.log.push_back(Content::Record(record.clone())));
+        self.instances
+            .iter_mut()
+            .for_each(|instance| instance.log.push_back(Content::Record(record.clone())));
         self.settle(&mut |_, _| {});
     }
 
     /// Ends the input. The clock runs on until no event waits for its turn, and then for `linger`.
     pub fn finish(&mut self, linger: Time, out: &mut impl FnMut(&Operator, &Written)) {
-        while self.hosts.iter().any(|host| host.partition.has_waiting())
+        while self.instances.iter().any(|instance| instance.partition.has_waiting())
             && let Some(due) = self.next_due()
         {
             self.tick(due.max(self.now.saturating_add(1)), out);
@@ -104,16 +106,18 @@ impl Local {
 
     fn tick(&mut self, time: Time, out: &mut impl FnMut(&Operator, &Written)) {
         self.now = time;
-        for host in
-            self.hosts.iter_mut().filter(|host| self.release.operators[host.operator].source().is_some())
+        for instance in self
+            .instances
+            .iter_mut()
+            .filter(|instance| self.release.operators[instance.operator].source().is_some())
         {
-            host.log.push_back(Content::Record(record::Body::Tick(Tick {})));
+            instance.log.push_back(Content::Record(record::Body::Tick(Tick {})));
         }
         self.settle(out);
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.hosts.iter().filter_map(|host| host.partition.next_due()).min()
+        self.instances.iter().filter_map(|instance| instance.partition.next_due()).min()
     }
 
     /// Each partition's counts.
@@ -122,26 +126,30 @@ impl Local {
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (&Operator, &Partition)> {
-        self.hosts.iter().map(|host| (&self.release.operators[host.operator], &host.partition))
+        self.instances
+            .iter()
+            .map(|instance| (&self.release.operators[instance.operator], &instance.partition))
     }
 
     /// An operator's first.
     pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
-        self.hosts_of(name).next().map(|host| &self.hosts[host].partition)
+        self.hosts_of(name).next().map(|instance| &self.instances[instance].partition)
     }
 
     /// A rule that has put tuples off goes on once the others have taken its output.
     fn settle(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
         self.pass(out);
-        while let Some(host) = self.hosts.iter_mut().rfind(|host| host.partition.needs_tick(Time::MIN)) {
-            host.log.push_back(Content::Record(record::Body::Tick(Tick {})));
+        while let Some(instance) =
+            self.instances.iter_mut().rfind(|instance| instance.partition.needs_tick(Time::MIN))
+        {
+            instance.log.push_back(Content::Record(record::Body::Tick(Tick {})));
             self.pass(out);
         }
     }
 
     fn pass(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
-        for index in 0..self.hosts.len() {
-            let Host { operator, partition, log } = &mut self.hosts[index];
+        for index in 0..self.instances.len() {
+            let Instance { operator, partition, log } = &mut self.instances[index];
             for content in log.drain(..) {
                 let (sequence, epoch) = (partition.position() + 1, Epoch::default());
                 let entry = Entry { sequence, epoch, time: self.now, skew: Some(0), size: 0, content };
@@ -153,18 +161,18 @@ impl Local {
             partition.stored_up_to(End { sequence: last, number: last });
 
             while let Some(Transmit { channel, reader, partition, batch, .. }) =
-                self.hosts[index].partition.transmit()
+                self.instances[index].partition.transmit()
             {
                 let receiver = self.hosts_of(&reader).start + partition as usize;
-                self.hosts[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
-                self.hosts[index].partition.acknowledged(channel);
+                self.instances[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
+                self.instances[index].partition.acknowledged(channel);
             }
         }
     }
 
     fn hosts_of(&self, name: &str) -> Range<usize> {
-        let is_it = |host: &Host| self.release.operators[host.operator].name == name;
-        let start = self.hosts.iter().position(is_it).unwrap_or(0);
-        start..self.hosts.iter().rposition(is_it).map_or(0, |last| last + 1)
+        let is_it = |instance: &Instance| self.release.operators[instance.operator].name == name;
+        let start = self.instances.iter().position(is_it).unwrap_or(0);
+        start..self.instances.iter().rposition(is_it).map_or(0, |last| last + 1)
     }
 }

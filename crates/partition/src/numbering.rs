@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Safeguard;
 
-/// A replay, a copy of the node or an older store can bring an earlier epoch back. Past this many, it counts as new.
+/// A restart, a copy of the node or an older store can bring an earlier epoch back. Past this many, it counts as new.
 const EARLIER_EPOCHS: usize = 32;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -123,7 +123,7 @@ mod tests {
                         made.push(step);
                     }
                 }
-                // A replay starts anywhere before, and cuts its batches differently.
+                // A restart starts anywhere before, and cuts its batches differently.
                 let mut first = rng.usize(..=delivered.min(store.len().saturating_sub(1)));
                 for run in store[first..].chunk_by(|one, next| one.0 == next.0 && next.1 % (step % 4 + 1) > 0)
                 {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use garoa_plan::subject;
+use garoa_plan::{ReleaseNo, subject};
 use garoa_proto::{Batch, Hop, Item, Tuple, Tuples, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -22,20 +22,20 @@ const SOURCE_BATCH_BYTES: usize = 4 * BATCH_BYTES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Channel {
     Edge {
-        release: u32,
+        release: ReleaseNo,
         reader: usize,
         partition: u32,
     },
     Link {
         target: usize,
     },
-    /// From an inlet to its node's backlog, with the numbers that the batches came with.
-    Backlog,
+    /// From an inlet to its node's late backlog, with the numbers that the batches came with.
+    LateBacklog,
 }
 
 impl Channel {
     /// Whether it belongs to a release before this one.
-    pub fn is_below(self, oldest: u32) -> bool {
+    pub fn is_before(self, oldest: ReleaseNo) -> bool {
         matches!(self, Channel::Edge { release, .. } if release < oldest)
     }
 }
@@ -60,13 +60,15 @@ pub(crate) struct Outbox {
     queues: BTreeMap<Channel, Queue>,
     bytes: usize,
     /// Everything of an earlier release is known to have arrived.
-    drained_below: u32,
+    #[serde(rename = "drained_below")]
+    drained_before: ReleaseNo,
     /// The nodes that an outlet has sent to, and which it sends to now. Until it has one, its output waits.
     targets: Vec<String>,
     target: usize,
-    backlog: VecDeque<Batch>,
+    #[serde(rename = "backlog")]
+    late_backlog: VecDeque<Batch>,
     #[serde(skip)]
-    is_backlog_in_flight: bool,
+    is_late_in_flight: bool,
     /// Where a batch for a link is cut, if the host has said.
     #[serde(skip)]
     pub link_batch_bytes: Option<usize>,
@@ -100,7 +102,7 @@ struct Queue {
 
 #[derive(Serialize, Deserialize)]
 struct Queued {
-    release: u32,
+    release: ReleaseNo,
     /// That release's, on a link.
     #[serde(default)]
     digest: u64,
@@ -126,8 +128,8 @@ impl Outbox {
             true => Channel::Link { target: self.target },
             false => Channel::Edge { release: wiring.release, reader, partition },
         };
-        // A replay passes through releases whose routes are gone.
-        if channel.is_below(self.drained_below) {
+        // A restart passes through releases whose routes are gone.
+        if channel.is_before(self.drained_before) {
             return None;
         }
         Some(self.queues.entry(channel).or_insert_with(|| Queue {
@@ -148,7 +150,7 @@ impl Outbox {
     /// Only a link takes a release other than the wiring's.
     pub fn push_under(
         &mut self,
-        release: u32,
+        release: ReleaseNo,
         wiring: &Wiring,
         reader: usize,
         partition: u32,
@@ -194,17 +196,18 @@ impl Outbox {
         }
     }
 
-    pub fn push_backlog(&mut self, batch: Batch) {
+    pub fn push_late_backlog(&mut self, batch: Batch) {
         self.bytes += batch.encoded_len();
-        self.backlog.push_back(batch);
+        self.late_backlog.push_back(batch);
     }
 
-    pub fn transmit_backlog(&mut self, pipeline: &str) -> Option<Transmit> {
-        let batch = self.backlog.front().filter(|_| !self.is_backlog_in_flight)?.clone();
-        self.is_backlog_in_flight = true;
-        let subject = subject::backlog(pipeline, if batch.items.is_empty() { "bookmark" } else { "data" });
+    pub fn transmit_late_backlog(&mut self, pipeline: &str) -> Option<Transmit> {
+        let batch = self.late_backlog.front().filter(|_| !self.is_late_in_flight)?.clone();
+        self.is_late_in_flight = true;
+        let subject =
+            subject::late_backlog(pipeline, if batch.items.is_empty() { "bookmark" } else { "data" });
         Some(Transmit {
-            channel: Channel::Backlog,
+            channel: Channel::LateBacklog,
             reader: String::new(),
             partition: 0,
             node: None,
@@ -259,7 +262,7 @@ impl Outbox {
             node,
             subject: format!("{}.{}", queue.subject, if is_marker { "marker" } else { "data" }),
             batch: Batch {
-                release,
+                release: release.0,
                 digest,
                 epoch: Some(epoch),
                 first: queue.first + given_up,
@@ -272,8 +275,8 @@ impl Outbox {
 
     pub fn acknowledged(&mut self, channel: Channel) {
         self.lower_limit = None;
-        if channel == Channel::Backlog && std::mem::take(&mut self.is_backlog_in_flight) {
-            self.bytes -= self.backlog.pop_front().map_or(0, |batch| batch.encoded_len());
+        if channel == Channel::LateBacklog && std::mem::take(&mut self.is_late_in_flight) {
+            self.bytes -= self.late_backlog.pop_front().map_or(0, |batch| batch.encoded_len());
         }
         let Some(queue) = self.queues.get_mut(&channel) else { return };
         queue.owed = queue.owed.saturating_sub(queue.in_flight);
@@ -284,14 +287,14 @@ impl Outbox {
     }
 
     pub fn give_back(&mut self, channel: Channel) {
-        self.is_backlog_in_flight &= channel != Channel::Backlog;
+        self.is_late_in_flight &= channel != Channel::LateBacklog;
         if let Some(queue) = self.queues.get_mut(&channel) {
             queue.in_flight = 0;
         }
     }
 
     /// Drops an outlet's output that is not in flight, and says how many tuples that was. Their numbers are skipped,
-    /// so that a replay gives the rest the same ones. What an upgrade needs stays.
+    /// so that a restart gives the rest the same ones. What an upgrade needs stays.
     pub fn give_up_oldest(&mut self) -> u64 {
         let mut tuples = 0;
         for Queue { items, in_flight, owed, .. } in self.queues.values_mut() {
@@ -312,27 +315,27 @@ impl Outbox {
     }
 
     pub fn give_back_all(&mut self) {
-        self.is_backlog_in_flight = false;
+        self.is_late_in_flight = false;
         self.queues.values_mut().for_each(|queue| queue.in_flight = 0);
     }
 
-    pub fn drained_below(&mut self, release: u32) {
-        self.drained_below = self.drained_below.max(release);
-        for (_, queue) in self.queues.extract_if(.., |channel, _| channel.is_below(release)) {
+    pub fn drained_before(&mut self, release: ReleaseNo) {
+        self.drained_before = self.drained_before.max(release);
+        for (_, queue) in self.queues.extract_if(.., |channel, _| channel.is_before(release)) {
             self.bytes -= queue.items.iter().map(|queued| queued.size).sum::<usize>();
         }
     }
 
     /// Frees the channels of releases under which nothing more will be sent.
-    pub fn close_below(&mut self, release: u32) {
-        self.queues.retain(|channel, queue| !channel.is_below(release) || !queue.items.is_empty());
+    pub fn close_before(&mut self, release: ReleaseNo) {
+        self.queues.retain(|channel, queue| !channel.is_before(release) || !queue.items.is_empty());
     }
 
-    /// The oldest release of which it has something to send for the origins that `matter`, or for the backlog.
-    pub fn oldest(&self, matters: impl Fn(&str) -> bool) -> Option<u32> {
+    /// The oldest release of which it has something to send for the origins that `matter`, or for the late backlog.
+    pub fn oldest(&self, matters: impl Fn(&str) -> bool) -> Option<ReleaseNo> {
         let queued =
             self.queues.values().flat_map(|queue| &queue.items).filter(|it| matters(&it.item.origin));
-        queued.map(|it| it.release).chain(self.backlog.iter().map(|batch| batch.release)).min()
+        queued.map(|it| it.release).chain(self.late_backlog.iter().map(|batch| batch.release())).min()
     }
 
     /// It [`owes`](Self::owes) until all that is queued now has been acknowledged.
@@ -350,7 +353,8 @@ impl Outbox {
             Channel::Link { target } => (Wait::Link(self.targets.get(*target).cloned()), queue.first),
             _ => (Wait::Log(queue.reader.clone()), queue.first),
         };
-        busy.map(wait).chain(self.backlog.front().map(|batch| (Wait::Log("the backlog".into()), batch.first)))
+        busy.map(wait)
+            .chain(self.late_backlog.front().map(|batch| (Wait::Log("the backlog".into()), batch.first)))
     }
 
     /// The tuples that an outlet has yet to deliver.

@@ -1,21 +1,21 @@
-//! Runs a backlog through the releases that it was made for, after they have retired.
+//! Runs a late backlog through the releases that it was made for, after they have retired.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use garoa_plan::{Operator, Release};
+use garoa_plan::{Operator, Release, ReleaseNo};
 use garoa_proto::{Batch, Counts, item};
 
 use crate::numbering::Expected;
 use crate::{Fault, Local, UnknownRelease, Written};
 
-/// The same backlog gives the same results in the same order, and a longer one only adds to them.
+/// The same late backlog gives the same results in the same order, and a longer one only adds to them.
 #[derive(Default)]
 pub struct Replay {
     /// By node and outlet.
     channels: BTreeMap<(String, String), Expected>,
     /// By number and digest, since a node may have had a release that the cloud has lost.
-    releases: BTreeMap<(u32, u64), Local>,
+    releases: BTreeMap<(ReleaseNo, u64), Local>,
 }
 
 impl Replay {
@@ -34,10 +34,10 @@ impl Replay {
         batch: &Batch,
         out: &mut impl FnMut(&Operator, &Written),
     ) -> Result<(), UnknownRelease> {
-        let release = (batch.release, batch.digest);
+        let release = (batch.release(), batch.digest);
         let has_data = batch.items.iter().any(|item| !item.is_marker());
         if has_data && !self.releases.contains_key(&release) {
-            return Err(UnknownRelease(batch.release));
+            return Err(UnknownRelease(batch.release()));
         }
         let mut batch = batch.clone();
         let channel = (batch.node.clone(), batch.operator.clone());

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Time};
 
-/// Bounds the replay after a crash. A large state adds a second for each megabyte.
+/// Bounds the rereading after a crash. A large state adds a second for each megabyte.
 const CHECKPOINT_EVERY: Time = 5000;
 
 /// Retained input expires in about this many steps.

@@ -172,11 +172,11 @@ impl Arrivals {
 }
 
 fn waits(source: &Source, output: &Output) -> Waits {
-    let Timing { idle, passes_clocks, is_merged_below, .. } = output.wiring.timing;
+    let Timing { idle, passes_clocks, is_merged_downstream, .. } = output.wiring.timing;
     Waits {
         lateness: source.lateness.as_millis() as Time,
         idle,
-        is_merged_below,
+        is_merged_downstream,
         announces: passes_clocks && idle > 0,
     }
 }

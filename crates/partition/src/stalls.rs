@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::{Counts, Problem, ProblemKind};
 
 use crate::{Partition, Time};
@@ -22,9 +23,9 @@ pub(crate) enum Wait {
     /// The stream of results or dead letters, to take those.
     Stream,
     /// The marker of this release, behind which newer tuples are held.
-    Marker(u32),
+    Marker(ReleaseNo),
     /// Its own node, to have the release that this one has sent under.
-    Release(String, u32),
+    Release(String, ReleaseNo),
 }
 
 /// Each wait, with a number that changes whenever it gets on.

@@ -8,18 +8,18 @@ use std::time::Duration;
 use garoa_epl::Tracer;
 use garoa_event::{Row, Schema, Value, decode_row};
 use garoa_logic::Logic;
-use garoa_plan::{Layer, Operator, Paths, Release, Rule, Timing, Work, subject};
+use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Spec, Timing, VersionNo, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
 use crate::runner::batch_gap;
 
 /// By release. `None` for one that this lineage is no part of.
-pub(crate) type Wirings = BTreeMap<u32, Option<Wiring>>;
+pub(crate) type Wirings = BTreeMap<ReleaseNo, Option<Wiring>>;
 
 pub(crate) struct Wiring {
     pub pipeline: String,
-    pub release: u32,
+    pub release: ReleaseNo,
     pub digest: u64,
     pub operator: Operator,
     pub logic: Option<Rc<Logic>>,
@@ -33,16 +33,16 @@ pub(crate) struct Wiring {
     /// The ways by which tuples come up to it from other nodes: their inlets, last first, and their source.
     pub ways: BTreeSet<Vec<String>>,
     /// An inlet moves on to this release what was sent under that one or a later one.
-    pub switches_since: u32,
+    pub switches_since: ReleaseNo,
     /// A source whose tuples come to some operator by other links than before.
     pub is_rerouted: bool,
     pub timing: Timing,
     pub batch_gap: Option<Duration>,
-    /// It replays what Garoa 0.1 logged. That waited for no key, and its output must come again as it was numbered.
+    /// It rereads what Garoa 0.1 logged. That waited for no key, and its output must come again as it was numbered.
     pub is_as_logged: bool,
     later_timing: Timing,
     /// The version and the layer of every operator in the release.
-    versions: BTreeMap<String, (u32, Layer)>,
+    versions: BTreeMap<String, (VersionNo, Layer)>,
     /// With dynamic paths, the operators that something further down depends on.
     needed: Option<BTreeSet<String>>,
 }
@@ -71,9 +71,9 @@ pub(crate) struct Reader {
     pub is_broadcast: bool,
     pub is_inlet: bool,
     pub takes_letters: bool,
-    /// It, or something below it, has state that a broadcast may have left something in.
+    /// It, or something downstream, has state that a broadcast may have left something in.
     pub remembers: bool,
-    /// It, or something below it, has timers.
+    /// It, or something downstream, has timers.
     pub wants_progress: bool,
     pub wants_clocks: bool,
 }
@@ -92,8 +92,8 @@ impl Wiring {
             (origin.clone(), reached.map(|producer| producer.partitions as usize).sum::<usize>().max(1))
         };
         let needed = || {
-            let below = release.downstream(&operator.name);
-            below.iter().flat_map(|reader| reader.depends_on.iter().cloned()).collect()
+            let downstream = release.downstream(&operator.name);
+            downstream.iter().flat_map(|reader| reader.depends_on.iter().cloned()).collect()
         };
         let timing_of = release.timings();
         let later_timing = timing_of(operator);
@@ -144,7 +144,8 @@ impl Wiring {
 
     /// Why a tuple with this path must not meet this version.
     pub fn misfit(&self, path: &[Hop]) -> Option<String> {
-        path.iter().find_map(|Hop { operator, version }| {
+        path.iter().find_map(|hop| {
+            let (operator, version) = (&hop.operator, &hop.version());
             let (oldest, (wanted, layer)) =
                 (self.operator.accepts.get(operator)?, self.versions.get(operator)?);
             // Another layer may be in a later release, whose plan has found that its tuples fit.
@@ -157,14 +158,14 @@ impl Wiring {
 
     /// The path of what this version makes of a tuple with `path`.
     pub fn extend(&self, path: &[Hop]) -> Vec<Hop> {
-        let own = Hop { operator: self.operator.name.clone(), version: self.operator.version };
+        let own = Hop { operator: self.operator.name.clone(), version: self.operator.version.0 };
         let is_needed = |hop: &&Hop| self.needed.as_ref().is_none_or(|needed| needed.contains(&hop.operator));
         path.iter().chain([&own]).filter(is_needed).cloned().collect()
     }
 
     /// What succeeds an earlier release's path in this one.
     pub fn successor(&self, path: &[Hop]) -> Vec<Hop> {
-        let current = |hop: &Hop| Some(Hop { version: self.versions.get(&hop.operator)?.0, ..hop.clone() });
+        let current = |hop: &Hop| Some(Hop { version: self.versions.get(&hop.operator)?.0.0, ..hop.clone() });
         path.iter().filter_map(current).collect()
     }
 
@@ -228,7 +229,7 @@ impl Reader {
             subject,
             partitions: reader.partitions,
             key: key_in(producer, reader),
-            wants_key: !matches!(reader.work, Work::Rule(_)),
+            wants_key: !matches!(reader.spec, Spec::Rule(_)),
             // A rule with no state has no keys to tell apart, so once is enough.
             is_broadcast: reader.is_stateful() && reader.broadcasts(producer.stream()),
             is_inlet: reader.inlet().is_some(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use garoa_plan::subject;
+use garoa_plan::{ReleaseNo, subject};
 use garoa_proto::{Letter, Replayed, Tuples, Written, path_text};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -26,10 +26,10 @@ pub(crate) struct Writer {
     pub epoch: u64,
     /// How many there have been, which is the number of the last.
     made: u64,
-    /// What the stream is known to have. A replay starts with fewer made than stored.
+    /// What the stream is known to have. A restart starts with fewer made than stored.
     pub stored: End,
     /// Each with its release.
-    unstored: VecDeque<(u32, Written)>,
+    unstored: VecDeque<(ReleaseNo, Written)>,
     bytes: usize,
     /// How much each replay has given.
     replays: BTreeMap<String, u64>,
@@ -88,7 +88,7 @@ impl Writer {
     }
 
     /// Takes what is new of a replay's results, and says how many that was.
-    pub fn replayed(&mut self, release: u32, Replayed { id, first, written }: &Replayed) -> u64 {
+    pub fn replayed(&mut self, release: ReleaseNo, Replayed { id, first, written }: &Replayed) -> u64 {
         let next = self.replays.entry(id.clone()).or_default();
         let new = written.get(next.saturating_sub(*first) as usize..).unwrap_or_default();
         *next = first.saturating_add(written.len() as u64).max(*next);
@@ -96,7 +96,7 @@ impl Writer {
         new.len() as u64
     }
 
-    fn push(&mut self, release: u32, written: Written) {
+    fn push(&mut self, release: ReleaseNo, written: Written) {
         self.made += 1;
         if self.made > self.stored.number {
             let written = Written { epoch: self.epoch, ..written };
@@ -116,7 +116,7 @@ impl Writer {
         self.stored = End { sequence, number: self.stored.number.max(number) };
     }
 
-    /// Numbers on from a result that is stored, if a replay can no longer make that again. Says how many it skips.
+    /// Numbers on from a result that is stored, if a restart can no longer make that again. Says how many it skips.
     pub fn skip_to(&mut self, stored: u64) -> u64 {
         let skipped = stored.saturating_sub(self.made);
         self.made += skipped;
@@ -134,7 +134,7 @@ impl Writer {
     }
 
     /// The oldest release of which it has something to store.
-    pub fn oldest(&self) -> Option<u32> {
+    pub fn oldest(&self) -> Option<ReleaseNo> {
         self.unstored.iter().map(|(release, _)| *release).min()
     }
 

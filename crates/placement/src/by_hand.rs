@@ -13,7 +13,7 @@ impl Placer {
             true => format!("{work} is a source, and only operators move"),
             false => format!("{name} is not home to an operator {work}"),
         })?;
-        let is_meant = |name: &str, layer: Layer| to == name || to == layer.name();
+        let is_meant = |name: &str, layer: Layer| to == name || to.parse() == Ok(layer);
 
         let layer =
             to.parse::<Layer>().ok().or(hosts.iter().find(|host| host.name == to).map(|host| host.layer));

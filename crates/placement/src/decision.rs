@@ -1,6 +1,6 @@
 //! The decision function: whether this node takes the work that it is offered.
 
-use garoa_proto::{Context, Offer, Span, Workload};
+use garoa_proto::{Action, Context, Offer, Span, Workload};
 
 use crate::node::Node;
 use crate::terms;
@@ -38,7 +38,7 @@ pub fn decide(
     response: Option<Span>,
 ) -> Result<(), String> {
     may_host(node, offer, workload)?;
-    if let Some(demand) = node.advice.demands.iter().find(|demand| demand.action != "alert") {
+    if let Some(demand) = node.advice.demands.iter().find(|demand| demand.action() != Some(Action::Alert)) {
         return Err(format!("it is overloaded itself: {}", demand.reason));
     }
     if let (Some(own), Some(needed)) = (response, offer.response_ms)

@@ -1,6 +1,6 @@
 //! Acts on what the policies demand: the first, by priority, about which something can be done.
 
-use garoa_proto::{Advice, Demand};
+use garoa_proto::{Action, Advice, Demand};
 
 use crate::job::Job;
 use crate::moves::Cause;
@@ -37,7 +37,7 @@ impl Strain {
 
 /// An alert asks for no relief, so it must not keep a throttle on or work away.
 pub fn is_strained(advice: &Advice) -> bool {
-    advice.is_strained || advice.demands.iter().any(|demand| demand.action != "alert")
+    advice.is_strained || advice.demands.iter().any(|demand| demand.action() != Some(Action::Alert))
 }
 
 impl Placer {
@@ -48,20 +48,20 @@ impl Placer {
         let demands = advice.demands.clone();
         self.node.advice = advice;
         self.alert(&demands);
-        // Why the demands above this one came to nothing.
+        // Why the demands before this one came to nothing.
         let mut otherwise = String::new();
         for demand in &demands {
             let reason = format!("{}{otherwise}", demand.reason);
-            let is_in_hand = match demand.action.as_str() {
-                "offloading" => self.offload(demand),
-                "throttle" => self.node.throttle(reason),
-                "stop" => self.node.stop(reason),
+            let is_in_hand = match demand.action() {
+                Some(Action::Offloading) => self.offload(demand),
+                Some(Action::Throttle) => self.node.throttle(reason),
+                Some(Action::Stop) => self.node.stop(reason),
                 _ => false,
             };
             if is_in_hand {
                 break;
             }
-            if demand.action == "offloading" {
+            if demand.action() == Some(Action::Offloading) {
                 let failure = self.jobs.values().find_map(|job| job.failure.as_deref());
                 otherwise = match self.changing_since() {
                     Some(_) => ", and a move is taking too long".to_owned(),
@@ -75,7 +75,7 @@ impl Placer {
         let node = &mut self.node;
         // A move restarts the repetitions, so a demand can lapse while its episode goes on.
         self.alerts.retain(|_, (seen, _)| node.now - *seen < node.settings.times.calm);
-        for demand in demands.iter().filter(|demand| demand.action == "alert") {
+        for demand in demands.iter().filter(|demand| demand.action() == Some(Action::Alert)) {
             let policy = format!("#{} {}", demand.number, demand.rule);
             if self.alerts.insert(policy, (node.now, demand.reason.clone())).is_none() {
                 node.record("alert", demand.reason.clone());

@@ -35,11 +35,7 @@ struct Upstream {
 impl Upstream {
     fn host(&self) -> Option<Host> {
         let identity = self.identity.as_ref()?;
-        Some(Host {
-            name: identity.name.clone(),
-            layer: identity.layer.parse::<Layer>().ok()?,
-            url: self.url.clone(),
-        })
+        Some(Host { name: identity.name.clone(), layer: identity.layer()?, url: self.url.clone() })
     }
 
     fn is_cloud(&self) -> bool {
@@ -106,8 +102,7 @@ impl Node {
         link.survey.begin(self.now, SURVEY_EVERY, if link.is_up { 4 } else { 2 });
         let mut present = Vec::new();
         for (index, (upstream, answer)) in link.upstreams.iter_mut().zip(answers).enumerate() {
-            let is_above =
-                |it: &Identity| it.layer.parse::<Layer>().is_ok_and(|layer| layer > self.settings.layer);
+            let is_above = |it: &Identity| it.layer().is_some_and(|layer| layer > self.settings.layer);
             if let Some(identity) = answer.filter(is_above) {
                 upstream.identity = Some(identity);
                 present.push(index);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use garoa_plan::VersionNo;
 use garoa_proto::{Advice, Identity, JournalEntry, Measures, Offer, Span, Version, Workload};
 
 use crate::{GuestId, Host, SessionId, Work};
@@ -92,7 +93,7 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     pub work: Work,
-    pub version: u32,
+    pub version: VersionNo,
     pub host: String,
 }
 

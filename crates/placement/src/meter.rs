@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use garoa_plan::VersionNo;
 use garoa_proto::{Span, Version};
 
 use crate::{Load, Time};
@@ -55,7 +56,7 @@ pub struct Usage {
 
 /// The meters of one copy, by version.
 #[derive(Debug, Default)]
-pub struct Meters(BTreeMap<u32, Meter>);
+pub struct Meters(BTreeMap<VersionNo, Meter>);
 
 #[derive(Debug, Default)]
 struct Meter {
@@ -73,17 +74,17 @@ struct Meter {
 
 impl Meters {
     pub fn follow(&mut self, now: Time, versions: &[Version]) {
-        self.0.retain(|number, _| versions.iter().any(|version| version.version == *number));
+        self.0.retain(|number, _| versions.iter().any(|version| version.version() == *number));
         for version in versions {
-            self.0.entry(version.version).or_insert_with(|| Meter { heard: now, ..Meter::default() });
+            self.0.entry(version.version()).or_insert_with(|| Meter { heard: now, ..Meter::default() });
         }
     }
 
-    pub fn versions(&self) -> impl Iterator<Item = u32> {
+    pub fn versions(&self) -> impl Iterator<Item = VersionNo> {
         self.0.keys().copied()
     }
 
-    pub fn record(&mut self, now: Time, version: u32, load: Option<Load>) {
+    pub fn record(&mut self, now: Time, version: VersionNo, load: Option<Load>) {
         let Some(meter) = self.0.get_mut(&version) else { return };
         let Some(load) = load else { return meter.missed = now };
         let mut count = 0;
@@ -105,7 +106,7 @@ impl Meters {
     }
 
     /// By version. `None` for one that has not answered yet.
-    pub fn positions(&self) -> BTreeMap<u32, Option<u64>> {
+    pub fn positions(&self) -> BTreeMap<VersionNo, Option<u64>> {
         self.0.iter().map(|(version, meter)| (*version, meter.last.as_ref().map(|it| it.position))).collect()
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use garoa_plan::VersionNo;
 use garoa_proto::Offer;
 
 use crate::demands::Strain;
@@ -48,7 +49,7 @@ pub struct Move {
     pub copy: Copy,
     pub is_accepted: bool,
     /// Where the old copy was a moment ago. It never stands still, so this is what the new one must reach.
-    marks: Option<BTreeMap<u32, Option<u64>>>,
+    marks: Option<BTreeMap<VersionNo, Option<u64>>>,
     /// The least that the new copy has been behind, and when.
     closest: (u64, Time),
     /// For how long since then the link has been congested.
@@ -199,7 +200,7 @@ impl Job {
             self.departure = None;
             self.returned_at = (cause == Cause::Homecoming).then_some(node.now);
         }
-        // What it replayed says nothing about how quick it is.
+        // What it reread says nothing about how quick it is.
         copy.meters.take();
         copy.recovery = Some((f64::INFINITY, node.now));
         self.copy.replace(copy).into_iter().for_each(|old| old.close(node));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use garoa_plan::Kind;
 use garoa_proto::Version;
 
 use crate::decision::Need;
@@ -148,22 +149,28 @@ impl Placer {
     fn assign(&mut self, pipeline: &str, versions: &[Version]) {
         let work =
             |version: &Version| Work { pipeline: pipeline.to_owned(), operator: version.operator.clone() };
-        let versions_of = |work: &Work, kind: &str| -> Vec<Version> {
-            versions.iter().filter(|it| it.operator == work.operator && it.kind == kind).cloned().collect()
+        let versions_of = |work: &Work, kind| -> Vec<Version> {
+            versions
+                .iter()
+                .filter(|it| it.operator == work.operator && it.kind() == Some(kind))
+                .cloned()
+                .collect()
         };
         for version in versions {
-            match version.kind.as_str() {
-                "operator" => drop(self.jobs.entry(work(version)).or_insert_with(|| Job::new(work(version)))),
-                "source" => drop(self.sources.entry(work(version)).or_default()),
+            match version.kind() {
+                Some(Kind::Rule) => {
+                    drop(self.jobs.entry(work(version)).or_insert_with(|| Job::new(work(version))))
+                }
+                Some(Kind::Source) => drop(self.sources.entry(work(version)).or_default()),
                 _ => {}
             }
         }
         for job in self.jobs.values_mut().filter(|job| job.work.pipeline == pipeline) {
-            job.assign(&mut self.node, versions_of(&job.work, "operator"));
+            job.assign(&mut self.node, versions_of(&job.work, Kind::Rule));
             job.run_here(&mut self.node);
         }
         for (source, meters) in self.sources.iter_mut().filter(|(source, _)| source.pipeline == pipeline) {
-            meters.follow(self.node.now, &versions_of(source, "source"));
+            meters.follow(self.node.now, &versions_of(source, Kind::Source));
         }
         self.jobs.retain(|_, job| !job.versions.is_empty());
         self.sources.retain(|_, meters| meters.versions().next().is_some());

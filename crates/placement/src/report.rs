@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use garoa_proto::{Measures, NodeStatus, Placement, Problem, ProblemKind, Span, Version};
+use garoa_plan::VersionNo;
+use garoa_proto::{Measures, Mode, NodeStatus, Placement, Problem, ProblemKind, Span, Version};
 
 use crate::job::{Copy, Job};
 use crate::meter::Rates;
@@ -92,7 +93,7 @@ impl Placer {
                 }
                 _ => continue,
             };
-            problems.push(Problem::new(kind, cause).by(&work.operator, 0).of(&work.pipeline));
+            problems.push(Problem::new(kind, cause).by(&work.operator, VersionNo::NONE).of(&work.pipeline));
         }
         let blind_spots = node.advice.blind_spots.iter();
         problems
@@ -118,16 +119,20 @@ impl Placer {
         let guests = self.guests.iter().map(|guest| placement(&guest.work, &guest.home, name));
 
         let modes = [
-            (node.restraint.is_stopped, "stopped"),
-            (node.restraint.is_throttled(), "throttled"),
-            (node.is_drained, "drained"),
+            (node.restraint.is_stopped, Mode::Stopped),
+            (node.restraint.is_throttled(), Mode::Throttled),
+            (node.is_drained, Mode::Drained),
         ];
         NodeStatus {
             name: name.clone(),
             layer: node.settings.layer.to_string(),
             is_present: true,
             upstream: self.upstream().map(|host| host.name).unwrap_or_default(),
-            mode: modes.into_iter().find(|(holds, _)| *holds).map_or("normal", |(_, mode)| mode).into(),
+            mode: modes
+                .into_iter()
+                .find(|(holds, _)| *holds)
+                .map_or(Mode::Normal, |(_, mode)| mode)
+                .to_string(),
             context: node.advice.context.clone(),
             placements: own.chain(guests).collect(),
             ..NodeStatus::default()

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use similar::{ChangeTag, TextDiff};
 
 use crate::succession::Succession;
-use crate::{Bridge, Layer, Operator, Release, Work};
+use crate::{Bridge, Layer, Operator, Release, Spec, VersionNo};
 
 /// Of an operator's code, since a release is stored as one message.
 const MAX_LINES: usize = 20;
@@ -19,8 +19,8 @@ pub struct Change {
     pub operator: String,
     pub kind: String,
     pub layer: Layer,
-    pub old_version: Option<u32>,
-    pub new_version: Option<u32>,
+    pub old_version: Option<VersionNo>,
+    pub new_version: Option<VersionNo>,
     pub note: String,
     /// The lines of its code that differ, and then what becomes of each piece of its state.
     pub details: Vec<String>,
@@ -72,9 +72,9 @@ pub(crate) fn change(
 }
 
 pub(crate) fn removal(old: &Operator) -> Change {
-    let note = match old.work {
-        Work::Source(_) => "its retained input is deleted once processed",
-        Work::Sink(_) => "its results stay",
+    let note = match old.spec {
+        Spec::Source(_) => "its retained input is deleted once processed",
+        Spec::Sink(_) => "its results stay",
         _ if old.is_stateful() => "state is dropped",
         _ => "",
     };
@@ -84,7 +84,7 @@ pub(crate) fn removal(old: &Operator) -> Change {
 fn of(operator: &Operator, note: String) -> Change {
     Change {
         operator: operator.name.clone(),
-        kind: operator.kind().into(),
+        kind: operator.kind().to_string(),
         layer: operator.layer,
         old_version: None,
         new_version: None,

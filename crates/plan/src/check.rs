@@ -11,7 +11,7 @@ use crate::release::Says;
 use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
-    Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Work, bridge, clocks, code, graph,
+    Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Spec, bridge, clocks, code, graph,
     layers, poll, timing, watch,
 };
 
@@ -31,23 +31,23 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
             rule(report, name, table, &done)
         } else {
             let table = &file.sink[name];
-            let work = Work::Sink(settings::retain(report, &table.retain));
+            let spec = Spec::Sink(settings::retain(report, &table.retain));
             let bridges = bridge::of_sink(report, table);
             Some(Operator {
                 layer: table.on,
                 bridges,
-                ..wire(name, names(table.from.get_ref()), work, &done)
+                ..wire(name, names(table.from.get_ref()), spec, &done)
             })
         };
         done.extend(operator);
     }
     let everything = done.iter().map(|operator| operator.name.clone()).collect();
-    let work = Work::DeadLetters(settings::retain(report, &file.dead.retain));
-    done.push(Operator { depends_on: BTreeSet::new(), ..wire(DEAD_LETTERS, everything, work, &done) });
+    let spec = Spec::DeadLetters(settings::retain(report, &file.dead.retain));
+    done.push(Operator { depends_on: BTreeSet::new(), ..wire(DEAD_LETTERS, everything, spec, &done) });
     report.verdict()?;
 
     for operator in &mut done {
-        if file.paths == Paths::Dynamic && matches!(operator.work, Work::Sink(_)) {
+        if file.paths == Paths::Dynamic && matches!(operator.spec, Spec::Sink(_)) {
             // Or a sink's default would keep every entry of every path.
             operator.depends_on = operator.from.clone();
         }
@@ -128,12 +128,12 @@ fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusa
 }
 
 /// An operator with the defaults that follow from its place in the graph.
-fn wire(name: &str, from: BTreeSet<String>, work: Work, done: &[Operator]) -> Operator {
+fn wire(name: &str, from: BTreeSet<String>, spec: Spec, done: &[Operator]) -> Operator {
     let inputs = done.iter().filter(|operator| from.contains(&operator.name));
     Operator {
         origins: inputs.flat_map(|input| input.origins.iter().cloned()).collect(),
         depends_on: graph::upstream(done, &from),
-        ..Operator::new(name.to_owned(), from, work)
+        ..Operator::new(name.to_owned(), from, spec)
     }
 }
 
@@ -148,7 +148,7 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
         let help = r#"add `time = "FIELD"`; by its arrival, no event is late"#.to_owned();
         report.error(word.span(), "`lateness` needs events that bring their own time", Some(help));
     }
-    let work = Work::Source(Source {
+    let spec = Spec::Source(Source {
         sender,
         time,
         lateness: table.lateness.as_ref().map_or(Duration::ZERO, |word| settings::duration(report, word)),
@@ -161,7 +161,7 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
     let layer = table.on.unwrap_or_default();
     let origins = BTreeSet::from([name.to_owned()]);
     let bridges = bridge::of_source(report, table);
-    Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), work, &[]) }
+    Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), spec, &[]) }
 }
 
 /// `None` after an error, here or in an input.
@@ -185,7 +185,7 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
     let idle = timing::idle(done.iter().filter(|it| upstream.contains(&it.name)));
     let (code, logic) = code::compile(report, table, inputs, idle.max(timing::GRACE))?;
     let forget_after = settings::forget_after(report, table).filter(|_| logic.is_stateful());
-    let work = Work::Rule(Rule {
+    let spec = Spec::Rule(Rule {
         code,
         key: table.key.as_ref().map(|key| key.get_ref().clone()),
         forget_after,
@@ -202,7 +202,7 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
         },
     });
     let output = logic.output()?.clone();
-    let mut operator = Operator { layer: table.on, partitions, output, ..wire(name, from, work, done) };
+    let mut operator = Operator { layer: table.on, partitions, output, ..wire(name, from, spec, done) };
     if let Some(words) = &table.depends_on {
         let upstream = std::mem::replace(&mut operator.depends_on, names(words));
         for word in words.iter().filter(|word| !upstream.contains(word.get_ref())) {

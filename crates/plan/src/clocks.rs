@@ -3,7 +3,7 @@
 use crate::check::span_of;
 use crate::file::File;
 use crate::report::Report;
-use crate::{Operator, Work, graph};
+use crate::{Operator, Spec, graph};
 
 /// Each value of the key by which the source's events are first divided gets a clock.
 pub(crate) fn choose_keys(report: &mut Report, file: &File, operators: &mut [Operator]) {
@@ -14,7 +14,7 @@ pub(crate) fn choose_keys(report: &mut Report, file: &File, operators: &mut [Ope
             continue;
         };
         let keys = first_keys(file, operators, &operators[index]);
-        let Work::Source(source) = &mut operators[index].work else { continue };
+        let Spec::Source(source) = &mut operators[index].spec else { continue };
         source.clock_key =
             keys.iter().find(|key| source.sender.as_ref() == Some(key)).or(keys.first()).cloned();
 

@@ -5,47 +5,9 @@
 //! tuples in on the receiving node, and is their origin there, as a source is for its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::str::FromStr;
-
-use serde::{Deserialize, Serialize};
 
 use crate::file::File;
-use crate::{DEAD_LETTERS, Link, Operator, Work, settings};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Layer {
-    Device,
-    Fog,
-    #[default]
-    Cloud,
-}
-
-impl Layer {
-    pub fn name(self) -> &'static str {
-        match self {
-            Layer::Device => "device",
-            Layer::Fog => "fog",
-            Layer::Cloud => "cloud",
-        }
-    }
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Layer {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Layer, Self::Err> {
-        let mut layers = [Layer::Device, Layer::Fog, Layer::Cloud].into_iter();
-        layers.find(|layer| layer.name() == name).ok_or("a layer is `device`, `fog` or `cloud`")
-    }
-}
+use crate::{DEAD_LETTERS, Layer, Link, Operator, Spec, settings};
 
 /// A source that names no layer goes where it is first needed. One that is only broadcast stays up.
 pub(crate) fn place_sources(file: &File, operators: &mut [Operator]) {
@@ -110,14 +72,14 @@ fn ends(producer: &Operator, from: BTreeSet<String>, to: Layer) -> [Operator; 2]
         to,
         retain: producer.source().map_or(settings::DEFAULT_RETAIN, |source| source.retain),
     };
-    let end = |name, layer, from, work| Operator {
+    let end = |name, layer, from, spec| Operator {
         layer,
         output: producer.output.clone(),
-        ..Operator::new(name, from, work)
+        ..Operator::new(name, from, spec)
     };
     let outlet = format!("_{}-to-{to}", producer.name);
     [
-        end(outlet.clone(), producer.layer, from, Work::Outlet(link.clone())),
-        end(format!("_{}-in-{to}", producer.name), to, BTreeSet::from([outlet]), Work::Inlet(link)),
+        end(outlet.clone(), producer.layer, from, Spec::Outlet(link.clone())),
+        end(format!("_{}-in-{to}", producer.name), to, BTreeSet::from([outlet]), Spec::Inlet(link)),
     ]
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Operator, Release, graph};
+use crate::{Operator, Release, VersionNo, graph};
 
 /// The newest version of each lineage, after all that it reads from in any of the releases. `live` is oldest first.
 pub fn lineages(live: &[Release]) -> Vec<&Operator> {
@@ -13,7 +13,7 @@ pub fn lineages(live: &[Release]) -> Vec<&Operator> {
 }
 
 /// An operator's name and lineage.
-type Id<'a> = (&'a str, u32);
+type Id<'a> = (&'a str, VersionNo);
 
 fn id(operator: &Operator) -> Id<'_> {
     (&operator.name, operator.lineage)

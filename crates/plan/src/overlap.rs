@@ -1,6 +1,6 @@
 //! What a release may not do while earlier ones still run.
 
-use crate::{Release, Work, graph};
+use crate::{Release, Spec, graph};
 
 /// The most releases that a node runs at once.
 pub const MAX_LIVE: u32 = 10;
@@ -52,8 +52,8 @@ impl Release {
                 .filter(|old| old.name == new.name && old.layer == new.layer && old.lineage != new.lineage)
                 .any(|old| {
                     matches!(
-                        (&old.work, &new.work),
-                        (Work::Source(_), Work::Source(_)) | (Work::Sink(_), Work::Sink(_))
+                        (&old.spec, &new.spec),
+                        (Spec::Source(_), Spec::Source(_)) | (Spec::Sink(_), Spec::Sink(_))
                     )
                 })
         })?;

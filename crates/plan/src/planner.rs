@@ -8,8 +8,8 @@ use crate::file::File;
 use crate::report::{Refusal, Report};
 use crate::succession::{Succession, succeed};
 use crate::{
-    Link, Operator, Overlap, PipelineText, Release, Terms, changes, check, is_name, layers, subject,
-    switching, ways,
+    Link, Operator, Overlap, PipelineText, Release, ReleaseNo, Terms, changes, check, is_name, layers,
+    subject, switching, ways,
 };
 
 /// A release that is fit to run.
@@ -60,7 +60,7 @@ fn plan_release(
     let mut report = Report::new(text);
     let mut release = Release {
         pipeline: file.name.get_ref().clone(),
-        number: running.map_or(1, |running| running.number + 1),
+        number: running.map_or(ReleaseNo(1), |running| running.number + 1),
         digest: 0,
         // By the time, so that a pipeline that is deployed again shares no release with its namesake.
         parent: running.map_or(terms.time.cast_unsigned(), |running| running.digest),
@@ -141,7 +141,7 @@ fn number(
     let kept = old.filter(|_| succession.is_none());
     (new.version, new.since) = kept.map(|old| (old.version, old.since)).unwrap_or_else(|| {
         let last = release.last_versions.entry(new.name.clone()).or_default();
-        *last += 1;
+        *last = *last + 1;
         (*last, release.number)
     });
     // A source's log is its users' input, so every version of it carries the same one on.

@@ -8,7 +8,7 @@ use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
 use crate::ways::FormerWay;
-use crate::{Bridge, Change, Layer, PipelineText, Poll, SwitchPoint};
+use crate::{Bridge, Change, Kind, Layer, PipelineText, Poll, ReleaseNo, SwitchPoint, VersionNo};
 
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
 pub const DEAD_LETTERS: &str = "_dead";
@@ -23,7 +23,7 @@ const ROOM: u64 = 64 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Release {
     pub pipeline: String,
-    pub number: u32,
+    pub number: ReleaseNo,
     /// Tells it from another release of this number, which was abandoned or which an older store has lost. It is a
     /// hash of what it runs and of its `parent`, the digest of the release before. Both are 0 if Garoa 0.1 made it.
     #[serde(default)]
@@ -45,11 +45,11 @@ pub struct Release {
     pub former_fog_logs: BTreeSet<String>,
     pub terms: Terms,
     /// If it is a canary: the release that the other nodes stay on.
-    pub stable: Option<u32>,
+    pub stable: Option<ReleaseNo>,
     /// How it differs from the release before.
     pub changes: Vec<Change>,
     /// The highest version that each name has had, so that a name that returns counts on.
-    pub(crate) last_versions: BTreeMap<String, u32>,
+    pub(crate) last_versions: BTreeMap<String, VersionNo>,
     pub(crate) text: PipelineText,
 }
 
@@ -60,7 +60,7 @@ pub struct Terms {
     /// Milliseconds since 1970.
     pub time: i64,
     /// The release whose file it goes back to.
-    pub rollback_to: Option<u32>,
+    pub rollback_to: Option<ReleaseNo>,
     /// The only nodes of the pipeline's lowest layer that take it. Empty for all.
     pub canary: BTreeSet<String>,
     /// How long an absent node may hold the releases before it.
@@ -83,12 +83,12 @@ pub enum Paths {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operator {
     pub name: String,
-    pub version: u32,
+    pub version: VersionNo,
     /// The release that introduced this version.
-    pub since: u32,
+    pub since: ReleaseNo,
     /// The version whose logs and state this one carries on, and that version's first release.
-    pub lineage: u32,
-    pub lineage_since: u32,
+    pub lineage: VersionNo,
+    pub lineage_since: ReleaseNo,
     pub layer: Layer,
     pub partitions: u32,
     /// The bytes that each of its logs has for what is not yet behind a checkpoint.
@@ -96,18 +96,19 @@ pub struct Operator {
     pub from: BTreeSet<String>,
     pub depends_on: BTreeSet<String>,
     /// For a rule: the oldest version of each of those that this version has been released with.
-    pub accepts: BTreeMap<String, u32>,
+    pub accepts: BTreeMap<String, VersionNo>,
     /// The sources and inlets of its own node whose tuples can reach it.
     pub origins: BTreeSet<String>,
     pub output: Schema,
-    pub work: Work,
+    #[serde(rename = "work")]
+    pub spec: Spec,
     /// For a source or a sink. The gateway runs them, so editing one makes no new version.
     pub bridges: Vec<Bridge>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Work {
+pub enum Spec {
     Source(Source),
     Rule(Rule),
     Sink(Retain),
@@ -175,7 +176,7 @@ pub struct Rule {
     pub assignments: Assignments,
     pub(crate) says: Says,
     /// The last two versions of its lineage that had a transform, for a rollback to undo.
-    pub(crate) transformed: Vec<(u32, Assignments)>,
+    pub(crate) transformed: Vec<(VersionNo, Assignments)>,
 }
 
 /// A `transform`, and the `adapter` that undoes it.
@@ -239,26 +240,26 @@ impl Release {
         self.on(layer).next().is_some()
     }
 
-    /// Whether it has operators on the layer, or those that it once had may have left a backlog there.
+    /// Whether it has operators on the layer, or those that it once had may have left a late backlog there.
     pub fn may_have_tuples_on(&self, layer: Layer) -> bool {
         self.uses(layer) || (layer == Layer::Fog && !self.former_fog_logs.is_empty())
     }
 
     /// The release as a node runs it that joined at release `first`, and whose logs, other than its offline
     /// buffers, hold `buffer` bytes each.
-    pub fn for_node(mut self, first: u32, buffer: u64) -> Release {
+    pub fn for_node(mut self, first: ReleaseNo, buffer: u64) -> Release {
         let buffer = buffer.max(MIN_BUFFER);
         for operator in &mut self.operators {
             operator.since = operator.since.max(first);
             operator.lineage_since = operator.lineage_since.max(first);
             operator.room = operator.room.min(buffer);
-            match &mut operator.work {
-                Work::Source(Source { retain, .. }) => {
+            match &mut operator.spec {
+                Spec::Source(Source { retain, .. }) => {
                     operator.room = operator.room.min(buffer / 2);
                     retain.bytes = retain.bytes.min(buffer - operator.room);
                 }
-                Work::Outlet(link) if !link.is_broadcast() => {}
-                Work::Outlet(Link { retain, .. }) | Work::Sink(retain) => {
+                Spec::Outlet(link) if !link.is_broadcast() => {}
+                Spec::Outlet(Link { retain, .. }) | Spec::Sink(retain) => {
                     retain.bytes = retain.bytes.min(buffer)
                 }
                 _ => {}
@@ -293,7 +294,7 @@ impl Release {
     }
 
     /// An inlet takes into this release what was sent under that one or a later one.
-    pub fn switches_since(&self, inlet: &Operator) -> u32 {
+    pub fn switches_since(&self, inlet: &Operator) -> ReleaseNo {
         // A canary is for the chosen nodes' tuples alone.
         let is_closed = self.stable.is_some() && inlet.inlet().is_some_and(|link| !link.is_broadcast());
         let point = self.switch_points.get(&inlet.name).filter(|_| !is_closed || inlet.takes_letters());
@@ -301,7 +302,7 @@ impl Release {
     }
 
     /// Whether tuples can cross a link between this release and an `earlier` one, which has the inlet.
-    pub fn reaches_back(&self, inlet: &Operator, earlier: u32) -> bool {
+    pub fn reaches_back(&self, inlet: &Operator, earlier: ReleaseNo) -> bool {
         self.heir(inlet).is_some_and(|inlet| self.switches_since(inlet) <= earlier)
     }
 
@@ -329,8 +330,8 @@ impl Release {
     /// Every mention of a module, or only those of one operator.
     pub fn modules_mut<'a>(&'a mut self, only: Option<&'a str>) -> impl Iterator<Item = &'a mut ModuleFile> {
         let chosen = self.operators.iter_mut().filter(move |it| only.is_none_or(|name| it.name == name));
-        let rules = chosen.filter_map(|operator| match &mut operator.work {
-            Work::Rule(rule) => Some(rule.code.modules_mut()),
+        let rules = chosen.filter_map(|operator| match &mut operator.spec {
+            Spec::Rule(rule) => Some(rule.code.modules_mut()),
             _ => None,
         });
         rules.flatten().chain(self.text.modules.values_mut().filter(move |_| only.is_none()))
@@ -344,17 +345,17 @@ impl Release {
 
 impl Operator {
     /// As a first release would have it, in the cloud.
-    pub(crate) fn new(name: String, from: BTreeSet<String>, work: Work) -> Operator {
-        let room = match &work {
-            Work::Source(source) => source.retain.bytes.clamp(MIN_BUFFER, ROOM),
+    pub(crate) fn new(name: String, from: BTreeSet<String>, spec: Spec) -> Operator {
+        let room = match &spec {
+            Spec::Source(source) => source.retain.bytes.clamp(MIN_BUFFER, ROOM),
             _ => ROOM,
         };
         Operator {
             name,
-            version: 1,
-            since: 1,
-            lineage: 1,
-            lineage_since: 1,
+            version: VersionNo(1),
+            since: ReleaseNo(1),
+            lineage: VersionNo(1),
+            lineage_since: ReleaseNo(1),
             layer: Layer::Cloud,
             partitions: 1,
             room,
@@ -363,7 +364,7 @@ impl Operator {
             accepts: BTreeMap::new(),
             origins: BTreeSet::new(),
             output: Schema::new(Vec::new()),
-            work,
+            spec,
             bridges: Vec::new(),
         }
     }
@@ -373,41 +374,41 @@ impl Operator {
         format!("{}@{}", self.name, self.lineage)
     }
 
-    pub fn kind(&self) -> &'static str {
-        match self.work {
-            Work::Source(_) => "source",
-            Work::Rule(_) => "operator",
-            Work::Sink(_) => "sink",
-            Work::DeadLetters(_) => "dead letters",
-            Work::Outlet(_) => "outlet",
-            Work::Inlet(_) => "inlet",
+    pub fn kind(&self) -> Kind {
+        match self.spec {
+            Spec::Source(_) => Kind::Source,
+            Spec::Rule(_) => Kind::Rule,
+            Spec::Sink(_) => Kind::Sink,
+            Spec::DeadLetters(_) => Kind::DeadLetters,
+            Spec::Outlet(_) => Kind::Outlet,
+            Spec::Inlet(_) => Kind::Inlet,
         }
     }
 
     pub fn source(&self) -> Option<&Source> {
-        match &self.work {
-            Work::Source(source) => Some(source),
+        match &self.spec {
+            Spec::Source(source) => Some(source),
             _ => None,
         }
     }
 
     pub fn rule(&self) -> Option<&Rule> {
-        match &self.work {
-            Work::Rule(rule) => Some(rule),
+        match &self.spec {
+            Spec::Rule(rule) => Some(rule),
             _ => None,
         }
     }
 
     pub fn outlet(&self) -> Option<&Link> {
-        match &self.work {
-            Work::Outlet(link) => Some(link),
+        match &self.spec {
+            Spec::Outlet(link) => Some(link),
             _ => None,
         }
     }
 
     pub fn inlet(&self) -> Option<&Link> {
-        match &self.work {
-            Work::Inlet(link) => Some(link),
+        match &self.spec {
+            Spec::Inlet(link) => Some(link),
             _ => None,
         }
     }
@@ -419,7 +420,7 @@ impl Operator {
 
     /// Whether it chooses the release that tuples travel under.
     pub fn is_origin(&self) -> bool {
-        matches!(self.work, Work::Source(_) | Work::Inlet(_))
+        matches!(self.spec, Spec::Source(_) | Spec::Inlet(_))
     }
 
     /// What the pipeline file calls its output.

@@ -4,39 +4,24 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Numbers, Phase, ReleaseNo};
+
 /// Where a pipeline stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rollout {
     /// Tells this pipeline from an earlier one of the same name, which an absent node may still have.
     pub deployment: u64,
     /// The release that this node began with. One that joins late begins with the newest.
-    pub first: u32,
+    pub first: ReleaseNo,
     /// The oldest release that has not drained.
-    pub oldest: u32,
+    pub oldest: ReleaseNo,
     /// The newest.
-    pub release: u32,
+    pub release: ReleaseNo,
     pub phase: Phase,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    /// The new versions are being made ready. No tuple can reach them yet.
-    Starting,
-    /// They could not be, and every trace of the release is being removed.
-    Abandoning,
-    /// The upgrade is committed, and the origins switch.
-    Switching,
-    /// Old releases drain, for as long as that takes. Another upgrade may start meanwhile.
-    Draining,
-    /// One has drained, and what only it used is being removed.
-    Retiring,
-    Running,
-    Removing,
-}
-
 impl Rollout {
-    pub fn deploy(deployment: u64, release: u32) -> Rollout {
+    pub fn deploy(deployment: u64, release: ReleaseNo) -> Rollout {
         Rollout { deployment, first: release, oldest: release, release, phase: Phase::Starting }
     }
 
@@ -55,7 +40,7 @@ impl Rollout {
     }
 
     /// The releases whose versions and routes exist. All earlier ones have drained.
-    pub fn live(self) -> Range<u32> {
+    pub fn live(self) -> Range<ReleaseNo> {
         match self.phase {
             Phase::Abandoning => self.oldest..self.release,
             Phase::Removing => self.release..self.release,
@@ -64,15 +49,15 @@ impl Rollout {
     }
 
     /// The newest release that tuples may travel under.
-    pub fn committed(self) -> Option<u32> {
+    pub fn committed(self) -> Option<ReleaseNo> {
         match self.phase {
-            Phase::Starting => (self.oldest..self.release).last(),
-            _ => self.live().last(),
+            Phase::Starting => (self.oldest..self.release).each().next_back(),
+            _ => self.live().each().next_back(),
         }
     }
 
     /// The newest release whose versions run alone on the logs that they have inherited.
-    pub fn taken_over(self) -> u32 {
+    pub fn taken_over(self) -> ReleaseNo {
         match self.phase {
             Phase::Starting | Phase::Abandoning | Phase::Switching => self.release - 1,
             _ => self.release,
@@ -95,19 +80,5 @@ impl Rollout {
 
     pub fn is_at_rest(self) -> bool {
         matches!(self.phase, Phase::Draining | Phase::Running)
-    }
-}
-
-impl Phase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Phase::Starting => "starting",
-            Phase::Abandoning => "abandoning",
-            Phase::Switching => "switching",
-            Phase::Draining => "draining",
-            Phase::Retiring => "retiring",
-            Phase::Running => "running",
-            Phase::Removing => "removing",
-        }
     }
 }

@@ -11,7 +11,7 @@
 //! fever@1 and @2:  op.vitals.v1.r1.fever.0.*   and   op.vitals.v1.r2.fever.0.*
 //! ```
 //!
-//! A release that has retired needs no removing. Only a replay still sends under it, and every reader drops that.
+//! A release that has retired needs no removing. Only a process that rereads its log still sends under it, and every reader drops that.
 
 use crate::{Operator, Release, subject};
 

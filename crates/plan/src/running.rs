@@ -1,6 +1,6 @@
 //! Which versions a node runs while several releases are live.
 
-use crate::{Layer, Operator, Release};
+use crate::{Layer, Operator, Release, ReleaseNo};
 
 /// Each version that these releases have on a layer, once, sinks first. They are oldest first.
 pub fn versions<'a>(
@@ -17,7 +17,7 @@ pub fn versions<'a>(
 }
 
 /// Those that have a process: all but the ones whose logs a release up to `taken_over` has inherited.
-pub fn processes(versions: Vec<&Operator>, taken_over: u32) -> Vec<&Operator> {
+pub fn processes(versions: Vec<&Operator>, taken_over: ReleaseNo) -> Vec<&Operator> {
     let is_superseded = |old: &Operator| {
         let is_heir = |new: &&&Operator| new.name == old.name && new.lineage == old.lineage;
         versions.iter().filter(is_heir).any(|new| new.version > old.version && new.since <= taken_over)

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::{CLOUD, Operator, Release};
+use crate::{CLOUD, Operator, Release, VersionNo};
 
 /// The longest key or sender, which keeps an encoded subject within the broker's limit.
 pub const MAX_KEY_BYTES: usize = 256;
@@ -105,7 +105,7 @@ pub fn markers(pipeline: &str, operator: &Operator, partition: u32) -> String {
 }
 
 /// The operator and the lineage that one of a node's subjects belongs to, if it is that of a log or a checkpoint.
-pub fn lineage_of(subject: &str) -> Option<(&str, u32)> {
+pub fn lineage_of(subject: &str) -> Option<(&str, VersionNo)> {
     let tokens = Vec::from_iter(subject.split('.'));
     match *tokens.get(if tokens[0] == "node" { 2 } else { 0 }..)? {
         [_, _, "op", name, lineage, _, _] | [_, _, "checkpoint", name, lineage, _, _] => {
@@ -135,12 +135,12 @@ pub fn held(pipeline: &str, outlet: &Operator) -> String {
 }
 
 /// Where a node keeps what reached it too late for any live release.
-pub fn backlog(pipeline: &str, kind: &str) -> String {
+pub fn late_backlog(pipeline: &str, kind: &str) -> String {
     format!("garoa.{pipeline}.backlog.{kind}")
 }
 
 /// Requests to one version's process, less the verb.
-pub fn control(pipeline: &str, operator: &str, version: u32) -> String {
+pub fn control(pipeline: &str, operator: &str, version: VersionNo) -> String {
     format!("garoa.{pipeline}.control.{operator}.v{version}")
 }
 

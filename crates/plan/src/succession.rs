@@ -7,7 +7,7 @@ use crate::check::span_of;
 use crate::file::File;
 use crate::inheritance::{Heir, words};
 use crate::report::Report;
-use crate::{Assignments, Operator, Release, Rule, Work};
+use crate::{Assignments, Operator, Release, Rule, Spec};
 
 /// How a new version follows the one before.
 pub(crate) struct Succession {
@@ -27,7 +27,7 @@ pub(crate) fn succeed(
     goes_back_to: Option<&Release>,
 ) -> Option<Succession> {
     let (is_rollback, mut obstacle) = (goes_back_to.is_some(), None);
-    if let (Work::Rule(was), Work::Rule(is)) = (&old.work, &mut new.work) {
+    if let (Spec::Rule(was), Spec::Rule(is)) = (&old.spec, &mut new.spec) {
         is.assignments = match goes_back_to.map(|earlier| undoing(old, was, earlier)) {
             Some(undoing) => undoing.map_err(|why| obstacle = Some(why)).unwrap_or_default(),
             None if was.stateful && words(was) != words(is) => is.says.assignments.clone(),
@@ -36,7 +36,7 @@ pub(crate) fn succeed(
     }
     let cause = difference(old, new, is_rollback).or(obstacle.as_ref().map(|_| "it goes back"));
     let Some(cause) = cause else {
-        if let (Work::Rule(was), Work::Rule(is)) = (&old.work, &mut new.work) {
+        if let (Spec::Rule(was), Spec::Rule(is)) = (&old.spec, &mut new.spec) {
             is.code.body.clone_from(&was.code.body);
             is.assignments.clone_from(&was.assignments);
             is.transformed.clone_from(&was.transformed);
@@ -63,13 +63,13 @@ pub(crate) fn succeed(
             }
         }
     }
-    match (&old.work, &mut new.work, &succession.parts) {
-        (Work::Rule(was), Work::Rule(is), Some(_)) => {
+    match (&old.spec, &mut new.spec, &succession.parts) {
+        (Spec::Rule(was), Spec::Rule(is), Some(_)) => {
             let own = is.assignments.transform.as_ref().map(|_| (old.version + 1, is.assignments.clone()));
             is.transformed = was.transformed.iter().cloned().chain(own).collect();
             is.transformed.drain(..is.transformed.len().saturating_sub(2));
         }
-        (_, Work::Rule(is), _) => is.assignments = Assignments::default(),
+        (_, Spec::Rule(is), _) => is.assignments = Assignments::default(),
         _ => {}
     }
     Some(succession)
@@ -92,14 +92,14 @@ fn undoing(operator: &Operator, rule: &Rule, earlier: &Release) -> Result<Assign
 }
 
 pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> Option<&'static str> {
-    match (&old.work, &new.work) {
+    match (&old.spec, &new.spec) {
         _ if old.layer != new.layer => Some("it is on another layer"),
-        (Work::Source(was), Work::Source(is)) => {
+        (Spec::Source(was), Spec::Source(is)) => {
             let same = old.output == new.output && was.sender == is.sender && was.time == is.time;
             let polls = (was.polls != is.polls).then_some("what it polls changed");
             (!same).then_some("its fields changed").or(polls)
         }
-        (Work::Rule(was), Work::Rule(is)) => {
+        (Spec::Rule(was), Spec::Rule(is)) => {
             let names = |rule: &Rule| Vec::from_iter(rule.code.inputs.iter().map(|(name, _)| name.clone()));
             Some(if was.key != is.key {
                 "its key changed"
@@ -127,8 +127,8 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
                 return None;
             })
         }
-        (Work::Sink(_), Work::Sink(_)) | (Work::DeadLetters(_), Work::DeadLetters(_)) => None,
-        (Work::Outlet(was), Work::Outlet(is)) | (Work::Inlet(was), Work::Inlet(is))
+        (Spec::Sink(_), Spec::Sink(_)) | (Spec::DeadLetters(_), Spec::DeadLetters(_)) => None,
+        (Spec::Outlet(was), Spec::Outlet(is)) | (Spec::Inlet(was), Spec::Inlet(is))
             if was.from == is.from =>
         {
             None

@@ -295,7 +295,7 @@ fn a_reset_happens_once_and_only_on_request() {
     .unwrap();
     assert_eq!(
         (back.release.number, back.release.changes[2].note.as_str()),
-        (3, "its rule changed; state is reset")
+        (ReleaseNo(3), "its rule changed; state is reset")
     );
 }
 
@@ -476,8 +476,13 @@ fn old_releases_are_needed_for_versions_keys_and_removed_sinks() {
     ];
     let texts = texts.each_ref().map(String::as_str);
     let stored = Vec::from_iter((1..=7).map(|count| through(&texts[..count]).unwrap().release));
-    let needed =
-        |layer, named: &[u32]| Vec::from_iter(needed(&stored, layer, 7, &named.iter().copied().collect()));
+    let needed = |layer, named: &[u32]| {
+        Vec::from_iter(
+            needed(&stored, layer, ReleaseNo(7), &named.iter().copied().map(ReleaseNo).collect())
+                .iter()
+                .map(|it| it.0),
+        )
+    };
     // The source is from 1, the pager was last in 3, and `valid` is from 5.
     assert_eq!(needed(Layer::Cloud, &[]), [1, 3, 5, 7]);
     assert_eq!(needed(Layer::Cloud, &[6]), [1, 3, 5, 6, 7]);
@@ -486,10 +491,14 @@ fn old_releases_are_needed_for_versions_keys_and_removed_sinks() {
 
 #[test]
 fn a_node_that_catches_up_frees_no_release_until_later_ones_have_drained() {
-    let (behind, at) = (Pruning { in_use: 15, newest: 100 }, |it| Pruning { in_use: it, newest: it });
-    assert_eq!(at(109).floor_since(behind, Layer::Cloud), None);
-    assert_eq!(at(110).floor_since(behind, Layer::Cloud), Some(15));
-    assert_eq!([Layer::Cloud, Layer::Fog].map(|it| at(120).floor_since(at(110), it)), [Some(71), Some(110)]);
+    let (behind, at) =
+        (Pruning { in_use: ReleaseNo(15), newest: ReleaseNo(100) }, |it| Pruning { in_use: it, newest: it });
+    assert_eq!(at(ReleaseNo(109)).floor_since(behind, Layer::Cloud), None);
+    assert_eq!(at(ReleaseNo(110)).floor_since(behind, Layer::Cloud), Some(ReleaseNo(15)));
+    assert_eq!(
+        [Layer::Cloud, Layer::Fog].map(|it| at(ReleaseNo(120)).floor_since(at(ReleaseNo(110)), it)),
+        [71, 110].map(|it| Some(ReleaseNo(it)))
+    );
 }
 
 #[test]

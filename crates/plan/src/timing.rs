@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Operator, Release, Work};
+use crate::{Operator, Release, Spec};
 
 pub(crate) const DEFAULT_IDLE: Duration = Duration::from_secs(30);
 
@@ -27,7 +27,7 @@ pub struct Timing {
     /// Whether something further down does.
     pub passes_clocks: bool,
     /// Whether something further down puts its events in order with those of other clocks, and so needs them promptly.
-    pub is_merged_below: bool,
+    pub is_merged_downstream: bool,
 }
 
 /// What reaches an operator, other than by broadcast.
@@ -51,21 +51,21 @@ impl Release {
 
     fn timing(&self, walked: &BTreeMap<&str, (Timing, Flow)>, operator: &Operator) -> Timing {
         let of = |operator: &Operator| walked[operator.name.as_str()].0;
-        let below = self.downstream(&operator.name);
-        let passes_clocks = below.iter().any(|it| of(it).follows_clocks);
+        let downstream = self.downstream(&operator.name);
+        let passes_clocks = downstream.iter().any(|it| of(it).follows_clocks);
         let merges = |it: &&Operator| {
             let has_broadcasts = it.rule().is_some_and(|rule| !rule.broadcast.is_empty());
             it.is_stateful() && (has_broadcasts || !of(it).has_one_clock)
         };
         // Only a rule with timers is sent progress, which is what ends a hold.
         let hold = of(operator).hold.filter(|_| operator.rule().is_some_and(|rule| rule.has_timers));
-        Timing { hold, passes_clocks, is_merged_below: below.iter().any(merges), ..of(operator) }
+        Timing { hold, passes_clocks, is_merged_downstream: downstream.iter().any(merges), ..of(operator) }
     }
 
     /// For input that arrives at its own times, as a file's does: no key is ever held up.
     pub fn without_idle(mut self) -> Release {
         for operator in &mut self.operators {
-            if let Work::Source(source) = &mut operator.work {
+            if let Spec::Source(source) = &mut operator.spec {
                 source.idle = Some(Duration::ZERO);
             }
         }
@@ -90,7 +90,7 @@ pub(crate) fn note_holds(operators: &mut [Operator]) {
     };
     let holding = Vec::from_iter(operators.iter().map(|it| holds(&walked[it.name.as_str()])));
     for (operator, holds) in operators.iter_mut().zip(holding) {
-        if let Work::Rule(rule) = &mut operator.work {
+        if let Spec::Rule(rule) = &mut operator.spec {
             rule.has_timers |= holds;
         }
     }

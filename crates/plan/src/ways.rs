@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_LIVE_WITH_ROLLBACK, Operator, Release};
+use crate::{MAX_LIVE_WITH_ROLLBACK, Operator, Release, ReleaseNo};
 
 /// The inlets that tuples pass, last first, and then their source.
 type Way = Vec<String>;
@@ -14,7 +14,7 @@ pub(crate) struct FormerWay {
     to: String,
     way: Way,
     /// The last release to have it.
-    until: u32,
+    until: ReleaseNo,
 }
 
 impl Release {
@@ -44,7 +44,7 @@ pub(crate) fn compare(running: Option<&Release>, next: &mut Release) {
     let used = before.iter().flat_map(|(to, ways)| {
         ways.iter().map(move |way| FormerWay { to: to.to_string(), way: way.clone(), until })
     });
-    let earlier = running.former_ways.iter().filter(|it| next.number - it.until < MAX_LIVE_WITH_ROLLBACK);
+    let earlier = running.former_ways.iter().filter(|it| next.number < it.until + MAX_LIVE_WITH_ROLLBACK);
     let is_lost = |it: &FormerWay| after.get(it.to.as_str()).is_some_and(|ways| !ways.contains(&it.way));
     let former = Vec::from_iter(earlier.clone().cloned().chain(used).filter(is_lost));
 

@@ -19,7 +19,7 @@ impl fmt::Display for Policies {
         for (number, trigger) in (1..).zip(&self.triggers) {
             let conditions: Vec<_> =
                 trigger.policies.iter().map(|policy| condition(policy, self.form)).collect();
-            write!(f, "\n{number}. {} when {}", trigger.action.name(), conditions.join("\n   and when "))?;
+            write!(f, "\n{number}. {} when {}", trigger.action, conditions.join("\n   and when "))?;
         }
         Ok(())
     }

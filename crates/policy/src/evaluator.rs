@@ -7,10 +7,10 @@
 
 use std::collections::BTreeMap;
 
-use garoa_proto::{Advice, Context, Demand};
+use garoa_proto::{Action, Advice, Context, Demand};
 
 use crate::limits;
-use crate::policy::{Action, Form, Policies, Policy, Trigger};
+use crate::policy::{Form, Policies, Policy, Trigger};
 use crate::rule::{Gauge, Rule, Test};
 
 /// The most undecided samples through which a node stays strained, so that a stopped one resumes.
@@ -169,7 +169,7 @@ fn demand(number: usize, trigger: &Trigger, histories: &[History], context: &Con
         reasons.push(if history.run > 1 { format!("{reason} for {} samples", history.run) } else { reason });
     }
     Demand {
-        action: trigger.action.name().to_owned(),
+        action: trigger.action.to_string(),
         rule: first.map_or("", |rule| rule.name).to_owned(),
         reason: reasons.join("; "),
         number: number as u32,

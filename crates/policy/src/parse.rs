@@ -1,6 +1,8 @@
 //! Reads a policy file's elements into policies.
 
-use crate::policy::{Action, Form, Policies, Policy, Trigger};
+use garoa_proto::Action;
+
+use crate::policy::{Form, Policies, Policy, Trigger};
 use crate::report::{Refusal, Report};
 use crate::rule::Rule;
 use crate::xml::{self, Element};
@@ -46,7 +48,8 @@ fn file(report: &mut Report, root: &Element) -> (Form, Vec<Policy>) {
 }
 
 fn policy(report: &mut Report, element: &Element, form: Form) -> Option<Policy> {
-    let actions = Action::ALL.map(|action| (action.name(), action));
+    let actions =
+        [Action::Offloading, Action::Throttle, Action::Stop, Action::Alert].map(|it| (it.into(), it));
     let action = report
         .ok(element.require("action", "offloading").and_then(|word| word.choose("an action", &actions)));
     let repetitions = count(report, element, "repetitions").unwrap_or(1);

@@ -1,5 +1,7 @@
 //! A policy file, once it has been read.
 
+use garoa_proto::Action;
+
 use crate::rule::Rule;
 
 /// A checked policy file. The default has no policies. Printing one says how it was read.
@@ -43,28 +45,6 @@ pub(crate) struct Policy {
     pub repetitions: u32,
     /// By priority, and never empty.
     pub rules: Vec<Rule>,
-}
-
-/// Where priorities do not decide, the action that gives up least comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Action {
-    Offloading,
-    Throttle,
-    Stop,
-    Alert,
-}
-
-impl Action {
-    pub const ALL: [Action; 4] = [Action::Offloading, Action::Throttle, Action::Stop, Action::Alert];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Action::Offloading => "offloading",
-            Action::Throttle => "throttle",
-            Action::Stop => "stop",
-            Action::Alert => "alert",
-        }
-    }
 }
 
 impl Trigger {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use garoa_plan::{Layer, Link, MAX_LIVE, Phase, Release, Rollout};
+use garoa_plan::{Layer, Link, MAX_LIVE, Phase, Release, ReleaseNo, Rollout};
 use garoa_proto::Deployed;
 
 use crate::{Controller, Effect, Hold, Time};
@@ -102,7 +102,7 @@ impl Calls {
     }
 
     /// False if nobody waits for that release.
-    pub fn fail(&mut self, release: u32, cause: &str) -> bool {
+    pub fn fail(&mut self, release: ReleaseNo, cause: &str) -> bool {
         let change = self.changes.iter_mut().find(|it| it.release.number == release);
         change.map(|it| it.failure = Some(cause.to_owned())).is_some()
     }
@@ -166,9 +166,9 @@ impl Controller {
         // from below is held by those that stay behind.
         let hears = release.operators.iter().any(|it| it.inlet().is_some_and(Link::is_broadcast));
         let is_there = |own: &Deployed| {
-            let is_lowest = own.delivered.contains_key(release.lowest_layer().name());
+            let is_lowest = own.delivered_by(release.lowest_layer()).is_some();
             match missing_fogs.is_some() || (is_held && (hears || !is_lowest)) {
-                true => own.release >= release.number.min(own.oldest() + MAX_LIVE - 1),
+                true => own.release() >= release.number.min(own.oldest() + MAX_LIVE - 1),
                 false => own.oldest() >= release.number,
             }
         };
@@ -202,7 +202,7 @@ impl Hold {
     pub fn warning(release: &Release, holds: &BTreeMap<String, Hold>) -> Option<String> {
         let lasting =
             holds.iter().filter_map(|(node, it)| Some((node, it.reason.filter(|_| it.is_lasting())?)));
-        let nodes = Vec::from_iter(lasting.map(|(node, reason)| format!("{node} ({})", reason.name())));
+        let nodes = Vec::from_iter(lasting.map(|(node, reason)| format!("{node} ({reason})")));
         let timeout = release.terms.timeout.map(humantime::format_duration);
         let timeout = timeout
             .map(|it| format!("; one that stays absent is written off after {it}"))

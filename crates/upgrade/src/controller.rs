@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use garoa_plan::{Layer, MAX_LIVE_WITH_ROLLBACK, Operator, Phase, Pruning, Release, Rollout};
+use garoa_plan::{
+    Layer, MAX_LIVE_WITH_ROLLBACK, Numbers, Operator, Phase, Pruning, Release, ReleaseNo, Rollout,
+};
 use garoa_proto::{Canary, Delivered, Deployed, Holder};
 
 use crate::agenda::Agenda;
@@ -23,7 +25,7 @@ pub struct Stored {
 
 /// What the cloud wants of a node below it.
 #[derive(Clone, Debug, Default)]
-pub enum Goal {
+pub enum Intent {
     /// To go on with what it has.
     #[default]
     Unknown,
@@ -43,11 +45,11 @@ pub enum Input {
     /// What it says of itself in that session.
     Heard(String, Option<Deployed>),
     /// It is to begin with this release.
-    Join(CallId, String, u32),
+    Join(CallId, String, ReleaseNo),
     Pin(CallId, String, bool),
     WriteOff(CallId, String),
     /// Below the cloud.
-    Goal(Goal),
+    Intent(Intent),
     /// On a device: the fog that it sends to.
     Fog(String),
 }
@@ -78,7 +80,7 @@ pub struct Controller {
     pub(crate) upkeep: Upkeep,
     pub(crate) calls: Calls,
     pub(crate) fleet: Fleet,
-    pub(crate) goal: Goal,
+    pub(crate) intent: Intent,
     told: Option<Deployed>,
 }
 
@@ -98,7 +100,7 @@ impl Controller {
             upkeep: Upkeep::resuming(pruning),
             calls: Calls::default(),
             fleet: Fleet::new(holders),
-            goal: Goal::Unknown,
+            intent: Intent::Unknown,
             told: None,
         }
     }
@@ -158,7 +160,7 @@ impl Controller {
             Input::WriteOff(call, node) => {
                 self.amend(call, &node, |it| (it.is_written_off, it.is_pinned) = (true, false))
             }
-            Input::Goal(goal) => self.goal = goal,
+            Input::Intent(intent) => self.intent = intent,
             Input::Fog(fog) => self.course.fog = Some(fog),
         }
     }
@@ -196,10 +198,9 @@ impl Controller {
     /// Keeps in memory the releases that decisions rest on. False until it has those that it cannot do without.
     fn load_releases(&mut self) -> bool {
         let Some(Rollout { first, oldest, release, .. }) = self.rollout else { return true };
-        let recent =
-            if self.layer == Layer::Cloud { release.saturating_sub(MAX_LIVE_WITH_ROLLBACK) } else { oldest };
+        let recent = if self.layer == Layer::Cloud { release - MAX_LIVE_WITH_ROLLBACK } else { oldest };
         let essential = first.max(recent.min(oldest - 1))..=release;
-        let mut needed = BTreeSet::from_iter(essential.clone().chain(self.fleet.releases()));
+        let mut needed = BTreeSet::from_iter(essential.clone().each().chain(self.fleet.releases()));
         needed.retain(|number| (first..=release).contains(number));
         self.releases.retain(|number| number == release + 1 || needed.contains(&number));
         needed.retain(|number| self.releases.get(*number).is_none());
@@ -209,17 +210,18 @@ impl Controller {
             is_tried &= self.agenda.attempt(Task::Load(number));
             is_loaded &= self.agenda.want(Task::Load(number)) || !essential.contains(&number);
         }
-        let is_whole = is_loaded && self.live().len() == self.rollout.map_or(0, |it| it.live().len());
+        let is_whole =
+            is_loaded && self.live().len() == self.rollout.map_or(0, |it| it.live().each().count());
         self.course.has_resumed |= is_tried && !is_whole;
         is_whole
     }
 
     fn is_to_be_removed(&self) -> bool {
         self.rollout.is_some_and(|own| {
-            let is_unwanted = match &self.goal {
-                Goal::Unknown => self.calls.is_removing(),
-                Goal::Removed => true,
-                Goal::Deployed(wanted) => wanted.deployment != own.deployment,
+            let is_unwanted = match &self.intent {
+                Intent::Unknown => self.calls.is_removing(),
+                Intent::Removed => true,
+                Intent::Deployed(wanted) => wanted.deployment != own.deployment,
             };
             is_unwanted || own.phase == Phase::Removing
         })
@@ -230,15 +232,15 @@ impl Controller {
         let rollout = self.rollout.filter(|it| it.phase != Phase::Removing)?;
         let mut own = Deployed {
             deployment: rollout.deployment,
-            release: self.course.in_force?,
+            release: self.course.in_force?.0,
             ..Deployed::default()
         };
-        if let Some(newest) = self.releases.get(own.release) {
+        if let Some(newest) = self.releases.get(own.release()) {
             own.digest = newest.digest;
             own.canary = newest.stable.map(|stable| Canary {
                 layer: newest.lowest_layer().to_string(),
                 nodes: newest.terms.canary.iter().cloned().collect(),
-                stable,
+                stable: stable.0,
             });
         }
         if self.layer == Layer::Cloud {
@@ -246,15 +248,15 @@ impl Controller {
             self.fleet.sum_up(&mut own, is_running.then_some(&self.releases));
         } else {
             let outlets = self.drain.outlets_past(rollout.oldest, &self.live(), self.layer);
-            own.delivered.insert(self.layer.to_string(), Delivered { oldest: rollout.oldest, outlets });
+            own.delivered.insert(self.layer.to_string(), Delivered { oldest: rollout.oldest.0, outlets });
         }
         Some(own)
     }
 
     /// What the cloud says of the deployment that this node has.
     pub(crate) fn said_by_cloud(&self) -> Option<&Deployed> {
-        match &self.goal {
-            Goal::Deployed(said) => Some(&**said).filter(|it| Some(it.deployment) == self.deployment()),
+        match &self.intent {
+            Intent::Deployed(said) => Some(&**said).filter(|it| Some(it.deployment) == self.deployment()),
             _ => self.told.as_ref().filter(|_| self.layer == Layer::Cloud),
         }
     }
@@ -278,7 +280,7 @@ impl Controller {
 
     /// Oldest first.
     pub fn live(&self) -> Vec<&Release> {
-        self.releases.range(self.rollout.map_or(0..0, Rollout::live))
+        self.releases.range(self.rollout.map(Rollout::live).unwrap_or_default())
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -297,11 +299,11 @@ impl Controller {
 
     /// Whether it has no pipeline, and none to come.
     pub fn is_empty(&self) -> bool {
-        self.rollout.is_none() && self.agenda.is_empty() && !matches!(self.goal, Goal::Deployed(_))
+        self.rollout.is_none() && self.agenda.is_empty() && !matches!(self.intent, Intent::Deployed(_))
     }
 
     pub fn trouble(&self, now: Time) -> Option<Trouble> {
-        let phase = self.rollout.map_or(Phase::Starting, |it| it.phase).name();
+        let phase = self.rollout.map_or(Phase::Starting, |it| it.phase);
         let failing = self.agenda.trouble(now);
         let failing = failing.map(|it| Trouble { cause: format!("while {phase}: {}", it.cause), ..*it });
         self.succession.setback.clone().or(failing)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout, processes, versions};
+use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, ReleaseNo, Rollout, processes, versions};
 
 use crate::{Controller, Lineage, Task, Time, Version};
 
@@ -12,7 +12,7 @@ const TAKE_OVER_WITHIN: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct Course {
     /// The newest release whose sources are open and switched, which is the one that other nodes are told of.
-    pub in_force: Option<u32>,
+    pub in_force: Option<ReleaseNo>,
     pub fog: Option<String>,
     pub entered_at: Time,
     pub is_mended: bool,
@@ -21,7 +21,7 @@ pub(crate) struct Course {
     pub is_closing: bool,
     pub is_clearing: bool,
     /// The oldest live release when the manager started. An older store may lack the markers that led to it.
-    pub resumed_in: u32,
+    pub resumed_in: ReleaseNo,
 }
 
 impl Course {
@@ -30,7 +30,7 @@ impl Course {
             in_force: rollout.and_then(Rollout::committed),
             is_mended: rollout.is_none(),
             has_resumed: rollout.is_none(),
-            resumed_in: rollout.map_or(0, |it| it.oldest),
+            resumed_in: rollout.map_or(ReleaseNo::NONE, |it| it.oldest),
             ..Course::default()
         }
     }
@@ -54,7 +54,7 @@ impl Controller {
         let releases = self.releases.clone();
         let running =
             releases.range(if is_prepared { rollout.live() } else { rollout.oldest..rollout.release });
-        let committed = releases.range(rollout.oldest..=rollout.committed().unwrap_or(0));
+        let committed = releases.range(rollout.oldest..=rollout.committed().unwrap_or(ReleaseNo::NONE));
         let has_drained = self.follow_drain(&committed);
         let is_switched = is_open && self.switch_origins(&committed);
         let is_pointed = self.point_outlets(&running);
@@ -179,7 +179,7 @@ impl Controller {
     }
 
     /// A release that is no longer stored has been through this already.
-    fn delete(&mut self, old: u32, kept: u32) -> bool {
+    fn delete(&mut self, old: ReleaseNo, kept: ReleaseNo) -> bool {
         let Some(release) = self.releases.get(old) else { return true };
         self.upkeep.has_old_broadcasts |= release.on(self.layer).any(|it| it.outlet().is_some());
         self.agenda.want(Task::Delete { old, kept })

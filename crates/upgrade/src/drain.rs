@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use garoa_plan::{Layer, Operator, Release, processes, versions};
+use garoa_plan::{Layer, Operator, Release, ReleaseNo, processes, versions};
 use garoa_proto::{Deployed, Frontier, WHOLE_NODE};
 
 use crate::{Controller, Lineage, Task};
@@ -24,13 +24,13 @@ struct Heard {
     /// A process that restarts reads its log again, but what it had delivered stays delivered.
     frontier: Frontier,
     /// The oldest release in its latest answer.
-    latest: u32,
+    latest: ReleaseNo,
     /// It has waited a while for a release, in vain.
     is_stuck: bool,
 }
 
 impl Drain {
-    pub fn note(&mut self, operator: &Operator, asked: u32, frontier: Frontier) {
+    pub fn note(&mut self, operator: &Operator, asked: ReleaseNo, frontier: Frontier) {
         let heard = self.heard.entry(operator.into()).or_default();
         let (latest, oldest) = (frontier.oldest, frontier.oldest.max(heard.frontier.oldest));
         *heard = Heard { frontier: Frontier { oldest, ..frontier }, latest, is_stuck: oldest <= asked };
@@ -40,9 +40,9 @@ impl Drain {
         self.spent.contains(&operator.into())
     }
 
-    pub fn outlets_past(&self, oldest: u32, live: &[&Release], layer: Layer) -> BTreeMap<String, u32> {
+    pub fn outlets_past(&self, oldest: ReleaseNo, live: &[&Release], layer: Layer) -> BTreeMap<String, u32> {
         let outlets = live.iter().flat_map(|it| it.on(layer)).filter(|it| it.outlet().is_some());
-        outlets.map(|it| (it.id(), self.frontier(it).oldest)).filter(|(_, own)| *own > oldest).collect()
+        outlets.map(|it| (it.id(), self.frontier(it).oldest.0)).filter(|(_, own)| *own > oldest.0).collect()
     }
 
     fn frontier(&self, operator: &Operator) -> &Frontier {
@@ -50,7 +50,7 @@ impl Drain {
         self.heard.get(&operator.into()).map_or(&UNHEARD, |it| &it.frontier)
     }
 
-    fn floor(&self, log: &Operator, origins: Vec<String>, release: u32) -> Task {
+    fn floor(&self, log: &Operator, origins: Vec<String>, release: ReleaseNo) -> Task {
         Task::Floor { log: log.into(), origins, release, generation: self.frontier(log).generation }
     }
 
@@ -64,14 +64,17 @@ impl Drain {
                 producers.all(|it| self.frontier(it).of(origin) > release.number)
             };
             let floor = open.iter().take_while(is_delivered).last()?.number + 1;
-            (floor > self.frontier(reader).of(origin)).then(|| self.floor(reader, vec![origin.clone()], floor))
+            (floor > self.frontier(reader).of(origin))
+                .then(|| self.floor(reader, vec![origin.clone()], floor))
         };
         heard.into_iter().flat_map(|it| it.frontier.origins.keys()).filter_map(floor).collect()
     }
 
-    /// A producer that replays would fill the log of a version that no longer runs, and then stand still.
+    /// A producer that rereads its log would fill the log of a version that no longer runs, and then stand still.
     fn may_get_copies(&self, reader: &Operator, releases: &[&Release]) -> bool {
-        let is_behind = |producer: &Operator, release: u32| self.heard.get(&producer.into()).is_none_or(|it| it.latest <= release);
+        let is_behind = |producer: &Operator, release: ReleaseNo| {
+            self.heard.get(&producer.into()).is_none_or(|it| it.latest <= release)
+        };
         releases.iter().any(|release| producers(release, reader).any(|it| is_behind(it, release.number)))
     }
 }
@@ -91,7 +94,7 @@ impl Controller {
     /// True once the oldest of several releases has drained.
     pub(crate) fn follow_drain(&mut self, committed: &[&Release]) -> bool {
         let Some((newest, earlier)) = committed.split_last() else { return false };
-        let operators = processes(versions(committed.iter().copied(), self.layer), u32::MAX);
+        let operators = processes(versions(committed.iter().copied(), self.layer), ReleaseNo::MAX);
         let live = BTreeSet::from_iter(operators.iter().map(|it| Lineage::from(*it)));
         self.drain.heard.retain(|lineage, _| live.contains(lineage));
         let is_slow = self.drain.heard.values().any(|it| it.is_stuck);
@@ -129,7 +132,7 @@ impl Controller {
         }
         let outlet = committed.iter().find_map(|it| it.outlet_of(it.heir(operator)?));
         let link = operator.inlet().filter(|link| !link.is_broadcast());
-        let delivered = said.zip(link).and_then(|(said, link)| said.delivered.get(link.from.name()));
+        let delivered = said.zip(link).and_then(|(said, link)| said.delivered_by(link.from));
         if let Some((all, outlet)) = delivered.zip(outlet) {
             self.agenda.want(self.drain.floor(operator, Vec::new(), all.floor(&outlet.id())));
         }
@@ -137,8 +140,8 @@ impl Controller {
 
     /// An inlet goes once the cloud knows that all have delivered to it. An outlet that has restarted since would wait for
     /// ever for its copies to be acknowledged, so the cloud's word counts as its own.
-    fn known_delivered(&self, outlet: &Operator, said: Option<&Deployed>) -> u32 {
+    fn known_delivered(&self, outlet: &Operator, said: Option<&Deployed>) -> ReleaseNo {
         let said = said.filter(|it| outlet.outlet().is_some() && !it.written_off.contains(&self.node));
-        said.and_then(|it| it.delivered.get(self.layer.name())).map_or(0, |all| all.floor(&outlet.id()))
+        said.and_then(|it| it.delivered_by(self.layer)).map_or(ReleaseNo::NONE, |all| all.floor(&outlet.id()))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::{Layer, Link, Operator, Release, Rollout, are_forked, is_name};
+use garoa_plan::{Layer, Link, Operator, Release, ReleaseNo, Rollout, are_forked, is_name};
 use garoa_proto::{Delivered, Deployed, Holder};
 
 use crate::{CallId, Controller, Releases, Task, Time};
@@ -26,13 +26,13 @@ struct Session {
     layer: Layer,
     said: Option<Deployed>,
     /// A release that the cloud has tried in vain to recover from it.
-    lacks: Option<u32>,
+    lacks: Option<ReleaseNo>,
 }
 
 /// What a node that has an old release keeps running.
 pub struct Hold {
     /// The oldest that it may still send tuples under.
-    pub release: u32,
+    pub release: ReleaseNo,
     pub versions: Vec<String>,
     /// If not, the layers above take its tuples into the newest release.
     pub keeps_versions_above: bool,
@@ -41,34 +41,26 @@ pub struct Hold {
 }
 
 /// Why a node stays behind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Reason {
+    #[strum(serialize = "written off")]
     WrittenOff,
     Pinned,
+    #[strum(serialize = "not in the canary")]
     NotInCanary,
     Absent,
 }
 
 impl From<Hold> for garoa_proto::Hold {
     fn from(Hold { release, versions, keeps_versions_above, reason }: Hold) -> garoa_proto::Hold {
-        let reason = reason.map_or("", Reason::name).into();
-        garoa_proto::Hold { release, versions, keeps_versions_above, reason }
-    }
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Reason::WrittenOff => "written off",
-            Reason::Pinned => "pinned",
-            Reason::NotInCanary => "not in the canary",
-            Reason::Absent => "absent",
-        }
+        let reason = reason.map(|it| it.to_string()).unwrap_or_default();
+        garoa_proto::Hold { release: release.0, versions, keeps_versions_above, reason }
     }
 }
 
 fn layer_of(holder: &Holder) -> Layer {
-    holder.layer.parse().unwrap_or_default()
+    holder.layer().unwrap_or_default()
 }
 
 impl Fleet {
@@ -126,16 +118,16 @@ impl Fleet {
     }
 
     /// The releases that it takes to judge the nodes.
-    pub(crate) fn releases(&self) -> impl Iterator<Item = u32> {
-        self.holders.values().flat_map(|it| [it.oldest(), it.oldest().saturating_add(1), it.release])
+    pub(crate) fn releases(&self) -> impl Iterator<Item = ReleaseNo> {
+        self.holders.values().flat_map(|it| [it.oldest(), it.oldest() + 1, it.release()])
     }
 
     /// Even a node that was written off may return, and take every release from its own on.
-    pub(crate) fn oldest(&self) -> Option<u32> {
+    pub(crate) fn oldest(&self) -> Option<ReleaseNo> {
         self.holders.values().map(Holder::oldest).min()
     }
 
-    pub(crate) fn oldest_on_fogs(&self, newest: &Release) -> Option<u32> {
+    pub(crate) fn oldest_on_fogs(&self, newest: &Release) -> Option<ReleaseNo> {
         self.on(Layer::Fog)
             .filter(|(node, _)| self.reason(node, newest).is_none())
             .map(|it| it.1.oldest())
@@ -161,13 +153,13 @@ impl Fleet {
         let all = |layer, oldest| {
             let awaited = self.on(layer).filter(|(_, it)| !it.is_written_off);
             let delivered = awaited.filter_map(|(_, it)| it.delivered.as_ref());
-            delivered.fold(Delivered { oldest, ..Delivered::default() }, |all, one| all.meet(one))
+            delivered.fold(Delivered::below(oldest), |all, one| all.meet(one))
         };
-        let devices = all(Layer::Device, own.release);
+        let devices = all(Layer::Device, own.release());
         // A fog may join at any time, and must find the cloud open to whatever devices will bring it.
-        own.first_for_fogs = oldest_open_on_fogs(&releases.range(devices.oldest..=own.release), &devices)
-            .unwrap_or(own.release);
-        let fogs = all(Layer::Fog, own.first_for_fogs);
+        let open = oldest_open_on_fogs(&releases.range(devices.oldest()..=own.release()), &devices);
+        own.first_for_fogs = open.unwrap_or(own.release()).0;
+        let fogs = all(Layer::Fog, own.first_for(Layer::Fog));
         own.delivered = [(Layer::Device.to_string(), devices), (Layer::Fog.to_string(), fogs)].into();
     }
 
@@ -205,28 +197,28 @@ impl Fleet {
     }
 
     /// A node that may have the release that the cloud would number `next`.
-    pub(crate) fn to_recover_from(&self, next: u32) -> Option<String> {
+    pub(crate) fn to_recover_from(&self, next: ReleaseNo) -> Option<String> {
         let is_ahead =
-            |it: &Session| it.lacks != Some(next) && it.said.as_ref().is_some_and(|it| it.release >= next);
+            |it: &Session| it.lacks != Some(next) && it.said.as_ref().is_some_and(|it| it.release() >= next);
         self.sessions.iter().find(|(_, session)| is_ahead(session)).map(|(node, _)| node.clone())
     }
 
-    pub(crate) fn cannot_recover(&mut self, node: &str, release: u32) {
+    pub(crate) fn cannot_recover(&mut self, node: &str, release: ReleaseNo) {
         self.sessions.entry(node.to_owned()).and_modify(|it| it.lacks = Some(release));
     }
 }
 
 impl Controller {
     /// The nodes that are present and run a release that the cloud has lost for good, each with its number and digest.
-    pub fn forks(&self) -> BTreeMap<String, (u32, u64)> {
-        let newest = self.rollout.and_then(Rollout::committed).unwrap_or(0);
+    pub fn forks(&self) -> BTreeMap<String, (ReleaseNo, u64)> {
+        let newest = self.rollout.and_then(Rollout::committed).unwrap_or(ReleaseNo::NONE);
         let fork = |(node, session): (&String, &Session)| {
             let said = session.said.as_ref()?;
-            let is_forked = match said.release > newest {
+            let is_forked = match said.release() > newest {
                 true => session.lacks == Some(newest + 1),
-                false => are_forked(self.releases.get(said.release)?.digest, said.digest),
+                false => are_forked(self.releases.get(said.release())?.digest, said.digest),
             };
-            is_forked.then(|| (node.clone(), (said.release, said.digest)))
+            is_forked.then(|| (node.clone(), (said.release(), said.digest)))
         };
         self.fleet.sessions.iter().filter_map(fork).collect()
     }
@@ -237,8 +229,7 @@ impl Controller {
         let Some(session) = self.fleet.sessions.get_mut(node) else { return };
         session.said.clone_from(&own);
         let layer = session.layer;
-        let Some((own, delivered)) = own.as_ref().and_then(|it| Some((it, it.delivered.get(layer.name())?)))
-        else {
+        let Some((own, delivered)) = own.as_ref().and_then(|it| Some((it, it.delivered_by(layer)?))) else {
             return;
         };
         self.fleet.change(node, own.deployment, |holder| {
@@ -250,18 +241,17 @@ impl Controller {
     }
 
     /// A node is on record before it has anything to send, and before its first release can drain without it.
-    pub(crate) fn join(&mut self, call: CallId, node: &str, release: u32) {
+    pub(crate) fn join(&mut self, call: CallId, node: &str, release: ReleaseNo) {
         let layer = self.fleet.sessions.get(node).map(|it| it.layer);
-        let is_open = |layer: &Layer| {
-            self.said_by_cloud()
-                .is_some_and(|it| (it.first_for(layer.name())..=it.release).contains(&release))
+        let is_open = |&layer: &Layer| {
+            self.said_by_cloud().is_some_and(|it| (it.first_for(layer)..=it.release()).contains(&release))
         };
         let Some(layer) = layer.filter(is_open) else {
             return self.calls.refuse(call, format!("it is too late to begin with release {release}"));
         };
         self.amend(call, node, |holder| {
-            (holder.layer, holder.release, holder.is_written_off) = (layer.to_string(), release, false);
-            holder.delivered = Some(Delivered { oldest: release, ..Delivered::default() });
+            (holder.layer, holder.release, holder.is_written_off) = (layer.to_string(), release.0, false);
+            holder.delivered = Some(Delivered::below(release));
         });
     }
 
@@ -295,10 +285,10 @@ impl Controller {
 }
 
 /// The first of these releases that a fog's inlet cannot close, since no later one takes all that devices still have.
-fn oldest_open_on_fogs(releases: &[&Release], devices: &Delivered) -> Option<u32> {
+fn oldest_open_on_fogs(releases: &[&Release], devices: &Delivered) -> Option<ReleaseNo> {
     let is_open = |(at, old): &(usize, &&Release)| {
         old.on(Layer::Fog).filter(|it| it.inlet().is_some_and(Link::is_up_to_fog)).any(|inlet| {
-            let floor = old.outlet_of(inlet).map_or(0, |outlet| devices.floor(&outlet.id()));
+            let floor = old.outlet_of(inlet).map_or(ReleaseNo::NONE, |outlet| devices.floor(&outlet.id()));
             floor <= old.number && !releases[at + 1..].iter().any(|later| later.reaches_back(inlet, floor))
         })
     };
@@ -308,6 +298,8 @@ fn oldest_open_on_fogs(releases: &[&Release], devices: &Delivered) -> Option<u32
 /// Whether a node keeps its `oldest` release only to hear what others still send under that.
 fn has_delivered(holder: &Holder, oldest: &Release) -> bool {
     let is_way_up = |it: &&Operator| !it.takes_letters() && it.is_offline_buffer();
-    let floor = |outlet: &Operator| holder.delivered.as_ref().map_or(0, |all| all.floor(&outlet.id()));
-    oldest.on(layer_of(holder)).filter(is_way_up).map(floor).fold(holder.release, u32::min) > oldest.number
+    let floor =
+        |outlet: &Operator| holder.delivered.as_ref().map_or(ReleaseNo::NONE, |all| all.floor(&outlet.id()));
+    oldest.on(layer_of(holder)).filter(is_way_up).map(floor).fold(holder.release(), ReleaseNo::min)
+        > oldest.number
 }

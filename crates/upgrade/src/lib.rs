@@ -28,7 +28,7 @@ mod upkeep;
 
 pub use agenda::Trouble;
 pub use calls::{CallId, Report};
-pub use controller::{Controller, Effect, Goal, Input, Stored};
+pub use controller::{Controller, Effect, Input, Intent, Stored};
 pub use fleet::{Fleet, Hold, Reason};
 pub use releases::{Lineage, Releases, Version, assigned};
 pub use task::{Outcome, Task};

@@ -1,4 +1,4 @@
-//! A device that has forked can take no more of the cloud's releases, and all that it sends goes to a backlog.
+//! A device that has forked can take no more of the cloud's releases, and all that it sends goes to a late backlog.
 //!
 //! So it delivers what it has, and joins again as if it were new. Only its rules' state is lost, which the inlets report.
 //! A fog is left to people, since it cannot stop devices from bringing it more.

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use garoa_plan::{Operator, Release};
+use garoa_plan::{Operator, Release, ReleaseNo, VersionNo};
 
 /// An operator's name, and the number of one of its versions.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(String, u32);
+pub struct Version(String, VersionNo);
 
 /// An operator's name, and the first of the versions that share its logs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lineage(String, u32);
+pub struct Lineage(String, VersionNo);
 
 impl From<&Operator> for Version {
     fn from(operator: &Operator) -> Version {
@@ -30,9 +30,9 @@ impl From<&Operator> for Lineage {
 pub fn assigned(operator: &Operator) -> garoa_proto::Version {
     garoa_proto::Version {
         operator: operator.name.clone(),
-        version: operator.version,
-        release: operator.since,
-        kind: operator.kind().into(),
+        version: operator.version.0,
+        release: operator.since.0,
+        kind: operator.kind().to_string(),
         rule: operator.rule().map(|rule| rule.code.to_string()).unwrap_or_default(),
         highest: operator.rule().map(|rule| rule.highest.to_string()).unwrap_or_default(),
         partitions: operator.partitions,
@@ -41,15 +41,15 @@ pub fn assigned(operator: &Operator) -> garoa_proto::Version {
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
-pub struct Releases(BTreeMap<u32, Arc<Release>>);
+pub struct Releases(BTreeMap<ReleaseNo, Arc<Release>>);
 
 impl Releases {
-    pub fn get(&self, number: u32) -> Option<&Release> {
+    pub fn get(&self, number: ReleaseNo) -> Option<&Release> {
         self.0.get(&number).map(Arc::as_ref)
     }
 
     /// Oldest first.
-    pub fn range(&self, numbers: impl RangeBounds<u32>) -> Vec<&Release> {
+    pub fn range(&self, numbers: impl RangeBounds<ReleaseNo>) -> Vec<&Release> {
         self.0.iter().filter(|(number, _)| numbers.contains(number)).map(|(_, it)| it.as_ref()).collect()
     }
 
@@ -65,7 +65,7 @@ impl Releases {
         self.0.insert(release.number, Arc::new(release));
     }
 
-    pub(crate) fn retain(&mut self, keeps: impl Fn(u32) -> bool) {
+    pub(crate) fn retain(&mut self, keeps: impl Fn(ReleaseNo) -> bool) {
         self.0.retain(|number, _| keeps(*number));
     }
 }

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use garoa_clock::Backoff;
-use garoa_plan::{Layer, Phase, Release, Rollout, are_forked};
+use garoa_plan::{Layer, Phase, Release, ReleaseNo, Rollout, are_forked};
 
-use crate::{Controller, Goal, Task, Time, Trouble};
+use crate::{Controller, Intent, Task, Time, Trouble};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
 
@@ -43,21 +43,21 @@ impl Succession {
 
 impl Controller {
     /// By what the cloud says to a node below.
-    pub(crate) fn release_to_reach(&self) -> Option<u32> {
+    pub(crate) fn release_to_reach(&self) -> Option<ReleaseNo> {
         let own = self.rollout.filter(|_| self.layer != Layer::Cloud)?.release;
-        Some(self.said_by_cloud()?.goal(&self.node, self.layer.name(), own))
+        Some(self.said_by_cloud()?.goal(&self.node, self.layer, own))
     }
 
     /// Whether a node below has yet to hear from the cloud, or is getting on towards what that wants.
     pub fn is_catching_up(&self) -> bool {
         let is_behind = self.release_to_reach() > self.course.in_force && self.succession.setback.is_none();
-        self.rollout.is_some() && (matches!(self.goal, Goal::Unknown) || is_behind)
+        self.rollout.is_some() && (matches!(self.intent, Intent::Unknown) || is_behind)
     }
 
     /// The releases that a new one must be able to run beside: those that are live here, and on the fogs that must take
     /// it. Otherwise the devices that took it would find no fog to take their tuples.
     pub fn to_run_beside(&self) -> Vec<&Release> {
-        let live = self.rollout.map_or(0..0, Rollout::live);
+        let live = self.rollout.map(Rollout::live).unwrap_or_default();
         let on_fogs = self.committed().and_then(|newest| self.fleet.oldest_on_fogs(newest));
         self.releases.range(on_fogs.map_or(live.start, |it| it.min(live.start))..live.end)
     }
@@ -70,7 +70,7 @@ impl Controller {
             Some(_) if !self.course.has_resumed => return,
             _ => {}
         }
-        let number = self.rollout.map_or(1, |it| it.release + 1);
+        let number = self.rollout.map_or(ReleaseNo::FIRST, |it| it.release + 1);
         let may_retry = self.agenda.wait_until(self.succession.retry_at, now);
         let source =
             if self.layer == Layer::Cloud { self.source_in_cloud(number) } else { self.fetch(number) };
@@ -98,17 +98,20 @@ impl Controller {
             self.succession.set_back(format!("release {number} has to wait: {}", overlap.message), now);
         } else if self.next.is_none() && self.rollout.is_none_or(Rollout::is_at_rest) {
             if caller.is_some() {
-                self.calls.begin(release, &self.releases.range(self.rollout.map_or(0..0, Rollout::live)));
+                self.calls.begin(
+                    release,
+                    &self.releases.range(self.rollout.map(Rollout::live).unwrap_or_default()),
+                );
             }
             let deploy = Rollout::deploy(deployment.unwrap_or(release.digest), number);
             self.next = Some(Some(self.rollout.map_or(deploy, Rollout::upgrade)));
         }
     }
 
-    fn fetch(&self, next: u32) -> Option<Task> {
-        let Goal::Deployed(wanted) = &self.goal else { return None };
+    fn fetch(&self, next: ReleaseNo) -> Option<Task> {
+        let Intent::Deployed(wanted) = &self.intent else { return None };
         let is_joining = self.rollout.is_none();
-        let release = if is_joining { wanted.first_for(self.layer.name()) } else { next };
+        let release = if is_joining { wanted.first_for(self.layer) } else { next };
         (is_joining || Some(next) <= self.release_to_reach()).then_some(Task::Fetch {
             deployment: wanted.deployment,
             release,
@@ -117,7 +120,7 @@ impl Controller {
     }
 
     /// A caller waits for a recovery, unless that is failing. One whose change has been planned goes first.
-    fn source_in_cloud(&mut self, next: u32) -> Option<Task> {
+    fn source_in_cloud(&mut self, next: ReleaseNo) -> Option<Task> {
         let plan = self.calls.next().map(|call| Task::Plan(Some(call)));
         let (recovery, mut moving_on) = (self.fleet.to_recover_from(next), None);
         self.succession.salvaged.clear();

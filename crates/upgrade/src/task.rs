@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use garoa_plan::{Pruning, Release, Rollout};
+use garoa_plan::{Pruning, Release, ReleaseNo, Rollout};
 use garoa_proto::Frontier;
 
 use crate::{CallId, Lineage, Version};
@@ -15,22 +15,22 @@ pub enum Task {
     StoreHolder(String, u64),
 
     /// Read a stored release.
-    Load(u32),
+    Load(ReleaseNo),
     /// Plan a caller's change and store the release, unless it is refused or changes nothing. With no caller, make
     /// the newest release again under the next number.
     Plan(Option<CallId>),
     /// Get a release and its modules from the cloud, and store them.
-    Fetch { deployment: u64, release: u32, is_joining: bool },
+    Fetch { deployment: u64, release: ReleaseNo, is_joining: bool },
     /// Get a release that the cloud has lost back from a node, if that has all of it, and store it.
-    Recover { node: String, release: u32 },
+    Recover { node: String, release: ReleaseNo },
     /// Copy those of a node's releases, up to this one, that the cloud has lost for good.
-    Salvage { node: String, release: u32 },
+    Salvage { node: String, release: ReleaseNo },
     /// Delete a release that has been abandoned.
-    Discard(u32),
-    /// Find out which releases the checkpoints need. It fails while a backlog may need any.
+    Discard(ReleaseNo),
+    /// Find out which releases the checkpoints need. It fails while a late backlog may need any.
     Survey,
     /// Delete the releases that are not [needed](garoa_plan::needed), and store when that was.
-    Prune { floor: u32, named: BTreeSet<u32>, now: Pruning },
+    Prune { floor: ReleaseNo, named: BTreeSet<ReleaseNo>, now: Pruning },
 
     /// Make the streams what the live releases need, whatever they are now.
     Mend(Rollout),
@@ -38,10 +38,10 @@ pub enum Task {
     Prepare(Rollout),
     /// Open the newest release's sources, and close those that it removes.
     Open(Rollout),
-    /// Have the backlog take what still comes for an inlet, and wait until that has passed on all that it has.
+    /// Have the late backlog take what still comes for an inlet, and wait until that has passed on all that it has.
     Divert(Version),
     /// Delete what `old` has and `kept` does not carry on.
-    Delete { old: u32, kept: u32 },
+    Delete { old: ReleaseNo, kept: ReleaseNo },
     /// Delete the broadcasts of no live release.
     DeleteBroadcasts(Rollout),
     /// Close the sources.
@@ -54,18 +54,18 @@ pub enum Task {
     /// Have the node run these versions and no others. They are sinks first.
     Assign(Vec<Version>),
     /// Wait until a node's first rules have the broadcasts. They would find no limits, and raise no alarm.
-    HearBroadcasts(u32),
+    HearBroadcasts(ReleaseNo),
     /// Wait until a version has read as far as the one whose logs it inherits.
     CatchUp { old: Version, new: Version },
     /// Wait until all that the node has taken so far has been stored or delivered. The flag tells two such waits apart.
     Flush { is_closed: bool },
     /// Ask a version for its frontier, which it gives as soon as the release has drained, or after a while.
-    Watch(Version, u32),
+    Watch(Version, ReleaseNo),
 
     /// Append the marker that takes an origin into a release.
-    Switch(Lineage, u32),
+    Switch(Lineage, ReleaseNo),
     /// Append a [`Floor`](garoa_proto::Floor) to each partition's log. Another `generation` is told again.
-    Floor { log: Lineage, origins: Vec<String>, release: u32, generation: u32 },
+    Floor { log: Lineage, origins: Vec<String>, release: ReleaseNo, generation: u32 },
     /// Tell an outlet which node to send to.
     Point(Lineage, String),
 }
@@ -77,8 +77,8 @@ pub enum Outcome {
     Nothing,
     Release(Box<Release>),
     Frontier(Frontier),
-    /// The oldest release that a partition would replay after a crash, and the releases that keys are in.
-    Needs(u32, BTreeSet<u32>),
+    /// The oldest release that a partition would reread after a crash, and the releases that keys are in.
+    Needs(ReleaseNo, BTreeSet<ReleaseNo>),
 }
 
 /// Tasks that write to the same one take turns, so that the later one has the last word.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use garoa_plan::{Layer, Pruning, Rollout};
+use garoa_plan::{Layer, Pruning, ReleaseNo, Rollout};
 
 use crate::{Controller, Outcome, Task};
 
@@ -11,8 +11,8 @@ pub(crate) struct Upkeep {
     pub has_old_broadcasts: bool,
     last_pruning: Option<Pruning>,
     /// The pruning that is under way, with its floor, and then what the checkpoints need.
-    pruning: Option<(Pruning, u32)>,
-    needs: Option<(u32, BTreeSet<u32>)>,
+    pruning: Option<(Pruning, ReleaseNo)>,
+    needs: Option<(ReleaseNo, BTreeSet<ReleaseNo>)>,
 }
 
 impl Upkeep {
@@ -23,7 +23,7 @@ impl Upkeep {
     pub fn note(&mut self, task: &Task, outcome: Outcome) {
         match (task, outcome) {
             (Task::DeleteBroadcasts(_), _) => self.has_old_broadcasts = false,
-            (Task::Survey, Outcome::Needs(replayed_from, named)) => self.needs = Some((replayed_from, named)),
+            (Task::Survey, Outcome::Needs(reread_from, named)) => self.needs = Some((reread_from, named)),
             (Task::Prune { now, .. }, _) => {
                 (self.last_pruning, self.pruning, self.needs) = (Some(*now), None, None)
             }
@@ -35,11 +35,12 @@ impl Upkeep {
 impl Controller {
     pub(crate) fn keep_up(&mut self) {
         let Some(rollout) = self.rollout else { return };
-        let said = self.said_by_cloud().map(|it| &it.delivered);
-        let delivered_by = |layer: Layer| Some(said?.get(layer.name())?.oldest);
+        let delivered_by = |layer: Layer| Some(self.said_by_cloud()?.delivered_by(layer)?.oldest());
         let below = [Layer::Device, Layer::Fog].into_iter().filter(|layer| *layer < self.layer);
         // Nothing can be said until the cloud has.
-        let Some(oldest_below) = below.map(delivered_by).min().unwrap_or(Some(u32::MAX)) else { return };
+        let Some(oldest_below) = below.map(delivered_by).min().unwrap_or(Some(ReleaseNo::MAX)) else {
+            return;
+        };
 
         let is_at_rest = rollout.is_at_rest() && self.next.is_none();
         if self.upkeep.has_old_broadcasts
@@ -53,7 +54,7 @@ impl Controller {
         self.prune(rollout, in_use.map_or(rollout.oldest, |it| it.min(rollout.oldest)), is_at_rest);
     }
 
-    fn prune(&mut self, Rollout { first, release, .. }: Rollout, in_use: u32, is_at_rest: bool) {
+    fn prune(&mut self, Rollout { first, release, .. }: Rollout, in_use: ReleaseNo, is_at_rest: bool) {
         let Upkeep { last_pruning, pruning, needs, .. } = &mut self.upkeep;
         let (now, last) = (
             Pruning { in_use, newest: release },
@@ -62,13 +63,13 @@ impl Controller {
         if pruning.is_none() && is_at_rest && self.calls.is_idle() {
             *pruning = now.floor_since(last, self.layer).map(|floor| (now, floor));
         }
-        // An absent fog may have a backlog, which is replayed with the cloud's releases, however old.
-        let may_have_backlog =
+        // An absent fog may have a late backlog, which is replayed with the cloud's releases, however old.
+        let may_have_late_backlog =
             self.fleet.on(Layer::Fog).any(|(fog, _)| self.fleet.present().all(|it| it.0 != fog));
         match (*pruning, needs.clone()) {
-            (Some(_), None) if !may_have_backlog => self.agenda.want(Task::Survey),
-            (Some((now, floor)), Some((replayed_from, named))) => {
-                self.agenda.want(Task::Prune { floor: floor.min(replayed_from), named, now })
+            (Some(_), None) if !may_have_late_backlog => self.agenda.want(Task::Survey),
+            (Some((now, floor)), Some((reread_from, named))) => {
+                self.agenda.want(Task::Prune { floor: floor.min(reread_from), named, now })
             }
             _ => false,
         };

@@ -44,20 +44,20 @@ pub(crate) struct Call {
 }
 
 /// The data of a call's store.
-pub(crate) struct Host {
+pub(crate) struct Context {
     pub(crate) call: Call,
     pub(crate) limits: StoreLimits,
     emitted_bytes: usize,
 }
 
-impl Host {
-    pub(crate) fn new(call: Call) -> Host {
+impl Context {
+    pub(crate) fn new(call: Call) -> Context {
         let limits = StoreLimitsBuilder::new()
             .memory_size(limit::MEMORY_BYTES)
             .tables(1)
             .table_elements(limit::TABLE_ELEMENTS)
             .trap_on_grow_failure(true);
-        Host { call, limits: limits.build(), emitted_bytes: 0 }
+        Context { call, limits: limits.build(), emitted_bytes: 0 }
     }
 
     fn set_state(&mut self, bytes: &[u8]) -> Result<(), Error> {
@@ -91,9 +91,9 @@ impl Host {
     }
 }
 
-type Guest<'a> = Caller<'a, Host>;
+type Guest<'a> = Caller<'a, Context>;
 
-pub(crate) fn linker(engine: &Engine) -> Result<Linker<Host>, LinkerError> {
+pub(crate) fn linker(engine: &Engine) -> Result<Linker<Context>, LinkerError> {
     let mut linker = Linker::new(engine);
     linker
         .func_wrap(INTERFACE, "input", |guest: Guest, at, room| give(guest, at, room, |c| Some(&c.input)))?
@@ -105,7 +105,7 @@ pub(crate) fn linker(engine: &Engine) -> Result<Linker<Host>, LinkerError> {
         .func_wrap(INTERFACE, "state", |guest: Guest, at, room| {
             give(guest, at, room, |call| Some(call.state.bytes()))
         })?
-        .func_wrap(INTERFACE, "set_state", |guest: Guest, at, len| take(guest, at, len, Host::set_state))?
+        .func_wrap(INTERFACE, "set_state", |guest: Guest, at, len| take(guest, at, len, Context::set_state))?
         .func_wrap(INTERFACE, "timer", |guest: Guest, at, len| {
             take(guest, at, len, |host, name| Ok(host.call.state.due(name).unwrap_or(i64::MIN)))
         })?
@@ -118,7 +118,7 @@ pub(crate) fn linker(engine: &Engine) -> Result<Linker<Host>, LinkerError> {
                 Ok(())
             })
         })?
-        .func_wrap(INTERFACE, "emit", |guest: Guest, at, len| take(guest, at, len, Host::emit))?
+        .func_wrap(INTERFACE, "emit", |guest: Guest, at, len| take(guest, at, len, Context::emit))?
         .func_wrap(INTERFACE, "fail", |guest: Guest, at, len| {
             take::<()>(guest, at, len, |_, cause| {
                 bail!("the module failed: {}", String::from_utf8_lossy(cause))
@@ -150,7 +150,7 @@ fn take<T>(
     mut guest: Guest,
     at: u32,
     len: u32,
-    with: impl FnOnce(&mut Host, &[u8]) -> Result<T, Error>,
+    with: impl FnOnce(&mut Context, &[u8]) -> Result<T, Error>,
 ) -> Result<T, wasmi::Error> {
     let (bytes, host) = reach(&mut guest, at, len)?;
     let result = with(host, bytes)?;
@@ -158,7 +158,7 @@ fn take<T>(
     Ok(result)
 }
 
-fn reach<'a>(guest: &'a mut Guest, at: u32, len: u32) -> Result<(&'a mut [u8], &'a mut Host), Error> {
+fn reach<'a>(guest: &'a mut Guest, at: u32, len: u32) -> Result<(&'a mut [u8], &'a mut Context), Error> {
     let Some(Extern::Memory(memory)) = guest.get_export("memory") else {
         bail!("the module does not export its `memory`");
     };

@@ -6,12 +6,12 @@ use wasmi::errors::{ErrorKind, InstantiationError};
 use wasmi::{CompilationMode, Config, EnforcedLimits, Engine, ExternType, Linker, Store, TrapCode};
 
 use crate::error::{Error, bail};
-use crate::host::{self, Call, Host, IMPORTS, INTERFACE};
+use crate::host::{self, Call, Context, IMPORTS, INTERFACE};
 use crate::limit;
 
 pub(crate) struct Sandbox {
     module: wasmi::Module,
-    linker: Linker<Host>,
+    linker: Linker<Context>,
 }
 
 impl Sandbox {
@@ -43,13 +43,13 @@ impl Sandbox {
     }
 
     pub(crate) fn run(&self, entry: &str, call: Call) -> Result<Call, Error> {
-        let mut store = Store::new(self.module.engine(), Host::new(call));
+        let mut store = Store::new(self.module.engine(), Context::new(call));
         store.limiter(|host| &mut host.limits);
         self.enter(&mut store, entry).map_err(explain)?;
         Ok(store.into_data().call)
     }
 
-    fn enter(&self, store: &mut Store<Host>, entry: &str) -> Result<(), wasmi::Error> {
+    fn enter(&self, store: &mut Store<Context>, entry: &str) -> Result<(), wasmi::Error> {
         store.set_fuel(limit::FUEL)?;
         let instance = self.linker.instantiate_and_start(&mut *store, &self.module)?;
         instance.get_typed_func::<(), ()>(&*store, entry)?.call(store, ())

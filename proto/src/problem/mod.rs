@@ -15,6 +15,8 @@ pub use asides::Asides;
 pub use kind::ProblemKind;
 pub use onsets::Onsets;
 
+use garoa_names::VersionNo;
+
 use crate::{NodeStatus, PipelineStatus, Problem};
 
 /// A problem's kind, node, pipeline, operator, version and part, which stay the same for as long as it lasts.
@@ -48,8 +50,8 @@ impl Problem {
         Problem { part: part.to_string(), ..self }
     }
 
-    pub fn by(self, operator: &str, version: u32) -> Problem {
-        Problem { operator: operator.into(), version, ..self }
+    pub fn by(self, operator: &str, version: VersionNo) -> Problem {
+        Problem { operator: operator.into(), version: version.0, ..self }
     }
 
     pub fn of(self, pipeline: &str) -> Problem {

@@ -26,7 +26,7 @@ const LOOK_ANYWAY: Duration = Duration::from_secs(10);
 
 /// Never returns. The bridges stop when the future is dropped.
 pub async fn run(bus: Bus) {
-    bus.while_managing(|| run_here(bus.clone())).await
+    bus.members().while_managing(|| run_here(bus.clone())).await
 }
 
 async fn run_here(bus: Bus) {
@@ -45,7 +45,7 @@ async fn run_here(bus: Bus) {
     loop {
         let ended = tokio::select! {
             ended = follow(&bus, &mut pipelines, &jobs) => ended,
-            ended = bus.answer_for_bridges(problems) => ended,
+            ended = garoa_nats::answer_for_bridges(&bus, problems) => ended,
         };
         if let Err(error) = ended {
             tracing::warn!("cannot follow the pipelines: {error:#}");
@@ -59,9 +59,10 @@ async fn follow(
     pipelines: &mut BTreeMap<String, Pipeline>,
     jobs: &watch::Sender<BTreeMap<String, Jobs>>,
 ) -> Result<()> {
-    let mut changes = bus.rollout_changes().await?.ready_chunks(100);
+    let mut changes = bus.store().rollout_changes().await?.ready_chunks(100);
     loop {
-        let names = BTreeSet::from_iter(bus.pipelines().await?.into_iter().chain(pipelines.keys().cloned()));
+        let names =
+            BTreeSet::from_iter(bus.store().pipelines().await?.into_iter().chain(pipelines.keys().cloned()));
         for name in names {
             let pipeline = pipelines.entry(name.clone()).or_insert_with(|| Pipeline::new(bus, &name));
             match pipeline.update().await {

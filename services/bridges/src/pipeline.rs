@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use garoa_nats::{Bus, Log};
-use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout};
+use garoa_plan::{CLOUD, Kind, Layer, Numbers, Operator, Phase, Release, ReleaseNo, Rollout};
 
 use crate::job::{Job, Jobs, Running, Spec};
 
@@ -14,7 +14,7 @@ pub struct Pipeline {
     name: String,
     deployment: u64,
     /// The last release that has been read.
-    read: u32,
+    read: ReleaseNo,
     /// Each source and sink that this node has had, by name.
     ends: BTreeMap<String, End>,
     running: Vec<Running>,
@@ -22,7 +22,7 @@ pub struct Pipeline {
 
 /// A source or a sink, as the last release that had it.
 struct End {
-    release: u32,
+    release: ReleaseNo,
     operator: Operator,
     letters: Log,
 }
@@ -30,7 +30,14 @@ struct End {
 impl Pipeline {
     pub fn new(bus: &Bus, name: &str) -> Pipeline {
         let (bus, name) = (bus.clone(), name.to_owned());
-        Pipeline { bus, name, deployment: 0, read: 0, ends: BTreeMap::new(), running: Vec::new() }
+        Pipeline {
+            bus,
+            name,
+            deployment: 0,
+            read: ReleaseNo::NONE,
+            ends: BTreeMap::new(),
+            running: Vec::new(),
+        }
     }
 
     pub fn jobs(&self) -> Jobs {
@@ -39,18 +46,18 @@ impl Pipeline {
 
     /// False once the pipeline is no more.
     pub async fn update(&mut self) -> Result<bool> {
-        let rollout = self.bus.rollout(&self.name).await?.filter(|it| !it.live().is_empty());
+        let rollout = self.bus.records(&self.name).rollout().await?.filter(|it| !it.live().is_empty());
         if rollout.is_none_or(|it| it.deployment != self.deployment) {
             self.converge(Vec::new()).await;
-            (self.read, self.ends) = (0, BTreeMap::new());
+            (self.read, self.ends) = (ReleaseNo::NONE, BTreeMap::new());
         }
         let Some(rollout) = rollout else { return Ok(false) };
         self.deployment = rollout.deployment;
 
         // Before the first commit there is nothing to disturb, and so sources have subscribed when `deploy` returns.
         let newest = rollout.committed().unwrap_or(rollout.release);
-        for number in rollout.first.max(self.read + 1)..=newest {
-            let Some(release) = self.bus.release(&self.name, number).await? else {
+        for number in (rollout.first.max(self.read + 1)..=newest).each() {
+            let Some(release) = self.bus.records(&self.name).release(number).await? else {
                 ensure!(number < rollout.oldest, "release {number} is not stored");
                 continue;
             };
@@ -81,7 +88,8 @@ impl Pipeline {
     }
 
     fn learn(&mut self, release: &Release, letters: &Operator) {
-        for operator in release.on(letters.layer).filter(|it| matches!(it.kind(), "source" | "sink")) {
+        for operator in release.on(letters.layer).filter(|it| matches!(it.kind(), Kind::Source | Kind::Sink))
+        {
             let letters = Log::new(&self.bus, &self.name, letters, 0);
             let end = End { release: release.number, operator: operator.clone(), letters };
             self.ends.insert(operator.name.clone(), end);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use garoa_nats::{BridgeState, Bus, now};
+use garoa_plan::VersionNo;
 use garoa_proto::{Asides, Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -64,7 +65,10 @@ impl Problems {
     pub fn all(&self) -> Vec<Problem> {
         let mut all = Vec::from_iter(self.failures.borrow().values().cloned());
         all.extend(
-            self.asides.borrow().problem(None, now()).map(|it| it.by(&self.operator, 0).about(self.kind)),
+            self.asides
+                .borrow()
+                .problem(None, now())
+                .map(|it| it.by(&self.operator, VersionNo::NONE).about(self.kind)),
         );
         all.extend(self.losses.borrow().unacknowledged.clone());
         all
@@ -133,7 +137,7 @@ impl Problems {
 
     fn make(&self, kind: ProblemKind, cause: &str) -> Problem {
         Problem::new(kind, format!("{}: {cause}", self.bridge))
-            .by(&self.operator, 0)
+            .by(&self.operator, VersionNo::NONE)
             .about(self.kind)
             .since(now())
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use garoa_input::{MAX_MESSAGE_BYTES, Piece, split};
 use garoa_nats::{Bus, Publisher};
-use garoa_plan::subject;
+use garoa_plan::{Kind, subject};
 use garoa_proto::{OperatorStatus, StatusReport};
 use tokio::sync::mpsc;
 
@@ -84,8 +84,9 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
 /// Its newest version, which must be on the node that made the report.
 fn source<'a>(report: &'a StatusReport, args: &Args) -> Result<&'a OperatorStatus> {
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
-    let source =
-        operators.filter(|it| it.kind == "source" && it.name == args.source).max_by_key(|it| it.version);
+    let source = operators
+        .filter(|it| it.kind() == Some(Kind::Source) && it.name == args.source)
+        .max_by_key(|it| it.version);
     let missing = || format!("`{}` has no source `{}` on {}", args.pipeline, args.source, report.node);
     let source = source.with_context(missing)?;
     ensure!(

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
 use garoa_nats::{Bus, Log, retry};
 use garoa_partition::{Content, Replay, UnknownRelease};
-use garoa_plan::{CLOUD, Layer, Operator, Release};
+use garoa_plan::{CLOUD, Layer, Operator, Release, ReleaseNo};
 use garoa_proto::{Replayed, Written, record};
 
 use crate::admin;
@@ -20,9 +20,12 @@ pub async fn run(pipeline: &str, server: &str) -> Result<()> {
     let report = admin::status(server, pipeline.to_owned()).await?;
     ensure!(report.node == CLOUD, "backlogs are replayed in the cloud; give --server that");
     let cloud = Bus::connect(&report.nats, "replay").await?;
-    let newest = cloud.rollout(pipeline).await?.and_then(|rollout| rollout.committed());
-    let newest =
-        cloud.release(pipeline, newest.unwrap_or(0)).await?.context("the pipeline is not running")?;
+    let newest = cloud.records(pipeline).rollout().await?.and_then(|rollout| rollout.committed());
+    let newest = cloud
+        .records(pipeline)
+        .release(newest.unwrap_or(ReleaseNo::NONE))
+        .await?
+        .context("the pipeline is not running")?;
 
     let holders = report.pipelines.iter().flat_map(|it| &it.backlogs).filter(|(_, batches)| **batches > 0);
     let nodes = Vec::from_iter(holders.map(|(node, _)| node));
@@ -71,7 +74,7 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
             }
         };
         while let Err(UnknownRelease(number)) = replay.take(&batch, &mut collect) {
-            let release = cloud.release_by_digest(pipeline, number, batch.digest).await?;
+            let release = cloud.records(pipeline).release_by_digest(number, batch.digest).await?;
             let mut release = release.with_context(|| format!("release {number} is not stored"))?;
             cloud.fill_modules(&mut release, None).await?;
             replay.learn(&batch, release)?;
@@ -82,7 +85,7 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
         }
     }
     printer.finish()?;
-    node.clear_backlog(pipeline, extent.last, replay.bookmarks().collect()).await?;
+    node.backlog(pipeline).clear(extent.last, replay.bookmarks().collect()).await?;
     Ok((results, unsent.values().map(|replayed| replayed.first as usize).sum()))
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{FutureExt, StreamExt};
 use garoa_nats::{Bus, Reader, Stored, header, streams};
-use garoa_plan::{CLOUD, subject};
+use garoa_plan::{CLOUD, Kind, subject};
 use serde_json::{Value, json};
 
 use crate::admin;
@@ -38,7 +38,7 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let report = admin::status(server, pipeline.clone()).await?;
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
     let (here, elsewhere): (Vec<_>, Vec<_>) =
-        operators.filter(|it| it.kind == "sink").partition(|it| it.node == report.node);
+        operators.filter(|it| it.kind() == Some(Kind::Sink)).partition(|it| it.node == report.node);
     // During an upgrade, a sink is listed once for each of its versions.
     let mut seen = BTreeSet::new();
     let sinks = Vec::from_iter(here.iter().map(|it| it.name.as_str()).filter(|name| seen.insert(*name)));
@@ -60,9 +60,9 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         };
         format!("`{pipeline}` has no sink `{sink}` on {node}; {hint}")
     };
-    let info = bus.stream_info(&stream).await?.with_context(no_such)?;
+    let info = bus.stream(&stream).info().await?.with_context(no_such)?;
     let state = &info.state;
-    let last = bus.last_stored(&stream).await?;
+    let last = bus.stream(&stream).last_stored().await?;
     if last == 0 {
         if args.stored {
             return Ok(());
@@ -84,7 +84,7 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
                 stdout.flush()?;
                 tokio::select! {
                     next = messages.next() => next,
-                    () = bus.deleted(&info) => bail!("`{pipeline}` has been removed"),
+                    () = bus.catalog().deleted(&info) => bail!("`{pipeline}` has been removed"),
                     revoked = bus.until_revoked() => return Err(revoked),
                 }
             }

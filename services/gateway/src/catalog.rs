@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garoa_nats::Bus;
-use garoa_plan::{Layer, Operator, Release, Rollout, Work, is_name};
+use garoa_plan::{Layer, Operator, Release, Rollout, Spec, is_name};
 use tokio::sync::Mutex;
 
 use crate::failure::{Failure, Result, from_broker};
@@ -54,13 +54,17 @@ impl Catalog {
 
     async fn look_up(&self, name: &str, known: Option<Known>) -> anyhow::Result<Option<Known>> {
         let checked = Instant::now();
-        let Some(rollout) = self.bus.rollout(name).await? else { return Ok(None) };
+        let Some(rollout) = self.bus.records(name).rollout().await? else { return Ok(None) };
         if let Some(known) = known.filter(|known| known.rollout == rollout) {
             return Ok(Some(Known { checked, ..known }));
         }
         let Some(number) = rollout.committed() else { return Ok(None) };
-        let pipeline =
-            self.bus.release(name, number).await?.map(|release| Pipeline { release, layer: self.layer });
+        let pipeline = self
+            .bus
+            .records(name)
+            .release(number)
+            .await?
+            .map(|release| Pipeline { release, layer: self.layer });
         Ok(pipeline.map(|pipeline| Known { checked, rollout, pipeline: Arc::new(pipeline) }))
     }
 }
@@ -70,7 +74,7 @@ fn is_source(operator: &&Operator) -> bool {
 }
 
 fn is_sink(operator: &&Operator) -> bool {
-    matches!(operator.work, Work::Sink(_))
+    matches!(operator.spec, Spec::Sink(_))
 }
 
 impl Pipeline {

@@ -79,7 +79,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     );
     let origins = args.origins.iter().map(|origin| Origin::parse(origin)).collect::<Result<_>>()?;
     let bus = Bus::connect(&args.nats, "gateway").await?;
-    bus.brief(&guard).await?;
+    bus.store().brief(&guard).await?;
     let (listener, tls) = (server::listen(args.listen)?, guard.acceptor(false, &["http/1.1"])?);
     let _service = bus.announce("garoa-gateway", "lets devices and applications in").await?;
     let bridges = tokio::spawn(garoa_bridges::run(bus.clone()));

@@ -21,7 +21,7 @@ use crate::door::{Visit, bearer_protocol};
 use crate::failure::{Failure, Result};
 use crate::publish::{Message, publish};
 use crate::results::Subscription;
-use crate::server::Held;
+use crate::server::Occupied;
 
 pub const PROTOCOL: &str = "garoa.v1";
 const BUFFER_BYTES: usize = 4 << 10;
@@ -52,7 +52,7 @@ struct Envelope<'a> {
 }
 
 /// The library's buffers never shrink, so each half holds the size of its largest message.
-struct Writer(Mutex<(SplitSink<WebSocket, ws::Message>, Held)>);
+struct Writer(Mutex<(SplitSink<WebSocket, ws::Message>, Occupied)>);
 
 /// Why a socket ends: `None` if the client has gone.
 type End = Option<Failure>;

@@ -93,9 +93,9 @@ impl Server {
     ) -> Result<Server> {
         let mut connection = Connection::new(url, guard.secret());
         let bus = Bus::connect_as(url, "intake", guard, None).await?;
-        connection.subscribe(REFRESH, &bus.intake_subject(), false);
-        spawn_local(bus.tell_time(clock.clone()).await?);
-        let open = bus.open_sources().await?;
+        connection.subscribe(REFRESH, &garoa_nats::intake_subject(&bus), false);
+        spawn_local(bus.time().tell_time(clock.clone()).await?);
+        let open = garoa_nats::open_sources(&bus).await?;
         let mut server = Server {
             bus,
             clock,
@@ -112,7 +112,7 @@ impl Server {
 
     async fn run(mut self) {
         let (bus, answered) = (self.bus.clone(), self.answered.clone());
-        let look = async |askers: Vec<Bytes>| (bus.open_sources().await, askers);
+        let look = async |askers: Vec<Bytes>| (garoa_nats::open_sources(&bus).await, askers);
         let (mut looking, mut askers) = (std::pin::pin!(Fuse::terminated()), Vec::new());
         loop {
             if looking.is_terminated() && !askers.is_empty() {

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use garoa_plan::{CLOUD, Layer, Release, Rollout, Terms, is_name, plan, plan_rollback, subject};
+use garoa_plan::{
+    CLOUD, Layer, Numbers, Release, ReleaseNo, Rollout, Terms, is_name, plan, plan_rollback, subject,
+};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
     Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, HealthRequest, Holder,
@@ -61,11 +63,12 @@ impl Admin for Manager {
         self.check_is_cloud().and_then(|()| self.pipeline(&name))?;
         let planning = async |beside: Vec<Release>| {
             let newest = beside.last().ok_or_else(|| not_deployed(&name))?;
-            let previous = self.bus.release(&name, newest.number - 1).await.map_err(unavailable)?;
+            let previous = self.bus.records(&name).release(newest.number - 1).await.map_err(unavailable)?;
             // A canary and its promotion are one change.
             let promoted = previous.filter(|it| it.operators == newest.operators).and_then(|it| it.stable);
             let number = newest.stable.or(promoted).unwrap_or(newest.number - 1);
-            let earlier = self.bus.release_with_modules(&name, number, None).await.map_err(unavailable)?;
+            let earlier =
+                self.bus.records(&name).release_with_modules(number, None).await.map_err(unavailable)?;
             let earlier = earlier
                 .ok_or_else(|| Status::failed_precondition(format!("`{name}` has no earlier release")))?;
             plan_rollback(&earlier, &beside, terms.clone()).map_err(refused)
@@ -75,10 +78,12 @@ impl Admin for Manager {
 
     async fn history(&self, request: Request<PipelineName>) -> Answer<ReleaseList> {
         let name = request.into_inner().name;
-        let newest = self.rollout(&name).await?.committed().unwrap_or(0);
+        let newest = self.rollout(&name).await?.committed().unwrap_or(ReleaseNo::NONE);
         let mut releases = Vec::new();
-        for number in newest.saturating_sub(garoa_plan::HISTORY) + 1..=newest {
-            releases.extend(self.bus.release(&name, number).await.map_err(unavailable)?.as_ref().map(past));
+        for number in (newest - garoa_plan::HISTORY + 1..=newest).each() {
+            releases.extend(
+                self.bus.records(&name).release(number).await.map_err(unavailable)?.as_ref().map(past),
+            );
         }
         Ok(Response::new(ReleaseList { releases }))
     }
@@ -87,7 +92,7 @@ impl Admin for Manager {
         let PinRequest { pipeline, node, undo } = request.into_inner();
         let (holder, newest) = self.holder(&pipeline, &node).await?;
         if !undo {
-            check_can_differ(&newest, &node, &holder.layer)?;
+            check_can_differ(&newest, &node, holder.layer())?;
         }
         self.ask(&pipeline, |call| Input::Pin(call, node, !undo)).await?;
         Ok(Response::new(garoa_proto::Hold { release: holder.release, ..Default::default() }))
@@ -102,7 +107,7 @@ impl Admin for Manager {
             )));
         }
         self.ask(&pipeline, |call| Input::WriteOff(call, node)).await?;
-        Ok(Response::new(garoa_proto::Hold { release: holder.oldest(), ..Default::default() }))
+        Ok(Response::new(garoa_proto::Hold { release: holder.oldest().0, ..Default::default() }))
     }
 
     async fn revoke(&self, request: Request<Revocation>) -> Answer<Revocation> {
@@ -164,7 +169,7 @@ impl Admin for Manager {
         let name = &request.get_ref().name;
         let live = self.rollout(name).await?.live();
         let read = async {
-            let live = self.bus.releases(name, live).await?;
+            let live = self.bus.records(name).releases(live).await?;
             garoa_nats::Streams::new(&self.bus, name, self.layer).routes(&live).await
         };
         let routes = read.await.map_err(unavailable)?;
@@ -217,15 +222,18 @@ impl Manager {
     }
 
     pub async fn rollout(&self, name: &str) -> Result<Rollout, Status> {
-        let rollout = if is_name(name) { self.bus.rollout(name).await.map_err(unavailable)? } else { None };
+        let rollout =
+            if is_name(name) { self.bus.records(name).rollout().await.map_err(unavailable)? } else { None };
         rollout.ok_or_else(|| not_deployed(name))
     }
 
     pub async fn rollouts(&self) -> Result<Vec<(String, Rollout)>, Status> {
         let mut all = Vec::new();
-        for name in self.bus.pipelines().await.map_err(unavailable)? {
+        for name in self.bus.store().pipelines().await.map_err(unavailable)? {
             // It may have been removed since it was listed.
-            all.extend(self.bus.rollout(&name).await.map_err(unavailable)?.map(|rollout| (name, rollout)));
+            all.extend(
+                self.bus.records(&name).rollout().await.map_err(unavailable)?.map(|rollout| (name, rollout)),
+            );
         }
         Ok(all)
     }

@@ -11,7 +11,7 @@ pub async fn run(bus: Bus) {
     let mut expiry = Expiry::new(&bus);
     loop {
         let pause =
-            expiry.sweep().await.inspect_err(|error| tracing::warn!("nothing expires yet: {error:#}"));
+            expiry.expire().await.inspect_err(|error| tracing::warn!("nothing expires yet: {error:#}"));
         sleep(pause.unwrap_or(TRY_AGAIN)).await;
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::{Caller, HANDSHAKE_WITHIN};
 use garoa_link::RoundTrip;
-use garoa_plan::{CLOUD, Layer, Rollout, is_name};
+use garoa_plan::{CLOUD, Layer, ReleaseNo, Rollout, is_name};
 use garoa_proto::{
     Answer, Call, FromFollower, Hello, ModuleName, NodeList, NodeName, NodeStatus, Pipelines, Problem,
     ProblemKind, ReleaseName, StoredModule, StoredRelease, ToFollower, call, fleet_server, from_follower,
@@ -154,6 +154,7 @@ impl fleet_server::Fleet for Manager {
     async fn fetch(&self, request: Request<ReleaseName>) -> Result<Response<StoredRelease>, Status> {
         let caller = request.extensions().get::<Caller>().map(|caller| caller.name.clone());
         let ReleaseName { pipeline, release, joining_node } = request.into_inner();
+        let release = ReleaseNo(release);
         // One that is starting may yet be abandoned, and its number used again.
         if self.pipeline(&pipeline)?.look(Controller::rollout).and_then(Rollout::committed) < Some(release) {
             return Err(Status::not_found("there is no such release"));
@@ -162,7 +163,7 @@ impl fleet_server::Fleet for Manager {
             let joining_node = caller.unwrap_or(joining_node);
             self.ask(&pipeline, |call| Input::Join(call, joining_node, release)).await?;
         }
-        let release = self.bus.sealed(&pipeline, release).await.map_err(unavailable)?;
+        let release = self.bus.records(&pipeline).sealed(release).await.map_err(unavailable)?;
         let release = release.ok_or_else(|| Status::not_found("there is no such release"))?;
         Ok(Response::new(StoredRelease { json: garoa_nats::encode(&release).map_err(unavailable)? }))
     }
@@ -174,7 +175,7 @@ impl fleet_server::Fleet for Manager {
             return Err(Status::invalid_argument("that is not a module's hash"));
         }
         Ok(Response::new(StoredModule {
-            wasm: self.bus.module(&pipeline, &hash).await.map_err(unavailable)?,
+            wasm: self.bus.records(&pipeline).module(&hash).await.map_err(unavailable)?,
         }))
     }
 }
@@ -198,7 +199,7 @@ impl Manager {
             self.followers.with(|all| all.get_mut(name).map(Follower::note_twin));
             return Err(Status::already_exists(format!("another node called `{name}` is present")));
         } else {
-            let known = self.bus.node_status(name).await.map_err(unavailable)?;
+            let known = self.bus.store().node_status(name).await.map_err(unavailable)?;
             let wiped_at = match known {
                 Some(known) if known.id != *id => {
                     tracing::warn!("{name} has been wiped or replaced; what it had not delivered is lost");
@@ -207,7 +208,7 @@ impl Manager {
                 known => known.map_or(0, |known| known.wiped_at),
             };
             let node = NodeStatus { wiped_at, ..node };
-            self.bus.put_node_status(&node).await.map_err(unavailable)?;
+            self.bus.store().put_node_status(&node).await.map_err(unavailable)?;
             return Ok(node);
         };
         Err(Status::failed_precondition(refusal))
@@ -230,7 +231,7 @@ impl Manager {
     ) {
         let ((caller, mut calls), running) = (mpsc::channel(QUEUE), watch::Sender::<Pipelines>::default());
         let (slack, mut silent_at) = (watch::Sender::default(), None);
-        let layer = node.layer.parse().unwrap_or(Layer::Device);
+        let layer = node.layer().unwrap_or(Layer::Device);
         let follower = Follower {
             layer,
             twin: None,

@@ -17,7 +17,7 @@ use garoa_proto::{
     Answer, Call, FromFollower, Heartbeat, Hello, NodeName, Pipelines, Problem, ProblemKind, ToFollower, Who,
     call, from_follower, to_follower,
 };
-use garoa_upgrade::{Goal, Input};
+use garoa_upgrade::{Input, Intent};
 use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -81,7 +81,7 @@ impl Manager {
             let followed = async {
                 let fog = self.node.clone().next_fog(known).await?.into_inner().name;
                 anyhow::ensure!(is_name(&fog), "it has no fog");
-                self.bus.put_above(Layer::Fog, &fog).await?;
+                self.bus.store().put_above(Layer::Fog, &fog).await?;
                 self.fog.send_replace(Some(fog.clone()));
                 self.pipelines.tell_all(|_| Input::Fog(fog.clone())).await;
                 Ok(())
@@ -93,22 +93,22 @@ impl Manager {
         }
     }
 
-    pub fn goal(&self, pipeline: &str) -> Goal {
+    pub fn intent(&self, pipeline: &str) -> Intent {
         let wanted = self.wanted.borrow();
         match wanted.by_name.get(pipeline) {
-            Some(deployed) => Goal::Deployed(deployed.clone().into()),
-            None if wanted.cloud.is_empty() || self.is_orphan(pipeline) => Goal::Unknown,
-            None => Goal::Removed,
+            Some(deployed) => Intent::Deployed(deployed.clone().into()),
+            None if wanted.cloud.is_empty() || self.is_orphan(pipeline) => Intent::Unknown,
+            None => Intent::Removed,
         }
     }
 
     async fn want(&self, pipelines: Pipelines) -> Result<()> {
         if self.wanted.borrow().cloud != pipelines.cloud {
-            self.bus.put_above(Layer::Cloud, &pipelines.cloud).await?;
+            self.bus.store().put_above(Layer::Cloud, &pipelines.cloud).await?;
         }
         self.note_revoked(&pipelines.revoked).await?;
         self.wanted.send_replace(pipelines.clone());
-        self.pipelines.tell_all(|name| Input::Goal(self.goal(name))).await;
+        self.pipelines.tell_all(|name| Input::Intent(self.intent(name))).await;
         for name in pipelines.by_name.keys().filter(|name| is_name(name)) {
             self.open(name).await?;
         }
@@ -122,7 +122,7 @@ impl Manager {
         let round_trip = watch::Sender::new(RoundTrip::of(began.elapsed()));
         drop(host);
         anyhow::ensure!(
-            identity.layer == Layer::Cloud.name(),
+            identity.layer() == Some(Layer::Cloud),
             "that is the {} {}",
             identity.layer,
             identity.name
@@ -134,8 +134,8 @@ impl Manager {
         let mut follower =
             if identity.takes_heartbeats { fleet.clone().send_compressed(Gzip) } else { fleet.clone() };
 
-        let has_pipelines = !self.bus.pipelines().await?.is_empty();
-        let cloud = self.bus.above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
+        let has_pipelines = !self.bus.store().pipelines().await?.is_empty();
+        let cloud = self.bus.store().above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
         let (outgoing, mut sent) = mpsc::channel(AT_ONCE);
         let (name, layer, id) = (self.bus.node().to_owned(), self.layer.to_string(), self.id.clone());
         let hello = Hello { format: FORMAT, name, layer, id, cloud };

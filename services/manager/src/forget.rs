@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::future::join_all;
-use garoa_nats::{Bus, Checkpoints, streams};
+use garoa_nats::{Bus, Checkpoints, Log, streams};
 use garoa_partition::{End, Sought};
 use garoa_plan::subject::{self, MAX_KEY_BYTES};
-use garoa_plan::{Layer, Operator, Phase, Release, Retain, Work, lineages};
+use garoa_plan::{Layer, Operator, Phase, Release, Retain, Spec, lineages};
 use garoa_proto::{Erased, Forget, ForgetRequest, Forgotten, Remnant, call};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -27,7 +27,7 @@ impl Manager {
             return Err(Status::invalid_argument(format!("a key has at most {MAX_KEY_BYTES} bytes")));
         }
         let rollout = self.rollout(pipeline).await?;
-        let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
+        let live = self.bus.records(pipeline).releases(rollout.live()).await.map_err(unavailable)?;
         let (running, operators) = (self.versions(&live), lineages(&live));
         let sought = Sought::among(key, operators.iter().copied());
         // Or a heart rate of 120 would be taken for patient 120.
@@ -64,13 +64,13 @@ impl Manager {
         live: &[Release],
         report: &mut Forgotten,
     ) -> Result<()> {
-        let nodes = self.bus.node_statuses().await?;
+        let nodes = self.bus.store().node_statuses().await?;
         for layer in [Layer::Device, Layer::Fog]
             .into_iter()
             .filter(|it| live.iter().any(|own| own.may_have_tuples_on(*it)))
         {
             let (mut names, mut calls) = (Vec::new(), Vec::new());
-            for node in nodes.iter().filter(|node| node.layer == layer.name()) {
+            for node in nodes.iter().filter(|node| node.layer() == Some(layer)) {
                 let (follower, call) = (self.followers.get(&node.name), call::Body::Forget(request.clone()));
                 names.push(&node.name);
                 calls.push(async move { Some(follower?.call::<Forgotten>(call).await) });
@@ -108,22 +108,22 @@ impl Eraser<'_> {
         let (name, until) = (&operator.name, |it: &Retain| {
             garoa_nats::now().checked_add(garoa_partition::longest_stay(it).as_millis().try_into().ok()?)
         });
-        match &operator.work {
-            Work::Source(source) => self.remains(name, "its logged events".into(), until(&source.retain)),
-            Work::Outlet(link) if link.is_broadcast() => self.remains(
+        match &operator.spec {
+            Spec::Source(source) => self.remains(name, "its logged events".into(), until(&source.retain)),
+            Spec::Outlet(link) if link.is_broadcast() => self.remains(
                 operator.stream(),
                 "the events that it has broadcast, and for longer those that rules below still hold".into(),
                 until(&link.retain),
             ),
-            Work::Rule(rule) if rule.stateful && (rule.key.is_none() || !rule.broadcast.is_empty()) => {
+            Spec::Rule(rule) if rule.stateful && (rule.key.is_none() || !rule.broadcast.is_empty()) => {
                 self.remains(name, "whatever its rule keeps for all keys together".into(), None)
             }
-            Work::Rule(rule) if rule.stateful && self.has_several_keys() => self.remains(
+            Spec::Rule(rule) if rule.stateful && self.has_several_keys() => self.remains(
                 name,
                 format!("whatever its rule keeps under another {}", rule.key.as_deref().unwrap_or("key")),
                 None,
             ),
-            Work::Sink(retain) if self.is_anonymous(operator) => {
+            Spec::Sink(retain) if self.is_anonymous(operator) => {
                 self.remains(name, "those of its results that name no key".into(), until(retain))
             }
             _ => {}
@@ -143,12 +143,13 @@ impl Eraser<'_> {
         else {
             return Ok(());
         };
-        match operator.work {
-            Work::Sink(_) => self.results(name, *sequence, self.is_filed_by_key(operator)).await,
+        match operator.spec {
+            Spec::Sink(_) => self.results(name, *sequence, self.is_filed_by_key(operator)).await,
             _ => {
                 let count = self
                     .bus
-                    .erase_where(&stream, *sequence, |sender, it| self.sought.is_in(sender, it))
+                    .stream(&stream)
+                    .erase_where(*sequence, |sender, it| self.sought.is_in(sender, it))
                     .await?;
                 self.erased(name, "dead letters", count);
                 Ok(())
@@ -160,7 +161,7 @@ impl Eraser<'_> {
     async fn partition(&self, operator: &Operator, partition: u32) -> Result<(bool, End)> {
         let forget =
             Forget { key: self.sought.key.clone(), fields: self.sought.fields.iter().cloned().collect() };
-        let position = self.bus.forget(self.pipeline, operator, partition, forget).await?;
+        let position = Log::new(self.bus, self.pipeline, operator, partition).forget(forget).await?;
         let checkpoints = Checkpoints::new(self.bus, self.pipeline, operator, partition);
         let mut state = "it has yet to read that far in its log, and forgets when it does";
         let done = async {
@@ -181,9 +182,13 @@ impl Eraser<'_> {
         let stream = streams::sink(self.pipeline, sink);
         let subject =
             format!("{}.{}", subject::results(self.pipeline, sink), subject::token(Some(&self.sought.key)));
-        let mut count = self.bus.erase_subject(&stream, &subject, last).await?;
+        let mut count = self.bus.stream(&stream).erase_subject(&subject, last).await?;
         if !is_filed_by_key {
-            count += self.bus.erase_where(&stream, last, |_, result| self.sought.is_in(None, result)).await?;
+            count += self
+                .bus
+                .stream(&stream)
+                .erase_where(last, |_, result| self.sought.is_in(None, result))
+                .await?;
         }
         self.erased(sink, "results", count);
         Ok(())
@@ -191,14 +196,14 @@ impl Eraser<'_> {
 
     /// What no live operator reads or writes.
     async fn leftovers(&mut self) -> Result<()> {
-        for stream in self.bus.streams_of(self.pipeline).await? {
+        for stream in self.bus.catalog().streams_of(self.pipeline).await? {
             let Some(sink) = stream.strip_prefix(&streams::sink(self.pipeline, "")) else { continue };
             if !self.operators.iter().any(|it| streams::results(self.pipeline, it).as_ref() == Some(&stream))
             {
-                self.results(sink, self.bus.last_stored(&stream).await?, false).await?;
+                self.results(sink, self.bus.stream(&stream).last_stored().await?, false).await?;
             }
         }
-        if self.bus.backlog_batches(self.pipeline).await? > 0 {
+        if self.bus.late_backlog(self.pipeline).batches().await? > 0 {
             self.report.unreached.push(format!("{}: its backlog waits for `garoa replay`", self.bus.node()));
         }
         Ok(())

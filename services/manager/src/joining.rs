@@ -22,7 +22,7 @@ impl Manager {
             let Some(outlet) = release.outlet_of(inlet) else { continue };
             let sender = match outlet.layer {
                 Layer::Cloud => Some(CLOUD.to_owned()),
-                layer => self.bus.above(layer).await?,
+                layer => self.bus.store().above(layer).await?,
             };
             let Some(sender) = sender else { continue };
             let broadcast = Log::broadcast(&self.bus.at(&sender), &release.pipeline, outlet);

@@ -124,10 +124,10 @@ impl Manager {
         self.guard.revoke(more);
         let revoked = self.guard.revoked();
         if self.layer == Layer::Cloud {
-            self.bus.put_revoked(&revoked).await?;
+            self.bus.store().put_revoked(&revoked).await?;
             self.committed.send_modify(|all| all.revoked = self.guard.revoked());
         } else if revoked != before {
-            self.bus.put_revoked(&revoked).await?;
+            self.bus.store().put_revoked(&revoked).await?;
         }
         Ok(())
     }
@@ -141,23 +141,23 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         "an address other than loopback needs credentials"
     );
     let bus = Bus::connect(&args.nats, "manager").await?.in_term(args.term);
-    bus.create_store().await?;
-    bus.brief(&guard).await?;
+    bus.store().create().await?;
+    bus.store().brief(&guard).await?;
     let _service = bus.announce("garoa-manager", "plans releases and drives upgrades").await?;
     let orchestrator = guard.dial(&args.node.parse()?, Expected::Node(name.unwrap_or_default())).await?;
     let node = NodeClient::new(orchestrator.clone());
     let members = bus.member().map(|_| MembersClient::new(orchestrator));
     let layer = node.clone().describe(NodeName::default()).await?.into_inner().layer;
-    let id = bus.store_id().await?;
+    let id = bus.store().id().await?;
     let manager = Manager {
         layer: layer.parse().map_err(anyhow::Error::msg)?,
         committed: watch::Sender::new(garoa_proto::Pipelines {
             cloud: id.clone(),
             revoked: guard.revoked(),
-            restored: bus.restored().await?,
+            restored: bus.store().restored().await?,
             ..Default::default()
         }),
-        fog: watch::Sender::new(bus.above(Layer::Fog).await?),
+        fog: watch::Sender::new(bus.store().above(Layer::Fog).await?),
         bus,
         guard: guard.clone(),
         broker: args.nats.clone(),
@@ -176,7 +176,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
 
     let incoming =
         TcpIncoming::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
-    manager.resume(&manager.bus.pipelines().await?).await?;
+    manager.resume(&manager.bus.store().pipelines().await?).await?;
     tokio::spawn(manager.clone().feed_watching_sources());
     tokio::spawn(expiry::run(manager.bus.clone()));
     if manager.layer == Layer::Device {

@@ -21,7 +21,7 @@ impl Manager {
     pub async fn acknowledge_losses(&self, request: PipelineName) -> Result<Acknowledged, Status> {
         let (pipeline, mut report) = (&request.name, Acknowledged::default());
         let rollout = self.rollout(pipeline).await?;
-        let live = self.bus.releases(pipeline, rollout.live()).await.map_err(unavailable)?;
+        let live = self.bus.records(pipeline).releases(rollout.live()).await.map_err(unavailable)?;
         for operator in garoa_plan::processes(self.versions(&live), rollout.taken_over()).into_iter().rev() {
             let at = |what| format!("{}: {}@{}: {what}", self.bus.node(), operator.name, operator.version);
             match self.acknowledge_at(pipeline, operator).await {
@@ -29,7 +29,7 @@ impl Manager {
                 Err(error) => report.unreached.push(at(format!("{error:#}"))),
             }
         }
-        let of_bridges = self.bus.acknowledge_bridges(pipeline).await.into_iter().flatten();
+        let of_bridges = self.bus.control(pipeline).acknowledge_bridges().await.into_iter().flatten();
         report.losses.extend(
             of_bridges.filter(Problem::can_be_acknowledged).map(|it| it.at(self.bus.node()).text("")),
         );
@@ -53,8 +53,14 @@ impl Manager {
 
     /// Gives what it reported.
     async fn acknowledge_at(&self, pipeline: &str, operator: &Operator) -> Result<Vec<String>> {
-        let problems =
-            self.bus.tally(pipeline, operator).await.context("it does not answer")?.problems.into_iter();
+        let problems = self
+            .bus
+            .control(pipeline)
+            .tally(operator)
+            .await
+            .context("it does not answer")?
+            .problems
+            .into_iter();
         let reported = Vec::from_iter(problems.filter(Problem::can_be_acknowledged).map(|it| it.cause));
         if !reported.is_empty() {
             // More may be set aside at once, so it is the positions that tell.

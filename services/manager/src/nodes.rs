@@ -48,12 +48,12 @@ impl Manager {
             nodes.push(self.own_status(name).await?);
         }
         let known = match name {
-            "" => self.bus.node_statuses().await.map_err(unavailable)?,
+            "" => self.bus.store().node_statuses().await.map_err(unavailable)?,
             _ if nodes.is_empty() => vec![self.known(name).await?],
             _ => Vec::new(),
         };
         nodes.extend(join_all(known.into_iter().map(|known| self.refresh(known, name, detail))).await);
-        nodes.sort_by_key(|node| std::cmp::Reverse(node.layer.parse::<Layer>().unwrap_or_default()));
+        nodes.sort_by_key(|node| std::cmp::Reverse(node.layer().unwrap_or_default()));
         for node in nodes.iter_mut().filter(|_| detail == Detail::Problems) {
             (node.context, node.placements, node.problems) = Default::default();
         }
@@ -89,7 +89,8 @@ impl Manager {
     }
 
     pub async fn known(&self, name: &str) -> Result<NodeStatus, Status> {
-        let known = if is_name(name) { self.bus.node_status(name).await.map_err(unavailable)? } else { None };
+        let known =
+            if is_name(name) { self.bus.store().node_status(name).await.map_err(unavailable)? } else { None };
         known.ok_or_else(|| match self.layer {
             Layer::Cloud => Status::not_found(format!(
                 "no node `{name:.100}` has joined; `garoa nodes` lists those that have"

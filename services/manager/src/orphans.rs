@@ -10,7 +10,7 @@ use crate::onsets::Scope;
 impl Manager {
     /// In the cloud, before any node hears which pipelines it has.
     pub async fn note_restored(&self, restored: Restored) -> Result<()> {
-        self.bus.put_restored(&restored).await?;
+        self.bus.store().put_restored(&restored).await?;
         self.committed.send_modify(|all| all.restored = Some(restored));
         Ok(())
     }
@@ -26,7 +26,7 @@ impl Manager {
             true
         });
         match restored {
-            Some(restored) => self.bus.put_restored(&restored).await,
+            Some(restored) => self.bus.store().put_restored(&restored).await,
             None => Ok(()),
         }
     }

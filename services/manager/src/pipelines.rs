@@ -67,8 +67,11 @@ impl Manager {
             return Ok(pipeline);
         }
         let bus = &self.bus;
-        let (rollout, holders, pruning) =
-            tokio::try_join!(bus.rollout(name), bus.holders(name), bus.last_pruning(name))?;
+        let (rollout, holders, pruning) = tokio::try_join!(
+            bus.records(name).rollout(),
+            bus.records(name).holders(),
+            bus.records(name).last_pruning()
+        )?;
         let controller = Controller::new(bus.node(), self.layer, Stored { rollout, holders, pruning });
         let mut all = lock(&self.pipelines.0);
         let pipeline = all.entry(name.to_owned()).or_insert_with(|| {
@@ -115,7 +118,7 @@ impl Manager {
             [Input::Present(node.clone(), follower.layer), Input::Heard(node, own)]
         });
         present
-            .chain([Input::Goal(self.goal(name))])
+            .chain([Input::Intent(self.intent(name))])
             .chain(self.fog.borrow().clone().map(Input::Fog))
             .collect()
     }
@@ -157,8 +160,9 @@ impl Pipeline {
             let changing =
                 self.look(Controller::rollout).filter(|it| it.phase != Phase::Running).map(|it| it.release);
             if trace.as_ref().map(|(release, _)| *release) != changing {
-                trace =
-                    changing.map(|release| (release, info_span!("rollout", pipeline = self.name, release)));
+                trace = changing.map(|release| {
+                    (release, info_span!("rollout", pipeline = self.name, release = release.0))
+                });
             }
             for effect in effects {
                 match effect {

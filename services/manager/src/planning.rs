@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use garoa_credentials::Caller;
 use garoa_logic::ModuleFile;
-use garoa_plan::{CLOUD, Layer, PipelineText, Plan, Refusal, Release, Terms};
+use garoa_plan::{CLOUD, Layer, PipelineText, Plan, Refusal, Release, ReleaseNo, Terms};
 use garoa_proto::{Change, Outcome, PastRelease, PipelineFile};
 use garoa_upgrade::{Hold, Input, Report};
 use tonic::{Request, Response, Status};
@@ -62,7 +62,8 @@ impl Manager {
                     if plan.unchanged {
                         return Ok(Response::new(outcome));
                     }
-                    done.send(self.bus.put_release(plan.release).await.map_err(unavailable)?).ok();
+                    done.send(self.bus.records(name).put_release(&plan.release).await.map_err(unavailable)?)
+                        .ok();
                 }
                 Reply::Answer(answer) => {
                     let Report { switching, retiring, warnings } = answer.map_err(Status::aborted)?;
@@ -85,7 +86,11 @@ impl Manager {
     /// The code of the newest is compared with the new release's.
     pub async fn with_modules(&self, mut releases: Vec<Release>) -> Result<Vec<Release>, Status> {
         if let Some(newest) = releases.last_mut() {
-            self.bus.fill_modules(newest, None).await.map_err(unavailable)?;
+            self.bus
+                .records(&newest.pipeline.clone())
+                .fill_modules(newest, None)
+                .await
+                .map_err(unavailable)?;
         }
         Ok(releases)
     }
@@ -100,26 +105,26 @@ impl Manager {
     pub async fn outcome(&self, plan: &Plan) -> Result<Outcome, Status> {
         let release = &plan.release;
         for node in &release.terms.canary {
-            let layer = if node == CLOUD { Layer::Cloud.to_string() } else { self.known(node).await?.layer };
-            check_can_differ(release, node, &layer)?;
+            let layer = if node == CLOUD { Some(Layer::Cloud) } else { self.known(node).await?.layer() };
+            check_can_differ(release, node, layer)?;
         }
         let changed = release.changes.iter().filter(|it| it.old_version != it.new_version);
         let layers = BTreeSet::from_iter(changed.map(|change| change.layer));
         let mut nodes = Vec::from_iter(layers.contains(&Layer::Cloud).then(|| CLOUD.to_owned()));
         if layers.iter().any(|layer| *layer != Layer::Cloud) {
             let holds = self.holds(release);
-            let mut known = self.bus.node_statuses().await.map_err(unavailable)?;
-            known.retain(|node| node.layer.parse().is_ok_and(|layer| layers.contains(&layer)));
+            let mut known = self.bus.store().node_statuses().await.map_err(unavailable)?;
+            known.retain(|node| node.layer().is_some_and(|layer| layers.contains(&layer)));
             nodes.extend(known.into_iter().map(
                 |node| match holds.get(&node.name).and_then(|hold| hold.reason) {
                     None => node.name,
-                    Some(reason) => format!("{} ({})", node.name, reason.name()),
+                    Some(reason) => format!("{} ({reason})", node.name),
                 },
             ));
         }
         Ok(Outcome {
             pipeline: release.pipeline.clone(),
-            release: release.number - u32::from(plan.unchanged),
+            release: release.number.0 - u32::from(plan.unchanged),
             unchanged: plan.unchanged,
             changes: release.changes.iter().map(change).collect(),
             nodes,
@@ -130,11 +135,11 @@ impl Manager {
 }
 
 /// Whether a node can be in another release than the rest of its layer.
-pub fn check_can_differ(release: &Release, node: &str, layer: &str) -> Result<(), Status> {
+pub fn check_can_differ(release: &Release, node: &str, layer: Option<Layer>) -> Result<(), Status> {
     let (pipeline, lowest) = (&release.pipeline, release.lowest_layer());
     let message = match lowest {
         Layer::Cloud => format!("`{pipeline}` runs only in the cloud, which is one node"),
-        _ if layer != lowest.name() => {
+        _ if layer != Some(lowest) => {
             format!("`{node}` is not a {lowest}, and must take what every {lowest} sends")
         }
         _ => return Ok(()),
@@ -146,10 +151,10 @@ pub fn past(release: &Release) -> PastRelease {
     let Terms { author, time, rollback_to, canary, .. } = release.terms.clone();
     let changed = release.changes.iter().filter(|it| it.old_version != it.new_version);
     PastRelease {
-        release: release.number,
+        release: release.number.0,
         time,
         author,
-        rollback_to: rollback_to.unwrap_or(0),
+        rollback_to: rollback_to.unwrap_or_default().0,
         canary: canary.into_iter().collect(),
         changes: changed.map(change).collect(),
     }
@@ -160,8 +165,8 @@ fn change(change: &garoa_plan::Change) -> Change {
         operator: change.operator.clone(),
         kind: change.kind.clone(),
         layer: change.layer.to_string(),
-        old_version: change.old_version.unwrap_or(0),
-        new_version: change.new_version.unwrap_or(0),
+        old_version: change.old_version.unwrap_or_default().0,
+        new_version: change.new_version.unwrap_or_default().0,
         note: change.note.clone(),
         details: change.details.clone(),
     }

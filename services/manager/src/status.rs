@@ -57,7 +57,7 @@ impl Manager {
         name: String,
         rollout: Rollout,
     ) -> Result<(PipelineStatus, Vec<Release>)> {
-        let (here, releases) = (self.bus.node(), self.bus.releases(&name, rollout.live()).await?);
+        let (here, releases) = (self.bus.node(), self.bus.records(&name).releases(rollout.live()).await?);
         let processes =
             self.node.clone().inspect(PipelineName { name: name.clone() }).await?.into_inner().processes;
         let mut describing = Vec::new();
@@ -81,9 +81,9 @@ impl Manager {
         let newest = releases.iter().find(|it| Some(it.number) == rollout.committed());
         let holders =
             newest.into_iter().flat_map(|it| self.holds(it)).map(|(node, it)| (node, it.into())).collect();
-        let backlog = Some(self.bus.backlog_batches(&name).await?).filter(|batches| *batches > 0);
+        let backlog = Some(self.bus.late_backlog(&name).batches().await?).filter(|batches| *batches > 0);
         let backlogs = backlog.map(|batches| (here.to_owned(), batches)).into_iter().collect();
-        let (release, phase) = (rollout.release, rollout.phase.name().into());
+        let (release, phase) = (rollout.release.0, rollout.phase.to_string());
         let mut status =
             PipelineStatus { name, release, phase, operators, holders, backlogs, ..Default::default() };
         status.add_problems(here, problems);
@@ -103,7 +103,7 @@ impl Manager {
         let silence =
             Problem::new(ProblemKind::Silent, "the gateway, which runs its bridges, does not answer");
         let silence = has_bridges.then(|| silence.about("gateway"));
-        self.bus.bridge_problems(pipeline).await.unwrap_or(silence.into_iter().collect())
+        self.bus.control(pipeline).bridge_problems().await.unwrap_or(silence.into_iter().collect())
     }
 
     /// `None` if the node is absent.
@@ -128,9 +128,9 @@ impl Manager {
         let is_used = |layer: Layer| releases.iter().any(|release| release.uses(layer));
         let is_asked = |layer: Layer| releases.iter().any(|release| release.may_have_tuples_on(layer));
         let is_layered = is_asked(Layer::Device) || is_asked(Layer::Fog);
-        let mut nodes = if is_layered { self.bus.node_statuses().await? } else { Vec::new() };
-        nodes.retain(|node| node.layer.parse().is_ok_and(is_asked));
-        nodes.sort_by_key(|node| node.layer.parse::<Layer>().ok());
+        let mut nodes = if is_layered { self.bus.store().node_statuses().await? } else { Vec::new() };
+        nodes.retain(|node| node.layer().is_some_and(is_asked));
+        nodes.sort_by_key(|node| node.layer());
         let answers =
             join_all(nodes.iter().map(|node| self.ask_status(&node.name, &status.name, detail))).await;
 
@@ -159,7 +159,7 @@ impl Manager {
                 Problem::new(ProblemKind::Forked, cause).of(&status.name)
             }));
             problems.extend(self.followers.get(&node.name).and_then(|it| it.twin_problem()));
-            if node.layer.parse().is_ok_and(is_used) {
+            if node.layer().is_some_and(is_used) {
                 all.extend(problems.into_iter().map(|problem| problem.at(&node.name)));
             }
         }
@@ -183,10 +183,10 @@ impl Manager {
     ) -> Result<(OperatorStatus, Vec<Problem>)> {
         let Operator { name, version, .. } = operator;
         let is_it = |process: &&Process| {
-            process.version.as_ref().is_some_and(|it| (&it.operator, &it.version) == (name, &runner.version))
+            process.version.as_ref().is_some_and(|it| (&it.operator, it.version()) == (name, runner.version))
         };
         let mut process = processes.iter().find(is_it).cloned().unwrap_or_default();
-        let tally = self.bus.tally(pipeline, runner).await;
+        let tally = self.bus.control(pipeline).tally(runner).await;
         // It is spread over members, and this one's process may not be the silent one.
         if tally.is_none() && process.host.contains(',') {
             process.pid = 0;
@@ -198,14 +198,15 @@ impl Manager {
             None => vec![Problem::new(ProblemKind::Silent, "it does not answer").since(process.silent_since)],
         });
         if operator.outlet().is_some_and(|link| link.to == Layer::Fog && !link.is_broadcast())
-            && self.bus.above(Layer::Fog).await?.is_none()
+            && self.bus.store().above(Layer::Fog).await?.is_none()
         {
             problems.push(Problem::new(ProblemKind::LinkDown, "this node has never had a fog to send to"));
         }
 
         let (mut backlog, mut expired, mut unread) = (0, 0, Vec::new());
         for partition in 0..operator.partitions {
-            let Some(log) = self.bus.stream_info(&streams::log(pipeline, operator, partition)).await? else {
+            let Some(log) = self.bus.stream(&streams::log(pipeline, operator, partition)).info().await?
+            else {
                 continue;
             };
             let trimmed = log.state.last_sequence - log.state.messages;
@@ -224,16 +225,16 @@ impl Manager {
         }
         problems.extend(self.standstill(pipeline, runner, &unread, process.restarts).await?);
         if let Some(stream) = streams::results(pipeline, operator)
-            && let Some(results) = self.bus.stream_info(&stream).await?
+            && let Some(results) = self.bus.stream(&stream).info().await?
         {
             expired = garoa_nats::expired(&results);
         }
 
         let status = OperatorStatus {
             name: name.clone(),
-            kind: operator.kind().into(),
-            version: *version,
-            lineage: operator.lineage,
+            kind: operator.kind().to_string(),
+            version: version.0,
+            lineage: operator.lineage.0,
             partitions: operator.partitions,
             schema: operator.output.to_string(),
             sender: operator.source().and_then(|source| source.sender.clone()).unwrap_or_default(),

@@ -15,7 +15,7 @@ const OLD_MS: u64 = 5000;
 const SECOND_LOOK: Duration = Duration::from_millis(800);
 /// With less room, a log refuses an ordinary batch or two.
 const LAST_ROOM: i64 = 512 << 10;
-/// After each crash, a process advances through its replay. So with this many, being behind is enough.
+/// After each crash, a process advances through what it rereads. So with this many, being behind is enough.
 const CRASHES: u32 = 3;
 
 /// A log with entries after its reader's position.
@@ -42,7 +42,7 @@ impl Manager {
     ) -> Result<Option<Problem>> {
         let (now, mut old) = (garoa_nats::now(), Vec::new());
         for unread in logs {
-            let stored = self.bus.time_of(&unread.log, unread.position + 1).await?;
+            let stored = self.bus.stream(&unread.log).time_of(unread.position + 1).await?;
             // One from before the wall clock was set back may be of any age.
             let stored = stored.filter(|time| now.abs_diff(*time) >= OLD_MS);
             old.extend(stored.map(|time| (time.min(now), unread)));
@@ -56,7 +56,7 @@ impl Manager {
             ));
         }
         sleep(SECOND_LOOK).await;
-        let positions = self.bus.tally(pipeline, runner).await.unwrap_or_default().positions;
+        let positions = self.bus.control(pipeline).tally(runner).await.unwrap_or_default().positions;
         old.retain(|(_, it)| positions.get(it.partition as usize).is_none_or(|now| *now <= it.position));
         Ok(old.iter().map(|(time, _)| *time).min().map(|oldest| {
             let waited = (now - oldest) / 1000;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, try_join_all};
 use garoa_nats::{Checkpoints, Log, Preview, Progress, Streams, retry};
 use garoa_partition::Goal;
-use garoa_plan::{Layer, Operator, Phase, Pruning, Release, Rollout};
+use garoa_plan::{Layer, Operator, Phase, Pruning, Release, ReleaseNo, Rollout};
 use garoa_proto::Assignment;
 use garoa_upgrade::{Controller, Lineage, Outcome, Releases, Task, Version};
 
@@ -46,14 +46,14 @@ impl Performer {
         let found =
             |release: Option<Release>| Ok(release.map(Box::new).map_or(Outcome::Nothing, Outcome::Release));
         match task {
-            Task::Store(rollout) => bus.put_rollout(name, rollout).await?,
+            Task::Store(rollout) => bus.records(name).put_rollout(rollout).await?,
             Task::StoreHolder(node, _) => {
                 let holder = self.pipeline.look(|it| it.fleet().holder(&node).cloned());
-                bus.put_holder(name, &node, &holder.unwrap_or_default()).await?
+                bus.records(name).put_holder(&node, &holder.unwrap_or_default()).await?
             }
 
             Task::Load(number) => {
-                let release = bus.release(name, number).await?;
+                let release = bus.records(name).release(number).await?;
                 let is_live =
                     self.pipeline.look(Controller::rollout).is_some_and(|it| it.live().contains(&number));
                 ensure!(release.is_some() || !is_live, "release {number} is not stored");
@@ -66,7 +66,7 @@ impl Performer {
             }
             Task::Recover { node, release } => return found(self.recover(&node, release).await?),
             Task::Salvage { node, release } => self.salvage(&node, release).await?,
-            Task::Discard(number) => bus.forget_release(name, number).await?,
+            Task::Discard(number) => bus.records(name).forget_release(number).await?,
             Task::Survey => return self.survey().await,
             Task::Prune { floor, named, now } => self.prune(floor, &named, now).await?,
 
@@ -96,7 +96,7 @@ impl Performer {
             Task::Clear => streams.delete_logs().await?,
             Task::Erase => {
                 streams.delete_all().await?;
-                bus.forget_pipeline(name).await?
+                bus.records(name).forget_all().await?
             }
 
             Task::Assign(versions) => self.assign(&versions).await?,
@@ -114,7 +114,7 @@ impl Performer {
             }
             Task::Watch(version, release) => {
                 let origins = self.pipeline.look(Controller::watched_origins);
-                let frontier = bus.frontier(name, self.version(&version)?, release, &origins).await;
+                let frontier = bus.control(name).frontier(self.version(&version)?, release, &origins).await;
                 return frontier.map(Outcome::Frontier).context("it does not answer");
             }
 
@@ -133,7 +133,7 @@ impl Performer {
         Ok(Outcome::Nothing)
     }
 
-    pub fn release(&self, number: u32) -> Result<&Release> {
+    pub fn release(&self, number: ReleaseNo) -> Result<&Release> {
         self.releases.get(number).with_context(|| format!("release {number} is not stored"))
     }
 
@@ -194,9 +194,9 @@ impl Performer {
             let answers =
                 join_all(fogs.iter().map(|fog| self.manager.ask_status(fog, name, Detail::Problems))).await;
             let has_none = answers.iter().all(|it| matches!(it, Some(Ok(own)) if own.backlogs.is_empty()));
-            ensure!(has_none && bus.backlog_batches(name).await? == 0, "there may be a backlog");
+            ensure!(has_none && bus.late_backlog(name).batches().await? == 0, "there may be a backlog");
         }
-        let (mut oldest, mut named) = (u32::MAX, BTreeSet::new());
+        let (mut oldest, mut named) = (ReleaseNo::MAX, BTreeSet::new());
         let live = self.live(rollout.context("it has been removed")?);
         for operator in garoa_plan::lineages(&live).into_iter().filter(|it| it.layer == *layer) {
             for partition in 0..operator.partitions {
@@ -209,14 +209,14 @@ impl Performer {
         Ok(Outcome::Needs(oldest, named))
     }
 
-    async fn prune(&self, floor: u32, named: &BTreeSet<u32>, now: Pruning) -> Result<()> {
+    async fn prune(&self, floor: ReleaseNo, named: &BTreeSet<ReleaseNo>, now: Pruning) -> Result<()> {
         let (Manager { bus, layer, .. }, name) = (&self.manager, &self.pipeline.name);
-        let mut stored = bus.all_releases(name).await?;
+        let mut stored = bus.records(name).all_releases().await?;
         let needed = garoa_plan::needed(&stored, *layer, floor, named);
         for old in Vec::from_iter(stored.extract_if(.., |it| !needed.contains(&it.number))) {
-            bus.forget_release(name, old.number).await?;
+            bus.records(name).forget_release(old.number).await?;
         }
-        bus.forget_modules(name, &stored).await?;
-        bus.put_pruning(name, now).await
+        bus.records(name).forget_modules(&stored).await?;
+        bus.records(name).put_pruning(now).await
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use garoa_logic::ModuleFile;
 use garoa_nats::{Bus, Sealed};
-use garoa_plan::{Release, Terms, are_forked, plan};
+use garoa_plan::{Numbers, Release, ReleaseNo, Terms, are_forked, plan};
 use garoa_proto::{ModuleName, ReleaseName};
 use garoa_upgrade::Controller;
 
@@ -12,12 +12,12 @@ use crate::tasks::Performer;
 
 impl Performer {
     /// Also stores it, with the modules that this node will run.
-    pub async fn fetch(&self, number: u32, is_joining: bool) -> Result<Release> {
+    pub async fn fetch(&self, number: ReleaseNo, is_joining: bool) -> Result<Release> {
         let (Manager { bus, guard, layer, buffer, cloud, .. }, name) = (&self.manager, &self.pipeline.name);
         let mut cloud = cloud.borrow().clone().context("it has no session with the cloud")?;
         let joining_node = if is_joining { bus.node().to_owned() } else { String::new() };
         let stored =
-            cloud.fetch(ReleaseName { pipeline: name.clone(), release: number, joining_node }).await?;
+            cloud.fetch(ReleaseName { pipeline: name.clone(), release: number.0, joining_node }).await?;
         let mut sealed: Sealed = garoa_nats::decode(&stored.into_inner().json)?;
         sealed.fit = Some((self.pipeline.look(Controller::rollout).map_or(number, |it| it.first), *buffer));
         let release = sealed.open(name, number, guard)?;
@@ -26,33 +26,38 @@ impl Performer {
             let wasm = cloud.fetch_module(ModuleName { pipeline: name.clone(), hash: hash.clone() }).await?;
             let module = ModuleFile::new(wasm.into_inner().wasm);
             ensure!(module.hash() == hash, "it sent a module that does not have the hash {hash}");
-            bus.put_module(name, hash, module.bytes()).await?;
+            bus.records(name).put_module(hash, module.bytes()).await?;
         }
-        bus.put_sealed(name, number, &sealed).await.map(|()| release)
+        bus.records(name).put_sealed(number, &sealed).await.map(|()| release)
     }
 
     /// `None` if the node lacks it or one of its modules, or has altered it.
-    pub async fn recover(&self, node: &str, number: u32) -> Result<Option<Release>> {
+    pub async fn recover(&self, node: &str, number: ReleaseNo) -> Result<Option<Release>> {
         let Some((sealed, release, true)) = self.copy(&self.visit(node).await?, number).await? else {
             return Ok(None);
         };
         tracing::warn!("release {number} of {} was lost, and {node} still has it", release.pipeline);
-        self.manager.bus.put_sealed(&release.pipeline, number, &sealed).await.map(|()| Some(release))
+        self.manager.bus.records(&release.pipeline).put_sealed(number, &sealed).await.map(|()| Some(release))
     }
 
     /// It fails unless the node has `newest`, or one that only claimed to would have the cloud move on for ever.
-    pub async fn salvage(&self, node: &str, newest: u32) -> Result<()> {
+    pub async fn salvage(&self, node: &str, newest: ReleaseNo) -> Result<()> {
         let (Manager { bus, .. }, name) = (&self.manager, &self.pipeline.name);
         let holder = self.visit(node).await?;
-        for number in (1..=newest).rev() {
+        for number in (ReleaseNo::FIRST..=newest).each().rev() {
             let Some((sealed, release, _)) = self.copy(&holder, number).await? else {
                 ensure!(number < newest, "{node} says that it runs release {number}, and cannot show it");
                 break;
             };
-            if bus.release(name, number).await?.is_some_and(|own| !are_forked(own.digest, release.digest)) {
+            if bus
+                .records(name)
+                .release(number)
+                .await?
+                .is_some_and(|own| !are_forked(own.digest, release.digest))
+            {
                 break;
             }
-            bus.put_forked(name, release.digest, &sealed).await?;
+            bus.records(name).put_forked(release.digest, &sealed).await?;
         }
         Ok(())
     }
@@ -60,14 +65,15 @@ impl Performer {
     pub async fn move_on(&self) -> Result<Release> {
         let (bus, name) = (&self.manager.bus, &self.pipeline.name);
         let newest = self.pipeline.look(Controller::rollout).context("it has been removed")?.release;
-        let newest = bus.release_with_modules(name, newest, None).await?.context("it has no release")?;
+        let newest =
+            bus.records(name).release_with_modules(newest, None).await?.context("it has no release")?;
         let terms = Terms {
             author: "garoa".into(),
             time: garoa_nats::now(),
             rollback_to: None,
             ..newest.terms.clone()
         };
-        bus.put_release(plan(newest.text(), [&newest], terms)?.release).await
+        bus.records(name).put_release(&plan(newest.text(), [&newest], terms)?.release).await
     }
 
     async fn visit(&self, node: &str) -> Result<Bus> {
@@ -75,17 +81,17 @@ impl Performer {
     }
 
     /// Reads a release as the cloud signed it, and stores the modules that the cloud lacks. Says whether it then has all.
-    async fn copy(&self, holder: &Bus, number: u32) -> Result<Option<(Sealed, Release, bool)>> {
+    async fn copy(&self, holder: &Bus, number: ReleaseNo) -> Result<Option<(Sealed, Release, bool)>> {
         let (Manager { bus, guard, .. }, name) = (&self.manager, &self.pipeline.name);
-        let Some(mut sealed) = holder.sealed(name, number).await? else { return Ok(None) };
+        let Some(mut sealed) = holder.records(name).sealed(number).await? else { return Ok(None) };
         sealed.fit = None;
         let Ok(release) = sealed.open(name, number, guard) else { return Ok(None) };
         let mut is_whole = true;
         for hash in release.modules().into_keys() {
-            if bus.module(name, hash).await?.is_empty() {
-                let module = ModuleFile::new(holder.module(name, hash).await?);
+            if bus.records(name).module(hash).await?.is_empty() {
+                let module = ModuleFile::new(holder.records(name).module(hash).await?);
                 match module.hash() == hash {
-                    true => bus.put_module(name, hash, module.bytes()).await?,
+                    true => bus.records(name).put_module(hash, module.bytes()).await?,
                     false => is_whole = false,
                 }
             }

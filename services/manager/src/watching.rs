@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use garoa_monitor::{Feed, Sample};
 use garoa_nats::{BridgeState, Log};
-use garoa_plan::Operator;
+use garoa_plan::{Operator, ReleaseNo, VersionNo};
 use garoa_proto::{PipelineStatus, Problem, ProblemKind};
 use tokio::time::sleep;
 
@@ -19,7 +19,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_AT_FLEET_EVERY: Duration = Duration::from_secs(5);
 
 /// A pipeline, its deployment, and one of its sources with its lineage.
-type Key = (String, u64, String, u32);
+type Key = (String, u64, String, VersionNo);
 
 /// What the current releases say.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl Manager {
         let (mut releases, mut wanted) = (Vec::new(), Wanted::default());
         loop {
             let current = committed.borrow_and_update().by_name.clone().into_iter();
-            let current = Vec::from_iter(current.map(|(name, it)| (name, it.deployment, it.release)));
+            let current = Vec::from_iter(current.map(|(name, it)| (name, it.deployment, it.release())));
             if current != releases {
                 let is_whole;
                 (wanted, is_whole) = self.watching_sources(&current).await;
@@ -61,10 +61,10 @@ impl Manager {
     }
 
     /// Says too whether every release could be read.
-    async fn watching_sources(&self, current: &[(String, u64, u32)]) -> (Wanted, bool) {
+    async fn watching_sources(&self, current: &[(String, u64, ReleaseNo)]) -> (Wanted, bool) {
         let (mut wanted, mut is_whole) = (Wanted::default(), true);
         for (pipeline, deployment, number) in current {
-            let Ok(Some(release)) = self.bus.release(pipeline, *number).await else {
+            let Ok(Some(release)) = self.bus.records(pipeline).release(*number).await else {
                 is_whole = false;
                 continue;
             };
@@ -108,7 +108,7 @@ impl Manager {
 
     /// A pipeline that cannot be described does not hide the others' problems.
     async fn sample_problems(&self) -> Result<Sample> {
-        let (names, here) = (self.bus.pipelines().await?, self.bus.node());
+        let (names, here) = (self.bus.store().pipelines().await?, self.bus.node());
         let reports = join_all(names.iter().map(|name| self.report(name, Detail::Problems)));
         let (reports, nodes) = tokio::join!(reports, self.list_nodes("", Detail::Problems));
         let mut sample = Sample { time: garoa_nats::now(), nodes: nodes?.nodes, ..Sample::default() };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
 use garoa_nats::{Bus, HeldStream, Log};
 use garoa_partition::Content;
-use garoa_plan::{CLOUD, Layer, Operator};
+use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo};
 use garoa_proto::{Batch, Cursor, Expired, Problem, ProblemKind, record};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -30,7 +30,7 @@ pub struct Fetcher<'a> {
     pub is_remembered: bool,
     pub problem: &'a RefCell<Option<Problem>>,
     /// The release that the inlet is in.
-    pub switched_to: watch::Receiver<u32>,
+    pub switched_to: watch::Receiver<ReleaseNo>,
 }
 
 impl Fetcher<'_> {
@@ -69,7 +69,7 @@ impl Fetcher<'_> {
             self.pass_expired(above, after.unwrap_or(0), extent.history.cursor(extent.expired)).await?;
         }
         let after = after.unwrap_or(0).max(extent.expired);
-        let (entries, mut fits) = (broadcast.read(extent.history.clone(), after).await, 0);
+        let (entries, mut fits) = (broadcast.read(extent.history.clone(), after).await, ReleaseNo::NONE);
         self.problem.replace_with(|earlier| {
             let cause =
                 format!("it cannot read the broadcast of {}: {:#}", above.node(), entries.as_ref().err()?);
@@ -95,7 +95,7 @@ impl Fetcher<'_> {
             |batch: &Batch| batch.cursor.filter(|it| it.log_id == expired.log_id).map_or(0, |it| it.sequence);
         let end = stream.end().await?.filter(|end| sequence(end) > 0);
         if end.is_some() {
-            let (extent, mut fits) = (stream.log.extent().await?, 0);
+            let (extent, mut fits) = (stream.log.extent().await?, ReleaseNo::NONE);
             let mut position = extent.resume(self.held).unwrap_or(0).max(extent.expired);
             let mut entries = stream.log.read(extent.history.clone(), position).await?;
             while position < extent.last {
@@ -120,29 +120,33 @@ impl Fetcher<'_> {
     }
 
     /// `fits` is the release of the batch before, which need not be checked again.
-    async fn copy(&mut self, above: &Bus, batch: Batch, fits: &mut u32) -> Result<()> {
-        if std::mem::replace(fits, batch.release) != batch.release {
-            self.until_it_fits(above, batch.release).await?;
+    async fn copy(&mut self, above: &Bus, batch: Batch, fits: &mut ReleaseNo) -> Result<()> {
+        if std::mem::replace(fits, batch.release()) != batch.release() {
+            self.until_it_fits(above, batch.release()).await?;
         }
         Ok(self.log.copy(batch).await?)
     }
 
     /// The tuples of a later release wait where they are, unless this node stays behind and can take them.
-    async fn until_it_fits(&mut self, above: &Bus, number: u32) -> Result<()> {
+    async fn until_it_fits(&mut self, above: &Bus, number: ReleaseNo) -> Result<()> {
         let (node, cloud) = (self.bus.node(), self.bus.at(CLOUD));
         loop {
             let own = *self.switched_to.borrow_and_update();
             if own >= number {
                 return Ok(());
             }
-            let release = match above.release(self.pipeline, number).await? {
+            let release = match above.records(self.pipeline).release(number).await? {
                 Some(release) => release,
                 // A fog keeps none for a node that is written off.
-                None => cloud.release(self.pipeline, number).await?.context("the release is not stored")?,
+                None => cloud
+                    .records(self.pipeline)
+                    .release(number)
+                    .await?
+                    .context("the release is not stored")?,
             };
             if release.reaches_back(self.inlet, own)
                 && (release.leaves_out(node, self.inlet.layer)
-                    || cloud.holder(self.pipeline, node).await?.is_some_and(|it| it.is_pinned))
+                    || cloud.records(self.pipeline).holder(node).await?.is_some_and(|it| it.is_pinned))
             {
                 return Ok(());
             }
@@ -152,8 +156,8 @@ impl Fetcher<'_> {
 
     /// A broadcast that was removed while this node was written off has no marker left to fetch.
     async fn give_up_if_gone(&self, above: &Bus) -> Result<()> {
-        let Some(rollout) = above.rollout(self.pipeline).await? else { return Ok(()) };
-        let oldest = above.release(self.pipeline, rollout.oldest).await?;
+        let Some(rollout) = above.records(self.pipeline).rollout().await? else { return Ok(()) };
+        let oldest = above.records(self.pipeline).release(rollout.oldest).await?;
         let is_retired =
             oldest.is_some_and(|it| it.number > self.inlet.since && it.heir(self.outlet).is_none());
         if is_retired && !Log::broadcast(above, self.pipeline, self.outlet).exists().await? {
@@ -167,6 +171,6 @@ impl Fetcher<'_> {
 async fn sender(bus: &Bus, layer: Layer) -> Result<String> {
     match layer {
         Layer::Cloud => Ok(CLOUD.to_owned()),
-        _ => bus.above(layer).await?.context("this node has no fog"),
+        _ => bus.store().above(layer).await?.context("this node has no fog"),
     }
 }

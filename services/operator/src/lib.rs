@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
 use garoa_event::Type;
 use garoa_nats::{Bus, Log, PartitionStorage, Requests};
-use garoa_plan::{CLOUD, Operator, Phase};
+use garoa_plan::{CLOUD, Operator, Phase, ReleaseNo, VersionNo};
 
 use crate::driver::Driver;
 use crate::fetch::Fetcher;
@@ -27,10 +27,10 @@ pub struct Args {
     operator: String,
     /// The version to run
     #[arg(value_name = "vN", value_parser = version)]
-    version: u32,
+    version: VersionNo,
     /// A release that has this version
     #[arg(long)]
-    release: u32,
+    release: ReleaseNo,
     /// The broker's URL
     #[arg(long)]
     nats: String,
@@ -68,7 +68,8 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         None if is_guest => Bus::visit(&args.nats, &name, &args.home).await?,
         None => Bus::connect(&args.nats, &name).await?.at(&args.home),
     };
-    let release = bus.release_with_modules(&args.pipeline, args.release, Some(&args.operator)).await?;
+    let release =
+        bus.records(&args.pipeline).release_with_modules(args.release, Some(&args.operator)).await?;
     let missing = || format!("release {} has no {}", args.release, args.service_name());
     let release = release.with_context(missing)?;
     let operator = release
@@ -127,7 +128,7 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         fetch_problem: &fetch_problem,
         throttle: &throttle,
     };
-    let earlier = rollout.map_or(0..0, |rollout| rollout.oldest..operator.since);
+    let earlier = rollout.map(|rollout| rollout.oldest..operator.since).unwrap_or_default();
     let standing_in = process.stand_in(&bus, &args.pipeline, operator, earlier);
     let catching_up = args.partitions.is_some().then(|| process.catch_up());
     // A release that is confirmed just before its marker must reach the drivers first.

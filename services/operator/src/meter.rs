@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use garoa_partition::{Content, Entry, Time, is_local};
-use garoa_plan::Operator;
+use garoa_plan::{Kind, Operator};
 use garoa_proto::{item, record};
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Responses {
 
 impl Meter {
     pub fn new(operator: &Operator) -> Meter {
-        Meter { can_move: operator.kind() == "operator", ..Meter::default() }
+        Meter { can_move: operator.kind() == Kind::Rule, ..Meter::default() }
     }
 
     /// Notes an entry that was dealt with at `now`. What an event spent on another node or, while `is_throttled`,

@@ -12,7 +12,7 @@ use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
 use garoa_partition::{Goal, Input, Storage};
-use garoa_plan::{Operator, Release};
+use garoa_plan::{Numbers, Operator, Release, ReleaseNo};
 use garoa_proto::{Frontier, Problem, Span};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -32,7 +32,7 @@ pub enum Ask {
     Frontier(BTreeSet<String>, oneshot::Sender<Frontier>),
     Until(Goal, oneshot::Sender<()>),
     Prepare(Rc<Release>),
-    Confirm { number: u32, digest: u64 },
+    Confirm { number: ReleaseNo, digest: u64 },
     Handle(Input),
 }
 
@@ -65,16 +65,18 @@ impl Process<'_> {
         bus: &Bus,
         pipeline: &str,
         own: &Operator,
-        releases: Range<u32>,
+        releases: Range<ReleaseNo>,
     ) -> Result<()> {
         let mut earlier = BTreeMap::new();
-        for number in releases {
-            if let Some(old) = bus.release(pipeline, number).await?.as_ref().and_then(|it| it.heir(own)) {
+        for number in releases.each() {
+            if let Some(old) =
+                bus.records(pipeline).release(number).await?.as_ref().and_then(|it| it.heir(own))
+            {
                 earlier.insert(old.version, (number, old.clone()));
             }
         }
-        let stand_in = async |(last, old): &(u32, Operator)| {
-            let service = bus.announce_version(pipeline, old).await?;
+        let stand_in = async |(last, old): &(ReleaseNo, Operator)| {
+            let service = bus.control(pipeline).announce(old).await?;
             while !self.reach(None, Goal::Drained(*last), ANSWER_WITHIN).await {}
             service.stop().await.map_err(|error| anyhow!(error))
         };

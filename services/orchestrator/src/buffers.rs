@@ -74,7 +74,7 @@ impl Keeper<'_> {
         };
         let (mut measured, mut buffers) = (Vec::new(), Vec::new());
         for (name, (release, outlet)) in BTreeMap::from_iter(outlets()) {
-            let Some(log) = bus.stream_info(&name).await? else { continue };
+            let Some(log) = bus.stream(&name).info().await? else { continue };
             let (takes_letters, was_closed) = (outlet.takes_letters(), self.closed.contains(&name));
             buffers.push(Buffer { bytes: log.state.bytes, takes_letters, was_closed });
             measured.push((name, &release.pipeline, outlet, log.state));
@@ -84,7 +84,7 @@ impl Keeper<'_> {
         for ((name, pipeline, outlet, log), verdict) in measured.into_iter().zip(room.judge(&buffers)) {
             if let Verdict::GiveUp(bytes) = verdict {
                 let entries = bytes.div_ceil((log.bytes / log.messages.max(1)).max(1)).min(log.messages);
-                bus.ask_to_give_up(pipeline, outlet, log.first_sequence + entries - 1).await;
+                bus.control(pipeline).ask_to_give_up(outlet, log.first_sequence + entries - 1).await;
             }
             // Every source feeds the dead letters.
             if verdict == Verdict::Closed || (room.is_exhausted() && outlet.takes_letters()) {
@@ -113,12 +113,12 @@ impl Keeper<'_> {
 
     async fn read_releases(&mut self) -> Result<()> {
         let (bus, mut known) = (&self.orchestrator.bus, std::mem::take(&mut self.releases));
-        for pipeline in bus.pipelines().await? {
-            let Some(rollout) = bus.rollout(&pipeline).await? else { continue };
+        for pipeline in bus.store().pipelines().await? {
+            let Some(rollout) = bus.records(&pipeline).rollout().await? else { continue };
             let live = match known.remove(&pipeline).filter(|(then, _)| *then == rollout) {
                 Some((_, live)) => live,
                 // The manager reports one that cannot be read, and runs none of it.
-                None => bus.releases(&pipeline, rollout.live()).await.unwrap_or_default(),
+                None => bus.records(&pipeline).releases(rollout.live()).await.unwrap_or_default(),
             };
             self.releases.insert(pipeline, (rollout, live));
         }

@@ -28,7 +28,7 @@ pub async fn resume(dir: &Path, store: Option<&Bus>) -> Result<Clock> {
     if let Ok(Some(saved)) = saved {
         clock.setting.send_replace(saved.resume(&machine()));
     } else if let Some(bus) = store
-        && let Some(last) = bus.last_stored_at().await?
+        && let Some(last) = bus.catalog().last_stored_at().await?
     {
         clock.set(Stamp { time: last, wall: last }.at(garoa_nats::now()));
     }

@@ -9,7 +9,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::Caller;
 use garoa_link::RoundTrip;
 use garoa_placement::{GuestId, Input, Layer};
-use garoa_plan::is_name;
+use garoa_plan::{Kind, is_name};
 use garoa_proto::{
     Admitted, FromHome, FromHost, Identity, Joiner, Offer, Who, Workload, from_home, from_host, host_server,
 };
@@ -154,7 +154,7 @@ fn check(offer: &Offer, caller: Option<Caller>) -> Result<()> {
 fn check_versions(operator: &str, Workload { versions, .. }: &Workload) -> Result<()> {
     ensure!((1..=MOST_VERSIONS).contains(&versions.len()), "an offer has from 1 to {MOST_VERSIONS} versions");
     ensure!(
-        versions.iter().all(|it| it.operator == operator && it.kind == "operator"),
+        versions.iter().all(|it| it.operator == operator && it.kind() == Some(Kind::Rule)),
         "only one operator can be offered"
     );
     Ok(())

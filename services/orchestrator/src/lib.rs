@@ -157,10 +157,10 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
     let clock = clock::resume(directory.path(), config.members.is_none().then_some(&bus)).await?;
     let mut intake = None;
     if config.members.is_none() {
-        bus.brief(&config.guard).await?;
-        bus.begin_epoch().await?;
+        bus.store().brief(&config.guard).await?;
+        garoa_nats::begin_epoch(&bus).await?;
         broker.open().await?;
-        bus.resume_origins(config.layer, clock.stamp()).await?;
+        garoa_nats::resume_origins(&bus, config.layer, clock.stamp()).await?;
         intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
     }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
@@ -259,7 +259,7 @@ async fn serve(directory: &Directory, orchestrator: &Arc<Orchestrator>) -> Resul
         let joined = members::until_managed(orchestrator, &member);
         servers.spawn(async move { members::run(&own, &node_url).await });
         tokio::select! {
-            () = joined => bus.brief(guard).await?,
+            () = joined => bus.store().brief(guard).await?,
             Some(failed) = servers.join_next() => return failed?,
         }
     }

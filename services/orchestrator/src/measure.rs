@@ -45,7 +45,7 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) {
 async fn ask(orchestrator: &Orchestrator, question: Question) -> (Question, Option<Load>) {
     let Question { work, version, host } = &question;
     let pause = orchestrator.state().placer.checkpoint_pause(work);
-    let load = orchestrator.bus.load(&work.pipeline, &work.operator, *version, host, pause).await;
+    let load = orchestrator.bus.control(&work.pipeline).load(&work.operator, *version, host, pause).await;
     let load = load.map(|garoa_nats::Load { position, events, busy, state_bytes, response, round_trip }| {
         Load { position, events, busy, state_bytes, response, round_trip }
     });

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_placement::{Input, Placer, Work};
+use garoa_plan::Kind;
 use garoa_proto::{
     Advice, Applied, Assignment, DrainRequest, MoveRequest, Moves, NodeName, NodeReport, NodeStatus,
     Observation, PipelineName, PolicyFile, PolicyOutcome, Problem, ProblemKind, Process, node_server,
@@ -15,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::child::Child;
+use crate::config::Switch;
 use crate::copies::{Launch, Slot};
 use crate::orchestrator::{AppliedPolicies, Orchestrator};
 use crate::{members, policies};
@@ -51,7 +53,8 @@ impl node_server::Node for NodeService {
         self.0.stage_in_memory();
         let Orchestrator { config, broker, .. } = &*self.0;
         let launch = Launch::own(config, &broker.url, &pipeline);
-        let fixed: Vec<_> = versions.iter().filter(|version| version.kind != "operator").cloned().collect();
+        let fixed: Vec<_> =
+            versions.iter().filter(|version| version.kind() != Some(Kind::Rule)).cloned().collect();
         let mut retired = self.0.state().copies.run(Slot::Fixed(pipeline.clone()), &fixed, &launch);
         retired.extend(self.0.tell(Input::Assigned { pipeline: pipeline.clone(), versions }));
 
@@ -160,7 +163,7 @@ impl node_server::Node for NodeService {
 
     async fn apply_policies(&self, request: Request<PolicyFile>) -> Answer<PolicyOutcome> {
         let (PolicyFile { text, file_name, .. }, config) = (request.into_inner(), &self.0.config);
-        if !config.switches.policies {
+        if config.switches.policies == Switch::Off {
             return Err(Status::failed_precondition(format!("policies are switched off on {}", config.name)));
         }
         let warnings = policies::check(&file_name, &text)

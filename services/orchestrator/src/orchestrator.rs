@@ -216,7 +216,7 @@ impl Orchestrator {
             Effect::Pace { source, factor, lease } => {
                 let bus = self.bus.clone();
                 tokio::spawn(tokio::time::timeout(lease, async move {
-                    bus.pace(&source.pipeline, &source.operator, factor, lease).await
+                    bus.control(&source.pipeline).pace(&source.operator, factor, lease).await
                 }));
             }
             Effect::Observe { measures, restart } => state.adviser.observe(measures, restart),

@@ -87,7 +87,7 @@ async fn identify(url: &str, Config { layer: own, guard, .. }: &Config) -> Resul
     let identity = identity
         .filter(|identity| garoa_plan::is_name(&identity.name))
         .context("it does not answer as a node; the URL must be `node` in its endpoints.json, and both nodes or neither need valid credentials")?;
-    let is_above = identity.layer.parse::<Layer>().is_ok_and(|layer| layer > *own);
+    let is_above = identity.layer().is_some_and(|layer| layer > *own);
     ensure!(is_above, "{} is not in a layer above this one", identity.name);
     Ok(Some(identity))
 }

@@ -39,7 +39,7 @@ pub async fn silence(Orchestrator { broker, bus, member, .. }: &Orchestrator) {
         // A member's store is also silent while the others are down.
         let is_silent = match member {
             Some(_) => !broker.answers().await,
-            None => timeout(LOOK_EVERY, bus.revoked()).await.is_err(),
+            None => timeout(LOOK_EVERY, bus.store().revoked()).await.is_err(),
         };
         silent =
             if is_silent && bus.client().connection_state() == State::Connected { silent + 1 } else { 0 };

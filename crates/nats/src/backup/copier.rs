@@ -21,7 +21,7 @@ impl<'a> Copier<'a> {
     }
 
     pub async fn catch_up(&mut self) -> Result<()> {
-        self.copy_until(self.bus.existing(&self.stream).await?.state.last_sequence).await
+        self.copy_until(self.bus.stream(&self.stream).existing().await?.state.last_sequence).await
     }
 
     pub async fn copy_until(&mut self, last: u64) -> Result<()> {

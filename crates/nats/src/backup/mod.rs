@@ -17,7 +17,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use garoa_clock::Stamp;
 use garoa_partition::Time;
-use garoa_plan::{Layer, Operator, Release, Rollout, lineages};
+use garoa_plan::{Layer, Operator, Release, ReleaseNo, Rollout, lineages};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -55,7 +55,7 @@ pub struct Manifest {
     #[serde(default)]
     ended: Option<Stamp>,
     /// Each with its newest release.
-    pub pipelines: BTreeMap<String, u32>,
+    pub pipelines: BTreeMap<String, ReleaseNo>,
     streams: Vec<Stream>,
 }
 
@@ -78,13 +78,18 @@ struct Part<'a> {
     reader: Option<(&'a Operator, u32)>,
 }
 
-impl Bus {
+#[derive(Clone, Copy)]
+pub struct Backup<'a> {
+    pub bus: &'a Bus,
+}
+
+impl<'a> Backup<'a> {
     /// For the cloud. Data flows meanwhile.
-    pub async fn back_up(&self, keep: Keep<'_>) -> Result<Manifest> {
+    pub async fn back_up(self, keep: Keep<'_>) -> Result<Manifest> {
         let mut manifest = Manifest { began: crate::now(), ..Manifest::default() };
-        let (keys, mut rollouts) = (self.keys(">").await?, BTreeMap::new());
+        let (keys, mut rollouts) = (self.bus.store().keys(">").await?, BTreeMap::new());
         for key in keys.iter().filter(|key| RECORDS.contains(&key.split('.').next().unwrap_or_default())) {
-            let Some(payload) = self.get_bytes(key).await? else { continue };
+            let Some(payload) = self.bus.store().get_bytes(key).await? else { continue };
             if let Some(pipeline) = key.strip_prefix("rollout.") {
                 rollouts.insert(pipeline, crate::decode::<Rollout>(&payload)?);
             }
@@ -96,23 +101,18 @@ impl Bus {
                 bail!(changing());
             }
             let copied = self.back_up_pipeline(pipeline, rollout, keep).await;
-            if self.rollout(pipeline).await? != Some(rollout) {
+            if self.bus.records(pipeline).rollout().await? != Some(rollout) {
                 bail!(changing());
             }
             manifest.streams.extend(copied.with_context(|| format!("cannot copy `{pipeline}`"))?);
             manifest.pipelines.insert(pipeline.to_owned(), rollout.release);
         }
-        manifest.ended = self.stamp().await.ok();
+        manifest.ended = self.bus.time().stamp().await.ok();
         Ok(manifest)
     }
 
-    async fn back_up_pipeline(
-        &self,
-        pipeline: &str,
-        rollout: Rollout,
-        keep: Keep<'_>,
-    ) -> Result<Vec<Stream>> {
-        let live = self.releases(pipeline, rollout.live()).await?;
+    async fn back_up_pipeline(self, pipeline: &str, rollout: Rollout, keep: Keep<'_>) -> Result<Vec<Stream>> {
+        let live = self.bus.records(pipeline).releases(rollout.live()).await?;
         let mut parts = self.parts(pipeline, &live, keep).await?;
         // These can be long, and the other logs are not followed for as long as they take.
         for part in
@@ -129,20 +129,15 @@ impl Bus {
     }
 
     /// Every stream but the checkpoints and the ids, each before all that write to it.
-    async fn parts<'a>(
-        &'a self,
-        pipeline: &str,
-        live: &'a [Release],
-        keep: Keep<'a>,
-    ) -> Result<Vec<Part<'a>>> {
-        let mut others = self.streams_of(pipeline).await?;
+    async fn parts(self, pipeline: &str, live: &'a [Release], keep: Keep<'a>) -> Result<Vec<Part<'a>>> {
+        let mut others = self.bus.catalog().streams_of(pipeline).await?;
         others.retain(|name| ![streams::checkpoints(pipeline), streams::ids(pipeline)].contains(name));
         let mut parts = Vec::new();
         for operator in lineages(live).into_iter().rev().filter(|it| it.layer == Layer::Cloud) {
             for partition in 0..operator.partitions {
                 let log = streams::log(pipeline, operator, partition);
                 let part = |name| Part {
-                    copier: Copier::new(self, name, keep),
+                    copier: Copier::new(self.bus, name, keep),
                     reader: Some((operator, partition)),
                 };
                 parts.extend(others.extract_if(.., |name| *name == log).map(part));
@@ -150,14 +145,14 @@ impl Bus {
         }
         parts.splice(
             ..0,
-            others.into_iter().map(|name| Part { copier: Copier::new(self, name, keep), reader: None }),
+            others.into_iter().map(|name| Part { copier: Copier::new(self.bus, name, keep), reader: None }),
         );
         Ok(parts)
     }
 
     /// `None` if what was copied does not fit together.
     async fn cut(
-        &self,
+        self,
         pipeline: &str,
         parts: &mut [Part<'_>],
         keep: Keep<'_>,
@@ -165,7 +160,7 @@ impl Bus {
         try_join_all(parts.iter_mut().map(|part| part.copier.catch_up())).await?;
         let order = Vec::from_iter(parts.iter().map(|part| (part.copier.stream.clone(), part.reader)));
         let measure = async {
-            let replays = self.extent(&streams::replays(pipeline)).await?.map(|it| it.last);
+            let replays = self.bus.stream(&streams::replays(pipeline)).extent().await?.map(|it| it.last);
             let mut positions = Vec::new();
             for (_, reader) in &order {
                 let Some((operator, partition)) = reader else {
@@ -177,10 +172,11 @@ impl Bus {
             self.copy_bridges(pipeline, keep).await?;
             let mut ends = Vec::new();
             for (name, _) in &order {
-                ends.push(self.existing(name).await?);
+                ends.push(self.bus.stream(name).existing().await?);
             }
             // A round of dead letters must be in both its journal and its log, or in neither.
-            let is_still = replays == self.extent(&streams::replays(pipeline)).await?.map(|it| it.last);
+            let is_still =
+                replays == self.bus.stream(&streams::replays(pipeline)).extent().await?.map(|it| it.last);
             anyhow::Ok(is_still.then(|| positions.into_iter().zip(ends)))
         };
         let logs = parts.iter_mut().filter(|part| part.reader.is_some());
@@ -202,14 +198,14 @@ impl Bus {
             anyhow::Ok(Some(Stream { config: info.config, kept: Some(first..=last) }))
         };
         let mut streams = try_join_all(parts.iter_mut().zip(marks).map(finish)).await?;
-        let config = self.existing(&streams::checkpoints(pipeline)).await?.config;
+        let config = self.bus.stream(&streams::checkpoints(pipeline)).existing().await?.config;
         streams.push(Some(Stream { config, kept: None }));
         Ok(streams.into_iter().collect())
     }
 
     /// Gives its position in the log.
     async fn copy_checkpoint(
-        &self,
+        self,
         pipeline: &str,
         operator: &Operator,
         partition: u32,
@@ -220,21 +216,19 @@ impl Bus {
             let copied = Copied { time: crate::now(), subject, headers, payload, ..Copied::default() };
             keep(&streams::checkpoints(pipeline), copied);
         };
-        Checkpoints::new(self, pipeline, operator, partition).copy(copy).await
+        Checkpoints::new(self.bus, pipeline, operator, partition).copy(copy).await
     }
 
-    async fn copy_bridges(&self, pipeline: &str, keep: Keep<'_>) -> Result<()> {
+    async fn copy_bridges(self, pipeline: &str, keep: Keep<'_>) -> Result<()> {
         let stream = streams::checkpoints(pipeline);
         let filter = format!("garoa.{pipeline}.checkpoint.{}.>", crate::bridges::BRIDGES);
-        for (subject, _) in self.subjects(&stream, &self.own(&filter)).await? {
-            if let Some(message) = self.raw_message(&stream, json!({ "last_by_subj": subject })).await? {
+        for (subject, _) in self.bus.stream(&stream).subjects(&self.bus.own(&filter)).await? {
+            if let Some(message) =
+                self.bus.stream(&stream).raw_message(json!({ "last_by_subj": subject })).await?
+            {
                 keep(&stream, Stored::fetched(message)?.into());
             }
         }
         Ok(())
-    }
-
-    pub(crate) async fn existing(&self, stream: &str) -> Result<Info> {
-        self.stream_info(stream).await?.with_context(|| format!("there is no stream {stream}"))
     }
 }

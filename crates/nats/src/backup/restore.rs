@@ -61,7 +61,7 @@ impl Copied {
 impl<'a> Restorer<'a> {
     /// Also clears away what an earlier attempt has left.
     pub async fn begin(bus: &'a Bus, manifest: Manifest) -> Result<Restorer<'a>> {
-        let present = bus.pipelines().await?;
+        let present = bus.store().pipelines().await?;
         if !present.is_empty() {
             bail!(
                 "the node is not empty: it has {}. Restore into one with a new directory",
@@ -71,7 +71,8 @@ impl<'a> Restorer<'a> {
         for pipeline in manifest.pipelines.keys() {
             crate::Streams::new(bus, pipeline, garoa_plan::Layer::Cloud).delete_all().await?;
         }
-        bus.resume_clock(manifest.ended.unwrap_or(Stamp { time: manifest.began, wall: manifest.began }))
+        bus.time()
+            .resume_clock(manifest.ended.unwrap_or(Stamp { time: manifest.began, wall: manifest.began }))
             .await?;
         let (run, mut targets) = (fastrand::u64(..), BTreeMap::new());
         for (number, mut stream) in manifest.streams.into_iter().enumerate() {
@@ -92,7 +93,8 @@ impl<'a> Restorer<'a> {
                 republish: None,
                 ..config.clone()
             };
-            bus.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &bus.replicated(&closed)?).await?;
+            bus.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &bus.catalog().replicated(&closed)?)
+                .await?;
             targets.insert(config.name.clone(), Target { stream, prefix, next, stamped: 0 });
         }
         let mut jetstream = bus.jetstream.clone();
@@ -117,7 +119,7 @@ impl<'a> Restorer<'a> {
             self.last.push_back(message);
             return Ok(());
         } else if stream == STORE {
-            return self.bus.put_bytes(message.subject, message.payload).await.map(drop);
+            return self.bus.store().put_bytes(message.subject, message.payload).await.map(drop);
         }
         let target =
             self.targets.get_mut(stream).with_context(|| format!("the backup does not describe {stream}"))?;
@@ -150,19 +152,19 @@ impl<'a> Restorer<'a> {
             self.land().await?;
         }
         for (name, Target { stream: Stream { mut config, kept }, stamped, .. }) in self.targets {
-            self.bus.purge(&name, Some(GAP), None).await?;
+            self.bus.stream(&name).purge(Some(GAP), None).await?;
             // A log's reader trims it by the sizes that it knew, and a lower limit would drop unprocessed entries.
             if config.discard == DiscardPolicy::New && config.max_bytes > 0 {
-                let bytes = self.bus.existing(&name).await?.state.bytes as i64;
+                let bytes = self.bus.stream(&name).existing().await?.state.bytes as i64;
                 config.max_bytes = bytes.max(config.max_bytes + stamped * STAMP_BYTES);
             }
             // The cut has no result without its cause, so no writer has to skip any.
             kept.into_iter().for_each(|kept| epochs::begin(&mut config, kept, 0));
-            self.bus.put_config(&config).await?;
+            self.bus.catalog().put_config(&config).await?;
         }
-        self.bus.refresh_intake().await?;
+        crate::refresh_intake(&self.bus).await?;
         for Copied { subject, payload, .. } in self.last {
-            self.bus.put_bytes(subject, payload).await?;
+            self.bus.store().put_bytes(subject, payload).await?;
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
-use garoa_plan::{CLOUD, Layer, Operator, Rollout, subject};
+use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo, Rollout, subject};
 use garoa_proto::{
-    Acknowledge, Batch, Floor, Item, Letter, Replayed, Resent, Room, Switch, Target, Tick, WHOLE_NODE, item,
-    path_text, record,
+    Acknowledge, Batch, Floor, Forget, Item, Letter, Replayed, Resent, Room, Switch, Target, Tick,
+    WHOLE_NODE, item, path_text, record,
 };
 use serde_json::json;
 
@@ -60,11 +60,11 @@ impl Log {
         Log { stream, ..self }
     }
 
-    pub fn backlog(bus: &Bus, pipeline: &str) -> Log {
+    pub fn late_backlog(bus: &Bus, pipeline: &str) -> Log {
         // Nothing in it is a user's message, and no subject starts with a space.
         Log {
             bus: bus.clone(),
-            stream: streams::backlog(pipeline),
+            stream: streams::late_backlog(pipeline),
             subject: String::new(),
             markers: String::new(),
             input: " ".into(),
@@ -72,11 +72,15 @@ impl Log {
     }
 
     pub async fn exists(&self) -> Result<bool> {
-        Ok(self.bus.stream_info(&self.stream).await?.is_some())
+        Ok(self.bus.stream(&self.stream).info().await?.is_some())
     }
 
     pub async fn extent(&self) -> Result<Extent> {
-        self.bus.extent(&self.stream).await?.with_context(|| format!("there is no log {}", self.stream))
+        self.bus
+            .stream(&self.stream)
+            .extent()
+            .await?
+            .with_context(|| format!("there is no log {}", self.stream))
     }
 
     /// Deletes the entries up to and including `sequence`.
@@ -84,45 +88,48 @@ impl Log {
         if let Some((pipeline, source)) = streams::source_of(&self.stream) {
             SourceLog::new(&self.bus, pipeline, source).save_ids(sequence).await?;
         }
-        self.bus.purge(&self.stream, None, Some(sequence + 1)).await.map(drop)
+        self.bus.stream(&self.stream).purge(None, Some(sequence + 1)).await.map(drop)
     }
 
     /// Appends the marker that moves a source or an inlet on to `release`.
-    pub async fn switch(&self, release: u32) -> Result<(), Rejected> {
-        self.append_stamped("marker", record::Body::Switch(Switch { release })).await.map(drop)
+    pub async fn switch(&self, release: ReleaseNo) -> Result<(), Rejected> {
+        self.append_stamped("marker", record::Body::Switch(Switch { release: release.0 })).await.map(drop)
     }
 
     /// The same, and a log that is full grows by enough for it. An inlet may be waiting, with a full log, for a
     /// release that its node can only reach by way of this one.
-    pub async fn switch_even_if_full(&self, release: u32) -> Result<()> {
+    pub async fn switch_even_if_full(&self, release: ReleaseNo) -> Result<()> {
         let switched = self.switch(release).await;
         if let Err(Rejected::Full) = switched
-            && let Some(mut info) = self.bus.stream_info(&self.stream).await?
+            && let Some(mut info) = self.bus.stream(&self.stream).info().await?
         {
             info.config.max_bytes += MARKER_BYTES;
-            self.bus.put_config(&info.config).await?;
+            self.bus.catalog().put_config(&info.config).await?;
             return Ok(self.switch(release).await?);
         }
         Ok(switched?)
     }
 
     /// The sequence and the release of the first such marker after a sequence.
-    pub async fn next_switch(&self, mut after: u64) -> Result<Option<(u64, u32)>> {
+    pub async fn next_switch(&self, mut after: u64) -> Result<Option<(u64, ReleaseNo)>> {
         let markers = self.bus.own(&self.markers);
-        while let Some(found) =
-            self.bus.message(&self.stream, json!({ "seq": after + 1, "next_by_subj": markers })).await?
+        while let Some(found) = self
+            .bus
+            .stream(&self.stream)
+            .message(json!({ "seq": after + 1, "next_by_subj": markers }))
+            .await?
         {
             after = found.sequence;
             if let Ok(record::Body::Switch(Switch { release })) = record::Body::from_bytes(found.payload) {
-                return Ok(Some((after, release)));
+                return Ok(Some((after, ReleaseNo(release))));
             }
         }
         Ok(None)
     }
 
     /// Says that these origins have nothing more below `release` or, with none, that an inlet's senders have not.
-    pub async fn floor(&self, release: u32, origins: Vec<String>) -> Result<(), Rejected> {
-        self.append("marker", record::Body::Floor(Floor { release, origins })).await
+    pub async fn floor(&self, release: ReleaseNo, origins: Vec<String>) -> Result<(), Rejected> {
+        self.append("marker", record::Body::Floor(Floor { release: release.0, origins })).await
     }
 
     /// Tells an outlet where to send. One that is told again ignores it.
@@ -134,7 +141,7 @@ impl Log {
     /// have taken it out of retired releases, and its readers would drop what it sent under those.
     pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<(), Rejected> {
         self.floor(rollout.oldest, vec![WHOLE_NODE.into()]).await?;
-        let switch = record::Body::Switch(Switch { release: rollout.taken_over() });
+        let switch = record::Body::Switch(Switch { release: rollout.taken_over().0 });
         self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch).await
     }
 
@@ -178,7 +185,7 @@ impl Log {
     }
 
     pub async fn resend(&self, resent: Resent) -> Result<(), Rejected> {
-        let (subject, stamp) = (format!("{}.data", self.subject), self.bus.stamp().await.ok());
+        let (subject, stamp) = (format!("{}.data", self.subject), self.bus.time().stamp().await.ok());
         self.bus.append_with(subject, stamped(stamp), record::Body::Resent(resent)).await
     }
 
@@ -203,9 +210,15 @@ impl Log {
         self.append("room", record::Body::Room(Room { bytes })).await
     }
 
+    /// Gives the record's position.
+    pub async fn forget(&self, forget: Forget) -> Result<u64, Rejected> {
+        let (subject, stamp) = (self.bus.own(&self.subject_of("forget")), self.bus.time().stamp().await.ok());
+        Ok(self.bus.publish(subject, stamped(stamp), record::Body::Forget(forget).to_bytes()).await?.sequence)
+    }
+
     /// For a record whose time matters to its reader.
     async fn append_stamped(&self, kind: &str, record: record::Body) -> Result<Time, Rejected> {
-        let stamp = self.bus.stamp().await?;
+        let stamp = self.bus.time().stamp().await?;
         self.bus.append_with(self.subject_of(kind), stamped(Some(stamp)), record).await?;
         Ok(stamp.time)
     }
@@ -226,18 +239,6 @@ fn with_id(id: &str) -> HeaderMap {
 }
 
 impl Bus {
-    /// Tells an operator where to send, if it is an outlet. One that is told again ignores it.
-    pub async fn point_outlet(&self, pipeline: &str, outlet: &Operator) -> Result<()> {
-        let target = match outlet.outlet() {
-            Some(link) if link.is_broadcast() => Some(self.node().to_owned()),
-            Some(link) if link.to == Layer::Fog => self.above(Layer::Fog).await?,
-            link => link.map(|_| CLOUD.to_owned()),
-        };
-        let Some(node) = target else { return Ok(()) };
-        let log = Log::new(self, pipeline, outlet, 0);
-        retry(|| log.point_at(node.clone())).await
-    }
-
     /// Publishes a log record on this node, with headers for people who watch the subjects.
     pub async fn append(&self, subject: String, record: record::Body) -> Result<(), Rejected> {
         self.append_with(subject, HeaderMap::new(), record).await
@@ -274,4 +275,16 @@ impl Bus {
         let payload = record.to_bytes();
         self.publish_urgently(payload.len(), self.own(&subject), headers, payload).await.map(drop)
     }
+}
+
+/// Tells an operator where to send, if it is an outlet. One that is told again ignores it.
+pub async fn point_outlet(bus: &Bus, pipeline: &str, outlet: &Operator) -> Result<()> {
+    let target = match outlet.outlet() {
+        Some(link) if link.is_broadcast() => Some(bus.node().to_owned()),
+        Some(link) if link.to == Layer::Fog => bus.store().above(Layer::Fog).await?,
+        link => link.map(|_| CLOUD.to_owned()),
+    };
+    let Some(node) = target else { return Ok(()) };
+    let log = Log::new(bus, pipeline, outlet, 0);
+    retry(|| log.point_at(node.clone())).await
 }

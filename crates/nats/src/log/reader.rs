@@ -57,7 +57,7 @@ impl Log {
     }
 
     pub(crate) async fn fetch(&self, sequence: u64) -> Result<Option<Entry>> {
-        let raw = self.bus.raw_message(&self.stream, json!({ "seq": sequence })).await?;
+        let raw = self.bus.stream(&self.stream).raw_message(json!({ "seq": sequence })).await?;
         Ok(raw.map(Stored::fetched).transpose()?.map(|stored| self.entry(&stored)))
     }
 
@@ -99,6 +99,18 @@ impl Log {
                 reason: format!("{node} sent it, and it is not a batch of that node's"),
             },
             (Err(error), _) => Content::Foreign { payload, reason: error.to_string() },
+        }
+    }
+}
+
+impl Log {
+    /// Returns some time after the entry that follows `position` has gone.
+    pub async fn trimmed_past(&self, position: u64) {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            if !self.extent().await.is_ok_and(|it| it.expired <= position) {
+                return;
+            }
         }
     }
 }

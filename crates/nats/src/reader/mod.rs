@@ -113,14 +113,15 @@ impl Reader {
     async fn fetch(&self) -> Result<Option<Stored>> {
         let next =
             json!({ "seq": self.position + 1, "next_by_subj": self.subject.as_deref().unwrap_or(">") });
-        self.bus.raw_message(&self.stream, next).await?.map(Stored::fetched).transpose()
+        self.bus.stream(&self.stream).raw_message(next).await?.map(Stored::fetched).transpose()
     }
 
     async fn check_history(&self) -> Result<()> {
         let Some(history) = &self.history else { return Ok(()) };
         let extent = self
             .bus
-            .extent(&self.stream)
+            .stream(&self.stream)
+            .extent()
             .await?
             .with_context(|| format!("there is no stream {}", self.stream))?;
         ensure!(

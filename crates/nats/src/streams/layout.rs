@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, SubjectTransform};
 use garoa_intake::RETRY_WINDOW;
 use garoa_partition::log_capacity;
-use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, Retain, Routes, Work, subject};
+use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, ReleaseNo, Retain, Routes, Spec, subject};
 
 use super::{broadcast, checkpoints, log, results};
 use crate::Bus;
@@ -27,13 +27,15 @@ pub(super) enum Wanted {
     /// A log that is fed by edges, which the config lacks.
     Routed(Config, Routes),
     /// It may have taken over the subjects of any inlet's log, but not these, which are the live inlets'.
-    Backlog(Config, Vec<String>),
+    LateBacklog(Config, Vec<String>),
 }
 
 impl Wanted {
     pub fn config(&self) -> Config {
         match self {
-            Wanted::Settled(config) | Wanted::Present(config) | Wanted::Backlog(config, _) => config.clone(),
+            Wanted::Settled(config) | Wanted::Present(config) | Wanted::LateBacklog(config, _) => {
+                config.clone()
+            }
             Wanted::Routed(config, routes) => {
                 Config { subjects: [config.subjects.clone(), routes.subjects()].concat(), ..config.clone() }
             }
@@ -45,7 +47,7 @@ impl Wanted {
         let (wanted, mut new) = (self.config(), actual.clone());
         match self {
             Wanted::Present(_) => {}
-            Wanted::Backlog(_, inlets) => new.subjects.retain(|it| !inlets.contains(it)),
+            Wanted::LateBacklog(_, inlets) => new.subjects.retain(|it| !inlets.contains(it)),
             Wanted::Settled(_) => new = settle(new, wanted),
             Wanted::Routed(own, routes) => {
                 let will_do =
@@ -73,7 +75,7 @@ fn settle(actual: Config, wanted: Config) -> Config {
 }
 
 /// `live` is oldest first, and those up to `committed` are in force.
-pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<u32>) -> Layout {
+pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<ReleaseNo>) -> Layout {
     let (mut layout, mut inlets) = (Layout::new(), Vec::new());
     let Some(Release { pipeline, former_fog_logs, .. }) = live.first() else { return layout };
     let mut add = |config: Config, is_in_force, wanted: &dyn Fn(Config) -> Wanted| {
@@ -110,14 +112,22 @@ pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<u3
     // This fog may stand in for one that is gone, and get what waited for that.
     let former = Vec::from_iter(former_fog_logs.iter().filter(|_| layer == Layer::Fog));
     if !former.is_empty() || !inlets.is_empty() {
-        add(crate::backlog::config(bus, pipeline, former), true, &|it| Wanted::Backlog(it, inlets.clone()));
+        add(crate::late_backlog::config(bus, pipeline, former), true, &|it| {
+            Wanted::LateBacklog(it, inlets.clone())
+        });
     }
     layout
 }
 
 /// A member that catches up creates streams before it updates any, and for good refuses one whose subjects another still
 /// has. So a replicated log never has what a successor may need: no wildcard, and no release that could be abandoned.
-fn routes(bus: &Bus, live: &[Release], committed: Option<u32>, reader: &Operator, partition: u32) -> Routes {
+fn routes(
+    bus: &Bus,
+    live: &[Release],
+    committed: Option<ReleaseNo>,
+    reader: &Operator,
+    partition: u32,
+) -> Routes {
     if bus.replicas() == 1 {
         return Routes::new(bus.node(), live, reader, partition);
     }
@@ -170,9 +180,9 @@ fn checkpoints_config(bus: &Bus, pipeline: &str) -> Config {
 }
 
 fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
-    let (prefix, Retain { age, bytes }) = match writer.work {
-        Work::Sink(retain) => (subject::results(pipeline, &writer.name), retain),
-        Work::DeadLetters(retain) => (subject::dead_letters(pipeline), retain),
+    let (prefix, Retain { age, bytes }) = match writer.spec {
+        Spec::Sink(retain) => (subject::results(pipeline, &writer.name), retain),
+        Spec::DeadLetters(retain) => (subject::dead_letters(pipeline), retain),
         _ => return None,
     };
     Some(Config {

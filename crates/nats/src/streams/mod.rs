@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::jetstream::stream::{Config, Info};
-use garoa_plan::{Operator, Work, subject};
+use garoa_clock::Time;
+use garoa_plan::{Operator, Spec, subject};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -19,9 +20,9 @@ pub(crate) const ID: &str = "garoa.id";
 
 /// A sink's or the dead letters' stream.
 pub fn results(pipeline: &str, writer: &Operator) -> Option<String> {
-    match writer.work {
-        Work::Sink(_) => Some(sink(pipeline, &writer.name)),
-        Work::DeadLetters(_) => Some(dead_letters(pipeline)),
+    match writer.spec {
+        Spec::Sink(_) => Some(sink(pipeline, &writer.name)),
+        Spec::DeadLetters(_) => Some(dead_letters(pipeline)),
         _ => None,
     }
 }
@@ -49,8 +50,8 @@ pub(crate) fn source_of(stream: &str) -> Option<(&str, &str)> {
 }
 
 pub fn log(pipeline: &str, operator: &Operator, partition: u32) -> String {
-    match operator.work {
-        Work::Source(_) => source(pipeline, &operator.name),
+    match operator.spec {
+        Spec::Source(_) => source(pipeline, &operator.name),
         _ => format!("{pipeline}:log:{}:v{}:{partition}", operator.name, operator.lineage),
     }
 }
@@ -64,7 +65,7 @@ pub(crate) fn held(pipeline: &str, outlet: &Operator) -> String {
     format!("{}-held", broadcast(pipeline, outlet))
 }
 
-pub(crate) fn backlog(pipeline: &str) -> String {
+pub(crate) fn late_backlog(pipeline: &str) -> String {
     format!("{pipeline}:backlog")
 }
 
@@ -113,45 +114,80 @@ impl Bus {
     pub(crate) fn all_records_of(&self, logs: &str) -> String {
         self.own(&format!("{logs}.*.*"))
     }
+}
 
-    pub async fn stream_info(&self, name: &str) -> Result<Option<Info>> {
-        self.describe(name, json!({})).await
+/// All of a node's streams.
+#[derive(Clone, Copy)]
+pub struct Catalog<'a> {
+    pub(crate) bus: &'a Bus,
+}
+
+impl Catalog<'_> {
+    /// The names of the streams that take some of these subjects.
+    pub(crate) async fn streams_on(self, subjects: &str) -> Result<Vec<String>> {
+        #[derive(Default, serde::Deserialize)]
+        struct Page {
+            total: usize,
+            streams: Option<Vec<String>>,
+        }
+        let mut names = Vec::new();
+        loop {
+            let request = json!({ "subject": subjects, "offset": names.len() });
+            let Page { total, streams } = self.bus.api("STREAM.NAMES", &request).await?.unwrap_or_default();
+            let before = names.len();
+            names.extend(streams.into_iter().flatten());
+            if names.len() == before || names.len() >= total {
+                return Ok(names);
+            }
+        }
     }
 
-    /// A replica answers for a stream that has no leader, and may be behind. That would look like lost storage.
-    pub(crate) async fn describe<T: DeserializeOwned>(
-        &self,
-        name: &str,
-        request: Value,
-    ) -> Result<Option<T>> {
-        let is_led = |info: &Value| {
-            info["config"]["num_replicas"].as_u64() <= Some(1) || info["cluster"]["leader"].is_string()
-        };
-        let info = retry(|| async {
-            match self.api::<Value>(&format!("STREAM.INFO.{name}"), &request).await {
-                Ok(Some(info)) if !is_led(&info) => Err(format!("the stream {name} has no leader")),
-                answer => Ok(answer),
-            }
-        });
-        Ok(info.await??.map(serde_json::from_value).transpose()?)
+    /// The names of a pipeline's streams.
+    pub async fn streams_of(self, pipeline: &str) -> Result<Vec<String>> {
+        let mut names = self.streams_on(">").await?;
+        names.retain(|name| name.split_once(':').is_some_and(|(own, _)| own == pipeline));
+        names.sort();
+        Ok(names)
+    }
+
+    pub(crate) async fn create(self, mut config: Config) -> Result<()> {
+        config.metadata.insert(ID.into(), fastrand::i64(..).to_string());
+        match self
+            .bus
+            .api::<Info>(&format!("STREAM.CREATE.{}", config.name), &self.replicated(&config)?)
+            .await
+        {
+            // An earlier attempt made it, or it holds the results of a sink that has come back.
+            Err(_) if self.bus.stream(&config.name).info().await?.is_some() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    pub(crate) async fn put_config(self, config: &Config) -> Result<()> {
+        self.bus
+            .api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &self.replicated(config)?)
+            .await
+            .map(drop)
     }
 
     /// As the broker takes it.
-    pub(crate) fn replicated(&self, config: &Config) -> Result<Value> {
+    pub(crate) fn replicated(self, config: &Config) -> Result<Value> {
         let is_atomic = has_results(&config.name);
         let mut config = config.clone();
         crate::expiry::take_over(&mut config);
         let mut config = serde_json::to_value(config)?;
-        (config["num_replicas"], config["allow_atomic"]) = (self.replicas().into(), is_atomic.into());
+        (config["num_replicas"], config["allow_atomic"]) = (self.bus.replicas().into(), is_atomic.into());
         Ok(config)
     }
 
     /// Returns some time after this stream has been deleted.
-    pub async fn deleted(&self, stream: &Info) {
+    pub async fn deleted(self, stream: &Info) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             if self
-                .stream_info(&stream.config.name)
+                .bus
+                .stream(&stream.config.name)
+                .info()
                 .await
                 .is_ok_and(|now| now.is_none_or(|now| id(&now.config) != id(&stream.config)))
             {
@@ -160,26 +196,13 @@ impl Bus {
         }
     }
 
-    pub(crate) async fn create_stream(&self, mut config: Config) -> Result<()> {
-        config.metadata.insert(ID.into(), fastrand::i64(..).to_string());
-        match self.api::<Info>(&format!("STREAM.CREATE.{}", config.name), &self.replicated(&config)?).await {
-            // An earlier attempt made it, or it holds the results of a sink that has come back.
-            Err(_) if self.stream_info(&config.name).await?.is_some() => Ok(()),
-            other => other.map(drop),
+    /// When the broker last stored anything of a pipeline's, by the wall clock as it was then.
+    pub async fn last_stored_at(self) -> Result<Option<Time>> {
+        let mut last = None;
+        for name in self.streams_on(">").await?.iter().filter(|name| name.contains(':')) {
+            let info = self.bus.stream(name).info().await?.filter(|it| it.state.last_sequence > 0);
+            last = last.max(info.map(|it| crate::millis(it.state.last_timestamp.unix_timestamp_nanos())));
         }
-    }
-
-    pub(crate) async fn put_config(&self, config: &Config) -> Result<()> {
-        self.api::<Info>(&format!("STREAM.UPDATE.{}", config.name), &self.replicated(config)?).await.map(drop)
-    }
-
-    async fn delete_stream(&self, name: &str) -> Result<()> {
-        retry(|| async {
-            match self.jetstream.delete_stream(name).await {
-                Err(error) if self.stream_info(name).await?.is_some() => Err(error.into()),
-                _ => anyhow::Ok(()),
-            }
-        })
-        .await
+        Ok(last.filter(|time| *time > 0))
     }
 }

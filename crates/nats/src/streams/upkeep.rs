@@ -9,10 +9,10 @@ use anyhow::{Result, bail, ensure};
 use async_nats::jetstream::stream::{Config, Info};
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use garoa_plan::{Layer, Operator, Release, Route, Routes, subject};
+use garoa_plan::{Layer, Operator, Release, ReleaseNo, Route, Routes, VersionNo, subject};
 
 use super::layout::{self, Layout, Wanted};
-use super::{backlog, broadcast, checkpoints, held, input_subjects, log, results, source_of};
+use super::{broadcast, checkpoints, held, input_subjects, late_backlog, log, results, source_of};
 use crate::{Bus, Extent, epochs};
 
 const CALLS_AT_ONCE: usize = 32;
@@ -39,7 +39,7 @@ impl Streams {
             self.check_input_is_free(source).await?;
         }
         self.arrange(live, earlier.last().map(|it| it.number)).await?;
-        self.bus.begin_deliveries(newest, earlier.last(), self.layer).await
+        crate::deliveries::begin_deliveries(&self.bus, newest, earlier.last(), self.layer).await
     }
 
     /// Puts the newest release's settings in force, once it is committed: its sources take events, those that it
@@ -51,7 +51,7 @@ impl Streams {
         changed.retain(|name, wanted| before.get(name) != Some(wanted));
         self.apply(&changed, &self.describe(changed.keys().cloned().collect()).await?, false).await?;
         if changed.keys().any(|name| source_of(name).is_some()) {
-            self.bus.refresh_intake().await?;
+            crate::refresh_intake(&self.bus).await?;
         }
         Ok(())
     }
@@ -65,12 +65,12 @@ impl Streams {
             deletions.push(async move {
                 self.delete_checkpoints(&operator.name, operator.lineage).await?;
                 for partition in 0..operator.partitions {
-                    bus.delete_stream(&log(pipeline, operator, partition)).await?;
+                    bus.stream(&log(pipeline, operator, partition)).delete().await?;
                 }
                 if let Some(name) = results(pipeline, operator)
-                    && bus.stream_info(&name).await?.is_some_and(|info| info.state.last_sequence == 0)
+                    && bus.stream(&name).info().await?.is_some_and(|info| info.state.last_sequence == 0)
                 {
-                    bus.delete_stream(&name).await?;
+                    bus.stream(&name).delete().await?;
                 }
                 anyhow::Ok(())
             });
@@ -78,21 +78,21 @@ impl Streams {
         try_join_all(deletions).await.map(drop)
     }
 
-    /// From now on, the backlog takes what is sent to an inlet.
+    /// From now on, the late backlog takes what is sent to an inlet.
     pub async fn divert(&self, inlet: &Operator) -> Result<()> {
         let Streams { bus, pipeline, .. } = self;
         let (subject, own) = (bus.all_records_of(&subject::logs(pipeline, inlet)), log(pipeline, inlet, 0));
-        let mut streams = self.describe(vec![own.clone(), backlog(pipeline)]).await?;
+        let mut streams = self.describe(vec![own.clone(), late_backlog(pipeline)]).await?;
         if let Some(Info { config, .. }) = streams.remove(&own) {
             // A stream must have some subject, and its own says whose log it is.
             let closed = bus.all_records_of(&subject::logs(pipeline, inlet).replacen("garoa", "closed", 1));
-            bus.put_config(&Config { subjects: vec![closed], ..config }).await?;
+            bus.catalog().put_config(&Config { subjects: vec![closed], ..config }).await?;
         }
         for Info { mut config, .. } in
             streams.into_values().filter(|it| !it.config.subjects.contains(&subject))
         {
             config.subjects.push(subject.clone());
-            bus.put_config(&config).await?;
+            bus.catalog().put_config(&config).await?;
         }
         Ok(())
     }
@@ -112,29 +112,31 @@ impl Streams {
 
     pub async fn delete_all(&self) -> Result<()> {
         self.delete_where(|_| true).await?;
-        self.bus.refresh_intake().await
+        crate::refresh_intake(&self.bus).await
     }
 
     async fn delete_where(&self, is_over: impl Fn(&String) -> bool) -> Result<()> {
-        let over = Vec::from_iter(self.bus.streams_of(&self.pipeline).await?.into_iter().filter(is_over));
-        at_once(over, |name| async move { self.bus.delete_stream(&name).await }).await.map(drop)
+        let over =
+            Vec::from_iter(self.bus.catalog().streams_of(&self.pipeline).await?.into_iter().filter(is_over));
+        at_once(over, |name| async move { self.bus.stream(&name).delete().await }).await.map(drop)
     }
 
     /// Creates what is missing, puts subjects and settings right, and deletes the logs and checkpoints of no live
     /// release. Only the sources of `committed` are then open. It writes nothing if all is well.
-    pub async fn mend(&self, live: &[Release], committed: Option<u32>) -> Result<()> {
+    pub async fn mend(&self, live: &[Release], committed: Option<ReleaseNo>) -> Result<()> {
         if live.is_empty() {
             return Ok(());
         }
         self.arrange(live, committed).await?;
         self.delete_checkpoints_where(|name, lineage| self.is_over(live, name, lineage)).await?;
-        self.bus.refresh_intake().await
+        crate::refresh_intake(&self.bus).await
     }
 
     /// Those of the live releases' routes that the logs do take.
     pub async fn routes(&self, live: &[Release]) -> Result<Vec<Route>> {
         let Streams { bus, pipeline, layer } = self;
-        let (existing, mut routes) = (self.describe(bus.streams_of(pipeline).await?).await?, Vec::new());
+        let (existing, mut routes) =
+            (self.describe(bus.catalog().streams_of(pipeline).await?).await?, Vec::new());
         for release in live {
             let takes = |reader: &Operator, partition| {
                 let routes = Routes::new(bus.node(), std::slice::from_ref(release), reader, partition);
@@ -150,18 +152,18 @@ impl Streams {
         Ok(routes)
     }
 
-    fn layout(&self, live: &[Release], committed: Option<u32>) -> Layout {
+    fn layout(&self, live: &[Release], committed: Option<ReleaseNo>) -> Layout {
         layout::of(&self.bus, self.layer, live, committed)
     }
 
     async fn describe(&self, names: Vec<String>) -> Result<BTreeMap<String, Info>> {
-        let infos = at_once(names, |name| async move { self.bus.stream_info(&name).await }).await?;
+        let infos = at_once(names, |name| async move { self.bus.stream(&name).info().await }).await?;
         Ok(infos.into_iter().flatten().map(|info| (info.config.name.clone(), info)).collect())
     }
 
-    async fn arrange(&self, live: &[Release], committed: Option<u32>) -> Result<()> {
+    async fn arrange(&self, live: &[Release], committed: Option<ReleaseNo>) -> Result<()> {
         let layout = self.layout(live, committed);
-        let existing = self.describe(self.bus.streams_of(&self.pipeline).await?).await?;
+        let existing = self.describe(self.bus.catalog().streams_of(&self.pipeline).await?).await?;
         for (name, info) in existing.iter().filter(|(name, _)| !layout.contains_key(*name)) {
             if matches!(name.split(':').nth(1), Some("in" | "log")) {
                 self.clear_away(info, live).await?;
@@ -182,8 +184,8 @@ impl Streams {
         if !updates.is_empty() || !missing.is_empty() {
             self.check_term().await?;
         }
-        at_once(updates, |config| async move { self.bus.put_config(&config).await }).await?;
-        at_once(missing, |config| self.bus.create_stream(config)).await.map(drop)
+        at_once(updates, |config| async move { self.bus.catalog().put_config(&config).await }).await?;
+        at_once(missing, |config| self.bus.catalog().create(config)).await.map(drop)
     }
 
     /// For a log of no live release. One that has to stay gives up its routes, and takes no more events.
@@ -194,23 +196,23 @@ impl Streams {
         self.check_term().await?;
         if self.is_over(live, name, lineage) && !(is_offline_buffer && state.messages > 0) {
             self.delete_checkpoints(name, lineage).await?;
-            return self.bus.delete_stream(&config.name).await;
+            return self.bus.stream(&config.name).delete().await;
         }
         let mut closed = config.clone();
         closed.subjects.retain(|it| subject::lineage_of(it) == Some((name, lineage)));
-        if closed == *config { Ok(()) } else { self.bus.put_config(&closed).await }
+        if closed == *config { Ok(()) } else { self.bus.catalog().put_config(&closed).await }
     }
 
     /// Whether nothing will ever read what a lineage has stored. The cloud may give the number of a release that it
     /// has forgotten to another. A node below gets that same release again, and others may have delivered to its logs.
-    fn is_over(&self, live: &[Release], name: &str, lineage: u32) -> bool {
+    fn is_over(&self, live: &[Release], name: &str, lineage: VersionNo) -> bool {
         let lineages = Vec::from_iter(live.iter().filter_map(|it| Some(it.operator(name)?.lineage)));
         !lineages.contains(&lineage)
             && (self.layer == Layer::Cloud || lineages.iter().any(|it| *it > lineage))
     }
 
-    async fn delete_checkpoints_where(&self, is_over: impl Fn(&str, u32) -> bool) -> Result<()> {
-        let stored = self.bus.subjects(&checkpoints(&self.pipeline), ">").await?;
+    async fn delete_checkpoints_where(&self, is_over: impl Fn(&str, VersionNo) -> bool) -> Result<()> {
+        let stored = self.bus.stream(&checkpoints(&self.pipeline)).subjects(">").await?;
         let lineages = BTreeSet::from_iter(stored.iter().filter_map(|(it, _)| subject::lineage_of(it)));
         for (name, lineage) in Vec::from_iter(lineages.into_iter().filter(|(name, it)| is_over(name, *it))) {
             self.check_term().await?;
@@ -219,12 +221,12 @@ impl Streams {
         Ok(())
     }
 
-    async fn delete_checkpoints(&self, name: &str, lineage: u32) -> Result<()> {
+    async fn delete_checkpoints(&self, name: &str, lineage: VersionNo) -> Result<()> {
         let Streams { bus, pipeline, .. } = self;
         let filter = bus.own(&format!("garoa.{pipeline}.checkpoint.{name}.v{lineage}.>"));
         // A purge costs several syncs, even if it finds nothing.
-        if !bus.subjects(&checkpoints(pipeline), &filter).await?.is_empty() {
-            bus.purge(&checkpoints(pipeline), Some(&filter), None).await?;
+        if !bus.stream(&checkpoints(pipeline)).subjects(&filter).await?.is_empty() {
+            bus.stream(&checkpoints(pipeline)).purge(Some(&filter), None).await?;
         }
         Ok(())
     }
@@ -234,7 +236,7 @@ impl Streams {
     async fn check_term(&self) -> Result<()> {
         if let Some(own) = self.bus.term {
             ensure!(
-                self.bus.term().await?.is_some_and(|(term, _)| term == own),
+                self.bus.members().term().await?.is_some_and(|(term, _)| term == own),
                 "this manager's term is over"
             );
         }
@@ -244,7 +246,7 @@ impl Streams {
     /// A source's subjects are claimed after the commit, when it is too late to refuse the release.
     async fn check_input_is_free(&self, source: &Operator) -> Result<()> {
         for subject in input_subjects(&self.pipeline, &source.name) {
-            if let Some(other) = self.bus.streams_on(&subject).await?.first() {
+            if let Some(other) = self.bus.catalog().streams_on(&subject).await?.first() {
                 bail!("the stream {other} already stores {subject}");
             }
         }

@@ -1,7 +1,7 @@
 //! What each kind of log entry does.
 
 use bytes::Bytes;
-use garoa_plan::Work;
+use garoa_plan::{Numbers, ReleaseNo, Spec};
 use garoa_proto::{Batch, Follows, Item, Letter, Tuples, WHOLE_NODE, item, record};
 
 use super::{Partition, UnknownRelease, wiring};
@@ -25,38 +25,40 @@ impl Partition {
         }
         self.state.trail.read(entry, self.state.arrivals.time_of(entry));
         self.begin_entry(entry.date());
-        match (&entry.content, &self.operator.work) {
+        match (&entry.content, &self.operator.spec) {
             (Content::Foreign { payload, reason }, _) => self.set_aside(reason.clone(), payload),
-            (Content::Record(record::Body::Resent(resent)), Work::Source(_) | Work::Rule(_)) => {
+            (Content::Record(record::Body::Resent(resent)), Spec::Source(_) | Spec::Rule(_)) => {
                 self.take_again(resent, entry)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
             (Content::Record(record::Body::Floor(floor)), _) if !floor.origins.is_empty() => {
-                self.end_below(&floor.origins, floor.release)
+                self.end_before(&floor.origins, floor.release())
             }
             (Content::Record(record::Body::Retired(retired)), _) => {
-                self.end_below(&[WHOLE_NODE.into()], retired.below)
+                self.end_before(&[WHOLE_NODE.into()], retired.below())
             }
             (Content::Record(record::Body::Acknowledge(_)), _) => self.acknowledge(),
-            (Content::Record(record::Body::Room(room)), Work::Rule(_)) => self.keys.set_room(room.bytes),
-            (Content::Record(record::Body::Tick(_)), Work::Rule(_)) => {}
-            (content, Work::Source(_)) => self.originate(entry, content),
-            (Content::Record(record::Body::Batch(batch)), Work::Inlet(_)) => {
+            (Content::Record(record::Body::Room(room)), Spec::Rule(_)) => self.keys.set_room(room.bytes),
+            (Content::Record(record::Body::Tick(_)), Spec::Rule(_)) => {}
+            (content, Spec::Source(_)) => self.originate(entry, content),
+            (Content::Record(record::Body::Batch(batch)), Spec::Inlet(_)) => {
                 self.take_in(batch.clone(), entry)
             }
-            (Content::Record(record::Body::Switch(switch)), Work::Inlet(_)) => {
-                self.switch_inlet(switch.release)
+            (Content::Record(record::Body::Switch(switch)), Spec::Inlet(_)) => {
+                self.switch_inlet(switch.release())
             }
-            (Content::Record(record::Body::Floor(floor)), Work::Inlet(_)) => self.raise_floor(floor.release),
-            (Content::Record(record::Body::Replayed(replayed)), Work::Sink(_) | Work::DeadLetters(_)) => {
+            (Content::Record(record::Body::Floor(floor)), Spec::Inlet(_)) => {
+                self.raise_floor(floor.release())
+            }
+            (Content::Record(record::Body::Replayed(replayed)), Spec::Sink(_) | Spec::DeadLetters(_)) => {
                 self.state.counts.received += self.state.writer.replayed(self.oldest_release(), replayed)
             }
-            (Content::Record(record::Body::Letter(letter)), Work::DeadLetters(_) | Work::Outlet(_))
+            (Content::Record(record::Body::Letter(letter)), Spec::DeadLetters(_) | Spec::Outlet(_))
                 if self.operator.takes_letters() =>
             {
                 self.post(letter.clone())
             }
-            (Content::Record(record::Body::Target(target)), Work::Outlet(_)) => self.retarget(&target.node),
+            (Content::Record(record::Body::Target(target)), Spec::Outlet(_)) => self.retarget(&target.node),
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }
@@ -66,7 +68,7 @@ impl Partition {
             self.wirings.retain(|release, _| *release >= oldest);
         }
         if let Some(wiring) = wiring(&self.wirings, Some(oldest)).filter(|it| it.operator.is_stateful()) {
-            self.keys.retire_below(wiring.operator.version);
+            self.keys.retire_before(wiring.operator.version);
         }
         Ok(())
     }
@@ -84,35 +86,35 @@ impl Partition {
     pub(super) fn resume(&mut self) {
         self.keys.made = 0;
         let put_off = std::mem::take(&mut self.state.put_off);
-        put_off.iter().for_each(|origin| self.open_gate(origin));
+        put_off.iter().for_each(|origin| self.open_valve(origin));
         if !put_off.is_empty() {
-            self.state.inbox.take_stalled().iter().for_each(|origin| self.open_gate(origin));
+            self.state.inbox.take_stalled().iter().for_each(|origin| self.open_valve(origin));
         }
     }
 
-    /// Opens gates for the releases that an entry shows to exist.
+    /// Opens valves for the releases that an entry shows to exist.
     fn extend_horizon(&mut self, entry: &Entry) -> Result<(), UnknownRelease> {
         let mentioned = match &entry.content {
-            Content::Record(record::Body::Switch(switch)) => switch.release,
-            Content::Record(record::Body::Retired(retired)) => retired.below,
-            Content::Record(record::Body::Floor(floor)) if !floor.origins.is_empty() => floor.release,
-            Content::Record(record::Body::Batch(_)) if self.waits_for_releases(entry) => 0,
+            Content::Record(record::Body::Switch(switch)) => switch.release(),
+            Content::Record(record::Body::Retired(retired)) => retired.below(),
+            Content::Record(record::Body::Floor(floor)) if !floor.origins.is_empty() => floor.release(),
+            Content::Record(record::Body::Batch(_)) if self.waits_for_releases(entry) => ReleaseNo::NONE,
             Content::Record(record::Body::Batch(batch)) => batch.newest_release().min(self.ceiling()),
-            _ => 0,
+            _ => ReleaseNo::NONE,
         };
-        self.open_gates_up_to(mentioned)
+        self.open_valves_up_to(mentioned)
     }
 
-    pub(super) fn open_gates_up_to(&mut self, mentioned: u32) -> Result<(), UnknownRelease> {
+    pub(super) fn open_valves_up_to(&mut self, mentioned: ReleaseNo) -> Result<(), UnknownRelease> {
         let horizon = mentioned.max(self.state.horizon).max(self.operator.lineage_since);
         if let Some(unknown) =
-            (self.oldest_release()..=horizon).find(|release| !self.wirings.contains_key(release))
+            (self.oldest_release()..=horizon).each().find(|release| !self.wirings.contains_key(release))
         {
             return Err(UnknownRelease(unknown));
         }
-        for release in self.state.horizon + 1..=horizon {
+        for release in (self.state.horizon + 1..=horizon).each() {
             if let Some(wiring) = &self.wirings[&release] {
-                self.state.inbox.add_gates(wiring);
+                self.state.inbox.add_valves(wiring);
                 self.state.senders.digests.extend(wiring.operator.inlet().map(|_| (release, wiring.digest)));
                 self.state.trail.retain = wiring.operator.source().map(|source| source.retain);
             }
@@ -121,7 +123,7 @@ impl Partition {
         Ok(())
     }
 
-    /// A source is the origin of its tuples, and its own gate says which release they get.
+    /// A source is the origin of its tuples, and its own valve says which release they get.
     pub(super) fn originate(&mut self, entry: &Entry, content: &Content) {
         let State { inbox, outbox, counts, arrivals, .. } = &mut self.state;
         let name = &self.operator.name;
@@ -132,7 +134,7 @@ impl Partition {
         match content {
             Content::Messages(all) => all.iter().for_each(|it| arrivals.take(it, source, &mut output)),
             Content::Record(record::Body::Tick(_)) => arrivals.tick(source, &mut output),
-            Content::Record(record::Body::Switch(switch)) if switch.release > wiring.release => {
+            Content::Record(record::Body::Switch(switch)) if switch.release() > wiring.release => {
                 arrivals.before_marker(source, &mut output);
                 // Waiting events go on under the next release, if it keeps the same clocks.
                 let next = super::wiring(&self.wirings, Some(wiring.release + 1))
@@ -146,7 +148,8 @@ impl Partition {
                     super::wiring(&self.wirings, Some(wiring.release + 1)).filter(|it| it.is_rerouted)
                 {
                     // On a node that joined late, its lineage began then.
-                    let follows = Follows { since: wiring.operator.lineage_since, release: wiring.release };
+                    let follows =
+                        Follows { since: wiring.operator.lineage_since.0, release: wiring.release.0 };
                     Output::new(next, outbox, counts, name, &[]).follows(follows);
                 }
                 self.originate(entry, content);
@@ -160,26 +163,26 @@ impl Partition {
         if let Some(broken) = inbox.drop_copies(&mut batch, counts) {
             losses.note(Loss::Channel(&batch.operator, broken), counts);
         }
-        let producer = (batch.operator, batch.partition);
+        let (release, producer) = (batch.release(), (batch.operator, batch.partition));
         for item in batch.items {
             let (origin, tuples) = (item.origin.clone(), tuples_in(&item));
-            if let Some(wiring) = wiring(&self.wirings, Some(batch.release)) {
+            if let Some(wiring) = wiring(&self.wirings, Some(release)) {
                 self.state.inbox.meet(&origin, &wiring.ways);
             }
-            if !self.state.inbox.queue(batch.release, &producer, item) {
+            if !self.state.inbox.queue(release, &producer, item) {
                 self.state.counts.repeated += tuples;
                 continue;
             }
             self.state.counts.received += tuples;
             // It must not wait for markers that went with a checkpoint, and may never come again.
-            if self.state.unsure_below > 0 {
-                self.state.inbox.supply_markers(&origin, batch.release.min(self.state.unsure_below));
+            if self.state.unsure_before > ReleaseNo::NONE {
+                self.state.inbox.supply_markers(&origin, release.min(self.state.unsure_before));
             }
-            self.open_gate(&origin);
+            self.open_valve(&origin);
         }
     }
 
-    pub(super) fn open_gate(&mut self, origin: &str) {
+    pub(super) fn open_valve(&mut self, origin: &str) {
         while !self.keys.is_spent() {
             let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) else {
                 return;
@@ -191,7 +194,7 @@ impl Partition {
         }
     }
 
-    pub(super) fn admit(&mut self, release: u32, producer: Producer, Item { origin, body }: Item) {
+    pub(super) fn admit(&mut self, release: ReleaseNo, producer: Producer, Item { origin, body }: Item) {
         if matches!(body, Some(item::Body::Marker(_))) {
             self.clear_out(release, Some(&origin));
         }
@@ -206,7 +209,7 @@ impl Partition {
                 }
                 self.sweep_after(release);
                 let stalled = self.state.inbox.take_stalled();
-                under.iter().chain(&stalled).for_each(|origin| self.open_gate(origin));
+                under.iter().chain(&stalled).for_each(|origin| self.open_valve(origin));
             }
             Some(item::Body::Progress(progress)) => self.progress(&origin, producer, progress),
             Some(item::Body::Clocks(it)) => self.note_clocks(release, origin::clock(&origin), it),
@@ -220,7 +223,13 @@ impl Partition {
         }
     }
 
-    pub(super) fn process(&mut self, release: u32, producer: Producer, origin: String, mut run: Tuples) {
+    pub(super) fn process(
+        &mut self,
+        release: ReleaseNo,
+        producer: Producer,
+        origin: String,
+        mut run: Tuples,
+    ) {
         if let Some(last) = run.tuples.last() {
             self.note_skew(&origin, last.skew);
         }
@@ -273,8 +282,8 @@ impl Partition {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let payload = payload.slice(..payload.len().min(MAX_TUPLE_BYTES));
         counts.received += 1;
-        match wiring.operator.work {
-            Work::DeadLetters(_) => {
+        match wiring.operator.spec {
+            Spec::DeadLetters(_) => {
                 let operator = self.operator.name.clone();
                 writer.letter(wiring, origin, Letter { reason, payload, operator, ..Letter::default() })
             }

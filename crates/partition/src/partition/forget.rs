@@ -1,4 +1,4 @@
-//! Forgetting a key. It is an entry of the log like any other, so every host and every replay forgets at the same place.
+//! Forgetting a key. It is an entry of the log like any other, so every copy and every restart forgets at the same place.
 
 use garoa_proto::Forget;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,6 @@
 //! What a partition says of old releases, and what it does when it is told that one is over.
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::{Frontier, MOST_HELD, WHOLE_NODE};
 
 use super::Partition;
@@ -18,7 +19,7 @@ impl Partition {
     }
 
     /// Whether every marker of `release` has come, and everything that it caused here has left.
-    pub fn has_drained(&self, release: u32) -> bool {
+    pub fn has_drained(&self, release: ReleaseNo) -> bool {
         self.oldest_unfinished() > release
     }
 
@@ -26,13 +27,13 @@ impl Partition {
         self.state.outbox.bytes() == 0 && self.counts().waiting == 0
     }
 
-    fn oldest_unfinished(&self) -> u32 {
+    fn oldest_unfinished(&self) -> ReleaseNo {
         let State { horizon, outbox, writer, .. } = &self.state;
         let unsent = outbox.oldest(|_| true).into_iter().chain(writer.oldest());
-        unsent.fold(self.oldest_release().min(*horizon), u32::min)
+        unsent.fold(self.oldest_release().min(*horizon), ReleaseNo::min)
     }
 
-    fn oldest_of(&self, origin: &str) -> u32 {
+    fn oldest_of(&self, origin: &str) -> ReleaseNo {
         let State { horizon, inbox, outbox, senders, .. } = &self.state;
         let nearest =
             [origin].into_iter().chain(origin::ancestors(origin)).find_map(|it| inbox.release_of(it));
@@ -41,8 +42,8 @@ impl Partition {
         outbox.oldest(is_kin).map_or(open, |unsent| unsent.min(open))
     }
 
-    /// All that these origins had below `release` is before this place in the log. So a marker that has not come is lost.
-    pub(super) fn end_below(&mut self, origins: &[String], release: u32) {
+    /// All that these origins had before `release` is before this place in the log. So a marker that has not come is lost.
+    pub(super) fn end_before(&mut self, origins: &[String], release: ReleaseNo) {
         let State { inbox, senders, counts, losses, .. } = &mut self.state;
         let local =
             inbox.open().map(|(origin, _)| origin).filter(|_| origins.iter().any(|it| it == WHOLE_NODE));
@@ -52,6 +53,6 @@ impl Partition {
             losses.note(Loss::Markers, counts);
             senders.switched_to = senders.switched_to.max(release);
         }
-        mended.iter().for_each(|origin| self.open_gate(origin));
+        mended.iter().for_each(|origin| self.open_valve(origin));
     }
 }

@@ -1,6 +1,7 @@
 //! What a partition holds, for a person to read.
 
 use garoa_epl::Holding;
+use garoa_plan::VersionNo;
 
 use super::Partition;
 use crate::rule::Witness;
@@ -10,7 +11,7 @@ use crate::{End, Sought, Time};
 #[derive(Debug)]
 pub struct KeyView {
     /// The version that last touched it.
-    pub version: u32,
+    pub version: VersionNo,
     pub clock: Time,
     pub next_timer: Option<Time>,
     /// Its next timer could not fire, and waits for its next event.

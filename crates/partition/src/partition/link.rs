@@ -1,5 +1,6 @@
 //! What the entries of an outlet's and an inlet's log do.
 
+use garoa_plan::{Numbers, ReleaseNo};
 use garoa_proto::{Batch, Item, Marker, Tuple, item};
 
 use super::{Partition, wiring};
@@ -33,7 +34,7 @@ impl Partition {
     }
 
     /// After an origin's marker for `release`. If that was the last, an outlet says so for its whole node.
-    pub(super) fn mark_node(&mut self, release: u32) {
+    pub(super) fn mark_node(&mut self, release: ReleaseNo) {
         let is_last = self.operator.outlet().is_some() && self.oldest_release() > release;
         if let Some(wiring) = wiring(&self.wirings, Some(release)).filter(|_| is_last) {
             self.state.outbox.push(wiring, INLET, 0, "", item::Body::Marker(Marker {}));
@@ -55,7 +56,7 @@ impl Partition {
     }
 
     /// The newest release that this node's manager has put the inlet in.
-    pub fn switched_to(&self) -> u32 {
+    pub fn switched_to(&self) -> ReleaseNo {
         self.state.senders.switched_to.max(self.operator.lineage_since)
     }
 
@@ -64,18 +65,22 @@ impl Partition {
     }
 
     /// The newest release that may go on here. A node that is pinned still hears the broadcasts of later ones.
-    pub(super) fn ceiling(&self) -> u32 {
-        if self.is_broadcast_inlet() { self.switched_to() } else { u32::MAX }
+    pub(super) fn ceiling(&self) -> ReleaseNo {
+        if self.is_broadcast_inlet() { self.switched_to() } else { ReleaseNo::MAX }
     }
 
     /// Whether what was sent under one release may go on under a later one.
-    fn fits(&self, sent: u32, under: u32) -> bool {
+    fn fits(&self, sent: ReleaseNo, under: ReleaseNo) -> bool {
         sent >= under || wiring(&self.wirings, Some(under)).is_some_and(|it| it.switches_since <= sent)
     }
 
     /// The newest release that takes what was sent under this one.
-    fn reach(&self, sent: u32) -> u32 {
-        (self.oldest_release()..=self.switched_to()).rfind(|it| self.fits(sent, *it)).unwrap_or(0).max(sent)
+    fn reach(&self, sent: ReleaseNo) -> ReleaseNo {
+        (self.oldest_release()..=self.switched_to())
+            .each()
+            .rfind(|it| self.fits(sent, *it))
+            .unwrap_or(ReleaseNo::NONE)
+            .max(sent)
     }
 
     /// Whether an entry's batch must wait until the inlet has been switched to its release. What Garoa 0.1 logged did not.
@@ -113,35 +118,36 @@ impl Partition {
         // A link keeps its order through all releases, so each item stands for its origin's earlier markers too.
         let (moved, node) = (self.move_sender(&batch), &batch.node);
         for Item { origin, .. } in batch.items.iter().filter(|it| !it.origin.is_empty()) {
-            let known = self.state.senders.nodes.get(node).map_or(0, |it| it.release_of(origin));
-            (known.max(moved)..batch.release).for_each(|lost| self.pass_marker(node, origin, lost));
+            let known =
+                self.state.senders.nodes.get(node).map_or(ReleaseNo::NONE, |it| it.release_of(origin));
+            (known.max(moved)..batch.release()).each().for_each(|lost| self.pass_marker(node, origin, lost));
         }
         self.pass_on(batch, arrival);
     }
 
     /// Takes a batch's sender as far as its tuples fit, and gives the oldest release that is left open for it.
-    fn move_sender(&mut self, batch: &Batch) -> u32 {
-        let oldest = self.state.senders.nodes.get(&batch.node).map_or(0, |it| it.oldest);
+    fn move_sender(&mut self, batch: &Batch) -> ReleaseNo {
+        let oldest = self.state.senders.nodes.get(&batch.node).map_or(ReleaseNo::NONE, |it| it.oldest);
         // The oldest tuples of a node that was written off may fit nothing, and its later ones still do.
         let reach = Some(self.reach(oldest)).filter(|it| *it >= self.oldest_release());
-        self.move_node(&batch.node, reach.unwrap_or(self.reach(batch.release)).min(self.switched_to()))
+        self.move_node(&batch.node, reach.unwrap_or(self.reach(batch.release())).min(self.switched_to()))
     }
 
     /// `arrival` is by the wall clock.
-    fn pass_on(&mut self, batch: Batch, arrival: Time) {
+    fn pass_on(&mut self, mut batch: Batch, arrival: Time) {
         if self.state.inbox.oldest_release().is_none() {
             return self.keep_for_replay(batch);
         }
         let is_broadcast = self.is_broadcast_inlet();
-        let under = batch.release.max(self.move_sender(&batch)).min(self.ceiling());
-        if !is_broadcast && !self.fits(batch.release, under) && !batch.items.iter().any(Item::is_marker) {
+        let under = batch.release().max(self.move_sender(&batch)).min(self.ceiling());
+        if !is_broadcast && !self.fits(batch.release(), under) && !batch.items.iter().any(Item::is_marker) {
             return self.keep_for_replay(batch);
         }
 
-        for item in batch.items {
+        for item in std::mem::take(&mut batch.items) {
             let (tuples, Item { origin, body }) = (tuples_in(&item), item);
             match body {
-                Some(item::Body::Marker(_)) => self.pass_marker(&batch.node, &origin, batch.release),
+                Some(item::Body::Marker(_)) => self.pass_marker(&batch.node, &origin, batch.release()),
                 Some(item::Body::Follows(_)) if is_broadcast => {}
                 Some(mut body) => {
                     let Some(wiring) = wiring(&self.wirings, Some(under)) else { continue };
@@ -164,36 +170,36 @@ impl Partition {
         }
     }
 
-    /// No live release can take it, so it goes to the backlog as it came.
+    /// No live release can take it, so it goes to the late backlog as it came.
     fn keep_for_replay(&mut self, batch: Batch) {
         let State { outbox, counts, .. } = &mut self.state;
         let tuples: u64 = batch.items.iter().map(tuples_in).sum();
         if tuples > 0 && self.operator.inlet().is_some_and(|link| !link.is_broadcast()) {
             counts.received += tuples;
             counts.set_aside += tuples;
-            outbox.push_backlog(batch);
+            outbox.push_late_backlog(batch);
         }
     }
 
-    fn pass_marker(&mut self, node: &str, origin: &str, release: u32) {
+    fn pass_marker(&mut self, node: &str, origin: &str, release: ReleaseNo) {
         let (open, ceiling) = (self.oldest_release(), self.ceiling());
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return };
         if origin.is_empty() {
-            sender.oldest = sender.oldest.max(release.saturating_add(1));
+            sender.oldest = sender.oldest.max(release + 1);
         }
         if release >= ceiling {
             sender.early_markers.push((release, origin.to_owned()));
         }
         if origin.is_empty() {
-            self.move_node(node, ceiling.min(release.saturating_add(1)));
+            self.move_node(node, ceiling.min(release + 1));
         } else if (sender.release.max(open)..ceiling).contains(&release) {
             sender.origins.insert(origin.to_owned(), sender.release_of(origin).max(release + 1));
             self.send_marker(&origin::behind(&self.operator.name, node, origin), release);
         }
     }
 
-    /// Closes a node's releases below `release`, and gives the oldest that is left open.
-    fn move_node(&mut self, node: &str, release: u32) -> u32 {
+    /// Closes a node's releases before `release`, and gives the oldest that is left open.
+    fn move_node(&mut self, node: &str, release: ReleaseNo) -> ReleaseNo {
         let open = self.oldest_release();
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return open };
         let before = sender.release.max(open);
@@ -201,19 +207,19 @@ impl Partition {
         if release > before {
             sender.origins.retain(|_, own| *own > release);
         }
-        for closed in before..release {
+        for closed in (before..release).each() {
             self.send_marker(&origin::behind(&self.operator.name, node, ""), closed);
         }
         before.max(release)
     }
 
-    fn send_marker(&mut self, origin: &str, release: u32) {
+    fn send_marker(&mut self, origin: &str, release: ReleaseNo) {
         if let Some(wiring) = wiring(&self.wirings, Some(release)) {
             Output::new(wiring, &mut self.state.outbox, &mut self.state.counts, origin, &[]).marker();
         }
     }
 
-    pub(super) fn switch_inlet(&mut self, release: u32) {
+    pub(super) fn switch_inlet(&mut self, release: ReleaseNo) {
         let senders = &mut self.state.senders;
         senders.switched_to = senders.switched_to.max(release);
         let early =
@@ -227,7 +233,7 @@ impl Partition {
         self.close_inlet();
     }
 
-    pub(super) fn raise_floor(&mut self, release: u32) {
+    pub(super) fn raise_floor(&mut self, release: ReleaseNo) {
         // A broadcast's sender says so itself, unless its log is gone.
         let is_overrun = self.is_broadcast_inlet() && self.state.senders.floor < release;
         if is_overrun {
@@ -250,8 +256,8 @@ impl Partition {
             let State { inbox, outbox, senders, .. } = &mut self.state;
             inbox.mark(&name, (name.clone(), 0));
             if is_last {
-                // What nodes that were written off still send will go straight to the backlog.
-                senders.bookmarks(&outlet, release).for_each(|bookmark| outbox.push_backlog(bookmark));
+                // What nodes that were written off still send will go straight to the late backlog.
+                senders.bookmarks(&outlet, release).for_each(|bookmark| outbox.push_late_backlog(bookmark));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::ops::RangeInclusive;
 
-use garoa_plan::Release;
+use garoa_plan::{Release, ReleaseNo};
 use garoa_proto::{Cursor, first_epoch};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -48,7 +48,7 @@ impl Partition {
     pub fn begin_in(
         &mut self,
         oldest: &Release,
-        newest: u32,
+        newest: ReleaseNo,
         cursor: Cursor,
         now: Time,
     ) -> Result<(), Fault> {
@@ -56,13 +56,13 @@ impl Partition {
         self.state = State {
             log_id: Some(cursor.log_id),
             horizon: oldest.number - 1,
-            unsure_below: newest,
+            unsure_before: newest,
             writer: take(&mut self.state.writer),
             ..State::default()
         };
         self.state.senders.switched_to = oldest.number;
-        self.open_gates_up_to(oldest.number).expect("it has just been learnt");
-        self.branch(&[oldest.number.into(), newest.into()]);
+        self.open_valves_up_to(oldest.number).expect("it has just been learnt");
+        self.branch(&[oldest.number.0.into(), newest.0.into()]);
         self.restart_at(cursor, Loss::Checkpoint, now);
         Ok(())
     }
@@ -81,7 +81,7 @@ impl Partition {
     }
 
     /// Numbers its output in a new epoch, so that none is taken for a copy. That follows from the epoch before and
-    /// the `cause` alone: every host and every replay comes to the same, and no other history does.
+    /// the `cause` alone: every copy and every restart comes to the same, and no other history does.
     fn branch(&mut self, cause: &[u64]) {
         let State { outbox, writer, .. } = &mut self.state;
         let epoch = cause.iter().fold(outbox.epoch, |seed, it| xxh3_64_with_seed(&it.to_le_bytes(), seed));

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use garoa_plan::Operator;
+use garoa_plan::{Operator, ReleaseNo};
 use garoa_proto::{Batch, Counts, Cursor};
 
 pub use forget::Forgetting;
@@ -49,7 +49,7 @@ pub struct Partition {
 
 /// The entry was not applied: [`Partition::learn`] this release, and apply it again.
 #[derive(Debug, PartialEq, Eq)]
-pub struct UnknownRelease(pub u32);
+pub struct UnknownRelease(pub ReleaseNo);
 
 impl Partition {
     /// A partition at the start of its log.
@@ -117,7 +117,7 @@ impl Partition {
         let outbox = &mut self.state.outbox;
         outbox
             .transmit(self.operator.source().is_some(), header)
-            .or_else(|| outbox.transmit_backlog(&self.pipeline))
+            .or_else(|| outbox.transmit_late_backlog(&self.pipeline))
     }
 
     /// For an outlet: about how large its next batches are to be.
@@ -127,7 +127,7 @@ impl Partition {
 
     pub fn acknowledged(&mut self, channel: Channel) {
         self.state.outbox.acknowledged(channel);
-        self.state.outbox.close_below(self.oldest_release());
+        self.state.outbox.close_before(self.oldest_release());
     }
 
     /// The batch may or may not have been stored, and will be sent again.
@@ -136,8 +136,8 @@ impl Partition {
     }
 
     /// The manager has seen all releases before this one drain, so their routes may be gone.
-    pub fn drained_below(&mut self, release: u32) {
-        self.state.outbox.drained_below(release);
+    pub fn drained_before(&mut self, release: ReleaseNo) {
+        self.state.outbox.drained_before(release);
     }
 
     /// The results or dead letters to store next, with their numbers.
@@ -154,7 +154,7 @@ impl Partition {
     }
 
     /// The oldest release under which something may still come.
-    pub fn oldest_release(&self) -> u32 {
+    pub fn oldest_release(&self) -> ReleaseNo {
         self.state.oldest_release()
     }
 
@@ -232,6 +232,6 @@ impl Partition {
     }
 }
 
-fn wiring(wirings: &Wirings, release: Option<u32>) -> Option<&Wiring> {
+fn wiring(wirings: &Wirings, release: Option<ReleaseNo>) -> Option<&Wiring> {
     wirings.get(&release?)?.as_ref()
 }

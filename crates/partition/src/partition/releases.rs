@@ -4,14 +4,14 @@
 //! only makes a **draft**, and runs none of it until it is told that a release with that digest is committed. If it is
 //! never told, it asks for the release when its log first mentions the number.
 
-use garoa_plan::{Operator, Release};
+use garoa_plan::{Operator, Release, ReleaseNo};
 
 use super::Partition;
 use crate::Fault;
 use crate::wiring::{Wiring, compile};
 
 pub(super) struct Draft {
-    number: u32,
+    number: ReleaseNo,
     digest: u64,
     wiring: Option<Wiring>,
 }
@@ -41,7 +41,7 @@ impl Partition {
     }
 
     /// This release is committed. Says whether the draft was of it, and so is now learnt.
-    pub fn confirm(&mut self, number: u32, digest: u64) -> Result<bool, Fault> {
+    pub fn confirm(&mut self, number: ReleaseNo, digest: u64) -> Result<bool, Fault> {
         // Garoa 0.1 gave every release the digest 0.
         let draft = self.draft.take_if(|it| (it.number, it.digest) == (number, digest) && digest != 0);
         draft.map_or(Ok(false), |draft| self.adopt(draft).map(|()| true))

@@ -1,7 +1,7 @@
 //! Dead letters that are sent again, to the source or the operator that set them aside.
 
 use garoa_event::encode_row;
-use garoa_plan::{Operator, Release};
+use garoa_plan::{Operator, Release, ReleaseNo};
 use garoa_proto::{Letter, Resent, Tuple, Tuples};
 
 use super::{Partition, wiring};
@@ -53,12 +53,12 @@ impl Partition {
         }
     }
 
-    /// What the letters give must travel under an origin whose gate is open. The newest release has the fix,
+    /// What the letters give must travel under an origin whose valve is open. The newest release has the fix,
     /// and a source on the events' own node has their clock.
-    fn origin_for(&self, node: Option<&str>) -> Option<(String, u32)> {
+    fn origin_for(&self, node: Option<&str>) -> Option<(String, ReleaseNo)> {
         let inbox = &self.state.inbox;
         let origins = inbox.open().chain(inbox.clocks().flat_map(|clock| inbox.sources(clock)));
-        let rank = |(origin, release): &(&str, u32)| {
+        let rank = |(origin, release): &(&str, ReleaseNo)| {
             (*release, origin::node(origin) == node, origin::source(origin).is_some())
         };
         origins.max_by_key(rank).map(|(origin, release)| (origin.to_owned(), release))
@@ -68,7 +68,7 @@ impl Partition {
         &mut self,
         letter: &Letter,
         resent: &Resent,
-        (origin, release): (&str, u32),
+        (origin, release): (&str, ReleaseNo),
         entry: &Entry,
     ) {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };

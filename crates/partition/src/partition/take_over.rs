@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join3};
-use garoa_plan::{Layer, Operator, Release, Rollout, is_name};
+use garoa_plan::{Layer, Numbers, Operator, Release, ReleaseNo, Rollout, is_name};
 
 use super::{Partition, UnknownRelease};
 use crate::{Checkpoint, Content, End, Entry, History, Time};
@@ -20,15 +20,15 @@ pub trait Storage {
     /// The log's history, and the sequences that it has kept.
     async fn log(&self) -> Result<(History, RangeInclusive<u64>)>;
     /// The sequence and the release of the first marker that the manager appended after a sequence.
-    async fn next_switch(&self, after: u64) -> Result<Option<(u64, u32)>>;
+    async fn next_switch(&self, after: u64) -> Result<Option<(u64, ReleaseNo)>>;
     /// The stored checkpoint, if it is ahead of this [rank](Partition::rank).
     async fn checkpoint(&self, ahead_of: (u32, u64)) -> Result<Option<Vec<u8>>>;
     /// For a writer: where its stream ends, which it last knew to be at `known`.
     async fn end_of_results(&self, known: End) -> Result<Option<End>>;
     async fn rollout(&self) -> Result<Option<Rollout>>;
     /// With the partition's modules.
-    async fn release(&self, number: u32) -> Result<Option<Release>>;
-    async fn has_release(&self, number: u32) -> Result<bool>;
+    async fn release(&self, number: ReleaseNo) -> Result<Option<Release>>;
+    async fn has_release(&self, number: ReleaseNo) -> Result<bool>;
 }
 
 /// Where a take-over has left a partition. It reads on from its position.
@@ -52,7 +52,7 @@ pub enum Lost {
     /// would be no copy. What the manager once appended may have been trimmed, so also switch an origin to
     /// `switched_to` again, and tell an outlet again where to send.
     #[error("the checkpoint is lost; going on in release {release}")]
-    Checkpoint { release: u32, switched_to: u32 },
+    Checkpoint { release: ReleaseNo, switched_to: ReleaseNo },
 }
 
 impl Partition {
@@ -135,7 +135,7 @@ impl Partition {
     ) -> Result<Option<Lost>> {
         let Some(rollout) = rollout else { return Ok(None) };
         let mut can_read_all = first == 1;
-        for number in self.operator.lineage_since..rollout.oldest {
+        for number in (self.operator.lineage_since..rollout.oldest).each() {
             can_read_all = can_read_all && storage.has_release(number).await?;
         }
         if can_read_all {
@@ -150,7 +150,12 @@ impl Partition {
 
     /// The last entry that a source is known to have sent under a release before `oldest`, and so need not send again.
     /// Markers are repeated, so it takes the start of the log, or an earlier marker, to tell which was the first.
-    async fn end_of_retired(&self, storage: &impl Storage, first: u64, oldest: u32) -> Result<Option<u64>> {
+    async fn end_of_retired(
+        &self,
+        storage: &impl Storage,
+        first: u64,
+        oldest: ReleaseNo,
+    ) -> Result<Option<u64>> {
         let (mut after, mut is_retired) = (0, first == 1);
         while self.operator.source().is_some()
             && let Some((sequence, release)) = storage.next_switch(after).await?
@@ -164,6 +169,6 @@ impl Partition {
     }
 }
 
-fn is_gone(release: u32) -> String {
+fn is_gone(release: ReleaseNo) -> String {
     format!("release {release} is gone")
 }

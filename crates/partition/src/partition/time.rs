@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::{KeyClock, KeyClocks, Progress};
 
 use super::{Partition, wiring};
@@ -106,7 +107,7 @@ impl Partition {
     }
 
     /// That the keys are not quiet counts at once. How far they have got waits for as long as their events would.
-    pub(super) fn note_clocks(&mut self, release: u32, clock: String, mut clocks: KeyClocks) {
+    pub(super) fn note_clocks(&mut self, release: ReleaseNo, clock: String, mut clocks: KeyClocks) {
         let timing = wiring(&self.wirings, Some(release)).map(|wiring| wiring.timing).unwrap_or_default();
         if let Some(hold @ 1..) = timing.hold.filter(|_| timing.follows_clocks) {
             clocks.keys.iter().for_each(|news| self.keys.keep_waiting(news, &clock, &timing));
@@ -135,7 +136,7 @@ impl Partition {
         heard
     }
 
-    pub(super) fn circumstances(&self, release: u32, origin: &str) -> Circumstances {
+    pub(super) fn circumstances(&self, release: ReleaseNo, origin: &str) -> Circumstances {
         let version = |release| Some(wiring(&self.wirings, Some(release))?.operator.version);
         let newest = version(self.state.horizon);
         Circumstances {
@@ -165,7 +166,7 @@ impl Partition {
     }
 
     /// Before an origin leaves `release`, whose tuples and whose version must then be done with.
-    pub(super) fn clear_out(&mut self, release: u32, origin: Option<&str>) {
+    pub(super) fn clear_out(&mut self, release: ReleaseNo, origin: Option<&str>) {
         while let Some(key) = self.keys.holds().impatient(Time::MAX) {
             self.release_first(&key.clone());
         }
@@ -196,7 +197,7 @@ impl Partition {
     }
 
     /// An origin has left `release`.
-    pub(super) fn sweep_after(&mut self, release: u32) {
+    pub(super) fn sweep_after(&mut self, release: ReleaseNo) {
         if let Some(next) = wiring(&self.wirings, Some(release + 1)) {
             self.keys.begin_sweep(next.operator.version);
             self.sweep(SWEEP_AT_ONCE);
@@ -250,7 +251,7 @@ impl Partition {
     }
 
     /// Sources to slow down, each with the release whose tuples are piling up behind its marker.
-    pub fn crowding(&self) -> impl Iterator<Item = (SourceAt<'_>, u32)> {
+    pub fn crowding(&self) -> impl Iterator<Item = (SourceAt<'_>, ReleaseNo)> {
         self.state.inbox.crowding().filter_map(|(origin, release)| Some((SourceAt::of(origin)?, release)))
     }
 }

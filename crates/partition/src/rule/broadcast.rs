@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use garoa_event::{Row, Value};
-use garoa_plan::GRACE;
+use garoa_plan::{GRACE, VersionNo};
 use serde::{Deserialize, Serialize};
 
 use super::slot::{Slot, Step};
@@ -117,7 +117,7 @@ impl Broadcasts {
         self.0.iter().enumerate().filter_map(next).min_by_key(|(_, moment)| moment.time())
     }
 
-    fn drop_below(&mut self, places: &Places) {
+    fn drop_before(&mut self, places: &Places) {
         for (kept, &first) in self.0.iter_mut().zip(places) {
             let gone = kept.events.drain(..first.saturating_sub(kept.first) as usize);
             kept.bytes -= gone.map(|event| event.row.heap_size()).sum::<usize>();
@@ -200,17 +200,17 @@ impl Turn<'_, '_> {
 
     /// Takes those that are not kept any longer, whether it is their time or not.
     fn hurry(&mut self, floor: &Places) -> Result<(), String> {
-        let is_below = |places: &Places| (0..floor.len()).find(|&input| place(places, input) < floor[input]);
+        let is_before = |places: &Places| (0..floor.len()).find(|&input| place(places, input) < floor[input]);
         let mut outcome = Ok(());
         while let Some(places) = self.slot.trace.rare.as_ref().and_then(|rare| rare.places.as_ref())
-            && let Some(input) = is_below(places)
+            && let Some(input) = is_before(places)
             && let Some(next) = self.broadcasts.0[input].get(place(places, input))
         {
             let moment = next.moment(self.slot);
             let reached = if self.output.is_some() { Time::MIN } else { Time::MAX };
             outcome = outcome.and(self.take_broadcast(input, moment, reached));
         }
-        if self.slot.savepoint().is_some_and(|it| is_below(&it.places).is_some()) {
+        if self.slot.savepoint().is_some_and(|it| is_before(&it.places).is_some()) {
             self.slot.drop_savepoint();
         }
         outcome
@@ -288,7 +288,7 @@ impl Keys {
         &mut self,
         stamp: Stamp,
         event: &Event,
-        version: u32,
+        version: VersionNo,
         places: &Places,
     ) -> Result<(), String> {
         let Keys { template, earliest, versions, common, .. } = self;
@@ -311,7 +311,7 @@ impl Keys {
         outcome
     }
 
-    /// Drops what is below the `floor`, and what is neither `needed` by a key nor by one that may yet appear.
+    /// Drops what is before the `floor`, and what is neither `needed` by a key nor by one that may yet appear.
     fn keep_from(&mut self, floor: &Places, mut needed: Places) {
         let Keys { earliest, versions, common, .. } = self;
         if let Some(slot) = earliest {
@@ -320,7 +320,7 @@ impl Keys {
             lower(&mut needed, slot);
         }
         earliest.take_if(|slot| slot.rare().places.is_none());
-        common.broadcasts.drop_below(&needed);
+        common.broadcasts.drop_before(&needed);
     }
 
     /// The rule's version is about to change, and the next cannot read what was kept for this one.
@@ -341,7 +341,7 @@ impl Keys {
     }
 
     /// A key whose first event has this stamp, with what the broadcasts before that have left.
-    pub(super) fn new_slot(&self, version: u32, Stamp { time, lag, timeline, skew }: Stamp) -> Slot {
+    pub(super) fn new_slot(&self, version: VersionNo, Stamp { time, lag, timeline, skew }: Stamp) -> Slot {
         let Keys { template, earliest, versions, common, .. } = self;
         let is_behind = lag.is_some() && template.as_ref().is_none_or(|it| time < it.state.now());
         let mut slot = match earliest.as_ref().filter(|_| is_behind).or(template.as_ref()) {

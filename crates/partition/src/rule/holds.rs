@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::Tuple;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ const PATIENCE: Time = 60_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Holds {
-    queues: BTreeMap<Key, VecDeque<Held>>,
+    queues: BTreeMap<Key, VecDeque<Delayed>>,
     /// The first of each queue: by the progress that it waits for, and by the end of its patience.
     due: BTreeSet<(String, Time, Key)>,
     patience: BTreeSet<(Time, Key)>,
@@ -26,8 +27,8 @@ pub(crate) struct Holds {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Held {
-    pub release: u32,
+pub(crate) struct Delayed {
+    pub release: ReleaseNo,
     pub input: usize,
     pub cause: Rc<Cause>,
     pub tuple: Tuple,
@@ -37,7 +38,7 @@ pub(crate) struct Held {
     pub since: Time,
 }
 
-impl Held {
+impl Delayed {
     fn bytes(&self) -> usize {
         160 + self.tuple.row.len()
     }
@@ -49,20 +50,20 @@ impl Holds {
         Some(&self.queues.get(key)?.front()?.cause.clock)
     }
 
-    pub fn push(&mut self, key: &Key, held: Held) {
+    pub fn push(&mut self, key: &Key, held: Delayed) {
         (self.count, self.bytes) = (self.count + 1, self.bytes + held.bytes());
-        let order = |it: &Held| (it.tuple.time, it.input);
+        let order = |it: &Delayed| (it.tuple.time, it.input);
         self.edit(key, |queue| queue.insert(queue.partition_point(|it| order(it) <= order(&held)), held));
     }
 
-    pub fn pop(&mut self, key: &Key) -> Option<Held> {
+    pub fn pop(&mut self, key: &Key) -> Option<Delayed> {
         let held = self.edit(key, VecDeque::pop_front)?;
         (self.count, self.bytes) = (self.count - 1, self.bytes - held.bytes());
         Some(held)
     }
 
-    fn edit<T>(&mut self, key: &Key, edit: impl FnOnce(&mut VecDeque<Held>) -> T) -> T {
-        let entries = |first: &Held| {
+    fn edit<T>(&mut self, key: &Key, edit: impl FnOnce(&mut VecDeque<Delayed>) -> T) -> T {
+        let entries = |first: &Delayed| {
             (
                 (first.cause.clock.clone(), first.due, key.clone()),
                 (first.since.saturating_add(PATIENCE), key.clone()),

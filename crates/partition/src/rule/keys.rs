@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use garoa_epl::Tracer;
 use garoa_logic::Logic;
-use garoa_plan::{Operator, Rule};
+use garoa_plan::{Operator, ReleaseNo, Rule, VersionNo};
 use serde::{Deserialize, Serialize};
 
 use super::broadcast::Broadcasts;
@@ -62,7 +62,7 @@ pub(super) struct Census {
     pub fogs: BTreeSet<String>,
     pub bytes: usize,
     /// How many are in each version.
-    pub versions: BTreeMap<u32, usize>,
+    pub versions: BTreeMap<VersionNo, usize>,
 }
 
 impl Census {
@@ -89,7 +89,7 @@ impl Census {
         }
     }
 
-    pub fn oldest_version(&self) -> Option<u32> {
+    pub fn oldest_version(&self) -> Option<VersionNo> {
         self.versions.iter().find(|(_, count)| **count > 0).map(|(version, _)| *version)
     }
 }
@@ -152,15 +152,15 @@ impl Keys {
     }
 
     /// No tuple will come for an earlier version. Those that keys are still in stay known.
-    pub fn retire_below(&mut self, version: u32) {
+    pub fn retire_before(&mut self, version: VersionNo) {
         let templates = self.template.iter().chain(&self.earliest).map(|it| it.trace.version);
-        let oldest = templates.chain(self.census.oldest_version()).fold(version, u32::min);
-        self.versions.forget_below(oldest);
+        let oldest = templates.chain(self.census.oldest_version()).fold(version, VersionNo::min);
+        self.versions.forget_before(oldest);
         self.census.versions.retain(|version, _| *version >= oldest);
     }
 
     /// The releases whose versions a checkpoint needs.
-    pub fn releases(&self) -> impl Iterator<Item = u32> {
+    pub fn releases(&self) -> impl Iterator<Item = ReleaseNo> {
         self.versions.releases()
     }
 
@@ -184,7 +184,7 @@ impl Keys {
     pub(super) fn update<T>(
         &mut self,
         key: &Key,
-        (version, start): (u32, Stamp),
+        (version, start): (VersionNo, Stamp),
         output: Option<&mut Output>,
         change: impl FnOnce(&mut Turn) -> T,
     ) -> T {

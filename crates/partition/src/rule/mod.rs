@@ -17,7 +17,7 @@ use std::rc::Rc;
 use garoa_event::Row;
 use garoa_logic::{Effect, Logic, State};
 use garoa_proto::Tuple;
-pub(crate) use holds::Held;
+pub(crate) use holds::Delayed;
 pub(crate) use keys::Keys;
 pub(crate) use slot::Cause;
 pub(crate) use witness::Witness;
@@ -74,7 +74,7 @@ impl Keys {
                         let (release, cause, since) = (output.wiring.release, cause.clone(), self.logged_at);
                         self.common
                             .holds
-                            .push(&key, Held { release, input, cause, tuple: tuple.clone(), due, since });
+                            .push(&key, Delayed { release, input, cause, tuple: tuple.clone(), due, since });
                         self.refile(&key);
                         None
                     }
@@ -111,11 +111,11 @@ impl Keys {
     }
 
     /// Gives the first of a key's events that are held.
-    pub fn unhold(&mut self, key: &Key) -> Option<Held> {
+    pub fn unhold(&mut self, key: &Key) -> Option<Delayed> {
         self.common.holds.pop(key).inspect(|_| self.refile(key))
     }
 
-    pub fn take_held(&mut self, held: &Held, circumstances: Circumstances, output: &mut Output) {
+    pub fn take_held(&mut self, held: &Delayed, circumstances: Circumstances, output: &mut Output) {
         let (from, tuple) = (&output.wiring.inputs[held.input], &held.tuple);
         let Some((key, row)) = read(from, tuple, output) else { return };
         let lag = tuple.lag.map(|_| held.due.saturating_sub(tuple.time));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use garoa_logic::State;
-use garoa_plan::GRACE;
+use garoa_plan::{GRACE, VersionNo};
 use garoa_proto::Hop;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ pub(super) struct Slot {
 /// Stored by position, so new fields go last.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Trace {
-    pub version: u32,
+    pub version: VersionNo,
     /// If its events bring their own time: how far that runs behind their node's.
     pub lag: Option<Time>,
     /// How far its clock has run on since its last event, because it was quiet.
@@ -98,11 +98,11 @@ pub(super) enum Step {
 }
 
 impl Slot {
-    pub fn new(versions: &Versions, version: u32, time: Time) -> Slot {
+    pub fn new(versions: &Versions, version: VersionNo, time: Time) -> Slot {
         Slot::of(State::new(&versions[version], time), version)
     }
 
-    pub fn of(state: State, version: u32) -> Slot {
+    pub fn of(state: State, version: VersionNo) -> Slot {
         Slot { state, trace: Trace { version, ..Trace::default() }, cause: None, due: None, epoch: 0 }
     }
 
@@ -123,7 +123,7 @@ impl Slot {
         OVERHEAD + key.as_ref().map_or(0, String::len) + self.state.size() + saved
     }
 
-    pub fn convert(&mut self, versions: &Versions, key: &Key, to: u32) -> Result<(), String> {
+    pub fn convert(&mut self, versions: &Versions, key: &Key, to: VersionNo) -> Result<(), String> {
         let from = self.trace.version;
         if from == to {
             return Ok(());
@@ -204,7 +204,7 @@ impl Slot {
     }
 }
 
-pub(super) fn saved(state: &State, versions: &Versions, version: u32) -> bytes::Bytes {
+pub(super) fn saved(state: &State, versions: &Versions, version: VersionNo) -> bytes::Bytes {
     let mut bytes = Vec::new();
     state.save(&versions[version], &mut bytes);
     bytes.into_boxed_slice().into()

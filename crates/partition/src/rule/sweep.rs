@@ -3,6 +3,7 @@
 
 use std::ops::Bound;
 
+use garoa_plan::VersionNo;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Keys};
@@ -27,7 +28,7 @@ struct Place {
 
 impl Keys {
     /// An origin has moved on to `version`. Its keys may lie behind the sweep that is under way.
-    pub fn begin_sweep(&mut self, version: u32) {
+    pub fn begin_sweep(&mut self, version: VersionNo) {
         if self.census.oldest_version().is_some_and(|oldest| oldest < version) {
             self.sweep.passes = 1 + u8::from(self.sweep.done_up_to.is_some());
         }
@@ -38,7 +39,7 @@ impl Keys {
     }
 
     /// Looks at up to `count` keys, and converts each to the version that its cause's origin has reached.
-    pub fn sweep(&mut self, count: usize, reached: impl Fn(Option<&Cause>) -> Option<u32>) {
+    pub fn sweep(&mut self, count: usize, reached: impl Fn(Option<&Cause>) -> Option<VersionNo>) {
         if !self.is_sweeping() {
             return;
         }
@@ -61,7 +62,7 @@ impl Keys {
     }
 
     /// Whether copies of some of the keys can be converted to `version`.
-    pub fn rehearse(&self, version: u32) -> Result<(), String> {
+    pub fn rehearse(&self, version: VersionNo) -> Result<(), String> {
         let small = self.slots.iter().take(SAMPLE).filter(|(_, slot)| slot.state.size() < 1 << 20);
         for (key, slot) in small.filter(|(_, slot)| slot.trace.version + 1 == version) {
             let mut state = slot.state.duplicate();

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use garoa_logic::{Effect, State};
-use garoa_plan::Timing;
+use garoa_plan::{Timing, VersionNo};
 
 use super::Event;
 use super::broadcast::{Broadcasts, Places};
@@ -35,7 +35,7 @@ pub(super) struct Turn<'a, 'b> {
 }
 
 impl Turn<'_, '_> {
-    pub fn convert(&mut self, version: u32) -> Result<(), String> {
+    pub fn convert(&mut self, version: VersionNo) -> Result<(), String> {
         self.slot.convert(self.versions, self.key, version)
     }
 

@@ -5,17 +5,17 @@ use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use garoa_logic::{Conversion, Logic, State};
-use garoa_plan::{Assignments, Operator, Rule};
+use garoa_plan::{Assignments, Operator, ReleaseNo, Rule, VersionNo};
 
 use crate::wiring::Key;
 use crate::{Fault, Time};
 
 /// By number. They follow one another without gaps.
 #[derive(Default)]
-pub(super) struct Versions(BTreeMap<u32, Version>);
+pub(super) struct Versions(BTreeMap<VersionNo, Version>);
 
 struct Version {
-    since: u32,
+    since: ReleaseNo,
     logic: Rc<Logic>,
     assignments: Assignments,
     forget_after: Option<Time>,
@@ -38,7 +38,7 @@ impl Versions {
         Ok(self.0[&number].logic.clone())
     }
 
-    fn connect(&mut self, later: u32) -> Result<(), String> {
+    fn connect(&mut self, later: VersionNo) -> Result<(), String> {
         let old = self.0.get(&(later - 1)).map(|earlier| earlier.logic.clone());
         let Some((old, new)) = old.zip(self.0.get_mut(&later)) else { return Ok(()) };
         let Assignments { transform, adapter } = &new.assignments;
@@ -50,16 +50,22 @@ impl Versions {
         Ok(())
     }
 
-    pub fn get(&self, number: u32) -> Option<&Logic> {
+    pub fn get(&self, number: VersionNo) -> Option<&Logic> {
         Some(&self.0.get(&number)?.logic)
     }
 
-    pub fn forget_after(&self, number: u32) -> Option<Time> {
+    pub fn forget_after(&self, number: VersionNo) -> Option<Time> {
         self.0.get(&number)?.forget_after
     }
 
     /// Takes a state through each version on the way. If a step fails, it stays where it has got to.
-    pub fn convert(&self, key: &Key, state: &mut State, at: &mut u32, to: u32) -> Result<(), String> {
+    pub fn convert(
+        &self,
+        key: &Key,
+        state: &mut State,
+        at: &mut VersionNo,
+        to: VersionNo,
+    ) -> Result<(), String> {
         while *at != to {
             let next = if *at < to { *at + 1 } else { *at - 1 };
             let steps = self.0.get(&next.max(*at)).and_then(|later| later.steps.as_ref());
@@ -74,21 +80,21 @@ impl Versions {
     }
 
     /// The releases that introduced them.
-    pub fn releases(&self) -> impl Iterator<Item = u32> {
+    pub fn releases(&self) -> impl Iterator<Item = ReleaseNo> {
         self.0.values().map(|version| version.since)
     }
 
-    pub fn forget_below(&mut self, oldest: u32) {
+    pub fn forget_before(&mut self, oldest: VersionNo) {
         while let Some(first) = self.0.first_entry().filter(|first| *first.key() < oldest) {
             first.remove();
         }
     }
 }
 
-impl std::ops::Index<u32> for Versions {
+impl std::ops::Index<VersionNo> for Versions {
     type Output = Logic;
 
-    fn index(&self, number: u32) -> &Logic {
+    fn index(&self, number: VersionNo) -> &Logic {
         self.get(number).expect("a version is kept while a key or a release uses it")
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use garoa_plan::ReleaseNo;
 use serde::{Deserialize, Serialize};
 
 use super::Runner;
@@ -14,7 +15,7 @@ const HELD_UP: Time = 500;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Goal {
     /// Nothing is left of this release.
-    Drained(u32),
+    Drained(ReleaseNo),
     Read(BTreeMap<u32, u64>),
     /// It has read that far, and all that this gave has left.
     Flushed(BTreeMap<u32, u64>),

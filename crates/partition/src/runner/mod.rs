@@ -15,6 +15,7 @@ mod turns;
 use std::time::Duration;
 
 use garoa_clock::Stamp;
+use garoa_plan::ReleaseNo;
 use garoa_proto::{Problem, record};
 
 pub use self::goal::Goal;
@@ -71,7 +72,7 @@ pub enum Effect {
     AskToSlow {
         source: String,
         node: Option<String>,
-        release: u32,
+        release: ReleaseNo,
     },
 }
 
@@ -81,15 +82,15 @@ pub enum Input {
     Sent(Channel, Option<(usize, Duration)>),
     /// The log is full.
     Refused(Channel),
-    /// A replay may be sending under a release that has retired. `oldest_live` is its node's, or 0 across a link.
+    /// A restart may be sending under a release that has retired. `oldest_live` is its node's, or 0 across a link.
     NotSent {
         channel: Channel,
-        oldest_live: u32,
+        oldest_live: ReleaseNo,
     },
     AboveHas {
         channel: Channel,
         node: String,
-        release: Option<u32>,
+        release: Option<ReleaseNo>,
     },
     Written {
         end: End,
@@ -104,7 +105,7 @@ pub enum Input {
     /// A timer downstream of this source is due at this elapsed time of its node's.
     TickWanted(Time),
     /// This source's tuples of this release are piling up behind its marker.
-    Slow(u32),
+    Slow(ReleaseNo),
     /// How many times more slowly a policy wants a source to read. `None` for not at all.
     Throttle(Option<u32>),
     /// There is no room for this offline buffer, so it is to read up to here, whatever it must give up for that.
@@ -128,7 +129,7 @@ pub struct Runner {
     has_put_asking_off: bool,
     read_at: Time,
     /// A source reads nothing until then, unless it has still to reach this release.
-    slowed: (Time, u32),
+    slowed: (Time, ReleaseNo),
     give_up_until: Option<u64>,
 }
 
@@ -155,7 +156,7 @@ impl Runner {
             asked_at: now - ASK_EVERY,
             has_put_asking_off: false,
             read_at: now,
-            slowed: (0, 0),
+            slowed: (0, ReleaseNo::NONE),
             give_up_until: None,
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use garoa_clock::Backoff;
 use garoa_link::BatchSize;
-use garoa_plan::{Layer, Operator, Release, subject};
+use garoa_plan::{Layer, Operator, Release, ReleaseNo, subject};
 use garoa_proto::{Batch, item};
 
 use super::Effect;
@@ -28,7 +28,7 @@ pub(super) struct Sending {
     /// For an outlet that sends up.
     size: BatchSize,
     /// The newest release that each node above is known to have.
-    above: BTreeMap<String, u32>,
+    above: BTreeMap<String, ReleaseNo>,
     /// How often each channel has asked that since it last sent.
     asked: BTreeMap<Channel, u32>,
 }
@@ -69,9 +69,9 @@ impl Sending {
         self.size = crossed.map_or(self.size, |(bytes, took)| self.size.after(bytes, took));
     }
 
-    pub fn not_sent(&mut self, partition: &mut Partition, channel: Channel, oldest_live: u32) {
+    pub fn not_sent(&mut self, partition: &mut Partition, channel: Channel, oldest_live: ReleaseNo) {
         partition.give_back(channel);
-        partition.drained_below(oldest_live);
+        partition.drained_before(oldest_live);
         if matches!(channel, Channel::Link { .. }) {
             self.size = self.size.after_failure();
             // It may come back with an older store.
@@ -79,9 +79,15 @@ impl Sending {
         }
     }
 
-    pub fn above_has(&mut self, partition: &mut Partition, channel: Channel, node: String, has: Option<u32>) {
+    pub fn above_has(
+        &mut self,
+        partition: &mut Partition,
+        channel: Channel,
+        node: String,
+        has: Option<ReleaseNo>,
+    ) {
         partition.give_back(channel);
-        self.above.insert(node, has.unwrap_or(0));
+        self.above.insert(node, has.unwrap_or(ReleaseNo::NONE));
     }
 }
 

@@ -61,7 +61,7 @@ impl Ticks {
         }
     }
 
-    /// What a rule puts in its own log. Going by the log, every other copy and every replay does the same.
+    /// What a rule puts in its own log. Going by the log, every other copy and every restart does the same.
     pub fn tell_own_log(&mut self, partition: &Partition, wall: Time) -> Option<Effect> {
         partition.operator().rule().filter(|_| !self.is_ticking)?;
         self.is_ticking = partition.needs_tick(wall) && !partition.is_backed_up();

@@ -131,7 +131,7 @@ fn what_a_node_delivers_after_it_was_written_off_replays_once() {
         assert_eq!(column(world, "out", "v"), [21, 204]);
 
         let (mut replay, mut results) = (Replay::default(), Vec::new());
-        for batch in world.backlog(CLOUD).chain(world.backlog(CLOUD)) {
+        for batch in world.late_backlog(CLOUD).chain(world.late_backlog(CLOUD)) {
             replay.learn(batch, first.clone()).unwrap();
             replay.take(batch, &mut |_, written| results.push(written.payload.clone())).unwrap();
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use garoa_event::decode_row;
-use garoa_plan::Release;
+use garoa_plan::{Release, ReleaseNo};
 use garoa_proto::item;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub struct Ledger {
 struct Sent {
     source: &'static str,
     /// The one that each of its acknowledged events entered under.
-    releases: Vec<u32>,
+    releases: Vec<ReleaseNo>,
     /// If not, storage that its events were in may have been lost. Their results must still be unmixed.
     is_sure: bool,
 }
@@ -85,7 +85,7 @@ impl Ledger {
             let verdict = self.judge_paths(sent, results).and_then(|()| match sent.is_sure {
                 true => judge_order(world, sent, results, may_reorder)
                     .and_then(|trails| judge_trails(world, sent, trails, &history, is_late))
-                    .and_then(|()| judge_alarms(sent, alarms, history[&1], is_late)),
+                    .and_then(|()| judge_alarms(sent, alarms, history[&ReleaseNo::FIRST], is_late)),
                 false => Ok(()),
             });
             verdict.map_err(|broken| format!("{broken} of {id}"))?;
@@ -98,7 +98,9 @@ impl Ledger {
             _ if !backlog.is_empty() && world.written_off.is_empty() => {
                 Err("a backlog, though nobody was written off".into())
             }
-            _ if world.counts().any(|it| it.storage_losses > 0) => Err(format!("a false loss: {:?}", world.losses())),
+            _ if world.counts().any(|it| it.storage_losses > 0) => {
+                Err(format!("a false loss: {:?}", world.losses()))
+            }
             _ => world.leftovers().map_or(Ok(()), |left| Err(format!("left over: {left}"))),
         }
     }
@@ -113,7 +115,7 @@ impl Ledger {
 
 /// The ids and numbers of the events that wait for `garoa replay`.
 fn backlog(world: &World) -> BTreeSet<(String, usize)> {
-    let items = world.nodes.keys().flat_map(|node| world.backlog(node)).flat_map(|batch| &batch.items);
+    let items = world.nodes.keys().flat_map(|node| world.late_backlog(node)).flat_map(|batch| &batch.items);
     let runs =
         items.filter_map(|it| if let Some(item::Body::Tuples(run)) = &it.body { Some(run) } else { None });
     let rows = runs.flat_map(|run| &run.tuples).map(|tuple| decode_row(&tuple.row).unwrap());
@@ -127,7 +129,8 @@ fn judge_order<'a>(
     results: &'a [Value],
     may_reorder: bool,
 ) -> Result<Vec<Vec<&'a str>>, String> {
-    let (mut latest, mut newest, mut trails) = (BTreeMap::new(), 0, vec![Vec::new(); sent.releases.len()]);
+    let (mut latest, mut newest, mut trails) =
+        (BTreeMap::new(), ReleaseNo::NONE, vec![Vec::new(); sent.releases.len()]);
     for event in results {
         let (n, trail) = (event["n"].as_u64().unwrap() as usize, event["trail"].as_str().unwrap());
         let (before, release) = (latest.insert(trail, n), sent.releases[n - 1]);
@@ -149,7 +152,7 @@ fn judge_trails(
     world: &World,
     sent: &Sent,
     trails: Vec<Vec<&str>>,
-    history: &BTreeMap<u32, &Graph>,
+    history: &BTreeMap<ReleaseNo, &Graph>,
     is_late: impl Fn(usize) -> bool,
 ) -> Result<(), String> {
     for (n, (mut trails, release)) in (1..).zip(trails.into_iter().zip(&sent.releases)) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use garoa_clock::Stamp;
-use garoa_plan::{PipelineText, Release, Rollout};
+use garoa_plan::{PipelineText, Release, ReleaseNo, Rollout};
 use garoa_proto::{Switch, Target, record};
 
 use super::release;
@@ -51,7 +51,7 @@ fn a_release_that_was_given_ahead_runs_only_once_its_own_digest_is_confirmed() {
         let mut source = partition(&first, "events");
         has_abandoned.then(|| source.prepare(&abandoned).unwrap());
         has_committed.then(|| source.prepare(&committed).unwrap());
-        is_confirmed.then(|| source.confirm(2, committed.digest).unwrap());
+        is_confirmed.then(|| source.confirm(ReleaseNo(2), committed.digest).unwrap());
 
         let marker = Content::Record(record::Body::Switch(Switch { release: 2 }));
         let must_fetch = feed(&mut source, marker.clone()).is_err();
@@ -62,7 +62,8 @@ fn a_release_that_was_given_ahead_runs_only_once_its_own_digest_is_confirmed() {
         }
         feed(&mut source, event(1)).unwrap();
         let sent = std::iter::from_fn(|| source.transmit());
-        let readers = Vec::from_iter(sent.filter(|it| it.batch.release == 2).map(|it| it.reader));
+        let readers =
+            Vec::from_iter(sent.filter(|it| it.batch.release() == ReleaseNo(2)).map(|it| it.reader));
         assert_eq!(readers, ["committed"], "{heard:03b}");
     }
 }
@@ -105,7 +106,7 @@ impl Storage for Contested {
         Ok((History::default(), state.trimmed + 1..=state.rival.position()))
     }
 
-    async fn next_switch(&self, _: u64) -> Result<Option<(u64, u32)>> {
+    async fn next_switch(&self, _: u64) -> Result<Option<(u64, ReleaseNo)>> {
         Ok(None)
     }
 
@@ -125,14 +126,14 @@ impl Storage for Contested {
     }
 
     async fn rollout(&self) -> Result<Option<Rollout>> {
-        Ok(Some(Rollout::deploy(1, 1).to(garoa_plan::Phase::Switching)))
+        Ok(Some(Rollout::deploy(1, ReleaseNo(1)).to(garoa_plan::Phase::Switching)))
     }
 
-    async fn release(&self, _: u32) -> Result<Option<Release>> {
+    async fn release(&self, _: ReleaseNo) -> Result<Option<Release>> {
         Ok(Some(self.release.clone()))
     }
 
-    async fn has_release(&self, _: u32) -> Result<bool> {
+    async fn has_release(&self, _: ReleaseNo) -> Result<bool> {
         Ok(true)
     }
 }
@@ -209,7 +210,10 @@ fn an_outlet_sends_only_what_the_node_above_has_the_release_for() {
         };
         assert!(poll(&mut outlet, 0).is_empty(), "one question at a time");
         pauses.push(pause.as_millis());
-        outlet.handle(0, Input::AboveHas { channel: *channel, node: node.clone(), release });
+        outlet.handle(
+            0,
+            Input::AboveHas { channel: *channel, node: node.clone(), release: release.map(ReleaseNo) },
+        );
     }
     assert!(pauses[0] == 0 && pauses.is_sorted_by(|one, next| one < next), "{pauses:?}");
 
@@ -218,7 +222,7 @@ fn an_outlet_sends_only_what_the_node_above_has_the_release_for() {
     outlet.handle(0, Input::Refused(sent.channel));
     assert!(matches!(poll(&mut outlet, 0)[..], [Effect::Send(..)]));
     // The cloud may come back with an older store.
-    outlet.handle(0, Input::NotSent { channel: sent.channel, oldest_live: 0 });
+    outlet.handle(0, Input::NotSent { channel: sent.channel, oldest_live: ReleaseNo::NONE });
     assert!(matches!(poll(&mut outlet, 0)[..], [Effect::AskAbove { pause: Duration::ZERO, .. }]));
 }
 

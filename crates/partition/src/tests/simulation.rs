@@ -233,7 +233,9 @@ fn simulate(seed: u64, fault: Option<Fault>) -> Result<BTreeMap<&'static str, u6
     for action in 1..=actions * if is_long { 8 } else { 1 } {
         run.act();
         (0..run.world.rng.u16(..steps)).for_each(|_| run.world.step());
-        if let Some(counts) = run.world.counts().find(|it| it.received != it.processed + it.set_aside + it.waiting) {
+        if let Some(counts) =
+            run.world.counts().find(|it| it.received != it.processed + it.set_aside + it.waiting)
+        {
             return Err(format!("unaccounted for: {counts:?}"));
         }
         if is_long && action % 20 == 0 {
@@ -253,7 +255,7 @@ fn simulate(seed: u64, fault: Option<Fault>) -> Result<BTreeMap<&'static str, u6
     covered.extend([
         ("events", ledger.events()),
         ("alarms", world.stored.get("alarms").map_or(0, Vec::len) as u64),
-        ("upgrades", u64::from(world.cloud().release().number - 1)),
+        ("upgrades", u64::from(world.cloud().release().number.0 - 1)),
         ("canaries", world.planned.iter().filter(|it| it.stable.is_some()).count() as u64),
         ("write-offs", world.written_off.len() as u64),
         ("moves", world.moves.into()),

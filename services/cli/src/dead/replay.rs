@@ -50,7 +50,7 @@ impl<'a> Replay<'a> {
                 continue;
             }
             let (first, last) = (round.letters.first().copied(), round.letters.last().copied());
-            let letters = cloud.dead_letters(pipeline, first.unwrap_or(1)).await?;
+            let letters = garoa_nats::dead_letters(&cloud, pipeline, first.unwrap_or(1)).await?;
             let letters = letters
                 .take_while(|it| std::future::ready(!it.as_ref().is_ok_and(|it| Some(it.number) > last)));
             let letters = letters.try_filter(|it| std::future::ready(round.letters.contains(&it.number)));
@@ -189,8 +189,8 @@ impl<'a> Replay<'a> {
 /// The newest release that a node's tuples may travel under.
 async fn committed(node: &Bus, pipeline: &str) -> Result<(Release, Phase)> {
     let missing = "it does not have the pipeline";
-    let rollout = node.rollout(pipeline).await?.context(missing)?;
-    let release = node.release(pipeline, rollout.committed().context(missing)?).await?;
+    let rollout = node.records(pipeline).rollout().await?.context(missing)?;
+    let release = node.records(pipeline).release(rollout.committed().context(missing)?).await?;
     Ok((release.context(missing)?, rollout.phase))
 }
 

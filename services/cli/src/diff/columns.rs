@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use garoa_plan::{Release, Work};
+use garoa_plan::{Release, Spec};
 use serde_json::value::RawValue;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Columns {
 }
 
 fn fields_of_sinks(release: &Release) -> BTreeMap<String, BTreeSet<String>> {
-    let sinks = release.operators.iter().filter(|operator| matches!(operator.work, Work::Sink(_)));
+    let sinks = release.operators.iter().filter(|operator| matches!(operator.spec, Spec::Sink(_)));
     let fields = |from: &BTreeSet<String>| {
         let inputs = from.iter().filter_map(|name| release.operator(name));
         inputs.flat_map(|input| input.output.fields()).map(|field| field.name.clone()).collect()

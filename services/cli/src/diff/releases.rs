@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use garoa_nats::Bus;
-use garoa_plan::{Release, is_name, plan_in_one_process};
+use garoa_plan::{Release, ReleaseNo, is_name, plan_in_one_process};
 
 use crate::{admin, pipeline_file, print};
 
 #[derive(Clone)]
 pub enum Which {
     File(PathBuf),
-    Stored { pipeline: String, number: Option<u32> },
+    Stored { pipeline: String, number: Option<ReleaseNo> },
 }
 
 impl From<&str> for Which {
@@ -55,7 +55,7 @@ impl Which {
                         bus.node()
                     )
                 };
-                let stored = bus.release(pipeline, number).await?.with_context(missing)?;
+                let stored = bus.records(pipeline).release(number).await?.with_context(missing)?;
                 Ok((format!("{pipeline}@{number}"), plan_in_one_process(stored.text())?.release))
             }
         }
@@ -63,7 +63,7 @@ impl Which {
 }
 
 /// The broker of the node at `server`, and the number of the pipeline's current release there.
-pub async fn running(server: &str, pipeline: &str) -> Result<(Bus, u32)> {
+pub async fn running(server: &str, pipeline: &str) -> Result<(Bus, ReleaseNo)> {
     let report = admin::status(server, pipeline.to_owned()).await?;
     let status = report.pipelines.first().with_context(|| format!("there is no pipeline `{pipeline}`"))?;
     Ok((Bus::connect(&report.nats, "diff").await?, status.release))

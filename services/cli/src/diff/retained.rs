@@ -31,8 +31,11 @@ impl Retained {
         let found = running(server, pipeline).await;
         let (bus, number) =
             found.context("without --input, the data is a running pipeline's retained input")?;
-        let current =
-            bus.release(pipeline, number).await?.with_context(|| format!("`{pipeline}` has been removed"))?;
+        let current = bus
+            .records(pipeline)
+            .release(number)
+            .await?
+            .with_context(|| format!("`{pipeline}` has been removed"))?;
         let node = bus.node();
 
         let mut sources = Vec::new();
@@ -41,7 +44,7 @@ impl Retained {
                 eprintln!("note: `{name}` gets no events, since the running release has no such source");
                 continue;
             };
-            if bus.stream_info(&garoa_nats::streams::log(pipeline, source, 0)).await?.is_none() {
+            if bus.stream(&garoa_nats::streams::log(pipeline, source, 0)).info().await?.is_none() {
                 let layer = source.layer;
                 eprintln!(
                     "note: `{name}` gets no events, since it is on the {layer} layer; --server can name a node there"
@@ -63,7 +66,7 @@ impl Retained {
 
     /// The sources must have their logs on this node.
     pub async fn of(bus: &Bus, pipeline: &str, sources: Vec<&Operator>) -> Result<Retained> {
-        let (mut cursors, skew) = (Vec::new(), bus.stamp().await.map_or(0, |it| it.skew()));
+        let (mut cursors, skew) = (Vec::new(), bus.time().stamp().await.map_or(0, |it| it.skew()));
         for source in sources {
             let log = Log::new(bus, pipeline, source, 0);
             let Extent { history, expired: position, last } = log.extent().await?;

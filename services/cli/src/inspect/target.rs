@@ -22,10 +22,11 @@ impl Target {
         let bus = Bus::connect(&report.nats, "inspect").await?;
         let mut running = Vec::new();
         for status in report.pipelines {
-            let Some(number) = bus.rollout(&status.name).await?.and_then(|it| it.committed()) else {
+            let Some(number) = bus.records(&status.name).rollout().await?.and_then(|it| it.committed())
+            else {
                 continue;
             };
-            running.extend(bus.release(&status.name, number).await?.map(|release| (release, status)));
+            running.extend(bus.records(&status.name).release(number).await?.map(|release| (release, status)));
         }
         let names = running.iter().flat_map(|(release, _)| {
             let own = release.operators.iter().filter(|it| is_name(&it.name));

@@ -1,5 +1,6 @@
 //! Plans and histories, laid out like a diff.
 
+use garoa_plan::Layer;
 use garoa_proto::{Change, Outcome, PastRelease, ReleaseList};
 
 use super::{plain, second, table, warnings};
@@ -34,7 +35,7 @@ pub fn history(list: &ReleaseList) -> String {
 }
 
 fn changes(changes: &[Change]) -> String {
-    let is_layered = changes.iter().any(|change| change.layer != garoa_plan::CLOUD);
+    let is_layered = changes.iter().any(|change| change.layer() != Some(Layer::Cloud));
     let row = |Change { operator, kind, layer, old_version, new_version, note, .. }: &Change| {
         let (sign, versions) = match (old_version, new_version) {
             (0, new) => ('+', format!("v{new}")),

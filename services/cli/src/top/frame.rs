@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use console::style;
 use garoa_monitor::{Operator, Overview, Pipeline};
+use garoa_plan::Phase;
 
 use crate::print::{self, plain};
 
@@ -48,7 +49,7 @@ fn line(is_heading: bool, row: &str) -> String {
 
 fn pipeline(pipeline: &Pipeline, shows_all: bool) -> String {
     let Pipeline { name, release, phase, rates, operators, holders, .. } = pipeline;
-    let phase = if phase == "running" { style(phase) } else { style(phase).yellow() };
+    let phase = if phase.parse() == Ok(Phase::Running) { style(phase) } else { style(phase).yellow() };
     let (into, out) = (rate(rates.map(|it| it.received)), rate(rates.map(|it| it.emitted)));
     let mut text = format!("{}: release {release}, {phase}, {into}/s in, {out}/s out\n", style(name).bold());
 

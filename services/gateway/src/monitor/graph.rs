@@ -14,8 +14,8 @@ const DRAINED_WITHIN: Duration = Duration::from_millis(250);
 
 /// `None` if there is no such pipeline.
 pub async fn describe(bus: &Bus, layer: Layer, pipeline: &str) -> Result<Option<Value>> {
-    let Some(rollout) = bus.rollout(pipeline).await? else { return Ok(None) };
-    let live = bus.releases(pipeline, rollout.live()).await?;
+    let Some(rollout) = bus.records(pipeline).rollout().await? else { return Ok(None) };
+    let live = bus.records(pipeline).releases(rollout.live()).await?;
     let draining = live.first().filter(|oldest| rollout.committed() > Some(oldest.number));
 
     // Each name once, as the newest release that has it has it.
@@ -34,7 +34,7 @@ pub async fn describe(bus: &Bus, layer: Layer, pipeline: &str) -> Result<Option<
             None => None,
         };
         json!({
-            "name": operator.name, "kind": operator.kind(), "layer": operator.layer, "version": operator.version,
+            "name": operator.name, "kind": operator.kind().to_string(), "layer": operator.layer, "version": operator.version,
             "from": operator.from, "partitions": operator.partitions, "schema": operator.output.to_string(),
             "key": operator.rule().and_then(|rule| rule.key.as_ref()),
             "is_removed": is_removed, "has_drained": has_drained,
@@ -47,6 +47,6 @@ pub async fn describe(bus: &Bus, layer: Layer, pipeline: &str) -> Result<Option<
 /// `old` is of the first of the `live` releases. Its own process may have made way for an heir's.
 async fn has_drained(bus: &Bus, live: &[Release], old: &Operator) -> bool {
     let runner = live.iter().rev().find_map(|release| release.heir(old)).unwrap_or(old);
-    let asking = bus.has_drained(&live[0].pipeline, runner, live[0].number);
+    let asking = bus.control(&live[0].pipeline).has_drained(runner, live[0].number);
     timeout(DRAINED_WITHIN, asking).await.unwrap_or(false)
 }

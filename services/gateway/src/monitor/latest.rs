@@ -26,5 +26,5 @@ pub async fn describe(bus: &Bus, stream: &str, last_token: &str) -> Result<Optio
             "is_cut": shown.len() < message.payload.len(),
         })
     };
-    Ok(bus.latest(stream, COUNT, describe).await?.map(|latest| json!({ "latest": latest })))
+    Ok(bus.stream(stream).latest(COUNT, describe).await?.map(|latest| json!({ "latest": latest })))
 }

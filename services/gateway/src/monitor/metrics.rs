@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use garoa_monitor::{Sample, lineages};
-use garoa_proto::{NodeStatus, PipelineStatus, Problem};
+use garoa_plan::Phase;
+use garoa_proto::{Mode, NodeStatus, PipelineStatus, Problem};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
@@ -67,7 +68,7 @@ impl Families {
             (
                 "pipeline_changing",
                 "1 while it is deployed, upgraded or removed.",
-                flag(pipeline.phase != "running"),
+                flag(pipeline.phase() != Some(Phase::Running)),
             ),
             ("pipeline_problems", "The problems that `garoa status` lists.", pipeline.problems.len() as f64),
             (
@@ -149,11 +150,11 @@ impl Families {
             return;
         }
         let context = node.context.as_ref();
-        let is_restrained = matches!(&*node.mode, "throttled" | "stopped");
+        let is_restrained = matches!(node.mode(), Some(Mode::Throttled | Mode::Stopped));
         for (name, help, value) in [
             ("node_problems", "The problems that `garoa nodes` lists.", Some(node.problems.len() as f64)),
             ("node_restrained", "1 while a policy throttles or stops it.", Some(flag(is_restrained))),
-            ("node_drained", "1 while it is drained.", Some(flag(node.mode == "drained"))),
+            ("node_drained", "1 while it is drained.", Some(flag(node.mode() == Some(Mode::Drained)))),
             ("node_cpu_ratio", "The share of its cores in use.", context.map(|it| it.cpu)),
             ("node_memory_bytes", "Its memory in use.", context.map(|it| it.memory_bytes as f64)),
             ("node_battery_ratio", "Its battery's charge.", context.and_then(|it| it.battery)),

@@ -46,7 +46,7 @@ impl Sinks {
     }
 
     async fn extent(&self, selection: &Selection) -> Result<Extent> {
-        let extent = from_broker(self.bus.extent(&selection.stream())).await?;
+        let extent = from_broker(self.bus.stream(&selection.stream()).extent()).await?;
         extent.ok_or_else(|| Failure::not_found(format!("the sink {:?} has been removed", selection.sink)))
     }
 

@@ -59,8 +59,8 @@ impl Recent {
 }
 
 async fn read(recent: &Weak<Recent>, bus: &Bus, stream: &str, sink: &str) -> anyhow::Result<()> {
-    let mut erasures = bus.erasures(stream).await?;
-    let extent = bus.extent(stream).await?.context("it has gone")?;
+    let mut erasures = bus.stream(stream).erasures().await?;
+    let extent = bus.stream(stream).extent().await?.context("it has gone")?;
     let reader = Reader::new(bus, stream, extent.last).in_history(extent.history.clone());
     let (mut results, mut looks) =
         (reader.at_a_time(1000, KEPT_BYTES / 4).follow(), tokio::time::interval(LINGER));

@@ -112,7 +112,7 @@ async fn health(State(gateway): State<Arc<Gateway>>) -> Result<&'static str> {
 }
 
 async fn pipelines(visit: Visit) -> Result<Response> {
-    let names = from_broker(visit.gateway.bus.pipelines()).await?;
+    let names = from_broker(visit.gateway.bus.store().pipelines()).await?;
     let links = names.iter().map(|name| json!({ "name": name, "href": format!("/v1/pipelines/{name}") }));
     Ok(json_response(json!({ "pipelines": Vec::from_iter(links) })))
 }

@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use self::paced::Paced;
-pub use self::seats::{Held, Seat};
+pub use self::seats::{Occupied, Seat};
 use self::seats::{PATIENCE, Seats};
 
 const HEAD_BYTES: usize = 16 << 10;

@@ -53,7 +53,7 @@ struct Ticket {
 }
 
 /// Counts bytes against a seat until it is dropped.
-pub struct Held(Seat, usize);
+pub struct Occupied(Seat, usize);
 
 impl Taken {
     fn shared(&self) -> usize {
@@ -138,14 +138,14 @@ impl Seat {
         self.0.seats.table().taken.get(&self.0.number)?.deadline
     }
 
-    pub fn hold(&self, bytes: usize) -> Held {
+    pub fn hold(&self, bytes: usize) -> Occupied {
         self.change(|taken| taken.held += bytes);
-        Held(self.clone(), bytes)
+        Occupied(self.clone(), bytes)
     }
 
     /// Holds text until it has been written.
     pub fn carry(&self, text: impl Into<Bytes>) -> Bytes {
-        struct Carried(Bytes, #[expect(dead_code, reason = "it is only dropped")] Held);
+        struct Carried(Bytes, #[expect(dead_code, reason = "it is only dropped")] Occupied);
         impl AsRef<[u8]> for Carried {
             fn as_ref(&self) -> &[u8] {
                 &self.0
@@ -181,7 +181,7 @@ impl Seat {
     }
 }
 
-impl Held {
+impl Occupied {
     pub fn at_least(&mut self, bytes: usize) {
         if bytes > self.1 {
             self.0.change(|taken| taken.held += bytes - self.1);
@@ -190,7 +190,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for Occupied {
     fn drop(&mut self) {
         self.0.change(|taken| taken.held -= self.1);
     }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use garoa_nats::{PartitionStorage, Rejected, retry};
 use garoa_partition::{Checkpoint, Effect, End, Input, SourceAt, Transmit, Written};
-use garoa_plan::Rollout;
+use garoa_plan::{ReleaseNo, Rollout};
 use garoa_proto::record;
 use prost::Message;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -58,16 +58,16 @@ impl Driver {
             Effect::TellRoom { .. } => Box::pin(async move {
                 or_later(storage.log.room(*ROOM).await.map(|()| None), Input::RoomNotTold).await
             }),
-            Effect::AskTime => {
-                Box::pin(async move { Ok(storage.bus.stamp().await.ok().map(|it| Input::NodeTime(it.time))) })
-            }
+            Effect::AskTime => Box::pin(async move {
+                Ok(storage.bus.time().stamp().await.ok().map(|it| Input::NodeTime(it.time)))
+            }),
             Effect::AskForTick { source, node, due } => Box::pin(async move {
                 let source = SourceAt { source: &source, node: node.as_deref() };
-                storage.bus.ask_for_tick(&storage.pipeline, source, due).map(|()| Ok(None)).await
+                storage.bus.control(&storage.pipeline).ask_for_tick(source, due).map(|()| Ok(None)).await
             }),
             Effect::AskToSlow { source, node, release } => Box::pin(async move {
                 let source = SourceAt { source: &source, node: node.as_deref() };
-                storage.bus.ask_to_slow(&storage.pipeline, source, release).map(|()| Ok(None)).await
+                storage.bus.control(&storage.pipeline).ask_to_slow(source, release).map(|()| Ok(None)).await
             }),
         });
     }
@@ -99,11 +99,11 @@ async fn send(
         Err(Rejected::Full) => Input::Refused(channel),
         Err(error) => {
             tracing::debug!("sending again: {error}");
-            let rollout = if node.is_none() { own.rollout(&storage.pipeline).await? } else { None };
-            Input::NotSent { channel, oldest_live: rollout.map_or(0, |it| it.live().start) }
+            let rollout = if node.is_none() { own.records(&storage.pipeline).rollout().await? } else { None };
+            Input::NotSent { channel, oldest_live: rollout.map_or(ReleaseNo::NONE, |it| it.live().start) }
         }
     };
-    if !matches!(input, Input::NotSent { oldest_live, .. } if channel.is_below(oldest_live)) {
+    if !matches!(input, Input::NotSent { oldest_live, .. } if channel.is_before(oldest_live)) {
         sleep(if node.is_some() { RETRY_LINK } else { RETRY }).await;
     }
     Ok(input)
@@ -113,8 +113,9 @@ async fn send(
 async fn committed_at(
     PartitionStorage { bus, pipeline, .. }: &PartitionStorage,
     node: &str,
-) -> Result<Option<u32>> {
-    let (above, own) = (bus.at(node).rollout(pipeline).await?, bus.rollout(pipeline).await?);
+) -> Result<Option<ReleaseNo>> {
+    let (above, own) =
+        (bus.at(node).records(pipeline).rollout().await?, bus.records(pipeline).rollout().await?);
     Ok(above.filter(|it| Some(it.deployment) == own.map(|own| own.deployment)).and_then(Rollout::committed))
 }
 

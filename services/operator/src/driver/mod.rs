@@ -13,7 +13,7 @@ use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use garoa_nats::{Clock, Discontinuity, Load, PartitionStorage, Tally, Traced, now, retry};
 use garoa_partition::{Goal, Input, Lost, Partition, Runner, TakenOver};
-use garoa_plan::{Release, Rollout};
+use garoa_plan::{Release, ReleaseNo, Rollout};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -35,7 +35,7 @@ pub struct Driver {
     /// As it was at the start.
     pub rollout: Option<Rollout>,
     /// For whoever fetches an inlet's broadcast.
-    pub switched_to: watch::Sender<u32>,
+    pub switched_to: watch::Sender<ReleaseNo>,
     entries: Entries,
     asks: mpsc::Receiver<Ask>,
     pending: FuturesUnordered<LocalBoxFuture<'static, Result<Option<Input>>>>,
@@ -64,7 +64,7 @@ impl Driver {
             tracer: Tracer::new(&storage.operator, index)?,
             storage: Rc::new(storage),
             rollout,
-            switched_to: watch::Sender::new(0),
+            switched_to: watch::Sender::new(ReleaseNo::NONE),
             entries,
             asks,
             pending: FuturesUnordered::new(),
@@ -219,7 +219,7 @@ async fn take_over(
         if operator.is_origin() {
             retry(|| log.switch_even_if_full(switched_to)).await?;
         }
-        bus.point_outlet(pipeline, operator).await?;
+        garoa_nats::point_outlet(bus, pipeline, operator).await?;
         checkpoints.save(&partition.whole_checkpoint(0)).await?;
     }
     Ok((log.read_traced(taken.history.clone(), partition.position()).await?, taken))

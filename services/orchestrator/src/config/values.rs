@@ -50,14 +50,6 @@ pub enum Switch {
     Alone,
 }
 
-impl std::ops::Not for Switch {
-    type Output = bool;
-
-    fn not(self) -> bool {
-        self == Switch::Off
-    }
-}
-
 impl TryFrom<toml::Value> for Switch {
     type Error = &'static str;
 

@@ -56,10 +56,10 @@ async fn stand_by(
     loop {
         until(member, |it| it.should_begin_term().then_some(())).await;
         // A write is refused at once while the store has no leader, but this waits for one.
-        if bus.term().await.is_err() || !member.borrow().should_begin_term() {
+        if bus.members().term().await.is_err() || !member.borrow().should_begin_term() {
             continue;
         }
-        let Ok(term) = bus.begin_term().await else { continue };
+        let Ok(term) = bus.members().begin_term().await else { continue };
         member.send_modify(|member| member.begin_term(term));
         tracing::info!("running the manager, in term {term}");
 
@@ -75,7 +75,7 @@ async fn stand_by(
         let manager = services::member_manager(orchestrator, node, listen, term, brokers)?;
         // A member may have begun a later term, and died before it could say so.
         let is_over = async {
-            while !bus.term().await.is_ok_and(|it| it.is_none_or(|(latest, _)| latest != term)) {
+            while !bus.members().term().await.is_ok_and(|it| it.is_none_or(|(latest, _)| latest != term)) {
                 sleep(CHECK_TERM_EVERY).await;
             }
         };
@@ -95,7 +95,7 @@ async fn open_cloud(
 ) -> Result<Intake> {
     if !member.borrow().has_epoch {
         tokio::select! {
-            begun = bus.begin_epoch() => begun?,
+            begun = garoa_nats::begin_epoch(bus, ) => begun?,
             () = until(member, |it| it.term().is_none().then_some(())) => bail!("its term is over"),
         }
         member.send_modify(|member| member.has_epoch = true);

@@ -33,7 +33,7 @@ const LEAVE_WITHIN: Duration = Duration::from_secs(30);
 /// `node` is the URL of the `Node` service. Only ends with an error.
 pub async fn run(orchestrator: &Arc<Orchestrator>, node: &str) -> Result<()> {
     let member = orchestrator.member.as_ref().context("it is not a member")?;
-    let presences = orchestrator.bus.presences().await?;
+    let presences = orchestrator.bus.members().presences().await?;
     tokio::select! {
         failed = take_part(orchestrator, member, presences) => failed,
         failed = read_assignments(orchestrator, member) => failed,
@@ -90,7 +90,7 @@ async fn take_part(
         timeout(SEND_EVERY, join_all(retired.iter().map(Child::stop))).await.ok();
         if presence != sent || Instant::now() >= due {
             let elapsed = Some(clock::tell(&orchestrator.clock));
-            orchestrator.bus.send_presence(&Presence { elapsed, ..presence.clone() }).await;
+            orchestrator.bus.members().send_presence(&Presence { elapsed, ..presence.clone() }).await;
             (sent, due) = (presence, Instant::now() + SEND_EVERY);
         }
 
@@ -170,10 +170,12 @@ async fn read_assignments(orchestrator: &Orchestrator, member: &Shared) -> Resul
         let revision = until(member, Member::unread).await;
         let read = async {
             if !has_store {
-                bus.create_store().await?;
+                bus.store().create().await?;
                 has_store = true;
             }
-            anyhow::Ok(bus.assignments().await?.into_iter().map(|it| (it.pipeline, it.versions)).collect())
+            anyhow::Ok(
+                bus.members().assignments().await?.into_iter().map(|it| (it.pipeline, it.versions)).collect(),
+            )
         };
         match read.await {
             Ok(versions) => member.send_modify(|member| member.assign(revision, versions)),

@@ -77,7 +77,7 @@ impl Node for MembersService {
     async fn apply(&self, request: Request<Assignment>) -> Answer<Applied> {
         let assignment = request.into_inner();
         let term = self.member.borrow().term().ok_or_else(|| Status::unavailable("its term is over"))?;
-        let stored = self.own.0.bus.in_term(Some(term)).put_assignment(&assignment).await;
+        let stored = self.own.0.bus.in_term(Some(term)).members().put_assignment(&assignment).await;
         let revision = stored.map_err(|error| Status::unavailable(format!("{error:#}")))?;
         self.member.send_modify(|member| member.announce(revision));
         let outcome = until(&self.member, |member| member.outcome(&assignment.pipeline, revision));

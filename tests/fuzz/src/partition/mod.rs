@@ -4,6 +4,7 @@ mod pipeline;
 
 use bytes::Bytes;
 use garoa_partition::{Checkpoint, Content, End, Entry, Message, Partition, Transmit, UnknownRelease};
+use garoa_plan::ReleaseNo;
 use garoa_proto::record::Body;
 
 use crate::{BREAK, Seeds, parts};
@@ -53,7 +54,7 @@ impl Host {
                 }
             })
         }
-        _ = (self.0.counts(), self.0.next_due(), self.0.has_drained(1), self.0.crowding().count());
+        _ = (self.0.counts(), self.0.next_due(), self.0.has_drained(ReleaseNo(1)), self.0.crowding().count());
     }
 
     fn drain(&mut self) -> Vec<Transmit> {

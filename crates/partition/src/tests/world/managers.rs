@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use garoa_plan::{CLOUD, Layer, Release, Terms, subject};
 use garoa_proto::Deployed;
-use garoa_upgrade::{CallId, Controller, Effect, Goal, Input, Releases, Task};
+use garoa_upgrade::{CallId, Controller, Effect, Input, Intent, Releases, Task};
 
 use super::orchestrators::Orchestrator;
 use super::{Fault, Node, World};
@@ -55,7 +55,9 @@ impl Manager {
     /// Whether it only waits, for a drain or for a node that it cannot reach.
     pub fn is_at_rest(&self) -> bool {
         let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..));
-        self.inputs.is_empty() && self.tasks.iter().all(is_waiting) && self.session.iter().flatten().all(VecDeque::is_empty)
+        self.inputs.is_empty()
+            && self.tasks.iter().all(is_waiting)
+            && self.session.iter().flatten().all(VecDeque::is_empty)
     }
 
     pub fn describe(&self, now: Duration) -> String {
@@ -109,7 +111,7 @@ impl World {
             self.hang_up(name);
             self.end_sessions(name);
         }
-        self.hosts.retain(|host| host.node != name);
+        self.processes.retain(|host| host.node != name);
         self.logs.retain(|subject, _| !subject.starts_with(&subject::on_node(name, "")));
         self.add_node(name, layer, fog);
         self.run_until(|world| world.nodes[name].manager.told.is_some());
@@ -189,7 +191,7 @@ impl World {
             (true, Some(mut own)) => {
                 if self.fault == Some(Fault::LostReleasesGoUnnoticed) {
                     let newest = self.cloud().release().number;
-                    own.iter_mut().for_each(|it| (it.release, it.digest) = (it.release.min(newest), 0));
+                    own.iter_mut().for_each(|it| (it.release, it.digest) = (it.release.min(newest.0), 0));
                 }
                 self.tell_manager(CLOUD, Input::Heard(name.into(), own))
             }
@@ -199,7 +201,7 @@ impl World {
                 }
                 self.tell_manager(
                     name,
-                    Input::Goal(wanted.map_or(Goal::Removed, |it| Goal::Deployed(it.into()))),
+                    Input::Intent(wanted.map_or(Intent::Removed, |it| Intent::Deployed(it.into()))),
                 )
             }
         }

@@ -1,8 +1,8 @@
-//! Brokers, hosts, managers and orchestrators in memory, which take one small step at a time in a seeded order.
+//! Brokers, processes, managers and orchestrators in memory, which take one small step at a time in a seeded order.
 
-mod hosts;
 mod managers;
 mod orchestrators;
+mod processes;
 mod stores;
 mod tasks;
 
@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use garoa_placement::GuestId;
-use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, Rollout, subject};
+use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, ReleaseNo, Rollout, subject};
 use garoa_proto::{Batch, Counts, Tick, record};
 use garoa_upgrade::CallId;
 
-use self::hosts::Host;
 pub use self::managers::Change;
 use self::managers::Manager;
 use self::orchestrators::{Orchestrator, Session};
+use self::processes::Process;
 use self::stores::Store;
 pub use self::stores::{Part, Snapshot};
 use crate::{Checkpoint, Content, Entry, History, Message, Time, Written};
@@ -54,7 +54,7 @@ pub struct World {
     sessions: BTreeMap<GuestId, Session>,
     /// By subject, less the kind of record.
     logs: BTreeMap<String, Log>,
-    hosts: Vec<Host>,
+    processes: Vec<Process>,
 }
 
 /// What the managers would do without one of their remedies.
@@ -82,7 +82,7 @@ pub struct Node {
 impl Node {
     /// Of no release, if it has no pipeline.
     pub fn rollout(&self) -> Rollout {
-        self.store.records.rollout.unwrap_or(Rollout::deploy(0, 0))
+        self.store.records.rollout.unwrap_or(Rollout::deploy(0, ReleaseNo::NONE))
     }
 }
 
@@ -94,7 +94,7 @@ struct Log {
     /// How many entries it takes beyond its checkpoint.
     room: Option<u64>,
     /// The one that its latest marker has led to.
-    release: u32,
+    release: ReleaseNo,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -135,7 +135,7 @@ impl World {
     }
 
     /// Gives the release that it enters under, unless the source is full.
-    pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<u32> {
+    pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<ReleaseNo> {
         let own = Some(&self.nodes[node]).filter(|it| it.manager.told.is_some() && !it.store.is_closed)?;
         let log = log_of(node, own.release().operator(source).unwrap(), 0);
         let message = Message { payload: json.into(), ..Message::default() };
@@ -166,8 +166,8 @@ impl World {
             return false;
         }
         match &content {
-            Content::Record(record::Body::Switch(it)) => log.release = log.release.max(it.release),
-            Content::Record(record::Body::Floor(it)) => log.release = log.release.max(it.release),
+            Content::Record(record::Body::Switch(it)) => log.release = log.release.max(ReleaseNo(it.release)),
+            Content::Record(record::Body::Floor(it)) => log.release = log.release.max(ReleaseNo(it.release)),
             _ => {}
         }
         log.last += 1;
@@ -231,21 +231,21 @@ impl World {
                     .flat_map(|it| (0..it.partitions).map(|index| log_of(name, it, index))),
             );
         }
-        let is_old = |it: &&Host| {
+        let is_old = |it: &&Process| {
             it.runs_on == it.node
                 && self.nodes[&it.node]
                     .release()
                     .operator(&it.operator.name)
                     .is_none_or(|own| own.version != it.operator.version)
         };
-        let copy = self.hosts.iter().find(is_old).map(|it| it.operator.id());
+        let copy = self.processes.iter().find(is_old).map(|it| it.operator.id());
         self.logs.keys().find(|log| !kept.contains(*log)).cloned().or(copy)
     }
 
     /// Steps, at first with faults, until all has happened that can while some nodes are offline.
     pub fn rest(&mut self) {
         self.run_until(World::is_quiet);
-        (0..40 * self.hosts.len()).for_each(|_| self.step());
+        (0..40 * self.processes.len()).for_each(|_| self.step());
         // A manager takes one step in many, and nothing shows that it has none left.
         let odds = std::mem::take(&mut self.fault_odds);
         (0..5000).for_each(|_| self.step());
@@ -268,7 +268,7 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        self.step_any_host();
+        self.step_any_process();
         if self.rng.u8(..3) == 0 {
             let node = self.rng.choice(self.nodes.keys()).unwrap().clone();
             match self.rng.u8(..6) {
@@ -279,19 +279,27 @@ impl World {
     }
 
     pub fn counts(&self) -> impl Iterator<Item = Counts> {
-        self.hosts.iter().map(|host| host.partition.counts())
+        self.processes.iter().map(|process| process.partition.counts())
     }
 
     pub fn losses(&self) -> Vec<String> {
-        let losses = |host: &Host| Vec::from_iter(host.partition.losses().into_iter().map(|it| format!("{}: {}", host.operator.id(), it.cause)));
-        self.hosts.iter().flat_map(losses).collect()
+        let losses = |process: &Process| {
+            Vec::from_iter(
+                process
+                    .partition
+                    .losses()
+                    .into_iter()
+                    .map(|it| format!("{}: {}", process.operator.id(), it.cause)),
+            )
+        };
+        self.processes.iter().flat_map(losses).collect()
     }
 
     pub fn state_bytes(&self) -> usize {
-        self.hosts.iter().map(|host| host.partition.state_bytes()).sum()
+        self.processes.iter().map(|process| process.partition.state_bytes()).sum()
     }
 
-    pub fn backlog(&self, node: &str) -> impl Iterator<Item = &Batch> {
+    pub fn late_backlog(&self, node: &str) -> impl Iterator<Item = &Batch> {
         let entries = self.logs.get(&backlog_of(node)).into_iter().flat_map(|it| it.entries.values());
         entries.filter_map(|entry| match &entry.content {
             Content::Record(record::Body::Batch(batch)) => Some(batch),
@@ -300,7 +308,7 @@ impl World {
     }
 
     pub fn oldest_live(&self, node: &str) -> u32 {
-        self.nodes[node].rollout().oldest
+        self.nodes[node].rollout().oldest.0
     }
 
     fn is_unlucky(&mut self) -> bool {

@@ -9,7 +9,7 @@ use garoa_proto::{Identity, Version};
 use garoa_upgrade::assigned as version;
 
 use super::World;
-use super::hosts::{Host, Slot};
+use super::processes::{Process, Slot};
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -74,22 +74,23 @@ impl World {
     /// Makes a node run exactly these versions.
     pub(super) fn apply(&mut self, name: &str, running: &[Operator]) {
         let versions = Vec::from_iter(running.iter().map(version));
-        self.hosts.retain(|it| it.node != name || it.slot != Slot::Stray || running.contains(&it.operator));
+        self.processes
+            .retain(|it| it.node != name || it.slot != Slot::Stray || running.contains(&it.operator));
         let fixed = Vec::from_iter(versions.iter().filter(|it| it.kind != "operator").cloned());
         self.run(name, name, Slot::Fixed, &fixed);
         self.handle(name, Input::Assigned { pipeline: "p".into(), versions });
     }
 
     fn run(&mut self, home: &str, on: &str, slot: Slot, versions: &[Version]) {
-        let is_own = |it: &Host| it.node == home && it.slot == slot;
-        self.hosts.retain(|it| !is_own(it) || versions.contains(&version(&it.operator)));
+        let is_own = |it: &Process| it.node == home && it.slot == slot;
+        self.processes.retain(|it| !is_own(it) || versions.contains(&version(&it.operator)));
         for wanted in versions {
             // A host may hear of a version after its release has been abandoned.
-            let release = self.nodes[home].store.releases.get(&wanted.release);
+            let release = self.nodes[home].store.releases.get(&wanted.release());
             let Some(operator) = release.and_then(|it| it.operator(&wanted.operator)).cloned() else {
                 continue;
             };
-            if !self.hosts.iter().any(|it| is_own(it) && version(&it.operator) == *wanted) {
+            if !self.processes.iter().any(|it| is_own(it) && version(&it.operator) == *wanted) {
                 (0..operator.partitions)
                     .for_each(|index| self.start(home, on, slot.clone(), &operator, index));
             }
@@ -118,9 +119,11 @@ impl World {
     }
 
     fn load(&self, home: &str, Question { work, version, host }: &Question) -> Option<Load> {
-        let is_it = |it: &&Host| (&it.operator.name, it.operator.version) == (&work.operator, *version);
-        let own =
-            self.hosts.iter().filter(|it| it.node == home && it.runs_on == *host && it.slot != Slot::Stray);
+        let is_it = |it: &&Process| (&it.operator.name, it.operator.version) == (&work.operator, *version);
+        let own = self
+            .processes
+            .iter()
+            .filter(|it| it.node == home && it.runs_on == *host && it.slot != Slot::Stray);
         let position = own.filter(is_it).map(|it| it.partition.position()).reduce(|sum, it| sum + it)?;
         self.are_linked(home, host).then(|| Load { position, ..Load::default() })
     }
@@ -194,7 +197,7 @@ impl World {
                 return self.sessions.get(&guest).map(|it| (it.home.clone(), Input::HandedBack(it.id, why)));
             }
             Effect::Refuse(guest, _) | Effect::Evict(guest) => {
-                self.hosts.retain(|it| it.slot != Slot::Guest(guest));
+                self.processes.retain(|it| it.slot != Slot::Guest(guest));
                 return self
                     .sessions
                     .remove(&guest)

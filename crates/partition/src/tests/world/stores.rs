@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::{CLOUD, Release, lineages, subject};
+use garoa_plan::{CLOUD, Release, ReleaseNo, lineages, subject};
 use garoa_proto::{Floor, WHOLE_NODE, record};
 
 use super::orchestrators::Orchestrator;
@@ -14,7 +14,7 @@ use crate::Content;
 pub struct Store {
     pub records: garoa_upgrade::Stored,
     /// By number.
-    pub releases: BTreeMap<u32, Release>,
+    pub releases: BTreeMap<ReleaseNo, Release>,
     pub forked: Vec<Release>,
     /// Whether its sources refuse events.
     pub is_closed: bool,
@@ -81,7 +81,7 @@ impl World {
     /// It starts again at once, in a new epoch.
     pub fn cut_power(&mut self, name: &str) {
         self.end_sessions(name);
-        self.hosts.retain(|host| host.node != name && host.runs_on != name);
+        self.processes.retain(|host| host.node != name && host.runs_on != name);
         let node = self.node(name);
         node.orchestrator = Orchestrator::new(name, node.layer, node.fog.as_deref());
 
@@ -103,7 +103,7 @@ impl World {
         for origin in
             operators.into_iter().filter(|it| it.is_origin() && it.lineage_since < rollout.taken_over())
         {
-            let floor = Floor { release: rollout.oldest, origins: vec![WHOLE_NODE.into()] };
+            let floor = Floor { release: rollout.oldest.0, origins: vec![WHOLE_NODE.into()] };
             self.append(&log_of(name, origin, 0), Content::Record(record::Body::Floor(floor)));
             self.switch(name, origin, rollout.taken_over());
         }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use garoa_plan::{CLOUD, Layer, Operator, PipelineText, Release, Routes, are_forked, lineages, subject};
+use garoa_plan::{
+    CLOUD, Layer, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked, lineages, subject,
+};
 use garoa_proto::{Floor, Frontier, Switch, Target, record};
 use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
 
-use super::hosts::broadcast_of;
 use super::managers::Change;
+use super::processes::broadcast_of;
 use super::{Fault, Log, World, backlog_of, log_of};
 use crate::{Checkpoint, Content, History};
 
@@ -61,7 +63,9 @@ impl World {
                 return found(lost);
             }
             Task::Salvage { node, release } => {
-                let lost = Vec::from_iter((1..=release).rev().map_while(|number| self.signed(&node, number)));
+                let lost = Vec::from_iter(
+                    (ReleaseNo::FIRST..=release).each().rev().map_while(|number| self.signed(&node, number)),
+                );
                 let store = &mut self.node(name).store;
                 let is_lost = |it: &Release| {
                     store.releases.get(&it.number).is_none_or(|own| are_forked(own.digest, it.digest))
@@ -128,7 +132,8 @@ impl World {
             Task::Floor { origins, .. }
                 if !origins.is_empty() && self.fault == Some(Fault::LostMarkersStayLost) => {}
             Task::Floor { log, origins, release, .. } => {
-                let (operator, floor) = (lineage(&log), record::Body::Floor(Floor { release, origins }));
+                let (operator, floor) =
+                    (lineage(&log), record::Body::Floor(Floor { release: release.0, origins }));
                 let mut logs = (0..operator.partitions).map(|index| log_of(name, operator, index));
                 return done_if(
                     logs.all(|log| self.append(&log, Content::Record(floor.clone()))),
@@ -170,18 +175,18 @@ impl World {
     }
 
     /// A release that a node has, as the cloud made it.
-    fn signed(&self, node: &str, number: u32) -> Option<Release> {
+    fn signed(&self, node: &str, number: ReleaseNo) -> Option<Release> {
         let own = self.nodes[node].store.releases.get(&number)?;
         self.planned.iter().rfind(|it| it.digest == own.digest).cloned()
     }
 
-    fn fetch(&mut self, name: &str, number: u32, is_joining: bool) -> Attempt {
+    fn fetch(&mut self, name: &str, number: ReleaseNo, is_joining: bool) -> Attempt {
         if !self.nodes[name].manager.has_session() {
             return done_if(false, "it has no session");
         }
         if is_joining {
             let call = CallId(
-                self.nodes.keys().position(|it| it == name).unwrap() as u64 + (u64::from(number) << 8),
+                self.nodes.keys().position(|it| it == name).unwrap() as u64 + (u64::from(number.0) << 8),
             );
             if self.joins.insert(call, self.joins.get(&call).cloned().flatten()).is_none()
                 || self.rng.u8(..20) == 0
@@ -204,11 +209,11 @@ impl World {
 
     fn survey(&self, name: &str) -> Attempt {
         if name == CLOUD
-            && self.nodes.keys().flat_map(|node| self.backlog(node)).any(|it| !it.items.is_empty())
+            && self.nodes.keys().flat_map(|node| self.late_backlog(node)).any(|it| !it.items.is_empty())
         {
             return done_if(false, "there is a backlog");
         }
-        let (node, mut oldest, mut named) = (&self.nodes[name], u32::MAX, BTreeSet::new());
+        let (node, mut oldest, mut named) = (&self.nodes[name], ReleaseNo::MAX, BTreeSet::new());
         for operator in node.manager.controller.live().into_iter().flat_map(|it| it.on(node.layer)) {
             for index in 0..operator.partitions {
                 let stored =
@@ -262,7 +267,7 @@ impl World {
     }
 
     /// Believes any one copy of each partition.
-    fn watch(&mut self, name: &str, operator: &Operator, release: u32) -> Attempt {
+    fn watch(&mut self, name: &str, operator: &Operator, release: ReleaseNo) -> Attempt {
         let (is_patient, pick) = (self.rng.u8(..24) > 0, self.rng.usize(..));
         let origins =
             if is_patient { BTreeSet::new() } else { self.nodes[name].manager.controller.watched_origins() };
@@ -284,20 +289,21 @@ impl World {
         })
     }
 
-    fn copies(&self, name: &str, operator: &Operator, index: u32) -> impl Iterator<Item = &super::Host> {
+    fn copies(&self, name: &str, operator: &Operator, index: u32) -> impl Iterator<Item = &super::Process> {
         let version = Version::from(operator);
-        self.hosts.iter().filter(move |it| {
+        self.processes.iter().filter(move |it| {
             (it.node == name && it.index == index && Version::from(&it.operator) == version)
                 && self.are_linked(name, &it.runs_on)
         })
     }
 
     /// An inlet's log grows for it, if it is full.
-    pub(super) fn switch(&mut self, name: &str, origin: &Operator, release: u32) -> bool {
+    pub(super) fn switch(&mut self, name: &str, origin: &Operator, release: ReleaseNo) -> bool {
         let log = log_of(name, origin, 0);
         let Some(own) = self.logs.get_mut(&log) else { return false };
         let room = own.room.take_if(|_| origin.inlet().is_some()).or(own.room);
-        let is_switched = self.append(&log, Content::Record(record::Body::Switch(Switch { release })));
+        let is_switched =
+            self.append(&log, Content::Record(record::Body::Switch(Switch { release: release.0 })));
         self.logs.get_mut(&log).unwrap().room = room;
         is_switched
     }

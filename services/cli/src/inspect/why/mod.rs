@@ -1,7 +1,7 @@
 //! `garoa why`: where a key's events stopped, from a replay of the retained input and from what is stored now.
 
-mod replay;
 mod report;
+mod rerun;
 mod stored;
 mod verdict;
 
@@ -26,7 +26,7 @@ pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Res
 
     // First, or it would have results of events that the replay has not seen.
     let stored = stored::look(&target, &path, sought.as_ref()).await?;
-    let replayed = replay::run(&target, &path, sought.as_ref(), limit).await?;
+    let replayed = rerun::run(&target, &path, sought.as_ref(), limit).await?;
     let verdict = verdict::reach(release, &ends(&target), &replayed, &stored);
     let report = report::Report {
         target: &target,

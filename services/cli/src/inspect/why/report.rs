@@ -3,7 +3,7 @@
 use garoa_partition::{Cause, Seen, Stage, Stop};
 use serde_json::{Value, json};
 
-use super::replay::Replayed;
+use super::rerun::Rerun;
 use super::stored::{Found, Stored};
 use super::verdict::Verdict;
 use crate::inspect::target::Target;
@@ -14,7 +14,7 @@ pub struct Report<'a> {
     pub target: &'a Target,
     pub key: Option<&'a str>,
     pub verdict: Verdict,
-    pub replayed: Replayed,
+    pub replayed: Rerun,
     pub stored: Stored,
 }
 
@@ -24,7 +24,7 @@ impl Report<'_> {
         let whose = key.map(|key| format!(" for `{key}`")).unwrap_or_default();
         let mut lines = vec![format!("{}{whose}: {}", target.title(), verdict.summary)];
         if let Some(since) = replayed.since.filter(|_| replayed.stages.iter().any(|stage| stage.events > 0)) {
-            lines.extend([String::new(), format!("Replayed from {}:", moment(since))]);
+            lines.extend([String::new(), format!("Rerun from {}:", moment(since))]);
             lines.extend(replayed.stages.iter().flat_map(stage_lines));
         }
 

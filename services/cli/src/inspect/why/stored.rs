@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
 use garoa_nats::{Checkpoints, Extent, streams};
 use garoa_partition::{Sought, Time};
-use garoa_plan::{CLOUD, Operator, Work, subject};
+use garoa_plan::{CLOUD, Operator, Spec, subject};
 use garoa_proto::Batch;
 
 use crate::inspect::target::Target;
@@ -36,10 +36,10 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
     let mut stored = Stored::default();
     for operator in &concerned {
         stored.waiting.extend(waiting(target, operator, sought).await?);
-        if let Work::Sink(_) = operator.work {
+        if let Spec::Sink(_) = operator.spec {
             let key = sought.map_or("*".into(), |it| subject::token(Some(&it.key)));
             let subject = format!("{}.{key}", subject::results(pipeline, &operator.name));
-            let found = bus.latest_on(&streams::sink(pipeline, &operator.name), &subject).await?;
+            let found = bus.stream(&streams::sink(pipeline, &operator.name)).latest_on(&subject).await?;
             stored.results.extend(found.map(|(count, time, result)| Found {
                 operator: operator.name.clone(),
                 count,
@@ -49,7 +49,7 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
         }
     }
     if bus.node() == CLOUD {
-        let mut letters = bus.dead_letters(pipeline, 1).await?;
+        let mut letters = garoa_nats::dead_letters(bus, pipeline, 1).await?;
         while let Some(garoa_nats::DeadLetter { time, letter, .. }) = letters.try_next().await? {
             if concerned.iter().any(|it| it.name == letter.operator)
                 && sought.is_none_or(|it| it.is_in(letter.sender.as_deref(), &letter.payload))
@@ -70,7 +70,7 @@ async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) 
         return Ok(None);
     }
     let output = |batch: &Batch| Some(&release.operator(&batch.operator)?.output);
-    let (tally, mut count, mut oldest) = (bus.tally(pipeline, operator).await, 0, Time::MAX);
+    let (tally, mut count, mut oldest) = (bus.control(pipeline).tally(operator).await, 0, Time::MAX);
     for partition in 0..operator.partitions {
         let position = match tally.as_ref().and_then(|it| it.positions.get(partition as usize)) {
             Some(position) => *position,

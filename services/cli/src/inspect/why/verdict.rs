@@ -1,9 +1,9 @@
 //! The one-line answer.
 
 use garoa_partition::{Cause, Stage, Stop};
-use garoa_plan::Release;
+use garoa_plan::{Release, ReleaseNo};
 
-use super::replay::Replayed;
+use super::rerun::Rerun;
 use super::stored::{Found, Stored};
 use crate::inspect::text::{counted, suggestion};
 use crate::print::moment;
@@ -17,7 +17,7 @@ pub struct Verdict {
 }
 
 /// `ends` are the stages whose results were asked about.
-pub fn reach(release: &Release, ends: &[&str], replayed: &Replayed, stored: &Stored) -> Verdict {
+pub fn reach(release: &Release, ends: &[&str], replayed: &Rerun, stored: &Stored) -> Verdict {
     let verdict = |kind, at: &String, summary| Verdict { kind, at: Some(at.clone()), summary };
     if let Some(Found { operator, count, time, what }) = stored.waiting.first() {
         let summary =
@@ -27,7 +27,8 @@ pub fn reach(release: &Release, ends: &[&str], replayed: &Replayed, stored: &Sto
     let is_end = |stage: &Stage| ends.contains(&&*stage.operator);
     let reached = || replayed.stages.iter().rev().filter(|stage| stage.events > 0);
     if let Some(stage) = reached().find(|stage| is_end(stage) && stage.results > 0) {
-        let is_earlier = release.number > 1 && stage.last_result.is_some_and(|it| it < release.terms.time);
+        let is_earlier =
+            release.number > ReleaseNo(1) && stage.last_result.is_some_and(|it| it < release.terms.time);
         if is_earlier && stored.results.is_empty() {
             let (results, number) = (counted(stage.results, "result"), release.number);
             let summary = format!(
@@ -66,7 +67,7 @@ pub fn reach(release: &Release, ends: &[&str], replayed: &Replayed, stored: &Sto
 }
 
 /// The replay met none of its events.
-fn unseen(replayed: &Replayed, stored: &Stored) -> Verdict {
+fn unseen(replayed: &Rerun, stored: &Stored) -> Verdict {
     let (kind, at, summary) = match (stored.results.first(), stored.letters.last()) {
         (Some(Found { operator, count, .. }), _) => (
             "produced",

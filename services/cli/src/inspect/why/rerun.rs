@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use garoa_partition::{Content, Inquiry, Sought, Stage, Time};
-use garoa_plan::{Layer, Operator, plan_in_one_process};
+use garoa_plan::{Layer, Operator, ReleaseNo, plan_in_one_process};
 use garoa_proto::record;
 
 use crate::diff::Retained;
@@ -10,7 +10,7 @@ use crate::inspect::target::Target;
 use crate::print::moment;
 
 #[derive(Default)]
-pub struct Replayed {
+pub struct Rerun {
     /// Empty if there was no replay.
     pub stages: Vec<Stage>,
     pub near: Vec<String>,
@@ -27,9 +27,9 @@ pub async fn run(
     path: &[&Operator],
     sought: Option<&Sought>,
     limit: usize,
-) -> Result<Replayed> {
+) -> Result<Rerun> {
     let (Target { bus, release, operator, .. }, pipeline) = (target, target.pipeline());
-    let (mut replayed, mut sources) = (Replayed::default(), Vec::new());
+    let (mut replayed, mut sources) = (Rerun::default(), Vec::new());
     for source in path.iter().copied().filter(|it| it.source().is_some()) {
         if target.log(source, 0).exists().await? {
             sources.push(source);
@@ -46,7 +46,7 @@ pub async fn run(
             .notes
             .push(format!("`{}` also gets events from other nodes, which the replay lacks", operator.name));
     }
-    let whole = bus.release_with_modules(pipeline, release.number, None).await;
+    let whole = bus.records(pipeline).release_with_modules(release.number, None).await;
     let whole = whole
         .context("the replay needs every module of the release, and a node has only those that it runs")?;
     let flat = plan_in_one_process(whole.context("the pipeline has been removed")?.text())?.release;
@@ -78,7 +78,7 @@ pub async fn run(
     }
     inquiry.advance(now);
 
-    if release.number > 1 && replayed.since.is_some_and(|since| since < release.terms.time) {
+    if release.number > ReleaseNo(1) && replayed.since.is_some_and(|since| since < release.terms.time) {
         replayed.notes.push(format!(
             "release {} was made at {}. The replay judges all events by it, but earlier ones met other rules",
             release.number,
@@ -90,10 +90,10 @@ pub async fn run(
             .forgotten_at
             .map(|at| format!("the key was forgotten at {}, so only later events count", moment(at))),
     );
-    Ok(Replayed { stages: inquiry.stages(limit), near: inquiry.near(), ..replayed })
+    Ok(Rerun { stages: inquiry.stages(limit), near: inquiry.near(), ..replayed })
 }
 
-impl Replayed {
+impl Rerun {
     fn note_once(&mut self, note: &str) {
         if !self.notes.iter().any(|known| known == note) {
             self.notes.push(note.to_owned());

@@ -1,4 +1,4 @@
-//! What the host of each partition does.
+//! What the process of each partition does.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use futures_util::FutureExt;
 use garoa_placement::GuestId;
-use garoa_plan::{CLOUD, Layer, Operator, Release, Rollout, Work, subject};
+use garoa_plan::{CLOUD, Layer, Operator, Release, ReleaseNo, Rollout, Spec, subject};
 use garoa_proto::{Batch, Cursor, Switch, Target, Tick, record};
 
 use super::{Log, Node, World, log_of};
 use crate::{Content, End, History, Lost, Partition, Storage, Transmit};
 
-pub struct Host {
+pub struct Process {
     /// The home of its log.
     pub node: String,
     pub runs_on: String,
@@ -60,9 +60,9 @@ impl Storage for Stored<'_> {
         Ok((history.clone(), entries.keys().next().map_or(last + 1, |first| *first)..=*last))
     }
 
-    async fn next_switch(&self, after: u64) -> Result<Option<(u64, u32)>> {
+    async fn next_switch(&self, after: u64) -> Result<Option<(u64, ReleaseNo)>> {
         Ok(self.log.entries.range(after + 1..).find_map(|(sequence, entry)| match &entry.content {
-            Content::Record(record::Body::Switch(switch)) => Some((*sequence, switch.release)),
+            Content::Record(record::Body::Switch(switch)) => Some((*sequence, switch.release())),
             _ => None,
         }))
     }
@@ -79,24 +79,24 @@ impl Storage for Stored<'_> {
         Ok(self.node.store.records.rollout)
     }
 
-    async fn release(&self, number: u32) -> Result<Option<Release>> {
+    async fn release(&self, number: ReleaseNo) -> Result<Option<Release>> {
         Ok(self.node.store.releases.get(&number).cloned())
     }
 
-    async fn has_release(&self, number: u32) -> Result<bool> {
+    async fn has_release(&self, number: ReleaseNo) -> Result<bool> {
         Ok(self.node.store.releases.contains_key(&number))
     }
 }
 
 impl World {
-    pub(super) fn step_any_host(&mut self) {
-        let Some(at) = self.rng.choice(0..self.hosts.len()) else { return };
-        let host = &self.hosts[at];
-        if !self.logs.contains_key(&host.log) {
+    pub(super) fn step_any_process(&mut self) {
+        let Some(at) = self.rng.choice(0..self.processes.len()) else { return };
+        let process = &self.processes[at];
+        if !self.logs.contains_key(&process.log) {
             // Its version has retired, and its node is slow to hear of that.
-            return drop(self.hosts.remove(at));
+            return drop(self.processes.remove(at));
         }
-        if !self.are_linked(&host.node, &host.runs_on) {
+        if !self.are_linked(&process.node, &process.runs_on) {
             return;
         }
         match self.rng.u8(..19) {
@@ -116,7 +116,7 @@ impl World {
         let storage = Stored {
             node: &self.nodes[node],
             log,
-            results: matches!(operator.work, Work::Sink(_) | Work::DeadLetters(_)).then_some(results),
+            results: matches!(operator.spec, Spec::Sink(_) | Spec::DeadLetters(_)).then_some(results),
         };
         let Ok(taken) =
             partition.take_over(&storage, 0, self.uptime.as_millis() as i64 * 1000).now_or_never().unwrap()
@@ -133,7 +133,7 @@ impl World {
         }
         let (in_flight, cursors) =
             (std::iter::from_fn(|| partition.transmit()).collect(), partition.cursors());
-        self.hosts.push(Host {
+        self.processes.push(Process {
             node: node.into(),
             runs_on: on.into(),
             slot,
@@ -147,13 +147,13 @@ impl World {
     }
 
     /// For a partition that has lost its checkpoint. A full log takes these all the same.
-    fn repeat_orders(&mut self, node: &str, operator: &Operator, release: u32) {
+    fn repeat_orders(&mut self, node: &str, operator: &Operator, release: ReleaseNo) {
         let target = operator.outlet().and_then(|link| match link.to {
             _ if link.is_broadcast() => Some(node.to_owned()),
             Layer::Fog => self.nodes[node].fog.clone(),
             _ => Some(CLOUD.to_owned()),
         });
-        let switch = operator.is_origin().then_some(record::Body::Switch(Switch { release }));
+        let switch = operator.is_origin().then_some(record::Body::Switch(Switch { release: release.0 }));
         let log = log_of(node, operator, 0);
         for record in switch.into_iter().chain(target.map(|node| record::Body::Target(Target { node }))) {
             let room = self.logs.get_mut(&log).unwrap().room.take();
@@ -167,25 +167,25 @@ impl World {
         let mut old = self.restart(at);
         if self.rng.u8(..8) == 0 && old.runs_on == old.node {
             old.slot = Slot::Stray;
-            self.hosts.push(old);
+            self.processes.push(old);
         }
     }
 
-    fn restart(&mut self, at: usize) -> Host {
-        let old = self.hosts.remove(at);
+    fn restart(&mut self, at: usize) -> Process {
+        let old = self.processes.remove(at);
         self.start(&old.node, &old.runs_on, old.slot.clone(), &old.operator, old.index);
         old
     }
 
-    /// The hosts from which their node's oldest release has not drained, where that is not the newest.
+    /// The processes from which their node's oldest release has not drained, where that is not the newest.
     pub(super) fn stragglers(&self) -> String {
-        let describe = |host: &Host| {
-            let Host { node, operator, partition, in_flight, .. } = host;
+        let describe = |process: &Process| {
+            let Process { node, operator, partition, in_flight, .. } = process;
             let (own, id) = (&self.nodes[node], operator.id());
             let is_held = Some(own.rollout().oldest) < own.rollout().committed()
                 && !partition.has_drained(own.rollout().oldest);
             let (open, unsent) =
-                (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release)));
+                (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release())));
             is_held.then(|| {
                 format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.rollout().oldest)
             })
@@ -193,7 +193,7 @@ impl World {
         let rollouts = self.nodes.iter().map(|(name, node)| {
             format!("{name}: {:?} {}\n", node.rollout(), node.manager.describe(self.uptime))
         });
-        rollouts.chain(self.hosts.iter().filter_map(describe)).collect()
+        rollouts.chain(self.processes.iter().filter_map(describe)).collect()
     }
 
     pub(super) fn is_quiet(&self) -> bool {
@@ -201,72 +201,77 @@ impl World {
             let controller = &node.manager.controller;
             let operators = controller.live().into_iter().flat_map(|it| it.on(node.layer));
             let mut logs = operators.filter(|it| !controller.is_spent(it)).map(|it| log_of(name, it, 0));
-            logs.all(|log| self.hosts.iter().any(|it| it.log == log))
+            logs.all(|log| self.processes.iter().any(|it| it.log == log))
         };
         let is_placed =
             || self.nodes.values().all(|it| it.manager.fog == it.fog && it.orchestrator.is_at_rest());
-        let has_done_all = |host: &Host| {
-            self.logs.get(&host.log).is_some_and(|log| host.partition.position() == log.last)
-                && host.partition.unstored().next().is_none()
-                && !host.partition.needs_tick(self.now)
-                && host.in_flight.iter().all(|it| !self.can_take(&host.node, it.node.as_ref(), &it.batch))
-                && self.next_broadcast(host).is_none()
+        let has_done_all = |process: &Process| {
+            self.logs.get(&process.log).is_some_and(|log| process.partition.position() == log.last)
+                && process.partition.unstored().next().is_none()
+                && !process.partition.needs_tick(self.now)
+                && process
+                    .in_flight
+                    .iter()
+                    .all(|it| !self.can_take(&process.node, it.node.as_ref(), &it.batch))
+                && self.next_broadcast(process).is_none()
         };
-        self.hosts.iter().all(has_done_all) && is_placed() && self.nodes.iter().all(is_run)
+        self.processes.iter().all(has_done_all) && is_placed() && self.nodes.iter().all(is_run)
     }
 
     fn read(&mut self, at: usize) {
-        if let Some((sender, batch)) = self.next_broadcast(&self.hosts[at]) {
-            let (cursor, log) = (batch.cursor.unwrap(), self.hosts[at].log.clone());
+        if let Some((sender, batch)) = self.next_broadcast(&self.processes[at]) {
+            let (cursor, log) = (batch.cursor.unwrap(), self.processes[at].log.clone());
             if self.append(&log, Content::Record(record::Body::Batch(batch))) {
-                self.hosts[at].cursors.insert(sender, cursor);
+                self.processes[at].cursors.insert(sender, cursor);
             }
         }
-        let Host { partition, log, in_flight, .. } = &self.hosts[at];
+        let Process { partition, log, in_flight, .. } = &self.processes[at];
         if partition.needs_tick(self.now)
             && partition.position() == self.logs[log].last
             && in_flight.is_empty()
         {
             self.append(&log.clone(), Content::Record(record::Body::Tick(Tick {})));
         }
-        let host = &mut self.hosts[at];
-        let log = &self.logs[&host.log];
-        let storage = Stored { node: &self.nodes[&host.node], log, results: None };
-        for sequence in (host.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
+        let process = &mut self.processes[at];
+        let log = &self.logs[&process.log];
+        let storage = Stored { node: &self.nodes[&process.node], log, results: None };
+        for sequence in (process.partition.position() + 1..=log.last).take(self.rng.usize(1..6)) {
             let Some(entry) = log.entries.get(&sequence) else {
                 return drop(self.restart(at));
             };
-            if host.partition.apply(entry).is_err()
-                && host.partition.read(&mut entry.clone(), &storage).now_or_never().unwrap().is_err()
+            if process.partition.apply(entry).is_err()
+                && process.partition.read(&mut entry.clone(), &storage).now_or_never().unwrap().is_err()
             {
                 return drop(self.restart(at));
             }
         }
         // Or a manager that starts would take it for a loss.
-        let (open, oldest) = (host.partition.oldest_release(), self.nodes[&host.node].rollout().oldest);
+        let (open, oldest) = (process.partition.oldest_release(), self.nodes[&process.node].rollout().oldest);
         assert!(
-            self.has_gone_back || host.partition.position() < log.last || open >= oldest,
+            self.has_gone_back || process.partition.position() < log.last || open >= oldest,
             "{open} has retired"
         );
-        host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
+        process.in_flight.extend(std::iter::from_fn(|| process.partition.transmit()));
     }
 
     /// For the inlet of a broadcast: who has the next batch to fetch, and that batch.
-    fn next_broadcast(&self, host: &Host) -> Option<(String, Batch)> {
+    fn next_broadcast(&self, process: &Process) -> Option<(String, Batch)> {
         let (link, node) =
-            (host.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&host.node]);
+            (process.operator.inlet().filter(|link| link.is_broadcast())?, &self.nodes[&process.node]);
         let sender = if link.from == Layer::Cloud { CLOUD } else { node.fog.as_ref()? };
-        let outlet = node.store.releases[&host.operator.since].outlet_of(&host.operator)?;
-        let log =
-            self.logs.get(&broadcast_of(sender, outlet)).filter(|_| self.are_linked(&host.node, sender))?;
+        let outlet = node.store.releases[&process.operator.since].outlet_of(&process.operator)?;
+        let log = self
+            .logs
+            .get(&broadcast_of(sender, outlet))
+            .filter(|_| self.are_linked(&process.node, sender))?;
         let (&sequence, entry) =
-            log.entries.range(host.cursors.get(sender).map_or(0, |last| last.sequence + 1)..).next()?;
+            log.entries.range(process.cursors.get(sender).map_or(0, |last| last.sequence + 1)..).next()?;
         let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
         let (release, own) =
-            (&self.nodes[sender].store.releases.get(&batch.release), host.partition.switched_to());
-        let is_pinned = self.cloud().store.records.holders.get(&host.node).is_some_and(|it| it.is_pinned);
-        let fits = batch.release <= own
-            || release.is_some_and(|it| is_pinned && it.reaches_back(&host.operator, own));
+            (&self.nodes[sender].store.releases.get(&batch.release()), process.partition.switched_to());
+        let is_pinned = self.cloud().store.records.holders.get(&process.node).is_some_and(|it| it.is_pinned);
+        let fits = batch.release() <= own
+            || release.is_some_and(|it| is_pinned && it.reaches_back(&process.operator, own));
         let cursor = Some(log.history.cursor(sequence));
         fits.then(|| (sender.to_owned(), Batch { cursor, ..batch.clone() }))
     }
@@ -285,9 +290,9 @@ impl World {
     }
 
     fn deliver(&mut self, at: usize) {
-        let Some(which) = self.rng.choice(0..self.hosts[at].in_flight.len()) else { return };
-        let Transmit { channel, node, subject, batch, .. } = self.hosts[at].in_flight.remove(which);
-        let from = self.hosts[at].node.clone();
+        let Some(which) = self.rng.choice(0..self.processes[at].in_flight.len()) else { return };
+        let Transmit { channel, node, subject, batch, .. } = self.processes[at].in_flight.remove(which);
+        let from = self.processes[at].node.clone();
         let to = node.clone().unwrap_or(from.clone());
         // It may not have noticed that the other node has gone back.
         let is_rash = self.has_gone_back && self.are_linked(&from, &to) && self.rng.u8(..20) == 0;
@@ -296,14 +301,14 @@ impl World {
         let batch = Batch { node: node.map_or(batch.node, |_| from), ..batch };
         let is_stored = log.is_some_and(|log| self.append(&log, Content::Record(record::Body::Batch(batch))));
         let is_acknowledged = is_stored && !self.is_unlucky();
-        let host = &mut self.hosts[at];
+        let process = &mut self.processes[at];
         if is_acknowledged {
-            host.partition.acknowledged(channel);
+            process.partition.acknowledged(channel);
         } else {
-            host.partition.give_back(channel);
-            host.partition.drained_below(self.nodes[&host.node].rollout().oldest);
+            process.partition.give_back(channel);
+            process.partition.drained_before(self.nodes[&process.node].rollout().oldest);
         }
-        host.in_flight.extend(std::iter::from_fn(|| host.partition.transmit()));
+        process.in_flight.extend(std::iter::from_fn(|| process.partition.transmit()));
     }
 
     /// The log that listens on a subject.
@@ -318,7 +323,7 @@ impl World {
 
     fn write(&mut self, at: usize) {
         let is_acknowledged = !self.is_unlucky();
-        let Host { node, operator, partition, .. } = &mut self.hosts[at];
+        let Process { node, operator, partition, .. } = &mut self.processes[at];
         let stored = self.stored.entry(writer_name(node, operator)).or_default();
         for (number, written) in partition.unstored().take(self.rng.usize(1..20)) {
             if number == stored.len() as u64 + 1 {
@@ -331,9 +336,9 @@ impl World {
     }
 
     fn checkpoint(&mut self, at: usize) {
-        let host = &mut self.hosts[at];
-        let log = self.logs.get_mut(&host.log).unwrap();
-        let checkpoint = (self.rng.u8(..3) == 0).then(|| host.partition.checkpoint(self.now)).flatten();
+        let process = &mut self.processes[at];
+        let log = self.logs.get_mut(&process.log).unwrap();
+        let checkpoint = (self.rng.u8(..3) == 0).then(|| process.partition.checkpoint(self.now)).flatten();
         if let Some(new) =
             checkpoint.filter(|new| log.checkpoint.as_ref().is_none_or(|old| old.rank <= new.rank))
         {
