@@ -1,4 +1,4 @@
-use garoa_names::{Layer, ReleaseNo};
+use garoa_names::{Layer, NodeIdRef, ReleaseNo};
 
 use crate::{Delivered, Deployed, Holder};
 
@@ -50,10 +50,10 @@ impl Deployed {
     }
 
     /// The release that a node is to reach, by what the cloud says. `own` is the one that it has.
-    pub fn goal(&self, node: &str, layer: Layer, own: ReleaseNo) -> ReleaseNo {
+    pub fn goal(&self, node: &NodeIdRef, layer: Layer, own: ReleaseNo) -> ReleaseNo {
         match &self.canary {
-            _ if self.pinned.iter().any(|it| it == node) => own,
-            Some(it) if it.layer() == Some(layer) && !it.nodes.iter().any(|it| it == node) => {
+            _ if self.pinned.iter().any(|it| it == node.as_str()) => own,
+            Some(it) if it.layer() == Some(layer) && !it.nodes.iter().any(|it| it == node.as_str()) => {
                 ReleaseNo(it.stable)
             }
             _ => self.release(),

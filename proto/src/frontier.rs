@@ -6,11 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use garoa_names::ReleaseNo;
+use garoa_names::{Origin, OriginRef, ReleaseNo};
 use serde::{Deserialize, Serialize};
-
-/// The origin that all of a node's lie under.
-pub const WHOLE_NODE: &str = "";
 
 /// More would not fit a message. The others have their turn when these have gone on.
 pub const MOST_HELD: usize = 64;
@@ -20,9 +17,9 @@ pub struct Frontier {
     /// The oldest release of which it may still get or send something.
     pub oldest: ReleaseNo,
     /// The same for each origin that it was asked about.
-    pub origins: BTreeMap<String, ReleaseNo>,
+    pub origins: BTreeMap<Origin, ReleaseNo>,
     /// Some of the origins whose tuples wait in it for a marker.
-    pub held: BTreeSet<String>,
+    pub held: BTreeSet<Origin>,
     /// Changes when it has lost storage, and perhaps what it was told.
     pub generation: u32,
 }
@@ -31,7 +28,7 @@ impl Frontier {
     pub const UNKNOWN: Frontier =
         Frontier { oldest: ReleaseNo::NONE, origins: BTreeMap::new(), held: BTreeSet::new(), generation: 0 };
 
-    pub fn of(&self, origin: &str) -> ReleaseNo {
+    pub fn of(&self, origin: &OriginRef) -> ReleaseNo {
         self.origins.get(origin).map_or(self.oldest, |own| self.oldest.max(*own))
     }
 

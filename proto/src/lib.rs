@@ -10,8 +10,8 @@ mod problem;
 mod span;
 mod typed;
 
-pub use frontier::{Frontier, MOST_HELD, WHOLE_NODE};
-pub use garoa_names::{Action, Mode};
+pub use frontier::{Frontier, MOST_HELD};
+pub use garoa_names::{Action, Mode, Origin, OriginRef, WHOLE_NODE};
 pub use log::{RecordError, first_epoch, path_text};
 pub use problem::{Asides, Onsets, ProblemId, ProblemKind};
 

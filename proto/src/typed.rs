@@ -33,3 +33,9 @@ words!(Kind: Version.kind, OperatorStatus.kind);
 words!(Phase: PipelineStatus.phase);
 words!(Mode: NodeStatus.mode);
 words!(Action: Demand.action);
+
+impl Item {
+    pub fn origin(&self) -> &OriginRef {
+        self.origin.as_str().into()
+    }
+}

@@ -2,6 +2,12 @@
 
 mod kinds;
 mod numbers;
+mod origin;
 
 pub use kinds::{Action, Kind, Layer, Mode, Phase};
 pub use numbers::{Numbers, ReleaseNo, VersionNo};
+pub use origin::{Origin, OriginRef, WHOLE_NODE};
+
+/// The name of a device, of a fog or of the cloud.
+#[aliri_braid::braid(serde)]
+pub struct NodeId;

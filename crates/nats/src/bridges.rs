@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
-use futures_util::stream::{BoxStream, StreamExt};
+use futures_util::stream::StreamExt;
 use garoa_plan::{VersionNo, subject};
 use garoa_proto::Problem;
 use serde::Serialize;

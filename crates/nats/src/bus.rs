@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow};
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::stream::RawMessage;
-use async_nats::jetstream::{self, ErrorCode, kv, message::StreamMessage};
+use async_nats::jetstream::{self, ErrorCode, kv};
 use async_nats::service::{Service, ServiceExt};
 use async_nats::{
     Client, ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind,
@@ -20,7 +19,6 @@ use garoa_credentials::{Expected, Guard, Refused, Role};
 use garoa_plan::{CLOUD, subject};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
 

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::{Goal, SourceAt, Time};
 use garoa_plan::{Operator, ReleaseNo, VersionNo, subject};
-use garoa_proto::{Counts, Frontier, Problem};
+use garoa_proto::{Counts, Frontier, Origin, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub enum Request {
     /// Wants the [`Load`] of this copy, and no checkpoint for this many milliseconds.
     Load(u32, Reply),
     /// Wants its [`Frontier`] for these origins, as soon as this release has drained or after a while.
-    Frontier((ReleaseNo, BTreeSet<String>), Reply),
+    Frontier((ReleaseNo, BTreeSet<Origin>), Reply),
     /// A word from the manager's [`Preview`](crate::Preview).
     Release(Notice),
     /// A timer downstream of this source is due at this elapsed time of its node's.
@@ -217,7 +217,7 @@ impl Control<'_> {
         self,
         operator: &Operator,
         release: ReleaseNo,
-        origins: &BTreeSet<String>,
+        origins: &BTreeSet<Origin>,
     ) -> Option<Frontier> {
         let parts = self.ask_all(operator, "frontier", (&(release, origins), TIMEOUT)).await?;
         parts.into_iter().reduce(Frontier::meet)

@@ -5,11 +5,10 @@ use async_nats::Subscriber;
 use async_nats::jetstream::stream::Info;
 use futures_util::TryStreamExt;
 use garoa_partition::{Checkpoint, End, Forgetting};
-use garoa_plan::{Operator, subject};
-use garoa_proto::{Forget, record};
+use garoa_plan::subject;
 use serde_json::{Value, json};
 
-use crate::{Checkpoints, Log, Reader, Rejected, Stream, header};
+use crate::{Checkpoints, Reader, Stream, header};
 
 /// In a stream's metadata: how many of its messages were erased, rather than left to expire.
 const ERASED: &str = "garoa.erased";

@@ -7,7 +7,7 @@ use garoa_partition::Time;
 use garoa_plan::{CLOUD, subject};
 use garoa_proto::{Arrival, Hop, Letter};
 
-use crate::{Bus, Reader, Stored, header, streams};
+use crate::{Bus, Stored, header, streams};
 
 pub struct DeadLetter {
     /// Its place in the stream.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use garoa_plan::{Numbers, Pruning, Release, ReleaseNo, Rollout, are_forked};
+use garoa_plan::{NodeId, NodeIdRef, Numbers, Pruning, Release, ReleaseNo, Rollout, are_forked};
 use garoa_proto::Holder;
 
 use crate::{Bus, Sealed};
@@ -73,17 +73,17 @@ impl Records<'_> {
     }
 
     /// In the cloud: the nodes that have a pipeline.
-    pub async fn holders(self) -> Result<BTreeMap<String, Holder>> {
+    pub async fn holders(self) -> Result<BTreeMap<NodeId, Holder>> {
         let names = self.bus.store().names(&format!("holder.{}", self.pipeline)).await?;
         let holders = try_join_all(names.iter().map(|name| self.holder(name))).await?;
-        Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?))).collect())
+        Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name.into(), holder?))).collect())
     }
 
     pub async fn holder(self, node: &str) -> Result<Option<Holder>> {
         self.bus.store().get(format!("holder.{}.{node}", self.pipeline)).await
     }
 
-    pub async fn put_holder(self, node: &str, holder: &Holder) -> Result<()> {
+    pub async fn put_holder(self, node: &NodeIdRef, holder: &Holder) -> Result<()> {
         self.bus.store().put(format!("holder.{}.{node}", self.pipeline), holder).await
     }
 

@@ -1,6 +1,6 @@
 //! The manager's records, as JSON in a key-value bucket.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,14 +10,14 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::stream::{BoxStream, StreamExt};
 use garoa_credentials::{Guard, Revoked};
-use garoa_plan::{Layer, Pruning, Release, ReleaseNo, Rollout, are_forked};
-use garoa_proto::{Holder, NodeStatus, Restored};
+use garoa_plan::Layer;
+use garoa_proto::{NodeStatus, Restored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::{Bus, Sealed, retry};
+use crate::{Bus, retry};
 
 const BUCKET: &str = "garoa";
 const FORMAT: u32 = 1;

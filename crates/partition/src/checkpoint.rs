@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use garoa_plan::ReleaseNo;
-use garoa_proto::{Counts, KeyClocks};
+use garoa_proto::{Counts, KeyClocks, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::inbox::Inbox;
@@ -47,7 +47,7 @@ pub(crate) struct State {
     pub announced: BTreeMap<String, Vec<KeyClocks>>,
     /// Origins whose open valves have items that were put off, because an entry had given enough output.
     #[serde(default)]
-    pub put_off: Vec<String>,
+    pub put_off: Vec<Origin>,
     /// For each other node's clock, the latest skew that it has been seen with.
     #[serde(default)]
     pub skews: BTreeMap<String, Time>,

@@ -11,14 +11,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use garoa_plan::ReleaseNo;
-use garoa_proto::{Batch, Counts, Follows, Item, Marker, item};
+use garoa_proto::{Batch, Counts, Follows, Item, Marker, Origin, OriginRef, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::numbering::{Break, Expected, drop_copies, tuples_in};
 use crate::stalls::Wait;
 use crate::wiring::{Wiring, Wirings};
-use crate::{Safeguard, Time, origin};
+use crate::{Safeguard, Time};
 
 /// Past this, origins are asked to slow down.
 const HELD_BYTES: usize = 32 << 20;
@@ -27,7 +27,7 @@ const HELD_BYTES: usize = 32 << 20;
 pub(crate) type Producer = (String, u32);
 
 /// By origin, oldest first. An origin without valves has no entry.
-type Valves = BTreeMap<String, VecDeque<Valve>>;
+type Valves = BTreeMap<Origin, VecDeque<Valve>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Inbox {
@@ -36,15 +36,15 @@ pub(crate) struct Inbox {
     /// None of these is behind the local origin that it comes by.
     remote: Valves,
     /// The sources among all those, by clock.
-    clocks: BTreeMap<String, BTreeSet<String>>,
+    clocks: BTreeMap<String, BTreeSet<Origin>>,
     held_bytes: usize,
     /// The markers that have come from other nodes: their release, their node and their way.
     passed: BTreeSet<(ReleaseNo, String, Vec<String>)>,
     /// Origins whose open valves wait for markers of others.
-    stalled: BTreeSet<String>,
+    stalled: BTreeSet<Origin>,
     /// Origins on other nodes that have passed their last valve, with its release. A later one may bring them back.
     #[serde(default)]
-    ended: BTreeMap<String, ReleaseNo>,
+    ended: BTreeMap<Origin, ReleaseNo>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -77,26 +77,26 @@ impl Valve {
 impl Inbox {
     pub fn add_valves(&mut self, wiring: &Wiring) {
         for (origin, &channels) in &wiring.channels {
-            self.register(origin).push_back(Valve::new(wiring.release, channels));
+            self.register(origin.as_str().into()).push_back(Valve::new(wiring.release, channels));
         }
         for (origin, valves) in &mut self.remote {
-            let channels = wiring.channels.get(origin::root(origin));
+            let channels = wiring.channels.get(origin.root());
             valves.extend(channels.map(|&channels| Valve::new(wiring.release, channels)));
         }
     }
 
-    fn register(&mut self, origin: &str) -> &mut VecDeque<Valve> {
-        if origin::source(origin).is_some() {
-            self.clocks.entry(origin::clock(origin)).or_default().insert(origin.to_owned());
+    fn register(&mut self, origin: &OriginRef) -> &mut VecDeque<Valve> {
+        if origin.source().is_some() {
+            self.clocks.entry(origin.clock()).or_default().insert(origin.to_owned());
         }
         self.side(origin).entry(origin.to_owned()).or_default()
     }
 
-    fn side(&mut self, origin: &str) -> &mut Valves {
-        if origin::is_local(origin) { &mut self.local } else { &mut self.remote }
+    fn side(&mut self, origin: &OriginRef) -> &mut Valves {
+        if origin.is_local() { &mut self.local } else { &mut self.remote }
     }
 
-    fn valves(&self, origin: &str) -> Option<&VecDeque<Valve>> {
+    fn valves(&self, origin: &OriginRef) -> Option<&VecDeque<Valve>> {
         self.local.get(origin).or_else(|| self.remote.get(origin))
     }
 
@@ -112,14 +112,14 @@ impl Inbox {
 
     /// Gives an origin its valves, when it is first heard from. So too the other sources of its node that come by
     /// one of `ways`, or a timer would not wait for one that has yet to be heard from.
-    pub fn meet(&mut self, origin: &str, ways: &BTreeSet<Vec<String>>) {
+    pub fn meet(&mut self, origin: &OriginRef, ways: &BTreeSet<Vec<String>>) {
         if self.valves(origin).is_some() {
             return;
         }
-        let siblings = ways.iter().filter_map(|way| origin::source(origin).and(origin::sibling(origin, way)));
+        let siblings = ways.iter().filter_map(|way| origin.source().and(origin.sibling(way)));
         for origin in siblings.chain([origin.to_owned()]) {
-            let Some(nearest) = origin::ancestors(&origin).find_map(|it| self.valves(it)) else { continue };
-            let kin = [origin.as_str()].into_iter().chain(origin::ancestors(&origin));
+            let Some(nearest) = origin.line().skip(1).find_map(|it| self.valves(it)) else { continue };
+            let kin = origin.line();
             let ended = kin.filter_map(|it| self.ended.get(it)).max();
             let valves = nearest.iter().filter(|valve| Some(&valve.release) > ended);
             let valves = VecDeque::from_iter(valves.map(|valve| Valve::new(valve.release, valve.channels)));
@@ -132,7 +132,7 @@ impl Inbox {
     /// Queues an item at its valve. False if that has closed.
     pub fn queue(&mut self, release: ReleaseNo, producer: &Producer, item: Item) -> bool {
         let size = item.encoded_len();
-        let valves = self.side(&item.origin).get_mut(&item.origin);
+        let valves = self.side(item.origin()).get_mut(item.origin());
         let Some(valve) = valves.and_then(|valves| valves.iter_mut().find(|valve| valve.release == release))
         else {
             return false;
@@ -145,13 +145,13 @@ impl Inbox {
     /// Puts what is left of an item that was admitted back at the front.
     pub fn put_back(&mut self, producer: Producer, item: Item) {
         self.held_bytes += item.encoded_len();
-        if let Some(valves) = self.side(&item.origin).get_mut(&item.origin) {
+        if let Some(valves) = self.side(item.origin()).get_mut(item.origin()) {
             valves[0].held.push_front((producer, item));
         }
     }
 
     /// The next item at the origin's open valve, with its release.
-    pub fn admit(&mut self, origin: &str, wirings: &Wirings) -> Option<(ReleaseNo, Producer, Item)> {
+    pub fn admit(&mut self, origin: &OriginRef, wirings: &Wirings) -> Option<(ReleaseNo, Producer, Item)> {
         loop {
             if self.must_wait(origin, wirings) {
                 self.stalled.insert(origin.to_owned());
@@ -170,7 +170,7 @@ impl Inbox {
         }
     }
 
-    fn must_wait(&self, origin: &str, wirings: &Wirings) -> bool {
+    fn must_wait(&self, origin: &OriginRef, wirings: &Wirings) -> bool {
         let Some(valve) = self.valves(origin).and_then(VecDeque::front) else { return false };
         match valve.held.front().and_then(|(_, item)| item.body.as_ref()) {
             Some(item::Body::Follows(follows)) => self.has_more_by_old_ways(origin, follows, wirings),
@@ -182,8 +182,8 @@ impl Inbox {
         }
     }
 
-    fn has_more_by_old_ways(&self, origin: &str, follows: &Follows, wirings: &Wirings) -> bool {
-        let Some((node, source)) = origin::node(origin).zip(origin::source(origin)) else { return false };
+    fn has_more_by_old_ways(&self, origin: &OriginRef, follows: &Follows, wirings: &Wirings) -> bool {
+        let Some((node, source)) = origin.node().zip(origin.source()) else { return false };
         let followed = wirings
             .values()
             .flatten()
@@ -196,24 +196,27 @@ impl Inbox {
             };
             // The marker of its whole node will do.
             let has_passed = |way: &[String]| self.passed.contains(&(release, node.into(), way.to_vec()));
-            self.release_of(&way[0]).is_some_and(|open| open <= release)
+            self.release_of(way[0].as_str().into()).is_some_and(|open| open <= release)
                 && !has_passed(way)
                 && !has_passed(inlets)
         })
     }
 
     /// A valve has closed, so these may go on.
-    pub fn take_stalled(&mut self) -> Vec<String> {
+    pub fn take_stalled(&mut self) -> Vec<Origin> {
         std::mem::take(&mut self.stalled).into_iter().rev().collect()
     }
 
-    fn under(&self, origin: &str) -> impl DoubleEndedIterator<Item = (&String, &VecDeque<Valve>)> + use<'_> {
-        self.remote.range(format!("{origin}/")..format!("{origin}0"))
+    fn under(
+        &self,
+        origin: &OriginRef,
+    ) -> impl DoubleEndedIterator<Item = (&Origin, &VecDeque<Valve>)> + use<'_> {
+        self.remote.range(origin.descendants())
     }
 
     /// Notes a marker at the origin's open valve. If that closes it, gives the origins under it whose valves
     /// close too. Each comes before its ancestors, whose next markers must not overtake what it has waiting.
-    pub fn mark(&mut self, origin: &str, producer: Producer) -> Option<Vec<String>> {
+    pub fn mark(&mut self, origin: &OriginRef, producer: Producer) -> Option<Vec<Origin>> {
         let valve = self.side(origin).get_mut(origin)?.front_mut()?;
         valve.markers.insert(producer);
         // A marker is the last thing on its channel, so nothing waits behind the last marker.
@@ -226,7 +229,7 @@ impl Inbox {
         let under = self.under(origin).rev();
         let under: Vec<_> =
             under.filter(|(_, valves)| valves[0].release == release).map(|it| it.0.clone()).collect();
-        under.iter().map(String::as_str).chain([origin]).for_each(|closed| self.close(closed, release));
+        under.iter().map(|it| &**it).chain([origin]).for_each(|closed| self.close(closed, release));
 
         let oldest = self.oldest_release();
         self.channels.retain(|(release, _), _| oldest.is_some_and(|oldest| oldest <= *release));
@@ -236,11 +239,11 @@ impl Inbox {
     }
 
     /// Queues the markers that the origin's valves before `release` lack. False if it has them all.
-    pub fn supply_markers(&mut self, origin: &str, release: ReleaseNo) -> bool {
+    pub fn supply_markers(&mut self, origin: &OriginRef, release: ReleaseNo) -> bool {
         let lacks_none = |valve: &&Valve| valve.lacking_markers() == 0;
-        let ancestors = origin::ancestors(origin).filter_map(|it| self.valves(it)).flatten();
+        let ancestors = origin.line().skip(1).filter_map(|it| self.valves(it)).flatten();
         let spoken_for = BTreeSet::from_iter(ancestors.filter(lacks_none).map(|valve| valve.release));
-        let marker = Item { origin: origin.to_owned(), body: Some(item::Body::Marker(Marker {})) };
+        let marker = Item { origin: origin.to_string(), body: Some(item::Body::Marker(Marker {})) };
         let mut supplied = 0;
         for valve in self.side(origin).get_mut(origin).into_iter().flatten() {
             if valve.release < release && !spoken_for.contains(&valve.release) {
@@ -253,15 +256,15 @@ impl Inbox {
         supplied > 0
     }
 
-    fn close(&mut self, origin: &str, release: ReleaseNo) {
-        if let Some(node) = origin::node(origin) {
-            self.passed.insert((release, node.to_owned(), origin::way(origin)));
+    fn close(&mut self, origin: &OriginRef, release: ReleaseNo) {
+        if let Some(node) = origin.node() {
+            self.passed.insert((release, node.to_owned(), origin.way()));
         }
         let side = self.side(origin);
         if side.get_mut(origin).is_some_and(|valves| valves.pop_front().is_some() && valves.is_empty()) {
             side.remove(origin);
-            self.ended.extend((!origin::is_local(origin)).then(|| (origin.to_owned(), release)));
-            let clock = origin::clock(origin);
+            self.ended.extend((!origin.is_local()).then(|| (origin.to_owned(), release)));
+            let clock = origin.clock();
             if self.clocks.get_mut(&clock).is_some_and(|sources| sources.remove(origin) && sources.is_empty())
             {
                 self.clocks.remove(&clock);
@@ -273,13 +276,13 @@ impl Inbox {
     /// channel. Only sources that `exist` in the release that they are in have a say.
     pub fn progress(
         &mut self,
-        origin: &str,
+        origin: &OriginRef,
         producer: Producer,
         time: Time,
-        exists: impl Fn(&str, ReleaseNo) -> bool,
+        exists: impl Fn(&OriginRef, ReleaseNo) -> bool,
     ) -> Option<Time> {
         self.side(origin).get_mut(origin)?[0].progress.insert(producer, time);
-        let clock = origin::clock(origin);
+        let clock = origin.clock();
         let sources = self.sources(&clock).filter(|(source, release)| exists(source, *release));
         // `None` is the least, so one silent channel holds the rest.
         sources.map(|(source, _)| self.valves(source)?[0].reached()).min()?
@@ -290,19 +293,19 @@ impl Inbox {
     }
 
     /// The sources of a clock, each with the release of its open valve.
-    pub fn sources<'a>(&'a self, clock: &str) -> impl Iterator<Item = (&'a str, ReleaseNo)> + use<'a> {
+    pub fn sources<'a>(&'a self, clock: &str) -> impl Iterator<Item = (&'a OriginRef, ReleaseNo)> + use<'a> {
         let sources = self.clocks.get(clock).into_iter().flatten();
-        sources.filter_map(|source| Some((source.as_str(), self.release_of(source)?)))
+        sources.filter_map(|source| Some((&**source, self.release_of(source)?)))
     }
 
     /// The release of the origin's open valve.
-    pub fn release_of(&self, origin: &str) -> Option<ReleaseNo> {
+    pub fn release_of(&self, origin: &OriginRef) -> Option<ReleaseNo> {
         Some(self.valves(origin)?[0].release)
     }
 
     /// Each of this node's origins with the release of its open valve.
-    pub fn open(&self) -> impl Iterator<Item = (&str, ReleaseNo)> {
-        self.local.iter().map(|(origin, valves)| (origin.as_str(), valves[0].release))
+    pub fn open(&self) -> impl Iterator<Item = (&OriginRef, ReleaseNo)> {
+        self.local.iter().map(|(origin, valves)| (&**origin, valves[0].release))
     }
 
     pub fn oldest_release(&self) -> Option<ReleaseNo> {
@@ -310,19 +313,19 @@ impl Inbox {
     }
 
     /// If too much is held back: each origin that has tuples waiting, with their release.
-    pub fn crowding(&self) -> impl Iterator<Item = (&str, ReleaseNo)> {
+    pub fn crowding(&self) -> impl Iterator<Item = (&OriginRef, ReleaseNo)> {
         let all = (self.held_bytes > HELD_BYTES).then(|| self.local.iter().chain(&self.remote));
         all.into_iter().flatten().filter_map(|(origin, valves)| {
             // Only a valve that is stalled holds anything while it is open.
             let first = valves.iter().position(|valve| !valve.held.is_empty())?;
-            Some((origin.as_str(), valves[first.min(1)].release))
+            Some((&**origin, valves[first.min(1)].release))
         })
     }
 
     /// The origins that have something waiting behind their open valves.
-    pub fn held_back(&self) -> impl Iterator<Item = &str> {
+    pub fn held_back(&self) -> impl Iterator<Item = &Origin> {
         let all = self.local.iter().chain(&self.remote);
-        all.filter(|(_, valves)| valves.iter().skip(1).any(|it| !it.held.is_empty())).map(|it| it.0.as_str())
+        all.filter(|(_, valves)| valves.iter().skip(1).any(|it| !it.held.is_empty())).map(|it| it.0)
     }
 
     /// The releases whose markers hold tuples back, each with how much its channels have brought.

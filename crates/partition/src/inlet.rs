@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::{Link, ReleaseNo};
-use garoa_proto::{Batch, Counts, Cursor, Expired, first_epoch};
+use garoa_proto::{Batch, Counts, Cursor, Expired, Origin, OriginRef, first_epoch};
 use serde::{Deserialize, Serialize};
 
 use crate::early::Early;
 use crate::losses::{Loss, Losses};
 use crate::numbering::{Break, Expected};
-use crate::origin;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
@@ -40,21 +39,20 @@ pub(crate) struct Sender {
     pub release: ReleaseNo,
     /// The same for those of its origins that are further.
     #[serde(default)]
-    pub origins: BTreeMap<String, ReleaseNo>,
+    pub origins: BTreeMap<Origin, ReleaseNo>,
     /// For a broadcast: how far it has been fetched.
     cursor: Cursor,
     /// For a broadcast: the next numbers to be missing have expired, and that has been dealt with.
     #[serde(default)]
     has_passed_expired: bool,
     /// For a broadcast: the markers of releases that this node has yet to leave, each with its origin.
-    pub early_markers: Vec<(ReleaseNo, String)>,
+    pub early_markers: Vec<(ReleaseNo, Origin)>,
 }
 
 impl Sender {
     /// The oldest release that the tuples of one of its origins go on under.
-    pub fn release_of(&self, origin: &str) -> ReleaseNo {
-        let known =
-            [origin].into_iter().chain(origin::ancestors(origin)).filter_map(|it| self.origins.get(it));
+    pub fn release_of(&self, origin: &OriginRef) -> ReleaseNo {
+        let known = origin.line().filter_map(|it| self.origins.get(it));
         known.copied().fold(self.release, ReleaseNo::max)
     }
 
@@ -74,8 +72,8 @@ impl Sender {
 
 impl Senders {
     /// For an origin as it is called past the inlet: the release that the markers sent for it have led to.
-    pub fn passed(&self, origin: &str) -> ReleaseNo {
-        let own = origin::before_inlet(origin).and_then(|(node, own)| Some((self.nodes.get(node)?, own)));
+    pub fn passed(&self, origin: &OriginRef) -> ReleaseNo {
+        let own = origin.before_inlet().and_then(|(node, own)| Some((self.nodes.get(node)?, own)));
         own.map_or(ReleaseNo::NONE, |(sender, origin)| sender.release_of(origin))
     }
 

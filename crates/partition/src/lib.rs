@@ -15,7 +15,6 @@ mod lateness;
 mod local;
 mod losses;
 mod numbering;
-mod origin;
 mod outbox;
 mod outliers;
 mod output;
@@ -41,7 +40,6 @@ pub use held::{Held, needs_behind};
 pub use history::{Epoch, History};
 pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
 pub use local::Local;
-pub use origin::is_local;
 pub use outbox::{Channel, Transmit};
 pub use outliers::FAR_AHEAD;
 pub use partition::{

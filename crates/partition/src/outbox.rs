@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use garoa_plan::{ReleaseNo, subject};
-use garoa_proto::{Batch, Hop, Item, Tuple, Tuples, item};
+use garoa_proto::{Batch, Hop, Item, OriginRef, Tuple, Tuples, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -143,7 +143,14 @@ impl Outbox {
         }))
     }
 
-    pub fn push(&mut self, wiring: &Wiring, reader: usize, partition: u32, origin: &str, body: item::Body) {
+    pub fn push(
+        &mut self,
+        wiring: &Wiring,
+        reader: usize,
+        partition: u32,
+        origin: &OriginRef,
+        body: item::Body,
+    ) {
         self.push_under(wiring.release, wiring, reader, partition, origin, body);
     }
 
@@ -154,12 +161,12 @@ impl Outbox {
         wiring: &Wiring,
         reader: usize,
         partition: u32,
-        origin: &str,
+        origin: &OriginRef,
         body: item::Body,
     ) {
         let epoch = self.epoch;
         let Some(queue) = self.queue(wiring, reader, partition) else { return };
-        let item = Item { origin: origin.to_owned(), body: Some(body) };
+        let item = Item { origin: origin.to_string(), body: Some(body) };
         let size = item.encoded_len();
         let is_known = release == wiring.release && wiring.readers[reader].is_inlet;
         let digest = if is_known { wiring.digest } else { 0 };
@@ -173,7 +180,7 @@ impl Outbox {
         wiring: &Wiring,
         reader: usize,
         partition: u32,
-        origin: &str,
+        origin: &OriginRef,
         path: &[Hop],
         tuple: Tuple,
     ) {
@@ -183,7 +190,7 @@ impl Outbox {
         match queue.items.back_mut().filter(|last| unsent && (last.release, last.epoch) == now) {
             Some(Queued {
                 item: Item { origin: last, body: Some(item::Body::Tuples(run)) }, size, ..
-            }) if *size < BATCH_BYTES / 4 && last == origin && run.path == path => {
+            }) if *size < BATCH_BYTES / 4 && last == origin.as_str() && run.path == path => {
                 let added = tuple.encoded_len();
                 run.tuples.push(tuple);
                 *size += added;
@@ -332,9 +339,9 @@ impl Outbox {
     }
 
     /// The oldest release of which it has something to send for the origins that `matter`, or for the late backlog.
-    pub fn oldest(&self, matters: impl Fn(&str) -> bool) -> Option<ReleaseNo> {
+    pub fn oldest(&self, matters: impl Fn(&OriginRef) -> bool) -> Option<ReleaseNo> {
         let queued =
-            self.queues.values().flat_map(|queue| &queue.items).filter(|it| matters(&it.item.origin));
+            self.queues.values().flat_map(|queue| &queue.items).filter(|it| matters(it.item.origin()));
         queued.map(|it| it.release).chain(self.late_backlog.iter().map(|batch| batch.release())).min()
     }
 

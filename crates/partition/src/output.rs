@@ -3,7 +3,8 @@
 use bytes::{Bytes, BytesMut};
 use garoa_event::{Schema, Value, decode_row, encode_row};
 use garoa_proto::{
-    Arrival, Counts, Follows, Hop, KeyClock, KeyClocks, Letter, Marker, Progress, Tuple, Tuples, item,
+    Arrival, Counts, Follows, Hop, KeyClock, KeyClocks, Letter, Marker, OriginRef, Progress, Tuple, Tuples,
+    item,
 };
 
 use crate::Time;
@@ -23,7 +24,7 @@ pub(crate) struct Output<'a> {
     pub wiring: &'a Wiring,
     pub counts: &'a mut Counts,
     outbox: &'a mut Outbox,
-    pub origin: &'a str,
+    pub origin: &'a OriginRef,
     /// The path up to this operator, and the path on from it.
     pub cause: &'a [Hop],
     path: Vec<Hop>,
@@ -94,7 +95,7 @@ impl<'a> Output<'a> {
         wiring: &'a Wiring,
         outbox: &'a mut Outbox,
         counts: &'a mut Counts,
-        origin: &'a str,
+        origin: &'a OriginRef,
         cause: &'a [Hop],
     ) -> Self {
         Output {

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use garoa_plan::{ReleaseNo, subject};
-use garoa_proto::{Letter, Replayed, Tuples, Written, path_text};
+use garoa_proto::{Letter, OriginRef, Replayed, Tuples, Written, path_text};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::origin;
 use crate::output::{Output, json};
 use crate::wiring::{Wiring, check_length};
 
@@ -57,7 +56,7 @@ impl Writer {
                         subject: format!("{prefix}.{}", subject::token(tuple.key.as_deref())),
                         path: path.clone(),
                         payload,
-                        node: origin::node(output.origin).map(str::to_owned),
+                        node: output.origin.node().map(str::to_owned),
                         ..Written::default()
                     },
                 ),
@@ -66,7 +65,7 @@ impl Writer {
         }
     }
 
-    pub fn letter(&mut self, wiring: &Wiring, origin: &str, letter: Letter) {
+    pub fn letter(&mut self, wiring: &Wiring, origin: &OriginRef, letter: Letter) {
         self.push(
             wiring.release,
             Written {
@@ -79,9 +78,9 @@ impl Writer {
                 payload: letter.payload,
                 reason: Some(letter.reason),
                 sender: letter.sender,
-                node: origin::node(origin).map(str::to_owned),
+                node: origin.node().map(str::to_owned),
                 arrival: letter.arrival,
-                home: origin::home_of_letter(origin).map(str::to_owned),
+                home: home_of_letter(origin).map(str::to_owned),
                 ..Written::default()
             },
         );
@@ -149,4 +148,9 @@ impl Writer {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+}
+
+/// The node that set a dead letter aside, unless that is this one. Others send theirs by a link of their own.
+fn home_of_letter(origin: &OriginRef) -> Option<&str> {
+    origin.nodes().next().filter(|_| origin.root().starts_with(&format!("_{}", garoa_plan::DEAD_LETTERS)))
 }

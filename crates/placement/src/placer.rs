@@ -159,7 +159,7 @@ impl Placer {
         for version in versions {
             match version.kind() {
                 Some(Kind::Rule) => {
-                    drop(self.jobs.entry(work(version)).or_insert_with(|| Job::new(work(version))))
+                    self.jobs.entry(work(version)).or_insert_with(|| Job::new(work(version)));
                 }
                 Some(Kind::Source) => drop(self.sources.entry(work(version)).or_default()),
                 _ => {}

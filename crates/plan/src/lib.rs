@@ -34,7 +34,7 @@ mod ways;
 pub use bridge::{Bridge, Mqtt, MqttVersion, Webhook};
 pub use changes::Change;
 pub use file::{MAX_MODULES_BYTES, MAX_TEXT_BYTES, PipelineText};
-pub use garoa_names::{Kind, Layer, Numbers, Phase, ReleaseNo, VersionNo};
+pub use garoa_names::{Kind, Layer, NodeId, NodeIdRef, Numbers, Phase, ReleaseNo, VersionNo};
 pub use lineages::lineages;
 pub use overlap::{MAX_LIVE, MAX_LIVE_WITH_ROLLBACK, Overlap};
 pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};

@@ -8,7 +8,7 @@ use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
 use crate::ways::FormerWay;
-use crate::{Bridge, Change, Kind, Layer, PipelineText, Poll, ReleaseNo, SwitchPoint, VersionNo};
+use crate::{Bridge, Change, Kind, Layer, NodeIdRef, PipelineText, Poll, ReleaseNo, SwitchPoint, VersionNo};
 
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
 pub const DEAD_LETTERS: &str = "_dead";
@@ -312,8 +312,8 @@ impl Release {
     }
 
     /// Whether it is a canary, and not for this node.
-    pub fn leaves_out(&self, node: &str, layer: Layer) -> bool {
-        self.stable.is_some() && layer == self.lowest_layer() && !self.terms.canary.contains(node)
+    pub fn leaves_out(&self, node: &NodeIdRef, layer: Layer) -> bool {
+        self.stable.is_some() && layer == self.lowest_layer() && !self.terms.canary.contains(node.as_str())
     }
 
     /// Each module once.
@@ -416,6 +416,11 @@ impl Operator {
     /// Whether its log holds what waits to go up.
     pub fn is_offline_buffer(&self) -> bool {
         self.outlet().is_some_and(|link| !link.is_broadcast())
+    }
+
+    /// What its tuples come from, if it [is an origin](Self::is_origin).
+    pub fn origin(&self) -> &garoa_names::OriginRef {
+        self.name.as_str().into()
     }
 
     /// Whether it chooses the release that tuples travel under.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use garoa_plan::{Layer, Link, MAX_LIVE, Phase, Release, ReleaseNo, Rollout};
+use garoa_plan::{Layer, Link, MAX_LIVE, NodeId, NodeIdRef, Phase, Release, ReleaseNo, Rollout};
 use garoa_proto::Deployed;
 
 use crate::{Controller, Effect, Hold, Time};
@@ -29,7 +29,7 @@ pub(crate) struct Calls {
     changes: Vec<Change>,
     removals: Vec<CallId>,
     /// Those that wait for the record of a node to be stored.
-    amendments: Vec<(CallId, String)>,
+    amendments: Vec<(CallId, NodeId)>,
     answers: Vec<Effect>,
 }
 
@@ -55,7 +55,7 @@ impl Calls {
         self.removals.push(call);
     }
 
-    pub fn await_holder(&mut self, call: CallId, node: &str) {
+    pub fn await_holder(&mut self, call: CallId, node: &NodeIdRef) {
         self.amendments.push((call, node.to_owned()));
     }
 
@@ -173,7 +173,8 @@ impl Controller {
             }
         };
         let forks = self.forks();
-        let is_awaited = |node: &str| self.fleet.reason(node, release).is_none() && !forks.contains_key(node);
+        let is_awaited =
+            |node: &NodeIdRef| self.fleet.reason(node, release).is_none() && !forks.contains_key(node);
         let slow =
             self.fleet.present().filter(|(node, said)| is_awaited(node) && !said.is_some_and(is_there));
         let mut warnings = Vec::from_iter(
@@ -199,7 +200,7 @@ impl Hold {
     }
 
     /// Of the nodes whose tuples a release does not reach.
-    pub fn warning(release: &Release, holds: &BTreeMap<String, Hold>) -> Option<String> {
+    pub fn warning(release: &Release, holds: &BTreeMap<NodeId, Hold>) -> Option<String> {
         let lasting =
             holds.iter().filter_map(|(node, it)| Some((node, it.reason.filter(|_| it.is_lasting())?)));
         let nodes = Vec::from_iter(lasting.map(|(node, reason)| format!("{node} ({reason})")));

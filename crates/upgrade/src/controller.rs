@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use garoa_plan::{
-    Layer, MAX_LIVE_WITH_ROLLBACK, Numbers, Operator, Phase, Pruning, Release, ReleaseNo, Rollout,
+    Layer, MAX_LIVE_WITH_ROLLBACK, NodeId, NodeIdRef, Numbers, Operator, Phase, Pruning, Release, ReleaseNo,
+    Rollout,
 };
 use garoa_proto::{Canary, Delivered, Deployed, Holder};
 
@@ -19,7 +20,7 @@ use crate::{CallId, Fleet, Outcome, Releases, Report, Task, Time, Trouble};
 #[derive(Clone, Default)]
 pub struct Stored {
     pub rollout: Option<Rollout>,
-    pub holders: BTreeMap<String, Holder>,
+    pub holders: BTreeMap<NodeId, Holder>,
     pub pruning: Option<Pruning>,
 }
 
@@ -40,18 +41,18 @@ pub enum Input {
     Change(CallId),
     Remove(CallId),
     /// In the cloud: a node has begun a session, or no longer has one.
-    Present(String, Layer),
-    Absent(String),
+    Present(NodeId, Layer),
+    Absent(NodeId),
     /// What it says of itself in that session.
-    Heard(String, Option<Deployed>),
+    Heard(NodeId, Option<Deployed>),
     /// It is to begin with this release.
-    Join(CallId, String, ReleaseNo),
-    Pin(CallId, String, bool),
-    WriteOff(CallId, String),
+    Join(CallId, NodeId, ReleaseNo),
+    Pin(CallId, NodeId, bool),
+    WriteOff(CallId, NodeId),
     /// Below the cloud.
     Intent(Intent),
     /// On a device: the fog that it sends to.
-    Fog(String),
+    Fog(NodeId),
 }
 
 #[derive(Debug)]
@@ -67,7 +68,7 @@ pub enum Effect {
 }
 
 pub struct Controller {
-    pub(crate) node: String,
+    pub(crate) node: NodeId,
     pub(crate) layer: Layer,
     /// As it is stored, and what is being stored in its place.
     pub(crate) rollout: Option<Rollout>,
@@ -85,7 +86,11 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(node: &str, layer: Layer, Stored { rollout, mut holders, pruning }: Stored) -> Controller {
+    pub fn new(
+        node: &NodeIdRef,
+        layer: Layer,
+        Stored { rollout, mut holders, pruning }: Stored,
+    ) -> Controller {
         holders.retain(|_, holder| Some(holder.deployment) == rollout.map(|it| it.deployment));
         Controller {
             node: node.to_owned(),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use garoa_plan::{CLOUD, Layer, Operator, Phase, Release, ReleaseNo, Rollout, processes, versions};
+use garoa_plan::{
+    CLOUD, Layer, NodeId, NodeIdRef, Operator, Phase, Release, ReleaseNo, Rollout, processes, versions,
+};
 
 use crate::{Controller, Lineage, Task, Time, Version};
 
@@ -13,7 +15,7 @@ const TAKE_OVER_WITHIN: Duration = Duration::from_secs(60);
 pub(crate) struct Course {
     /// The newest release whose sources are open and switched, which is the one that other nodes are told of.
     pub in_force: Option<ReleaseNo>,
-    pub fog: Option<String>,
+    pub fog: Option<NodeId>,
     pub entered_at: Time,
     pub is_mended: bool,
     pub has_resumed: bool,
@@ -120,9 +122,9 @@ impl Controller {
     fn point_outlets(&mut self, running: &[&Release]) -> bool {
         let point = |outlet: &Operator| {
             let target = match outlet.outlet()? {
-                link if link.is_broadcast() => &self.node,
-                link if link.to == Layer::Fog => self.course.fog.as_ref()?,
-                _ => CLOUD,
+                link if link.is_broadcast() => &*self.node,
+                link if link.to == Layer::Fog => self.course.fog.as_deref()?,
+                _ => NodeIdRef::from_static(CLOUD),
             };
             Some(Task::Point(outlet.into(), target.to_owned()))
         };

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use garoa_plan::{Layer, Operator, Release, ReleaseNo, processes, versions};
-use garoa_proto::{Deployed, Frontier, WHOLE_NODE};
+use garoa_proto::{Deployed, Frontier, Origin, WHOLE_NODE};
 
 use crate::{Controller, Lineage, Task};
 
@@ -50,17 +50,17 @@ impl Drain {
         self.heard.get(&operator.into()).map_or(&UNHEARD, |it| &it.frontier)
     }
 
-    fn floor(&self, log: &Operator, origins: Vec<String>, release: ReleaseNo) -> Task {
+    fn floor(&self, log: &Operator, origins: Vec<Origin>, release: ReleaseNo) -> Task {
         Task::Floor { log: log.into(), origins, release, generation: self.frontier(log).generation }
     }
 
     /// Floors for the markers that a reader lacks, though all of its producers have delivered theirs.
     fn lost_markers(&self, reader: &Operator, open: &[&Release]) -> Vec<Task> {
         let heard = self.heard.get(&reader.into()).filter(|it| it.is_stuck && !reader.is_origin());
-        let floor = |origin: &String| {
-            let root = origin.split('/').next().unwrap_or_default();
+        let floor = |origin: &Origin| {
             let is_delivered = |release: &&&Release| {
-                let mut producers = producers(release, reader).filter(|it| it.origins.contains(root));
+                let mut producers =
+                    producers(release, reader).filter(|it| it.origins.contains(origin.root()));
                 producers.all(|it| self.frontier(it).of(origin) > release.number)
             };
             let floor = open.iter().take_while(is_delivered).last()?.number + 1;
@@ -85,10 +85,10 @@ fn producers<'a>(release: &'a Release, reader: &Operator) -> impl Iterator<Item 
 
 impl Controller {
     /// The origins that a [`Task::Watch`] asks about.
-    pub fn watched_origins(&self) -> BTreeSet<String> {
+    pub fn watched_origins(&self) -> BTreeSet<Origin> {
         let local = self.live().into_iter().flat_map(|it| it.on(self.layer)).filter(|it| it.is_origin());
         let held = self.drain.heard.values().flat_map(|it| &it.frontier.held);
-        local.map(|it| &it.name).chain(held).cloned().collect()
+        local.map(|it| it.origin().to_owned()).chain(held.cloned()).collect()
     }
 
     /// True once the oldest of several releases has drained.
@@ -141,7 +141,8 @@ impl Controller {
     /// An inlet goes once the cloud knows that all have delivered to it. An outlet that has restarted since would wait for
     /// ever for its copies to be acknowledged, so the cloud's word counts as its own.
     fn known_delivered(&self, outlet: &Operator, said: Option<&Deployed>) -> ReleaseNo {
-        let said = said.filter(|it| outlet.outlet().is_some() && !it.written_off.contains(&self.node));
+        let said =
+            said.filter(|it| outlet.outlet().is_some() && !it.written_off.contains(&self.node.to_string()));
         said.and_then(|it| it.delivered_by(self.layer)).map_or(ReleaseNo::NONE, |all| all.floor(&outlet.id()))
     }
 }

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::{Layer, Link, Operator, Release, ReleaseNo, Rollout, are_forked, is_name};
+use garoa_plan::{
+    Layer, Link, NodeId, NodeIdRef, Operator, Release, ReleaseNo, Rollout, are_forked, is_name,
+};
 use garoa_proto::{Delivered, Deployed, Holder};
 
 use crate::{CallId, Controller, Releases, Task, Time};
@@ -13,13 +15,13 @@ use crate::{CallId, Controller, Releases, Task, Time};
 #[derive(Default)]
 pub struct Fleet {
     /// Present or not.
-    holders: BTreeMap<String, Holder>,
+    holders: BTreeMap<NodeId, Holder>,
     /// Those that have changed since they were stored, each with the number of its last change.
-    unstored: BTreeMap<String, u64>,
+    unstored: BTreeMap<NodeId, u64>,
     changes: u64,
-    sessions: BTreeMap<String, Session>,
+    sessions: BTreeMap<NodeId, Session>,
     /// The absent nodes that keep old versions running, and since when.
-    in_the_way: BTreeMap<String, Time>,
+    in_the_way: BTreeMap<NodeId, Time>,
 }
 
 struct Session {
@@ -64,28 +66,28 @@ fn layer_of(holder: &Holder) -> Layer {
 }
 
 impl Fleet {
-    pub(crate) fn new(holders: BTreeMap<String, Holder>) -> Fleet {
+    pub(crate) fn new(holders: BTreeMap<NodeId, Holder>) -> Fleet {
         Fleet { holders, ..Fleet::default() }
     }
 
-    pub fn holder(&self, node: &str) -> Option<&Holder> {
+    pub fn holder(&self, node: &NodeIdRef) -> Option<&Holder> {
         self.holders.get(node)
     }
 
-    pub fn on(&self, layer: Layer) -> impl Iterator<Item = (&String, &Holder)> {
+    pub fn on(&self, layer: Layer) -> impl Iterator<Item = (&NodeId, &Holder)> {
         self.holders.iter().filter(move |(_, holder)| layer_of(holder) == layer)
     }
 
-    pub(crate) fn arrive(&mut self, node: String, layer: Layer) {
+    pub(crate) fn arrive(&mut self, node: NodeId, layer: Layer) {
         self.sessions.insert(node, Session { layer, said: None, lacks: None });
     }
 
-    pub(crate) fn leave(&mut self, node: &str) {
+    pub(crate) fn leave(&mut self, node: &NodeIdRef) {
         self.sessions.remove(node);
     }
 
     /// Each with what it last said.
-    pub(crate) fn present(&self) -> impl Iterator<Item = (&String, Option<&Deployed>)> {
+    pub(crate) fn present(&self) -> impl Iterator<Item = (&NodeId, Option<&Deployed>)> {
         self.sessions.iter().map(|(node, session)| (node, session.said.as_ref()))
     }
 
@@ -96,7 +98,7 @@ impl Fleet {
     }
 
     /// The change counts at once. A floor that a crash takes back only keeps old versions for longer.
-    fn change(&mut self, node: &str, deployment: u64, change: impl FnOnce(&mut Holder)) {
+    fn change(&mut self, node: &NodeIdRef, deployment: u64, change: impl FnOnce(&mut Holder)) {
         let holder =
             self.holders.entry(node.to_owned()).or_insert(Holder { deployment, ..Holder::default() });
         let before = holder.clone();
@@ -107,13 +109,13 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn stored(&mut self, node: &str, change: u64) {
+    pub(crate) fn stored(&mut self, node: &NodeIdRef, change: u64) {
         if self.unstored.get(node) == Some(&change) {
             self.unstored.remove(node);
         }
     }
 
-    pub(crate) fn is_stored(&self, node: &str) -> bool {
+    pub(crate) fn is_stored(&self, node: &NodeIdRef) -> bool {
         !self.unstored.contains_key(node)
     }
 
@@ -146,7 +148,7 @@ impl Fleet {
     /// Fills in what the nodes need to know of one another. Without the releases, it says nothing of floors.
     pub(crate) fn sum_up(&self, own: &mut Deployed, releases: Option<&Releases>) {
         let names = |is: fn(&Holder) -> bool| {
-            self.holders.iter().filter(|it| is(it.1)).map(|it| it.0.clone()).collect()
+            self.holders.iter().filter(|it| is(it.1)).map(|it| it.0.to_string()).collect()
         };
         (own.pinned, own.written_off) = (names(|it| it.is_pinned), names(|it| it.is_written_off));
         let Some(releases) = releases else { return };
@@ -164,7 +166,7 @@ impl Fleet {
     }
 
     /// Why a node does not follow `newest` at once.
-    pub fn reason(&self, node: &str, newest: &Release) -> Option<Reason> {
+    pub fn reason(&self, node: &NodeIdRef, newest: &Release) -> Option<Reason> {
         match self.holders.get(node)? {
             holder if holder.is_written_off => Some(Reason::WrittenOff),
             holder if holder.is_pinned => Some(Reason::Pinned),
@@ -174,11 +176,11 @@ impl Fleet {
     }
 
     /// The nodes that may still have tuples of releases before `newest`, which may be only planned.
-    pub fn holds(&self, newest: &Release, releases: &Releases) -> BTreeMap<String, Hold> {
+    pub fn holds(&self, newest: &Release, releases: &Releases) -> BTreeMap<NodeId, Hold> {
         let find = |number| if number >= newest.number { Some(newest) } else { releases.get(number) };
         let mut kept_above = BTreeMap::new();
         let behind = self.holders.iter().filter(|(_, it)| it.oldest() < newest.number || it.is_pinned);
-        let hold = |(node, holder): (&String, &Holder)| {
+        let hold = |(node, holder): (&NodeId, &Holder)| {
             let (layer, reason) = (layer_of(holder), self.reason(node, newest));
             let has_delivered = has_delivered(holder, find(holder.oldest())?);
             let old = find(holder.oldest() + u32::from(has_delivered))
@@ -197,22 +199,22 @@ impl Fleet {
     }
 
     /// A node that may have the release that the cloud would number `next`.
-    pub(crate) fn to_recover_from(&self, next: ReleaseNo) -> Option<String> {
+    pub(crate) fn to_recover_from(&self, next: ReleaseNo) -> Option<NodeId> {
         let is_ahead =
             |it: &Session| it.lacks != Some(next) && it.said.as_ref().is_some_and(|it| it.release() >= next);
         self.sessions.iter().find(|(_, session)| is_ahead(session)).map(|(node, _)| node.clone())
     }
 
-    pub(crate) fn cannot_recover(&mut self, node: &str, release: ReleaseNo) {
+    pub(crate) fn cannot_recover(&mut self, node: &NodeIdRef, release: ReleaseNo) {
         self.sessions.entry(node.to_owned()).and_modify(|it| it.lacks = Some(release));
     }
 }
 
 impl Controller {
     /// The nodes that are present and run a release that the cloud has lost for good, each with its number and digest.
-    pub fn forks(&self) -> BTreeMap<String, (ReleaseNo, u64)> {
+    pub fn forks(&self) -> BTreeMap<NodeId, (ReleaseNo, u64)> {
         let newest = self.rollout.and_then(Rollout::committed).unwrap_or(ReleaseNo::NONE);
-        let fork = |(node, session): (&String, &Session)| {
+        let fork = |(node, session): (&NodeId, &Session)| {
             let said = session.said.as_ref()?;
             let is_forked = match said.release() > newest {
                 true => session.lacks == Some(newest + 1),
@@ -224,7 +226,7 @@ impl Controller {
     }
 
     /// What a node has once delivered stays so, though it forgets that when it restarts.
-    pub(crate) fn hear(&mut self, node: &str, own: Option<Deployed>) {
+    pub(crate) fn hear(&mut self, node: &NodeIdRef, own: Option<Deployed>) {
         let (own, newest) = (own.filter(|it| Some(it.deployment) == self.deployment()), self.course.in_force);
         let Some(session) = self.fleet.sessions.get_mut(node) else { return };
         session.said.clone_from(&own);
@@ -241,7 +243,7 @@ impl Controller {
     }
 
     /// A node is on record before it has anything to send, and before its first release can drain without it.
-    pub(crate) fn join(&mut self, call: CallId, node: &str, release: ReleaseNo) {
+    pub(crate) fn join(&mut self, call: CallId, node: &NodeIdRef, release: ReleaseNo) {
         let layer = self.fleet.sessions.get(node).map(|it| it.layer);
         let is_open = |&layer: &Layer| {
             self.said_by_cloud().is_some_and(|it| (it.first_for(layer)..=it.release()).contains(&release))
@@ -255,7 +257,7 @@ impl Controller {
         });
     }
 
-    pub(crate) fn amend(&mut self, call: CallId, node: &str, change: impl FnOnce(&mut Holder)) {
+    pub(crate) fn amend(&mut self, call: CallId, node: &NodeIdRef, change: impl FnOnce(&mut Holder)) {
         if let Some(deployment) = self.deployment() {
             self.fleet.change(node, deployment, change);
         }

@@ -10,7 +10,7 @@ use crate::{Controller, Task};
 impl Controller {
     /// True while it stops and clears the pipeline, which it does only with nothing left to deliver.
     pub(crate) fn rejoin(&mut self, rollout: Rollout) -> bool {
-        let copied = self.said_by_cloud().and_then(|it| it.forked.get(&self.node));
+        let copied = self.said_by_cloud().and_then(|it| it.forked.get(self.node.as_str()));
         let is_due = self.layer == Layer::Device
             && self.course.is_mended
             && rollout.is_at_rest()

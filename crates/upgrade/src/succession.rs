@@ -126,7 +126,7 @@ impl Controller {
         self.succession.salvaged.clear();
         for (node, (release, digest)) in self.forks().into_iter().filter(|_| recovery.is_none()) {
             if self.agenda.want(Task::Salvage { node: node.clone(), release }) {
-                self.succession.salvaged.extend((release < next).then_some((node, digest)));
+                self.succession.salvaged.extend((release < next).then_some((node.take(), digest)));
                 moving_on = moving_on.or((release >= next).then_some(Task::Plan(None)));
             }
         }

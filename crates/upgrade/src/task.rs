@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use garoa_plan::{Pruning, Release, ReleaseNo, Rollout};
-use garoa_proto::Frontier;
+use garoa_plan::{NodeId, Pruning, Release, ReleaseNo, Rollout};
+use garoa_proto::{Frontier, Origin};
 
 use crate::{CallId, Lineage, Version};
 
@@ -12,7 +12,7 @@ pub enum Task {
     /// Store where the pipeline stands, or that it is no more.
     Store(Option<Rollout>),
     /// Store the cloud's record of a node. The number tells one change of it from the next.
-    StoreHolder(String, u64),
+    StoreHolder(NodeId, u64),
 
     /// Read a stored release.
     Load(ReleaseNo),
@@ -22,9 +22,9 @@ pub enum Task {
     /// Get a release and its modules from the cloud, and store them.
     Fetch { deployment: u64, release: ReleaseNo, is_joining: bool },
     /// Get a release that the cloud has lost back from a node, if that has all of it, and store it.
-    Recover { node: String, release: ReleaseNo },
+    Recover { node: NodeId, release: ReleaseNo },
     /// Copy those of a node's releases, up to this one, that the cloud has lost for good.
-    Salvage { node: String, release: ReleaseNo },
+    Salvage { node: NodeId, release: ReleaseNo },
     /// Delete a release that has been abandoned.
     Discard(ReleaseNo),
     /// Find out which releases the checkpoints need. It fails while a late backlog may need any.
@@ -65,9 +65,9 @@ pub enum Task {
     /// Append the marker that takes an origin into a release.
     Switch(Lineage, ReleaseNo),
     /// Append a [`Floor`](garoa_proto::Floor) to each partition's log. Another `generation` is told again.
-    Floor { log: Lineage, origins: Vec<String>, release: ReleaseNo, generation: u32 },
+    Floor { log: Lineage, origins: Vec<Origin>, release: ReleaseNo, generation: u32 },
     /// Tell an outlet which node to send to.
-    Point(Lineage, String),
+    Point(Lineage, NodeId),
 }
 
 /// What a task has found.
@@ -85,7 +85,7 @@ pub enum Outcome {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Rollout,
-    Holder(String),
+    Holder(NodeId),
     Releases,
     Streams,
     Processes,

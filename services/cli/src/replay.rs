@@ -45,7 +45,7 @@ pub async fn run(pipeline: &str, server: &str) -> Result<()> {
 /// Broken off and run again, it stores nothing twice.
 async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usize)> {
     let pipeline = &newest.pipeline;
-    let backlog = Log::backlog(node, pipeline);
+    let backlog = Log::late_backlog(node, pipeline);
     let extent = backlog.extent().await?;
     let mut entries = backlog.read(extent.history.clone(), extent.expired).await?.take(extent.kept().count());
 
@@ -76,7 +76,7 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
         while let Err(UnknownRelease(number)) = replay.take(&batch, &mut collect) {
             let release = cloud.records(pipeline).release_by_digest(number, batch.digest).await?;
             let mut release = release.with_context(|| format!("release {number} is not stored"))?;
-            cloud.fill_modules(&mut release, None).await?;
+            cloud.records(pipeline).fill_modules(&mut release, None).await?;
             replay.learn(&batch, release)?;
         }
         for ((writer, _), replayed) in &mut unsent {
@@ -85,7 +85,7 @@ async fn replay(cloud: &Bus, node: &Bus, newest: &Release) -> Result<(usize, usi
         }
     }
     printer.finish()?;
-    node.backlog(pipeline).clear(extent.last, replay.bookmarks().collect()).await?;
+    node.late_backlog(pipeline).clear(extent.last, replay.bookmarks().collect()).await?;
     Ok((results, unsent.values().map(|replayed| replayed.first as usize).sum()))
 }
 

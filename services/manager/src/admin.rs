@@ -94,7 +94,7 @@ impl Admin for Manager {
         if !undo {
             check_can_differ(&newest, &node, holder.layer())?;
         }
-        self.ask(&pipeline, |call| Input::Pin(call, node, !undo)).await?;
+        self.ask(&pipeline, |call| Input::Pin(call, node.into(), !undo)).await?;
         Ok(Response::new(garoa_proto::Hold { release: holder.release, ..Default::default() }))
     }
 
@@ -106,7 +106,7 @@ impl Admin for Manager {
                 "`{node}` is present, and only an absent node can be written off"
             )));
         }
-        self.ask(&pipeline, |call| Input::WriteOff(call, node)).await?;
+        self.ask(&pipeline, |call| Input::WriteOff(call, node.into())).await?;
         Ok(Response::new(garoa_proto::Hold { release: holder.oldest().0, ..Default::default() }))
     }
 
@@ -245,7 +245,7 @@ impl Manager {
             return Err(Status::failed_precondition("the cloud always has the newest release"));
         }
         let (own, _) = (self.pipeline(pipeline)?, self.known(node).await?);
-        let found = own.look(|it| Some((it.fleet().holder(node)?.clone(), it.live().pop()?.clone())));
+        let found = own.look(|it| Some((it.fleet().holder(node.into())?.clone(), it.live().pop()?.clone())));
         found.ok_or_else(|| Status::not_found(format!("`{node}` does not have `{pipeline}`")))
     }
 }

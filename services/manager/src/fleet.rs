@@ -161,7 +161,7 @@ impl fleet_server::Fleet for Manager {
         }
         if !joining_node.is_empty() {
             let joining_node = caller.unwrap_or(joining_node);
-            self.ask(&pipeline, |call| Input::Join(call, joining_node, release)).await?;
+            self.ask(&pipeline, |call| Input::Join(call, joining_node.into(), release)).await?;
         }
         let release = self.bus.records(&pipeline).sealed(release).await.map_err(unavailable)?;
         let release = release.ok_or_else(|| Status::not_found("there is no such release"))?;
@@ -240,7 +240,7 @@ impl Manager {
             slack: slack.subscribe(),
         };
         self.followers.with(|followers| followers.insert(node.name.clone(), follower));
-        self.pipelines.tell_all(|_| Input::Present(node.name.clone(), layer)).await;
+        self.pipelines.tell_all(|_| Input::Present(node.name.as_str().into(), layer)).await;
         tracing::info!("{} is present", node.name);
 
         let mut wanted = self.committed.subscribe();
@@ -271,7 +271,7 @@ impl Manager {
                         Some(from_follower::Body::Running(pipelines)) => {
                             running.send_replace(pipelines);
                             let own = |name: &str| running.borrow().by_name.get(name).cloned();
-                            self.pipelines.tell_all(|name| Input::Heard(node.name.clone(), own(name))).await;
+                            self.pipelines.tell_all(|name| Input::Heard(node.name.as_str().into(), own(name))).await;
                         }
                         Some(from_follower::Body::Answer(answer)) => {
                             waiting.remove(&answer.id).map(|caller| caller.send(answer));
@@ -294,7 +294,7 @@ impl Manager {
         if self.followers.get(&node.name).is_some_and(|present| is_this_session(&present)) {
             self.followers.with(|followers| followers.remove(&node.name));
             self.followers.left_at.send_modify(|all| all.extend([(node.name.clone(), garoa_nats::now())]));
-            self.pipelines.tell_all(|_| Input::Absent(node.name.clone())).await;
+            self.pipelines.tell_all(|_| Input::Absent(node.name.as_str().into())).await;
             tracing::info!("{} is absent", node.name);
         }
     }

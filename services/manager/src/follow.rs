@@ -83,7 +83,7 @@ impl Manager {
                 anyhow::ensure!(is_name(&fog), "it has no fog");
                 self.bus.store().put_above(Layer::Fog, &fog).await?;
                 self.fog.send_replace(Some(fog.clone()));
-                self.pipelines.tell_all(|_| Input::Fog(fog.clone())).await;
+                self.pipelines.tell_all(|_| Input::Fog(fog.as_str().into())).await;
                 Ok(())
             };
             if let Err(error) = followed.await {

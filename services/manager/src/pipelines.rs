@@ -72,7 +72,7 @@ impl Manager {
             bus.records(name).holders(),
             bus.records(name).last_pruning()
         )?;
-        let controller = Controller::new(bus.node(), self.layer, Stored { rollout, holders, pruning });
+        let controller = Controller::new(bus.node().into(), self.layer, Stored { rollout, holders, pruning });
         let mut all = lock(&self.pipelines.0);
         let pipeline = all.entry(name.to_owned()).or_insert_with(|| {
             let (inbox, inputs) = mpsc::channel(QUEUE);
@@ -115,11 +115,11 @@ impl Manager {
     fn circumstances(&self, name: &str) -> Vec<Input> {
         let present = self.followers.present().into_iter().flat_map(|(node, follower)| {
             let own = follower.running.borrow().by_name.get(name).cloned();
-            [Input::Present(node.clone(), follower.layer), Input::Heard(node, own)]
+            [Input::Present(node.as_str().into(), follower.layer), Input::Heard(node.into(), own)]
         });
         present
             .chain([Input::Intent(self.intent(name))])
-            .chain(self.fog.borrow().clone().map(Input::Fog))
+            .chain(self.fog.borrow().clone().map(|fog| Input::Fog(fog.into())))
             .collect()
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use garoa_credentials::Caller;
 use garoa_logic::ModuleFile;
-use garoa_plan::{CLOUD, Layer, PipelineText, Plan, Refusal, Release, ReleaseNo, Terms};
+use garoa_plan::{CLOUD, Layer, NodeId, PipelineText, Plan, Refusal, Release, Terms};
 use garoa_proto::{Change, Outcome, PastRelease, PipelineFile};
 use garoa_upgrade::{Hold, Input, Report};
 use tonic::{Request, Response, Status};
@@ -96,7 +96,7 @@ impl Manager {
     }
 
     /// The nodes that may still have tuples of releases before this one.
-    pub fn holds(&self, newest: &Release) -> BTreeMap<String, Hold> {
+    pub fn holds(&self, newest: &Release) -> BTreeMap<NodeId, Hold> {
         let pipeline = self.pipelines.get(&newest.pipeline);
         pipeline.map(|it| it.look(|it| it.fleet().holds(newest, it.releases()))).unwrap_or_default()
     }
@@ -115,12 +115,12 @@ impl Manager {
             let holds = self.holds(release);
             let mut known = self.bus.store().node_statuses().await.map_err(unavailable)?;
             known.retain(|node| node.layer().is_some_and(|layer| layers.contains(&layer)));
-            nodes.extend(known.into_iter().map(
-                |node| match holds.get(&node.name).and_then(|hold| hold.reason) {
+            nodes.extend(known.into_iter().map(|node| {
+                match holds.get(node.name.as_str()).and_then(|hold| hold.reason) {
                     None => node.name,
                     Some(reason) => format!("{} ({reason})", node.name),
-                },
-            ));
+                }
+            }));
         }
         Ok(Outcome {
             pipeline: release.pipeline.clone(),

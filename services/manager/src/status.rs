@@ -79,8 +79,11 @@ impl Manager {
         let problems = self.onsets.date(Scope::Pipeline(name.clone()), problems);
 
         let newest = releases.iter().find(|it| Some(it.number) == rollout.committed());
-        let holders =
-            newest.into_iter().flat_map(|it| self.holds(it)).map(|(node, it)| (node, it.into())).collect();
+        let holders = newest
+            .into_iter()
+            .flat_map(|it| self.holds(it))
+            .map(|(node, it)| (node.take(), it.into()))
+            .collect();
         let backlog = Some(self.bus.late_backlog(&name).batches().await?).filter(|batches| *batches > 0);
         let backlogs = backlog.map(|batches| (here.to_owned(), batches)).into_iter().collect();
         let (release, phase) = (rollout.release.0, rollout.phase.to_string());
@@ -143,7 +146,7 @@ impl Manager {
                 None => vec![self.followers.absence(&node.name)],
                 Some(Err(refusal)) => vec![behind(refusal.message())],
                 Some(Ok(mut own)) => {
-                    let is_expected = holds.get(&node.name).is_some_and(|it| it.reason.is_some());
+                    let is_expected = holds.get(node.name.as_str()).is_some_and(|it| it.reason.is_some());
                     let is_behind = own.release < status.release && !is_expected;
                     let behind =
                         is_behind.then(|| behind(&format!("it is still at release {}", own.release)));
@@ -152,7 +155,7 @@ impl Manager {
                     own.take_problems().into_iter().chain(behind).collect()
                 }
             };
-            problems.extend(forks.get(&node.name).map(|(release, _)| {
+            problems.extend(forks.get(node.name.as_str()).map(|(release, _)| {
                 let cause = format!(
                     "it runs a release {release} that the cloud has lost, so what it sends goes to a backlog"
                 );

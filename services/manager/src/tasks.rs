@@ -123,12 +123,11 @@ impl Performer {
                 (None, log) => log.switch(release).await?,
             },
             Task::Floor { log, origins, release, .. } => {
-                let append = async |partition| {
-                    anyhow::Ok(self.log(&log, partition)?.floor(release, origins.clone()).await?)
-                };
+                let append =
+                    async |partition| anyhow::Ok(self.log(&log, partition)?.floor(release, &origins).await?);
                 try_join_all((0..self.lineage(&log)?.partitions).map(append)).await?;
             }
-            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(node).await?,
+            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(node.take()).await?,
         }
         Ok(Outcome::Nothing)
     }
@@ -191,8 +190,10 @@ impl Performer {
             .pipeline
             .look(|it| (Vec::from_iter(it.fleet().on(Layer::Fog).map(|it| it.0.clone())), it.rollout()));
         if *layer == Layer::Cloud {
-            let answers =
-                join_all(fogs.iter().map(|fog| self.manager.ask_status(fog, name, Detail::Problems))).await;
+            let answers = join_all(
+                fogs.iter().map(|fog| self.manager.ask_status(fog.as_str(), name, Detail::Problems)),
+            )
+            .await;
             let has_none = answers.iter().all(|it| matches!(it, Some(Ok(own)) if own.backlogs.is_empty()));
             ensure!(has_none && bus.late_backlog(name).batches().await? == 0, "there may be a backlog");
         }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use garoa_logic::ModuleFile;
 use garoa_nats::{Bus, Sealed};
-use garoa_plan::{Numbers, Release, ReleaseNo, Terms, are_forked, plan};
+use garoa_plan::{NodeIdRef, Numbers, Release, ReleaseNo, Terms, are_forked, plan};
 use garoa_proto::{ModuleName, ReleaseName};
 use garoa_upgrade::Controller;
 
@@ -32,7 +32,7 @@ impl Performer {
     }
 
     /// `None` if the node lacks it or one of its modules, or has altered it.
-    pub async fn recover(&self, node: &str, number: ReleaseNo) -> Result<Option<Release>> {
+    pub async fn recover(&self, node: &NodeIdRef, number: ReleaseNo) -> Result<Option<Release>> {
         let Some((sealed, release, true)) = self.copy(&self.visit(node).await?, number).await? else {
             return Ok(None);
         };
@@ -41,7 +41,7 @@ impl Performer {
     }
 
     /// It fails unless the node has `newest`, or one that only claimed to would have the cloud move on for ever.
-    pub async fn salvage(&self, node: &str, newest: ReleaseNo) -> Result<()> {
+    pub async fn salvage(&self, node: &NodeIdRef, newest: ReleaseNo) -> Result<()> {
         let (Manager { bus, .. }, name) = (&self.manager, &self.pipeline.name);
         let holder = self.visit(node).await?;
         for number in (ReleaseNo::FIRST..=newest).each().rev() {
@@ -76,8 +76,8 @@ impl Performer {
         bus.records(name).put_release(&plan(newest.text(), [&newest], terms)?.release).await
     }
 
-    async fn visit(&self, node: &str) -> Result<Bus> {
-        Bus::visit(&self.manager.broker, "manager", node).await
+    async fn visit(&self, node: &NodeIdRef) -> Result<Bus> {
+        Bus::visit(&self.manager.broker, "manager", node.as_str()).await
     }
 
     /// Reads a release as the cloud signed it, and stores the modules that the cloud lacks. Says whether it then has all.

@@ -145,7 +145,7 @@ impl Fetcher<'_> {
                     .context("the release is not stored")?,
             };
             if release.reaches_back(self.inlet, own)
-                && (release.leaves_out(node, self.inlet.layer)
+                && (release.leaves_out(node.into(), self.inlet.layer)
                     || cloud.records(self.pipeline).holder(node).await?.is_some_and(|it| it.is_pinned))
             {
                 return Ok(());
@@ -161,7 +161,7 @@ impl Fetcher<'_> {
         let is_retired =
             oldest.is_some_and(|it| it.number > self.inlet.since && it.heir(self.outlet).is_none());
         if is_retired && !Log::broadcast(above, self.pipeline, self.outlet).exists().await? {
-            self.log.floor(rollout.oldest, Vec::new()).await?;
+            self.log.floor(rollout.oldest, &[]).await?;
             std::future::pending().await
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use garoa_partition::{Content, Entry, Time, is_local};
+use garoa_partition::{Content, Entry, Time};
 use garoa_plan::{Kind, Operator};
 use garoa_proto::{item, record};
 
@@ -50,7 +50,7 @@ impl Meter {
         let mut events = 0;
         for item in &batch.items {
             let Some(item::Body::Tuples(run)) = &item.body else { continue };
-            let counts_from_source = is_local(&item.origin) && !is_throttled;
+            let counts_from_source = item.origin().is_local() && !is_throttled;
             for tuple in &run.tuples {
                 let published = tuple.time.saturating_add(tuple.lag.unwrap_or(0)).saturating_add(tuple.skew);
                 let response = now.saturating_sub(if counts_from_source { published } else { entry.time });

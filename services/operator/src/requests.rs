@@ -13,7 +13,7 @@ use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
 use garoa_partition::{Goal, Input, Storage};
 use garoa_plan::{Numbers, Operator, Release, ReleaseNo};
-use garoa_proto::{Frontier, Problem, Span};
+use garoa_proto::{Frontier, Origin, Problem, Span};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -29,7 +29,7 @@ const AT_ONCE: usize = 64;
 pub enum Ask {
     Tally(oneshot::Sender<Tally>),
     Load(u32, oneshot::Sender<(Load, Responses)>),
-    Frontier(BTreeSet<String>, oneshot::Sender<Frontier>),
+    Frontier(BTreeSet<Origin>, oneshot::Sender<Frontier>),
     Until(Goal, oneshot::Sender<()>),
     Prepare(Rc<Release>),
     Confirm { number: ReleaseNo, digest: u64 },

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
 use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo, Rollout, subject};
 use garoa_proto::{
-    Acknowledge, Batch, Floor, Forget, Item, Letter, Replayed, Resent, Room, Switch, Target, Tick,
+    Acknowledge, Batch, Floor, Forget, Item, Letter, Origin, Replayed, Resent, Room, Switch, Target, Tick,
     WHOLE_NODE, item, path_text, record,
 };
 use serde_json::json;
@@ -128,7 +128,8 @@ impl Log {
     }
 
     /// Says that these origins have nothing more below `release` or, with none, that an inlet's senders have not.
-    pub async fn floor(&self, release: ReleaseNo, origins: Vec<String>) -> Result<(), Rejected> {
+    pub async fn floor(&self, release: ReleaseNo, origins: &[Origin]) -> Result<(), Rejected> {
+        let origins = origins.iter().map(Origin::to_string).collect();
         self.append("marker", record::Body::Floor(Floor { release: release.0, origins })).await
     }
 
@@ -140,7 +141,7 @@ impl Log {
     /// For an origin whose node is starting, before anything else can reach it. An older store may lack the markers that
     /// have taken it out of retired releases, and its readers would drop what it sent under those.
     pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<(), Rejected> {
-        self.floor(rollout.oldest, vec![WHOLE_NODE.into()]).await?;
+        self.floor(rollout.oldest, &[WHOLE_NODE.into()]).await?;
         let switch = record::Body::Switch(Switch { release: rollout.taken_over().0 });
         self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch).await
     }

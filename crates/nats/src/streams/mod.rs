@@ -9,11 +9,10 @@ use anyhow::Result;
 use async_nats::jetstream::stream::{Config, Info};
 use garoa_clock::Time;
 use garoa_plan::{Operator, Spec, subject};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::upkeep::Streams;
-use crate::{Bus, retry};
+use crate::Bus;
 
 /// A random number in a stream's metadata, which tells it from an earlier one of the same name.
 pub(crate) const ID: &str = "garoa.id";

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use garoa_plan::{Numbers, ReleaseNo, Spec};
-use garoa_proto::{Batch, Follows, Item, Letter, Tuples, WHOLE_NODE, item, record};
+use garoa_proto::{Batch, Follows, Item, Letter, Origin, OriginRef, Tuples, WHOLE_NODE, item, record};
 
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
@@ -11,7 +11,7 @@ use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
 use crate::wiring::Wiring;
-use crate::{Content, Entry, Time, origin};
+use crate::{Content, Entry, Time};
 
 impl Partition {
     /// Applies the next entry of the log. One that it has already applied changes nothing.
@@ -31,9 +31,8 @@ impl Partition {
                 self.take_again(resent, entry)
             }
             (Content::Record(record::Body::Forget(forget)), _) => self.forget(forget),
-            (Content::Record(record::Body::Floor(floor)), _) if !floor.origins.is_empty() => {
-                self.end_before(&floor.origins, floor.release())
-            }
+            (Content::Record(record::Body::Floor(floor)), _) if !floor.origins.is_empty() => self
+                .end_before(&Vec::from_iter(floor.origins.iter().cloned().map(Origin::new)), floor.release()),
             (Content::Record(record::Body::Retired(retired)), _) => {
                 self.end_before(&[WHOLE_NODE.into()], retired.below())
             }
@@ -126,7 +125,7 @@ impl Partition {
     /// A source is the origin of its tuples, and its own valve says which release they get.
     pub(super) fn originate(&mut self, entry: &Entry, content: &Content) {
         let State { inbox, outbox, counts, arrivals, .. } = &mut self.state;
-        let name = &self.operator.name;
+        let name = self.operator.origin();
         let Some(wiring) = wiring(&self.wirings, inbox.oldest_release()) else { return };
         let Some(source) = wiring.operator.source() else { return };
         let mut output = Output::new(wiring, outbox, counts, name, &[]);
@@ -143,7 +142,7 @@ impl Partition {
                     arrivals.flush(source, &mut output);
                 }
                 output.marker();
-                inbox.mark(name, (name.clone(), 0));
+                inbox.mark(name, (name.to_string(), 0));
                 if let Some(next) =
                     super::wiring(&self.wirings, Some(wiring.release + 1)).filter(|it| it.is_rerouted)
                 {
@@ -165,7 +164,7 @@ impl Partition {
         }
         let (release, producer) = (batch.release(), (batch.operator, batch.partition));
         for item in batch.items {
-            let (origin, tuples) = (item.origin.clone(), tuples_in(&item));
+            let (origin, tuples) = (item.origin().to_owned(), tuples_in(&item));
             if let Some(wiring) = wiring(&self.wirings, Some(release)) {
                 self.state.inbox.meet(&origin, &wiring.ways);
             }
@@ -182,7 +181,7 @@ impl Partition {
         }
     }
 
-    pub(super) fn open_valve(&mut self, origin: &str) {
+    pub(super) fn open_valve(&mut self, origin: &OriginRef) {
         while !self.keys.is_spent() {
             let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) else {
                 return;
@@ -195,6 +194,7 @@ impl Partition {
     }
 
     pub(super) fn admit(&mut self, release: ReleaseNo, producer: Producer, Item { origin, body }: Item) {
+        let origin = Origin::new(origin);
         if matches!(body, Some(item::Body::Marker(_))) {
             self.clear_out(release, Some(&origin));
         }
@@ -204,7 +204,7 @@ impl Partition {
             Some(item::Body::Marker(_)) => {
                 let Some(under) = inbox.mark(&origin, producer) else { return };
                 Output::new(wiring, outbox, counts, &origin, &[]).marker();
-                if origin::is_local(&origin) {
+                if origin.is_local() {
                     self.mark_node(release);
                 }
                 self.sweep_after(release);
@@ -212,7 +212,7 @@ impl Partition {
                 under.iter().chain(&stalled).for_each(|origin| self.open_valve(origin));
             }
             Some(item::Body::Progress(progress)) => self.progress(&origin, producer, progress),
-            Some(item::Body::Clocks(it)) => self.note_clocks(release, origin::clock(&origin), it),
+            Some(item::Body::Clocks(it)) => self.note_clocks(release, origin.clock(), it),
             Some(body) if wiring.operator.outlet().is_some() => {
                 Output::new(wiring, outbox, counts, &origin, &[]).pass_on(body)
             }
@@ -227,7 +227,7 @@ impl Partition {
         &mut self,
         release: ReleaseNo,
         producer: Producer,
-        origin: String,
+        origin: Origin,
         mut run: Tuples,
     ) {
         if let Some(last) = run.tuples.last() {
@@ -255,7 +255,9 @@ impl Partition {
             self.sweep(taken);
             if taken < run.tuples.len() {
                 run.tuples.drain(..taken);
-                self.state.inbox.put_back(producer, Item { origin, body: Some(item::Body::Tuples(run)) });
+                self.state
+                    .inbox
+                    .put_back(producer, Item { origin: origin.take(), body: Some(item::Body::Tuples(run)) });
             }
         } else {
             writer.results(input, &run, &mut output);
@@ -265,7 +267,7 @@ impl Partition {
     /// Takes a bridge's dead letter, which has come by no channel, as if from any origin of this node.
     fn post(&mut self, letter: Letter) {
         let open = self.state.inbox.open().next();
-        let Some((origin, release)) = open.map(|(origin, release)| (origin.to_owned(), release)) else {
+        let Some((origin, release)) = open.map(|(origin, release)| (origin.to_string(), release)) else {
             return;
         };
         self.state.counts.received += 1;

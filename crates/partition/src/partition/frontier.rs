@@ -1,19 +1,18 @@
 //! What a partition says of old releases, and what it does when it is told that one is over.
 
 use garoa_plan::ReleaseNo;
-use garoa_proto::{Frontier, MOST_HELD, WHOLE_NODE};
+use garoa_proto::{Frontier, MOST_HELD, Origin, OriginRef, WHOLE_NODE};
 
 use super::Partition;
 use crate::checkpoint::State;
 use crate::losses::Loss;
-use crate::origin;
 
 impl Partition {
-    pub fn frontier<'a>(&self, origins: impl IntoIterator<Item = &'a String>) -> Frontier {
+    pub fn frontier<'a>(&self, origins: impl IntoIterator<Item = &'a Origin>) -> Frontier {
         Frontier {
             oldest: self.oldest_unfinished(),
             origins: origins.into_iter().map(|it| (it.clone(), self.oldest_of(it))).collect(),
-            held: self.state.inbox.held_back().take(MOST_HELD).map(str::to_owned).collect(),
+            held: self.state.inbox.held_back().take(MOST_HELD).cloned().collect(),
             generation: self.state.generation,
         }
     }
@@ -33,21 +32,20 @@ impl Partition {
         unsent.fold(self.oldest_release().min(*horizon), ReleaseNo::min)
     }
 
-    fn oldest_of(&self, origin: &str) -> ReleaseNo {
+    fn oldest_of(&self, origin: &OriginRef) -> ReleaseNo {
         let State { horizon, inbox, outbox, senders, .. } = &self.state;
-        let nearest =
-            [origin].into_iter().chain(origin::ancestors(origin)).find_map(|it| inbox.release_of(it));
+        let nearest = origin.line().find_map(|it| inbox.release_of(it));
         let open = nearest.unwrap_or(*horizon).max(senders.passed(origin));
-        let is_kin = |other: &str| origin::is_under(origin, other) || origin::is_under(other, origin);
+        let is_kin = |other: &OriginRef| origin.is_under(other) || other.is_under(origin);
         outbox.oldest(is_kin).map_or(open, |unsent| unsent.min(open))
     }
 
     /// All that these origins had before `release` is before this place in the log. So a marker that has not come is lost.
-    pub(super) fn end_before(&mut self, origins: &[String], release: ReleaseNo) {
+    pub(super) fn end_before(&mut self, origins: &[Origin], release: ReleaseNo) {
         let State { inbox, senders, counts, losses, .. } = &mut self.state;
         let local =
-            inbox.open().map(|(origin, _)| origin).filter(|_| origins.iter().any(|it| it == WHOLE_NODE));
-        let mut mended = Vec::from_iter(local.map(str::to_owned).chain(origins.iter().cloned()));
+            inbox.open().map(|(origin, _)| origin).filter(|_| origins.iter().any(|it| *it == WHOLE_NODE));
+        let mut mended = Vec::from_iter(local.map(OriginRef::to_owned).chain(origins.iter().cloned()));
         mended.retain(|origin| inbox.supply_markers(origin, release));
         if !mended.is_empty() {
             losses.note(Loss::Markers, counts);

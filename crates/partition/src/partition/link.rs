@@ -1,7 +1,7 @@
 //! What the entries of an outlet's and an inlet's log do.
 
 use garoa_plan::{Numbers, ReleaseNo};
-use garoa_proto::{Batch, Item, Marker, Tuple, item};
+use garoa_proto::{Batch, Item, Marker, Origin, OriginRef, Tuple, WHOLE_NODE, item};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
@@ -9,7 +9,7 @@ use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::outliers::is_unset;
 use crate::output::{Output, Stamp};
-use crate::{Entry, Time, origin};
+use crate::{Entry, Time};
 
 /// An outlet's first reader is its inlet.
 const INLET: usize = 0;
@@ -29,7 +29,14 @@ impl Partition {
         if let Some(wiring) =
             wiring(&self.wirings, inbox.oldest_release()).filter(|_| outbox.target().is_some())
         {
-            outbox.push_under(wiring.release - 1, wiring, INLET, 0, "", item::Body::Marker(Marker {}));
+            outbox.push_under(
+                wiring.release - 1,
+                wiring,
+                INLET,
+                0,
+                WHOLE_NODE,
+                item::Body::Marker(Marker {}),
+            );
         }
     }
 
@@ -37,7 +44,7 @@ impl Partition {
     pub(super) fn mark_node(&mut self, release: ReleaseNo) {
         let is_last = self.operator.outlet().is_some() && self.oldest_release() > release;
         if let Some(wiring) = wiring(&self.wirings, Some(release)).filter(|_| is_last) {
-            self.state.outbox.push(wiring, INLET, 0, "", item::Body::Marker(Marker {}));
+            self.state.outbox.push(wiring, INLET, 0, WHOLE_NODE, item::Body::Marker(Marker {}));
         }
     }
 
@@ -117,7 +124,7 @@ impl Partition {
         }
         // A link keeps its order through all releases, so each item stands for its origin's earlier markers too.
         let (moved, node) = (self.move_sender(&batch), &batch.node);
-        for Item { origin, .. } in batch.items.iter().filter(|it| !it.origin.is_empty()) {
+        for origin in batch.items.iter().map(Item::origin).filter(|it| *it != WHOLE_NODE) {
             let known =
                 self.state.senders.nodes.get(node).map_or(ReleaseNo::NONE, |it| it.release_of(origin));
             (known.max(moved)..batch.release()).each().for_each(|lost| self.pass_marker(node, origin, lost));
@@ -145,7 +152,7 @@ impl Partition {
         }
 
         for item in std::mem::take(&mut batch.items) {
-            let (tuples, Item { origin, body }) = (tuples_in(&item), item);
+            let (tuples, origin, body) = (tuples_in(&item), Origin::new(item.origin), item.body);
             match body {
                 Some(item::Body::Marker(_)) => self.pass_marker(&batch.node, &origin, batch.release()),
                 Some(item::Body::Follows(_)) if is_broadcast => {}
@@ -156,7 +163,7 @@ impl Partition {
                     }
                     let State { outbox, counts, .. } = &mut self.state;
                     counts.received += tuples;
-                    let origin = origin::behind(&self.operator.name, &batch.node, &origin);
+                    let origin = origin.behind(&self.operator.name, &batch.node);
                     let mut output = Output::new(wiring, outbox, counts, &origin, &[]);
                     output.is_held = is_broadcast && batch.is_held;
                     output.pass_on(body);
@@ -181,20 +188,20 @@ impl Partition {
         }
     }
 
-    fn pass_marker(&mut self, node: &str, origin: &str, release: ReleaseNo) {
+    fn pass_marker(&mut self, node: &str, origin: &OriginRef, release: ReleaseNo) {
         let (open, ceiling) = (self.oldest_release(), self.ceiling());
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return };
-        if origin.is_empty() {
+        if origin == WHOLE_NODE {
             sender.oldest = sender.oldest.max(release + 1);
         }
         if release >= ceiling {
             sender.early_markers.push((release, origin.to_owned()));
         }
-        if origin.is_empty() {
+        if origin == WHOLE_NODE {
             self.move_node(node, ceiling.min(release + 1));
         } else if (sender.release.max(open)..ceiling).contains(&release) {
             sender.origins.insert(origin.to_owned(), sender.release_of(origin).max(release + 1));
-            self.send_marker(&origin::behind(&self.operator.name, node, origin), release);
+            self.send_marker(&origin.behind(&self.operator.name, node), release);
         }
     }
 
@@ -208,12 +215,12 @@ impl Partition {
             sender.origins.retain(|_, own| *own > release);
         }
         for closed in (before..release).each() {
-            self.send_marker(&origin::behind(&self.operator.name, node, ""), closed);
+            self.send_marker(&WHOLE_NODE.behind(&self.operator.name, node), closed);
         }
         before.max(release)
     }
 
-    fn send_marker(&mut self, origin: &str, release: ReleaseNo) {
+    fn send_marker(&mut self, origin: &OriginRef, release: ReleaseNo) {
         if let Some(wiring) = wiring(&self.wirings, Some(release)) {
             Output::new(wiring, &mut self.state.outbox, &mut self.state.counts, origin, &[]).marker();
         }
@@ -247,14 +254,14 @@ impl Partition {
     /// Sends the inlet's own marker, for each release that it has been switched from and no node still needs.
     fn close_inlet(&mut self) {
         let (name, outlet) =
-            (self.operator.name.clone(), self.operator.from.first().cloned().unwrap_or_default());
+            (self.operator.origin().to_owned(), self.operator.from.first().cloned().unwrap_or_default());
         while let Some(release) = self.state.inbox.oldest_release()
             && release < self.switched_to().min(self.reach(self.state.senders.floor))
         {
             self.send_marker(&name, release);
             let is_last = wiring(&self.wirings, Some(release + 1)).is_none() && !self.is_broadcast_inlet();
             let State { inbox, outbox, senders, .. } = &mut self.state;
-            inbox.mark(&name, (name.clone(), 0));
+            inbox.mark(&name, (name.to_string(), 0));
             if is_last {
                 // What nodes that were written off still send will go straight to the late backlog.
                 senders.bookmarks(&outlet, release).for_each(|bookmark| outbox.push_late_backlog(bookmark));

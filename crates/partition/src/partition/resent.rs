@@ -2,13 +2,13 @@
 
 use garoa_event::encode_row;
 use garoa_plan::{Operator, Release, ReleaseNo};
-use garoa_proto::{Letter, Resent, Tuple, Tuples};
+use garoa_proto::{Letter, Origin, OriginRef, Resent, Tuple, Tuples};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
 use crate::output::{Output, UNKNOWN_TIMELINE};
 use crate::wiring::{Input, Reader};
-use crate::{Content, Entry, Message, origin};
+use crate::{Content, Entry, Message};
 
 /// Which of an operator's partitions takes its letter again, or why none can.
 pub fn partition_for(release: &Release, operator: &Operator, letter: &Letter) -> Result<u32, String> {
@@ -55,11 +55,11 @@ impl Partition {
 
     /// What the letters give must travel under an origin whose valve is open. The newest release has the fix,
     /// and a source on the events' own node has their clock.
-    fn origin_for(&self, node: Option<&str>) -> Option<(String, ReleaseNo)> {
+    fn origin_for(&self, node: Option<&str>) -> Option<(Origin, ReleaseNo)> {
         let inbox = &self.state.inbox;
         let origins = inbox.open().chain(inbox.clocks().flat_map(|clock| inbox.sources(clock)));
-        let rank = |(origin, release): &(&str, ReleaseNo)| {
-            (*release, origin::node(origin) == node, origin::source(origin).is_some())
+        let rank = |(origin, release): &(&OriginRef, ReleaseNo)| {
+            (*release, origin.node() == node, origin.source().is_some())
         };
         origins.max_by_key(rank).map(|(origin, release)| (origin.to_owned(), release))
     }
@@ -68,12 +68,12 @@ impl Partition {
         &mut self,
         letter: &Letter,
         resent: &Resent,
-        (origin, release): (&str, ReleaseNo),
+        (origin, release): (&OriginRef, ReleaseNo),
         entry: &Entry,
     ) {
         let Some(wiring) = wiring(&self.wirings, Some(release)) else { return };
         let State { outbox, counts, skews, .. } = &mut self.state;
-        let skew = match origin::clock(origin) {
+        let skew = match origin.clock() {
             own if own.is_empty() => entry.skew,
             other => skews.get(&other).copied(),
         };

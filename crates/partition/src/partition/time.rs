@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::ReleaseNo;
-use garoa_proto::{KeyClock, KeyClocks, Progress};
+use garoa_proto::{KeyClock, KeyClocks, OriginRef, Progress};
 
 use super::{Partition, wiring};
 use crate::checkpoint::State;
@@ -11,7 +11,7 @@ use crate::inbox::Producer;
 use crate::output::Output;
 use crate::rule::{Cause, Circumstances};
 use crate::wiring::{Key, Wiring};
-use crate::{Time, origin, partition_of};
+use crate::{Time, partition_of};
 
 /// Bounds the output of one entry. Timers that are left over are still due, and bring another tick.
 const TIMERS_AT_ONCE: usize = 20_000;
@@ -30,21 +30,26 @@ pub struct SourceAt<'a> {
 }
 
 impl<'a> SourceAt<'a> {
-    fn of(origin: &'a str) -> Option<SourceAt<'a>> {
-        Some(SourceAt { source: origin::source(origin)?, node: origin::node(origin) })
+    fn of(origin: &'a OriginRef) -> Option<SourceAt<'a>> {
+        Some(SourceAt { source: origin.source()?, node: origin.node() })
     }
 }
 
 impl Partition {
-    pub(super) fn progress(&mut self, origin: &str, producer: Producer, Progress { time, skew }: Progress) {
+    pub(super) fn progress(
+        &mut self,
+        origin: &OriginRef,
+        producer: Producer,
+        Progress { time, skew }: Progress,
+    ) {
         self.note_skew(origin, skew);
         self.sweep(SWEEP_AT_ONCE);
-        let exists = |origin: &str, release| {
-            let source = origin::source(origin).zip(wiring(&self.wirings, Some(release)));
+        let exists = |origin: &OriginRef, release| {
+            let source = origin.source().zip(wiring(&self.wirings, Some(release)));
             source.is_some_and(|(source, wiring)| wiring.upstream.contains(source))
         };
         let Some(time) = self.state.inbox.progress(origin, producer, time, exists) else { return };
-        let clock = origin::clock(origin);
+        let clock = origin.clock();
         if self.state.progress.get(&clock).is_some_and(|reached| time <= *reached) {
             return;
         }
@@ -79,9 +84,9 @@ impl Partition {
         progress.insert(clock, time);
     }
 
-    pub(super) fn note_skew(&mut self, origin: &str, skew: Time) {
-        if !origin::is_local(origin) && (skew != 0 || !self.state.skews.is_empty()) {
-            self.state.skews.insert(origin::clock(origin), skew);
+    pub(super) fn note_skew(&mut self, origin: &OriginRef, skew: Time) {
+        if !origin.is_local() && (skew != 0 || !self.state.skews.is_empty()) {
+            self.state.skews.insert(origin.clock(), skew);
         }
     }
 
@@ -91,7 +96,7 @@ impl Partition {
         for _ in 0..TIMERS_AT_ONCE {
             let Some(cause) = self.keys.first_due(clock, time) else { return true };
             // Its own origin may have moved on to a later release, or have been removed.
-            let own = inbox.release_of(&cause.origin).map(|release| (cause.origin.as_str(), release));
+            let own = inbox.release_of(&cause.origin).map(|release| (cause.origin.as_ref(), release));
             let Some((origin, release)) = own.or(inbox.sources(clock).next()) else { return true };
             let Some(wiring) = wiring(&self.wirings, Some(release)).filter(|_| !self.keys.is_spent()) else {
                 break;
@@ -136,11 +141,11 @@ impl Partition {
         heard
     }
 
-    pub(super) fn circumstances(&self, release: ReleaseNo, origin: &str) -> Circumstances {
+    pub(super) fn circumstances(&self, release: ReleaseNo, origin: &OriginRef) -> Circumstances {
         let version = |release| Some(wiring(&self.wirings, Some(release))?.operator.version);
         let newest = version(self.state.horizon);
         Circumstances {
-            progress: self.state.progress.get(&origin::clock(origin)).copied().unwrap_or(Time::MIN),
+            progress: self.state.progress.get(&origin.clock()).copied().unwrap_or(Time::MIN),
             is_replaced: version(release) != newest,
             is_upgrading: version(self.oldest_release()) != newest,
         }
@@ -166,7 +171,7 @@ impl Partition {
     }
 
     /// Before an origin leaves `release`, whose tuples and whose version must then be done with.
-    pub(super) fn clear_out(&mut self, release: ReleaseNo, origin: Option<&str>) {
+    pub(super) fn clear_out(&mut self, release: ReleaseNo, origin: Option<&OriginRef>) {
         while let Some(key) = self.keys.holds().impatient(Time::MAX) {
             self.release_first(&key.clone());
         }

@@ -22,9 +22,9 @@ pub(crate) use keys::Keys;
 pub(crate) use slot::Cause;
 pub(crate) use witness::Witness;
 
+use crate::Time;
 use crate::output::{Output, Stamp};
 use crate::wiring::{Input, Key, check_length, key_text};
-use crate::{Time, origin};
 
 /// A row, and which of the logic's inputs it is for.
 type Event = (usize, Row);
@@ -52,7 +52,7 @@ impl Keys {
         let from = &output.wiring.inputs[input];
         let cause = logic.is_stateful().then(|| {
             let (origin, path) = (output.origin.to_owned(), output.cause.to_vec());
-            self.share(Cause { clock: origin::clock(&origin), origin, path })
+            self.share(Cause { clock: origin.clock(), origin, path })
         });
         let mut stateless = None;
         for (taken, tuple) in tuples.iter().enumerate() {

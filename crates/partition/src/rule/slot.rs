@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use garoa_logic::State;
 use garoa_plan::{GRACE, VersionNo};
-use garoa_proto::Hop;
+use garoa_proto::{Hop, Origin};
 use serde::{Deserialize, Serialize};
 
 use super::broadcast::{Broadcasts, Moment, Places};
@@ -81,7 +81,7 @@ pub(super) struct Savepoint {
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Cause {
-    pub origin: String,
+    pub origin: Origin,
     pub clock: String,
     pub path: Vec<Hop>,
 }

@@ -14,7 +14,7 @@ use super::slot::{Savepoint, Slot, saved};
 use super::versions::Versions;
 use crate::output::{Output, Stamp, UNKNOWN_TIMELINE};
 use crate::wiring::Key;
-use crate::{Time, is_another_era, origin};
+use crate::{Time, is_another_era};
 
 /// A timer repeats if this many have fired with no event between them, and freed nothing.
 const REPEATS: u32 = 16;
@@ -202,8 +202,9 @@ impl Turn<'_, '_> {
         }
         let step = stamp.skew.saturating_sub(std::mem::replace(&mut self.slot.trace.skew, stamp.skew));
         let now = self.slot.state.now();
-        let is_elsewhere =
-            || self.slot.cause.as_ref().is_some_and(|it| !origin::is_same_node(&it.clock, clock));
+        let is_elsewhere = || {
+            self.slot.cause.as_ref().is_some_and(|it| it.clock.rsplit('/').next() != clock.rsplit('/').next())
+        };
         if self.slot.trace.lag.is_some() {
             return;
         }

@@ -65,14 +65,16 @@ async fn back_up(path: &Path, bus: &Bus) -> Result<()> {
     let (began, cannot) = (Instant::now(), || format!("cannot write {}", path.display()));
     loop {
         let writer = RefCell::new(Writer::create(path).with_context(cannot)?);
-        let manifest =
-            match bus.back_up(&|stream, message| writer.borrow_mut().message(stream, message)).await {
-                Err(error) if error.is::<Changing>() && began.elapsed() < PATIENCE => {
-                    tokio::time::sleep(TRY_AGAIN).await;
-                    continue;
-                }
-                manifest => manifest?,
-            };
+        let manifest = match (garoa_nats::Backup { bus })
+            .back_up(&|stream, message| writer.borrow_mut().message(stream, message))
+            .await
+        {
+            Err(error) if error.is::<Changing>() && began.elapsed() < PATIENCE => {
+                tokio::time::sleep(TRY_AGAIN).await;
+                continue;
+            }
+            manifest => manifest?,
+        };
         // A node that has lost its disk comes back empty, and its nightly backup must not replace the last good one.
         ensure!(
             !manifest.pipelines.is_empty() || !path.exists(),

@@ -65,7 +65,7 @@ pub async fn run(Args { pipeline, replay, late, json, filter }: Args, server: &s
     let bus = Bus::connect(&report.nats, "dead").await?;
     let replays = Replays::open(&bus, &pipeline, replay).await?;
     // These end where the stream does now, so a letter that fails again waits for the next replay.
-    let letters = garoa_nats::dead_letters(bus, &pipeline, 1).await?;
+    let letters = garoa_nats::dead_letters(&bus, &pipeline, 1).await?;
     let now = garoa_nats::now();
     let mut letters = letters.try_filter(|letter| std::future::ready(filter.admits(letter, now)));
     let mut left = filter.count.unwrap_or(usize::MAX);

@@ -66,5 +66,5 @@ impl Which {
 pub async fn running(server: &str, pipeline: &str) -> Result<(Bus, ReleaseNo)> {
     let report = admin::status(server, pipeline.to_owned()).await?;
     let status = report.pipelines.first().with_context(|| format!("there is no pipeline `{pipeline}`"))?;
-    Ok((Bus::connect(&report.nats, "diff").await?, status.release))
+    Ok((Bus::connect(&report.nats, "diff").await?, status.release()))
 }

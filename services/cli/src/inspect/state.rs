@@ -41,7 +41,7 @@ pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Res
         .status
         .operators
         .iter()
-        .find(|it| (&it.name, it.version) == (&operator.name, operator.version));
+        .find(|it| (&it.name, it.version()) == (&operator.name, operator.version));
     if own.is_some_and(|it| it.counts.is_none()) {
         notes.push("its process does not answer; this is what it holds once it has read its log".into());
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use garoa_plan::{CLOUD, Layer, Release, Terms, subject};
+use garoa_plan::{CLOUD, Layer, NodeId, Release, Terms, subject};
 use garoa_proto::Deployed;
 use garoa_upgrade::{CallId, Controller, Effect, Input, Intent, Releases, Task};
 
@@ -36,7 +36,7 @@ pub enum Change {
 
 impl Manager {
     pub fn new(name: &str, layer: Layer, stored: garoa_upgrade::Stored) -> Manager {
-        let controller = Controller::new(name, layer, stored);
+        let controller = Controller::new(name.into(), layer, stored);
         Manager {
             controller,
             tasks: Vec::new(),
@@ -99,9 +99,9 @@ impl World {
         }
     }
 
-    fn amend(&mut self, node: &str, input: impl FnOnce(CallId, String) -> Input) {
-        if self.cloud().manager.controller.fleet().holder(node).is_some() {
-            self.tell_manager(CLOUD, input(CallId(0), node.to_owned()));
+    fn amend(&mut self, node: &str, input: impl FnOnce(CallId, NodeId) -> Input) {
+        if self.cloud().manager.controller.fleet().holder(node.into()).is_some() {
+            self.tell_manager(CLOUD, input(CallId(0), node.into()));
         }
     }
 
@@ -152,7 +152,7 @@ impl World {
         let Node { manager, fog, .. } = self.node(name);
         if let Some(fog) = fog.clone().filter(|it| manager.fog.as_ref() != Some(it)) {
             manager.fog = Some(fog.clone());
-            self.tell_manager(name, Input::Fog(fog));
+            self.tell_manager(name, Input::Fog(fog.into()));
         }
         if self.nodes[name].manager.wake_at.is_some_and(|time| time <= self.uptime) {
             self.tell_manager(name, None);

@@ -195,7 +195,7 @@ impl World {
 
     /// Whether the cloud knows of a node.
     pub fn is_on_record(&self, node: &str) -> bool {
-        self.cloud().manager.controller.fleet().holder(node).is_some()
+        self.cloud().manager.controller.fleet().holder(node.into()).is_some()
     }
 
     /// The releases that the cloud's newest has followed, oldest first.

@@ -269,7 +269,8 @@ impl World {
         let Content::Record(record::Body::Batch(batch)) = &entry.content else { return None };
         let (release, own) =
             (&self.nodes[sender].store.releases.get(&batch.release()), process.partition.switched_to());
-        let is_pinned = self.cloud().store.records.holders.get(&process.node).is_some_and(|it| it.is_pinned);
+        let is_pinned =
+            self.cloud().store.records.holders.get(process.node.as_str()).is_some_and(|it| it.is_pinned);
         let fits = batch.release() <= own
             || release.is_some_and(|it| is_pinned && it.reaches_back(&process.operator, own));
         let cursor = Some(log.history.cursor(sequence));

@@ -103,7 +103,7 @@ impl World {
         for origin in
             operators.into_iter().filter(|it| it.is_origin() && it.lineage_since < rollout.taken_over())
         {
-            let floor = Floor { release: rollout.oldest.0, origins: vec![WHOLE_NODE.into()] };
+            let floor = Floor { release: rollout.oldest.0, origins: vec![WHOLE_NODE.to_string()] };
             self.append(&log_of(name, origin, 0), Content::Record(record::Body::Floor(floor)));
             self.switch(name, origin, rollout.taken_over());
         }

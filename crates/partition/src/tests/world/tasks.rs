@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use garoa_plan::{
     CLOUD, Layer, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked, lineages, subject,
 };
-use garoa_proto::{Floor, Frontier, Switch, Target, record};
+use garoa_proto::{Floor, Frontier, Origin, Switch, Target, record};
 use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
 
 use super::managers::Change;
@@ -41,7 +41,7 @@ impl World {
         let live = |rollout: garoa_plan::Rollout| {
             Vec::from_iter(releases.range(rollout.live()).into_iter().cloned())
         };
-        if matches!(task, Task::Recover { node, .. } | Task::Salvage { node, .. } if !self.are_linked(name, node))
+        if matches!(task, Task::Recover { node, .. } | Task::Salvage { node, .. } if !self.are_linked(name, node.as_str()))
         {
             return done_if(false, "it is out of reach");
         }
@@ -58,13 +58,16 @@ impl World {
             Task::Fetch { release, is_joining, .. } => return self.fetch(name, release, is_joining),
             Task::Recover { node, release } => {
                 self.recoveries += 1;
-                let lost = self.signed(&node, release);
+                let lost = self.signed(node.as_str(), release);
                 self.node(name).store.releases.extend(lost.clone().map(|it| (release, it)));
                 return found(lost);
             }
             Task::Salvage { node, release } => {
                 let lost = Vec::from_iter(
-                    (ReleaseNo::FIRST..=release).each().rev().map_while(|number| self.signed(&node, number)),
+                    (ReleaseNo::FIRST..=release)
+                        .each()
+                        .rev()
+                        .map_while(|number| self.signed(node.as_str(), number)),
                 );
                 let store = &mut self.node(name).store;
                 let is_lost = |it: &Release| {
@@ -132,8 +135,13 @@ impl World {
             Task::Floor { origins, .. }
                 if !origins.is_empty() && self.fault == Some(Fault::LostMarkersStayLost) => {}
             Task::Floor { log, origins, release, .. } => {
-                let (operator, floor) =
-                    (lineage(&log), record::Body::Floor(Floor { release: release.0, origins }));
+                let (operator, floor) = (
+                    lineage(&log),
+                    record::Body::Floor(Floor {
+                        release: release.0,
+                        origins: origins.iter().map(Origin::to_string).collect(),
+                    }),
+                );
                 let mut logs = (0..operator.partitions).map(|index| log_of(name, operator, index));
                 return done_if(
                     logs.all(|log| self.append(&log, Content::Record(floor.clone()))),
@@ -141,7 +149,7 @@ impl World {
                 );
             }
             Task::Point(outlet, node) => {
-                let target = Content::Record(record::Body::Target(Target { node }));
+                let target = Content::Record(record::Body::Target(Target { node: node.take() }));
                 return done_if(self.append(&log_of(name, lineage(&outlet), 0), target), "it is full");
             }
         }
