@@ -9,12 +9,12 @@ use async_nats::jetstream::stream::{Config, Info};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use garoa_clock::Stamp;
 use garoa_partition::{Epoch, History};
-use garoa_plan::{Layer, Operator, Rollout};
+use garoa_plan::{Layer, Operator, ReleaseNo, Rollout};
 use garoa_proto::Cursor;
 
 use crate::{Bus, Checkpoints, Log, Results, streams};
 
-/// Each epoch's id, `after` and `stored`, as JSON.
+/// Each epoch's id, `after`, `stored` and perhaps `newest`, as JSON.
 const EPOCHS: &str = "garoa.epochs";
 const UPDATES_AT_ONCE: usize = 16;
 
@@ -48,16 +48,20 @@ impl Extent {
 }
 
 fn history(config: &Config) -> History {
-    let epochs = config.metadata.get(EPOCHS).and_then(|it| serde_json::from_str::<Vec<[u64; 3]>>(it).ok());
-    let epochs = epochs.into_iter().flatten().map(|[id, after, stored]| Epoch { id, after, stored });
+    let epochs = config.metadata.get(EPOCHS).and_then(|it| serde_json::from_str::<Vec<Vec<u64>>>(it).ok());
+    let epochs = epochs.iter().flatten().filter_map(|numbers| {
+        let (&[id, after, stored], rest) = numbers.split_first_chunk()?;
+        Some(Epoch { id, after, stored, newest: rest.first().map(|it| ReleaseNo(*it as u32)) })
+    });
     History { stream: streams::id(config), epochs: epochs.collect() }
 }
 
-/// `stored` is as in an [`Epoch`].
-pub(crate) fn begin(config: &mut Config, kept: RangeInclusive<u64>, stored: u64) {
+pub(crate) fn begin(config: &mut Config, kept: RangeInclusive<u64>, found: Epoch) {
     let mut history = history(config);
-    history.begin(kept, stored, crate::now(), fastrand::u32(..));
-    let epochs = history.epochs.iter().map(|it| [it.id, it.after, it.stored].to_vec());
+    history.begin(kept, found, crate::now(), fastrand::u32(..));
+    let numbers =
+        |it: &Epoch| [it.id, it.after, it.stored].into_iter().chain(it.newest.map(|it| it.0.into()));
+    let epochs = history.epochs.iter().map(|it| Vec::from_iter(numbers(it)));
     config.metadata.insert(EPOCHS.into(), serde_json::Value::from_iter(epochs).to_string());
 }
 
@@ -66,13 +70,15 @@ pub async fn begin_epoch(bus: &Bus) -> Result<()> {
     bus.store().create().await?;
     for pipeline in bus.store().pipelines().await? {
         let stored = &stored_by_writers(bus, &pipeline).await?;
+        let newest = bus.records(&pipeline).rollout().await?.and_then(Rollout::committed);
         let mut names = bus.catalog().streams_of(&pipeline).await?;
         // Its sequences mean nothing.
         names.retain(|name| *name != streams::checkpoints(&pipeline));
         let update = async |name: String| {
             let Some(mut info) = bus.stream(&name).info().await? else { return Ok(()) };
             let kept = Extent::of(&info).kept();
-            begin(&mut info.config, kept, stored.get(&name).copied().unwrap_or(0));
+            let stored = stored.get(&name).copied().unwrap_or(0);
+            begin(&mut info.config, kept, Epoch { stored, newest, ..Epoch::default() });
             streams::migrate(bus, &mut info.config);
             bus.catalog()
                 .put_config(&info.config)
@@ -84,7 +90,7 @@ pub async fn begin_epoch(bus: &Bus) -> Result<()> {
     Ok(())
 }
 
-/// [Resumes](Log::resume) each origin. One whose log is full or gone is left to the manager.
+/// [Resumes](Log::resume) each origin. One whose log is gone is left to the manager.
 pub async fn resume_origins(bus: &Bus, layer: Layer, stamp: Stamp) -> Result<()> {
     for pipeline in bus.store().pipelines().await? {
         let Some(rollout) = bus.records(&pipeline).rollout().await? else { continue };

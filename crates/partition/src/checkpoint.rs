@@ -96,8 +96,9 @@ impl Checkpoint {
     }
 
     /// The newest release that its log had mentioned.
-    pub(crate) fn horizon(bytes: &[u8]) -> Result<ReleaseNo, Fault> {
-        Ok(decode(bytes).map_err(unreadable)?.0.horizon)
+    /// With the epoch that it has read to.
+    pub(crate) fn horizon(bytes: &[u8]) -> Result<(ReleaseNo, u64), Fault> {
+        decode(bytes).map(|(state, _)| (state.horizon, state.trail.epoch)).map_err(unreadable)
     }
 
     /// The oldest release that rereading from it goes through, and its [releases](Self::releases). The keys may be cut off.

@@ -11,6 +11,7 @@
 
 use std::ops::RangeInclusive;
 
+use garoa_plan::ReleaseNo;
 use garoa_proto::Cursor;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ pub struct Epoch {
     pub after: u64,
     /// In a writer's log: its number for the last result that was stored by then.
     pub stored: u64,
+    /// The newest release that the node's store had committed by then. `None` unless it began as the node started.
+    pub newest: Option<ReleaseNo>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,13 +42,14 @@ pub struct History {
 }
 
 impl History {
-    /// Begins an epoch behind the sequences that the stream has `kept`.
-    pub fn begin(&mut self, kept: RangeInclusive<u64>, stored: u64, now: Time, random: u32) {
+    /// Begins an epoch behind the sequences that the stream has `kept`, with what the node has `found`.
+    pub fn begin(&mut self, kept: RangeInclusive<u64>, found: Epoch, now: Time, random: u32) {
         // The time orders it among epochs that were lost, of which nothing else is known.
         let floor = self.epochs.last().map_or(0, |last| last.id).max((now.max(0) as u64 >> 10) << 32);
         let id = floor.saturating_add(1 + u64::from(random));
-        self.epochs.retain(|epoch| epoch.after < *kept.end());
-        self.epochs.push(Epoch { id, after: *kept.end(), stored });
+        let empty = self.epochs.extract_if(.., |epoch| epoch.after >= *kept.end());
+        let newest = empty.filter_map(|epoch| epoch.newest).chain(found.newest).min();
+        self.epochs.push(Epoch { id, after: *kept.end(), newest, ..found });
         // A reader that has had all that expired still stands in the epoch of the last.
         let expired = self.epochs.partition_point(|epoch| epoch.after + 1 < *kept.start()).saturating_sub(1);
         self.epochs.drain(..expired.max(self.epochs.len().saturating_sub(MOST_EPOCHS)));
@@ -53,6 +57,13 @@ impl History {
 
     pub fn epoch_of(&self, sequence: u64) -> Epoch {
         self.epochs.iter().rfind(|epoch| epoch.after < sequence).copied().unwrap_or_default()
+    }
+
+    /// Whether a store has since been found without a release that was in use in this epoch. Its number may have gone
+    /// to another by now, so only this can tell.
+    pub fn has_lost(&self, release: ReleaseNo, epoch: u64) -> bool {
+        let mut later = self.epochs.iter().rev().take_while(|it| it.id > epoch);
+        later.any(|it| it.newest.is_some_and(|newest| newest < release))
     }
 
     pub fn cursor(&self, sequence: u64) -> Cursor {
@@ -86,7 +97,7 @@ mod tests {
         }
 
         fn start(&mut self, now: Time, random: u32) {
-            self.0.begin(1..=self.last(), 0, now, random);
+            self.0.begin(1..=self.last(), Epoch::default(), now, random);
         }
     }
 
@@ -127,14 +138,14 @@ mod tests {
     #[test]
     fn epochs_that_have_expired_are_dropped_and_their_readers_see_no_fork() {
         let mut history = History::default();
-        history.begin(1..=10, 0, 0, 0);
+        history.begin(1..=10, Epoch::default(), 0, 0);
         let early = history.cursor(15);
-        history.begin(1..=20, 0, 0, 0);
+        history.begin(1..=20, Epoch::default(), 0, 0);
         let level = history.cursor(30);
-        history.begin(RangeInclusive::new(31, 30), 0, 0, 0);
+        history.begin(RangeInclusive::new(31, 30), Epoch::default(), 0, 0);
         assert_eq!((history.epochs.len(), history.cursor(30)), (2, level));
         assert_eq!([early, level].map(|it| history.shared_with(it, 30)), [Some(15), Some(30)]);
-        (31..1000).for_each(|last| history.begin(1..=last, 0, 0, 0));
+        (31..1000).for_each(|last| history.begin(1..=last, Epoch::default(), 0, 0));
         assert_eq!(history.epochs.len(), MOST_EPOCHS);
     }
 }

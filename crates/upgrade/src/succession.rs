@@ -66,8 +66,6 @@ impl Controller {
         match self.next.flatten().or(self.rollout).map(|it| it.phase) {
             Some(Phase::Starting | Phase::Abandoning | Phase::Removing) => return,
             Some(Phase::Switching) => return self.succession.succeed(),
-            // A partition must first find that its checkpoint is of a lost release, whose number the next may get.
-            Some(_) if !self.course.has_resumed => return,
             _ => {}
         }
         let number = self.rollout.map_or(ReleaseNo::FIRST, |it| it.release + 1);

@@ -127,7 +127,7 @@ impl Performer {
                     async |partition| anyhow::Ok(self.log(&log, partition)?.floor(release, &origins).await?);
                 try_join_all((0..self.lineage(&log)?.partitions).map(append)).await?;
             }
-            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(node.take()).await?,
+            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(node.as_str()).await?,
         }
         Ok(Outcome::Nothing)
     }

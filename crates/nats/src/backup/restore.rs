@@ -159,7 +159,7 @@ impl<'a> Restorer<'a> {
                 config.max_bytes = bytes.max(config.max_bytes + stamped * STAMP_BYTES);
             }
             // The cut has no result without its cause, so no writer has to skip any.
-            kept.into_iter().for_each(|kept| epochs::begin(&mut config, kept, 0));
+            kept.into_iter().for_each(|kept| epochs::begin(&mut config, kept, Default::default()));
             self.bus.catalog().put_config(&config).await?;
         }
         crate::refresh_intake(&self.bus).await?;

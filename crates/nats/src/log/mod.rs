@@ -96,18 +96,25 @@ impl Log {
         self.append_stamped("marker", record::Body::Switch(Switch { release: release.0 })).await.map(drop)
     }
 
-    /// The same, and a log that is full grows by enough for it. An inlet may be waiting, with a full log, for a
-    /// release that its node can only reach by way of this one.
+    /// An inlet may be waiting, with a full log, for a release that its node can only reach by way of this one.
     pub async fn switch_even_if_full(&self, release: ReleaseNo) -> Result<()> {
-        let switched = self.switch(release).await;
-        if let Err(Rejected::Full) = switched
+        self.even_if_full(|| self.switch(release)).await
+    }
+
+    /// A log that is full grows by enough for a marker.
+    async fn even_if_full<F: Future<Output = Result<(), Rejected>>>(
+        &self,
+        append: impl Fn() -> F,
+    ) -> Result<()> {
+        let appended = append().await;
+        if let Err(Rejected::Full) = appended
             && let Some(mut info) = self.bus.stream(&self.stream).info().await?
         {
             info.config.max_bytes += MARKER_BYTES;
             self.bus.catalog().put_config(&info.config).await?;
-            return Ok(self.switch(release).await?);
+            return Ok(append().await?);
         }
-        Ok(switched?)
+        Ok(appended?)
     }
 
     /// The sequence and the release of the first such marker after a sequence.
@@ -134,16 +141,20 @@ impl Log {
     }
 
     /// Tells an outlet where to send. One that is told again ignores it.
-    pub async fn point_at(&self, node: String) -> Result<(), Rejected> {
-        self.append("marker", record::Body::Target(Target { node })).await
+    pub async fn point_at(&self, node: &str) -> Result<()> {
+        self.even_if_full(|| self.append("marker", record::Body::Target(Target { node: node.into() }))).await
     }
 
     /// For an origin whose node is starting, before anything else can reach it. An older store may lack the markers that
     /// have taken it out of retired releases, and its readers would drop what it sent under those.
-    pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<(), Rejected> {
-        self.floor(rollout.oldest, &[WHOLE_NODE.into()]).await?;
+    pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<()> {
+        let origins = [WHOLE_NODE.into()];
+        self.even_if_full(|| self.floor(rollout.oldest, &origins)).await?;
         let switch = record::Body::Switch(Switch { release: rollout.taken_over().0 });
-        self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch).await
+        self.even_if_full(|| {
+            self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch.clone())
+        })
+        .await
     }
 
     /// Takes the partition's losses so far off its problems.
@@ -287,5 +298,5 @@ pub async fn point_outlet(bus: &Bus, pipeline: &str, outlet: &Operator) -> Resul
     };
     let Some(node) = target else { return Ok(()) };
     let log = Log::new(bus, pipeline, outlet, 0);
-    retry(|| log.point_at(node.clone())).await
+    retry(|| log.point_at(&node)).await
 }

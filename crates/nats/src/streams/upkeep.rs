@@ -258,7 +258,7 @@ impl Streams {
 fn new_config(wanted: &Wanted, is_first: bool) -> Config {
     let mut config = wanted.config();
     if !is_first && matches!(config.name.split(':').nth(1), Some("in" | "log")) {
-        epochs::begin(&mut config, Extent::default().kept(), 0);
+        epochs::begin(&mut config, Extent::default().kept(), Default::default());
     }
     config
 }

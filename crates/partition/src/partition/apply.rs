@@ -19,7 +19,16 @@ impl Partition {
         if entry.sequence <= self.position() {
             return Ok(());
         }
-        self.extend_horizon(entry)?;
+        let mentioned = self.release_in(entry);
+        if let Content::Record(record) = &entry.content
+            && mentioned > self.state.horizon
+            && self.history.has_lost(mentioned, entry.epoch.id)
+        {
+            let reason = format!("it names release {mentioned}, which an older store has lost");
+            let content = Content::Foreign { payload: record.clone().to_bytes(), reason };
+            return self.apply(&Entry { content, ..*entry });
+        }
+        self.open_valves_up_to(mentioned)?;
         if entry.epoch.id > self.state.trail.epoch {
             self.enter(entry.epoch);
         }
@@ -91,17 +100,16 @@ impl Partition {
         }
     }
 
-    /// Opens valves for the releases that an entry shows to exist.
-    fn extend_horizon(&mut self, entry: &Entry) -> Result<(), UnknownRelease> {
-        let mentioned = match &entry.content {
+    /// The newest that an entry shows to exist.
+    fn release_in(&self, entry: &Entry) -> ReleaseNo {
+        match &entry.content {
             Content::Record(record::Body::Switch(switch)) => switch.release(),
             Content::Record(record::Body::Retired(retired)) => retired.below(),
             Content::Record(record::Body::Floor(floor)) if !floor.origins.is_empty() => floor.release(),
             Content::Record(record::Body::Batch(_)) if self.waits_for_releases(entry) => ReleaseNo::NONE,
             Content::Record(record::Body::Batch(batch)) => batch.newest_release().min(self.ceiling()),
             _ => ReleaseNo::NONE,
-        };
-        self.open_valves_up_to(mentioned)
+        }
     }
 
     pub(super) fn open_valves_up_to(&mut self, mentioned: ReleaseNo) -> Result<(), UnknownRelease> {

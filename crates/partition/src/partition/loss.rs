@@ -16,6 +16,7 @@ impl Partition {
     /// Tells the partition which entries its log has. If that is not the log that it was reading, or
     /// entries are missing, storage was lost, and it keeps its state. True in that case.
     pub fn attach(&mut self, history: &History, entries: RangeInclusive<u64>, now: Time) -> bool {
+        self.history.clone_from(history);
         let State { log_id, trail, outbox, .. } = &mut self.state;
         if log_id.is_none() && self.operator.outlet().is_some() {
             outbox.begin_in(first_epoch(history.stream, 0));

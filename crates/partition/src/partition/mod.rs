@@ -29,7 +29,7 @@ use crate::checkpoint::{self, State};
 use crate::rule::Keys;
 use crate::stalls::{Wait, Waits};
 use crate::wiring::{Wiring, Wirings};
-use crate::{Channel, Checkpoint, End, Fault, Time, Transmit, Written};
+use crate::{Channel, Checkpoint, End, Fault, History, Time, Transmit, Written};
 
 /// With this much output unacknowledged, a partition stops reading, and its own log fills in turn.
 const OUTPUT_BYTES: usize = 4 << 20;
@@ -38,6 +38,7 @@ pub struct Partition {
     /// The version that the host runs. Other versions of its lineage are run as their releases say.
     operator: Operator,
     index: u32,
+    history: History,
     pipeline: String,
     wirings: Wirings,
     draft: Option<releases::Draft>,
@@ -60,6 +61,7 @@ impl Partition {
             pipeline: pipeline.to_owned(),
             wirings: BTreeMap::new(),
             draft: None,
+            history: History::default(),
             state: State { horizon: operator.lineage_since - 1, ..State::default() },
             keys: Keys::default(),
             unfinished: None,

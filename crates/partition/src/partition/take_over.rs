@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join3};
-use garoa_plan::{Layer, Numbers, Operator, Release, ReleaseNo, Rollout, is_name};
+use garoa_plan::{Numbers, Release, ReleaseNo, Rollout};
 
 use super::{Partition, UnknownRelease};
 use crate::{Checkpoint, Content, End, Entry, History, Time};
@@ -66,12 +66,13 @@ impl Partition {
     ) -> Result<TakenOver> {
         self.state.outbox.give_back_all();
         let rollout = OptionFuture::from((self.rank() == START).then(|| storage.rollout()));
-        let (log, loaded, rollout) = join3(storage.log(), self.load(storage), rollout).await;
-        let ((mut history, mut kept), (), rollout) = (log?, loaded?, rollout.transpose()?.flatten());
+        let (log, stored, rollout) = join3(storage.log(), storage.checkpoint(self.rank()), rollout).await;
+        let ((mut history, mut kept), rollout) = (log?, rollout.transpose()?.flatten());
+        self.load(stored?, &history, storage).await?;
         let first = resumes_at.max(*kept.start()).max(1);
         // Another copy may be saving and trimming. Only a checkpoint that is read after `first` is sure to reach it.
         if self.position() + 1 < first {
-            self.load(storage).await?;
+            self.load(storage.checkpoint(self.rank()).await?, &history, storage).await?;
         }
         let end = storage.end_of_results(self.stored()).await?;
         end.inspect(|end| self.attach_stream(*end));
@@ -102,9 +103,16 @@ impl Partition {
         Ok(())
     }
 
-    async fn load(&mut self, storage: &impl Storage) -> Result<()> {
-        let Some(checkpoint) = storage.checkpoint(self.rank()).await? else { return Ok(()) };
-        if self.is_of_lost_release(&checkpoint, storage).await? {
+    /// One of a release that the store has lost is as good as lost too.
+    async fn load(
+        &mut self,
+        stored: Option<Vec<u8>>,
+        history: &History,
+        storage: &impl Storage,
+    ) -> Result<()> {
+        let Some(checkpoint) = stored else { return Ok(()) };
+        let (horizon, epoch) = Checkpoint::horizon(&checkpoint)?;
+        if horizon > self.operator.lineage_since && history.has_lost(horizon, epoch) {
             return Ok(());
         }
         *self = Partition::new(&self.pipeline, &self.operator, self.index);
@@ -112,17 +120,6 @@ impl Partition {
             self.learn(&storage.release(number).await?.with_context(|| is_gone(number))?)?;
         }
         Ok(self.restore(&checkpoint)?)
-    }
-
-    /// An older store can lack a release that a checkpoint has. Where tuples come from other nodes, one of those gives it
-    /// back. Elsewhere nothing will, and the checkpoint is as good as lost.
-    async fn is_of_lost_release(&self, checkpoint: &[u8], storage: &impl Storage) -> Result<bool> {
-        let Operator { layer, origins, since, .. } = &self.operator;
-        if *layer != Layer::Cloud || !origins.iter().all(|it| is_name(it)) {
-            return Ok(false);
-        }
-        let newest = Checkpoint::horizon(checkpoint)?;
-        Ok(newest > *since && !storage.has_release(newest).await?)
     }
 
     /// For a partition with no checkpoint, whose log begins at `first`. Most are just new, and can read it all.

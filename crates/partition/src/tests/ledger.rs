@@ -53,6 +53,7 @@ impl Ledger {
         let id = format!("{node}/{source}/{key}/{}/{is_sure}", self.era);
         let sent = self.sent.entry(id.clone()).or_insert(Sent { source, releases: Vec::new(), is_sure });
         let event = format!(r#"{{"id":"{id}","n":{}}}"#, sent.releases.len() + 1);
+        narrate!("{node}: takes {event}");
         sent.releases.extend(world.try_publish(node, source, event));
     }
 
@@ -80,6 +81,7 @@ impl Ledger {
         let history = BTreeMap::from_iter(world.history().map(|it| (it.number, self.graph(it))));
         for (id, sent) in &self.sent {
             let [results, alarms] = [&results, &alarms].map(|it| it.get(id).map_or(&[][..], Vec::as_slice));
+            narrate!("{id}: entered under {:?}, and gave {}", sent.releases, Value::from(results));
             let is_late = |n: usize| backlog.contains(&(id.clone(), n));
             let may_reorder = self.roaming.iter().any(|node| id.starts_with(node));
             let verdict = self.judge_paths(sent, results).and_then(|()| match sent.is_sure {

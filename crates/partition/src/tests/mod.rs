@@ -1,3 +1,12 @@
+/// Tells what happens, if only one seed is run.
+macro_rules! narrate {
+    ($($words:tt)*) => {
+        if *crate::tests::IS_NARRATED {
+            println!($($words)*);
+        }
+    };
+}
+
 mod agreement;
 mod fogs;
 mod forgetting;
@@ -12,11 +21,15 @@ pub mod simulation;
 mod time;
 mod world;
 
+use std::sync::LazyLock;
+
 use garoa_plan::{PipelineText, Release};
 
 /// A simulation spends a quarter of its time in the system's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static IS_NARRATED: LazyLock<bool> = LazyLock::new(|| seeds(2).count() == 1);
 
 fn release(text: &str) -> Release {
     let text = PipelineText { text: text.into(), ..PipelineText::default() };

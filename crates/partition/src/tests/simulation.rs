@@ -1,6 +1,6 @@
 //! Random graphs go through random upgrades, moves and faults, and must keep the promises and then settle.
 //!
-//! `GAROA_SEEDS=7..8` runs one seed again, exactly as it went.
+//! `GAROA_SEEDS=7..8` runs one seed again, exactly as it went, and tells what happens.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -245,13 +245,7 @@ fn simulate(seed: u64, fault: Option<Fault>) -> Result<BTreeMap<&'static str, u6
     }
     let verdict = run.settle().and_then(|()| run.ledger.judge(&run.world));
     let Run { world, ledger, mut covered, weather, .. } = run;
-    if verdict.is_err() && REMOVED.get().is_none() && fault.is_none() {
-        println!("{weather:?}");
-        world
-            .planned
-            .iter()
-            .for_each(|it| println!("# release {} {:?}\n{}", it.number, it.terms, it.text().text));
-    }
+    narrate!("{weather:?}");
     covered.extend([
         ("events", ledger.events()),
         ("alarms", world.stored.get("alarms").map_or(0, Vec::len) as u64),

@@ -164,6 +164,7 @@ impl World {
         if let Some(at) = self.rng.choice(0..self.nodes[name].manager.tasks.len()) {
             let (task, releases) = self.nodes[name].manager.tasks[at].clone();
             if let Some(result) = self.attempt(name, &task, &releases) {
+                narrate!("{name}: {task:?} {}", result.as_ref().err().map_or("", String::as_str));
                 let manager = &mut self.node(name).manager;
                 manager.tasks.retain(|it| it.0 != task);
                 manager.inputs.push(Input::Finished(task, result));

@@ -177,6 +177,13 @@ impl World {
         true
     }
 
+    fn append_even_if_full(&mut self, log: &str, record: record::Body) -> bool {
+        let Some(room) = self.logs.get_mut(log).map(|it| it.room.take()) else { return false };
+        self.append(log, Content::Record(record));
+        self.logs.get_mut(log).unwrap().room = room;
+        true
+    }
+
     pub fn settle(&mut self) {
         self.try_to_settle().unwrap_or_else(|why| panic!("{why}"));
     }

@@ -123,6 +123,7 @@ impl World {
         else {
             return assert!(self.has_gone_back || on != node, "{} does not start", operator.id());
         };
+        narrate!("{on}: starts {}.{index} at {:?}, lost: {:?}", operator.id(), partition.rank(), taken.lost);
         if let Some(Lost::Checkpoint { switched_to, .. }) = taken.lost {
             self.repeat_orders(node, operator, switched_to);
             let log = self.logs.get_mut(&log_of(node, operator, index)).unwrap();
@@ -156,9 +157,7 @@ impl World {
         let switch = operator.is_origin().then_some(record::Body::Switch(Switch { release: release.0 }));
         let log = log_of(node, operator, 0);
         for record in switch.into_iter().chain(target.map(|node| record::Body::Target(Target { node }))) {
-            let room = self.logs.get_mut(&log).unwrap().room.take();
-            self.append(&log, Content::Record(record));
-            self.logs.get_mut(&log).unwrap().room = room;
+            self.append_even_if_full(&log, record);
         }
     }
 
@@ -186,8 +185,12 @@ impl World {
                 && !partition.has_drained(own.rollout().oldest);
             let (open, unsent) =
                 (partition.oldest_release(), in_flight.first().map(|it| (&it.node, it.batch.release())));
-            is_held.then(|| {
-                format!("{node} drains {}: {id} is in {open}, sending {unsent:?}\n", own.rollout().oldest)
+            (is_held || !self.has_done_all(process)).then(|| {
+                format!(
+                    "{node} drains {}: {id} is in {open} at {}, sending {unsent:?}\n",
+                    own.rollout().oldest,
+                    partition.position()
+                )
             })
         };
         let rollouts = self.nodes.iter().map(|(name, node)| {
@@ -205,17 +208,15 @@ impl World {
         };
         let is_placed =
             || self.nodes.values().all(|it| it.manager.fog == it.fog && it.orchestrator.is_at_rest());
-        let has_done_all = |process: &Process| {
-            self.logs.get(&process.log).is_some_and(|log| process.partition.position() == log.last)
-                && process.partition.unstored().next().is_none()
-                && !process.partition.needs_tick(self.now)
-                && process
-                    .in_flight
-                    .iter()
-                    .all(|it| !self.can_take(&process.node, it.node.as_ref(), &it.batch))
-                && self.next_broadcast(process).is_none()
-        };
-        self.processes.iter().all(has_done_all) && is_placed() && self.nodes.iter().all(is_run)
+        self.processes.iter().all(|it| self.has_done_all(it)) && is_placed() && self.nodes.iter().all(is_run)
+    }
+
+    fn has_done_all(&self, process: &Process) -> bool {
+        self.logs.get(&process.log).is_some_and(|log| process.partition.position() == log.last)
+            && process.partition.unstored().next().is_none()
+            && !process.partition.needs_tick(self.now)
+            && process.in_flight.iter().all(|it| !self.can_take(&process.node, it.node.as_ref(), &it.batch))
+            && self.next_broadcast(process).is_none()
     }
 
     fn read(&mut self, at: usize) {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use garoa_plan::{CLOUD, Release, ReleaseNo, lineages, subject};
-use garoa_proto::{Floor, WHOLE_NODE, record};
+use garoa_proto::{Floor, Switch, WHOLE_NODE, record};
 
 use super::orchestrators::Orchestrator;
 use super::{Log, World, log_of};
-use crate::Content;
+use crate::Epoch;
 
 /// The manager's.
 #[derive(Clone, Default)]
@@ -71,15 +71,17 @@ impl World {
             self.node(&name).store = store;
         }
         // A marker of a release that is lost leads nowhere.
-        let newest = self.nodes[&name].rollout().release;
+        let newest = self.nodes[&name].rollout().committed().unwrap_or_default();
         let logs = self.logs.iter_mut().filter(|(log, _)| log.starts_with(&own));
         logs.for_each(|(_, log)| log.release = log.release.min(newest));
+        narrate!("{name}: {part:?} goes back, to {:?}", self.nodes[&name].rollout());
         self.has_gone_back = true;
         self.cut_power(&name);
     }
 
     /// It starts again at once, in a new epoch.
     pub fn cut_power(&mut self, name: &str) {
+        narrate!("{name}: its power is cut");
         self.end_sessions(name);
         self.processes.retain(|host| host.node != name && host.runs_on != name);
         let node = self.node(name);
@@ -98,14 +100,21 @@ impl World {
             let first = log.entries.keys().next().map_or(log.last + 1, |first| *first);
             // By a clock that goes on, unlike the pipeline's own.
             let now = self.uptime.as_millis() as i64 * 1024;
-            log.history.begin(first..=log.last, stored as u64, now, self.rng.u32(..));
+            log.history.begin(
+                first..=log.last,
+                Epoch { stored: stored as u64, newest: rollout.committed(), ..Epoch::default() },
+                now,
+                self.rng.u32(..),
+            );
         }
         for origin in
             operators.into_iter().filter(|it| it.is_origin() && it.lineage_since < rollout.taken_over())
         {
             let floor = Floor { release: rollout.oldest.0, origins: vec![WHOLE_NODE.to_string()] };
-            self.append(&log_of(name, origin, 0), Content::Record(record::Body::Floor(floor)));
-            self.switch(name, origin, rollout.taken_over());
+            let switch = Switch { release: rollout.taken_over().0 };
+            for record in [record::Body::Floor(floor), record::Body::Switch(switch)] {
+                self.append_even_if_full(&log_of(name, origin, 0), record);
+            }
         }
         self.restart_manager(name);
     }

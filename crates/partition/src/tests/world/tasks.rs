@@ -130,7 +130,12 @@ impl World {
             Task::Watch(watched, release) => return self.watch(name, version(&watched), release),
 
             Task::Switch(origin, release) => {
-                return done_if(self.switch(name, lineage(&origin), release), "it is full");
+                let (log, switch) =
+                    (log_of(name, lineage(&origin), 0), record::Body::Switch(Switch { release: release.0 }));
+                return match lineage(&origin).inlet() {
+                    Some(_) => done_if(self.append_even_if_full(&log, switch), "it is gone"),
+                    None => done_if(self.append(&log, Content::Record(switch)), "it is full"),
+                };
             }
             Task::Floor { origins, .. }
                 if !origins.is_empty() && self.fault == Some(Fault::LostMarkersStayLost) => {}
@@ -149,8 +154,11 @@ impl World {
                 );
             }
             Task::Point(outlet, node) => {
-                let target = Content::Record(record::Body::Target(Target { node: node.take() }));
-                return done_if(self.append(&log_of(name, lineage(&outlet), 0), target), "it is full");
+                let target = record::Body::Target(Target { node: node.take() });
+                return done_if(
+                    self.append_even_if_full(&log_of(name, lineage(&outlet), 0), target),
+                    "it is gone",
+                );
             }
         }
         done_if(true, "")
@@ -159,13 +167,15 @@ impl World {
     fn plan(&mut self, call: Option<CallId>) -> Attempt {
         let cloud = self.cloud();
         let beside = cloud.manager.controller.to_run_beside();
-        let plan = match call.map(|call| &self.changes[&call]) {
-            Some(Change::To(text, terms)) => garoa_plan::plan(
+        let plan = match call.map(|call| self.changes.get(&call)) {
+            // It has been refused meanwhile.
+            Some(None) => return found(None),
+            Some(Some(Change::To(text, terms))) => garoa_plan::plan(
                 &PipelineText { text: text.clone(), ..PipelineText::default() },
                 beside,
                 terms.clone(),
             ),
-            Some(Change::Back) => {
+            Some(Some(Change::Back)) => {
                 let Some(earlier) = cloud.store.releases.get(&(cloud.release().number - 1)) else {
                     return found(None);
                 };
@@ -177,6 +187,7 @@ impl World {
         };
         self.refusal = plan.as_ref().err().map(ToString::to_string);
         let release = plan.ok().filter(|it| !it.unchanged || call.is_none()).map(|it| it.release);
+        release.iter().for_each(|it| narrate!("release {} {:?}\n{}", it.number, it.terms, it.text().text));
         self.planned.extend(release.clone());
         self.node(CLOUD).store.releases.extend(release.clone().map(|it| (it.number, it)));
         found(release)
@@ -303,16 +314,5 @@ impl World {
             (it.node == name && it.index == index && Version::from(&it.operator) == version)
                 && self.are_linked(name, &it.runs_on)
         })
-    }
-
-    /// An inlet's log grows for it, if it is full.
-    pub(super) fn switch(&mut self, name: &str, origin: &Operator, release: ReleaseNo) -> bool {
-        let log = log_of(name, origin, 0);
-        let Some(own) = self.logs.get_mut(&log) else { return false };
-        let room = own.room.take_if(|_| origin.inlet().is_some()).or(own.room);
-        let is_switched =
-            self.append(&log, Content::Record(record::Body::Switch(Switch { release: release.0 })));
-        self.logs.get_mut(&log).unwrap().room = room;
-        is_switched
     }
 }
