@@ -3,7 +3,7 @@
 //! Only the cloud can know when an inlet has had all of a release. A fog cannot, since a device with old tuples may come
 //! to it from another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use garoa_plan::{
     Layer, Link, NodeId, NodeIdRef, Operator, Release, ReleaseNo, Rollout, are_forked, is_name,
@@ -185,7 +185,11 @@ impl Fleet {
             let has_delivered = has_delivered(holder, find(holder.oldest())?);
             let old = find(holder.oldest() + u32::from(has_delivered))
                 .filter(|_| reason.is_some() || !has_delivered)?;
-            let above = kept_above.entry((layer, old.number)).or_insert_with(|| newest.held_by(layer, old));
+            let above = kept_above.entry((layer, old.number)).or_insert_with(|| {
+                // It passes through every release on its way, and may send under any.
+                let ahead = releases.range(old.number..newest.number).into_iter();
+                BTreeSet::from_iter(ahead.flat_map(|it| newest.held_by(layer, it)))
+            });
             let keeps_versions_above = !above.is_empty() && !holder.is_written_off;
             let versions = old.operators.iter().filter(|old| {
                 let is_gone = newest.operator(&old.name).is_none_or(|new| new.version != old.version);

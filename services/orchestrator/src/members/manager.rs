@@ -95,7 +95,7 @@ async fn open_cloud(
 ) -> Result<Intake> {
     if !member.borrow().has_epoch {
         tokio::select! {
-            begun = garoa_nats::begin_epoch(bus, ) => begun?,
+            begun = garoa_nats::begin_epoch(bus) => begun?,
             () = until(member, |it| it.term().is_none().then_some(())) => bail!("its term is over"),
         }
         member.send_modify(|member| member.has_epoch = true);

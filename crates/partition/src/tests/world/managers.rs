@@ -54,14 +54,15 @@ impl Manager {
 
     /// Whether it only waits, for a drain or for a node that it cannot reach.
     pub fn is_at_rest(&self) -> bool {
-        let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..));
+        let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..) | Task::Flush { .. });
         self.inputs.is_empty()
             && self.tasks.iter().all(is_waiting)
             && self.session.iter().flatten().all(VecDeque::is_empty)
     }
 
     pub fn describe(&self, now: Duration) -> String {
-        format!("{:?} {:?}", Vec::from_iter(self.tasks.iter().map(|it| &it.0)), self.controller.trouble(now))
+        let tasks = Vec::from_iter(self.tasks.iter().map(|it| &it.0));
+        format!("{:?} {:?} {tasks:?}", self.controller.trouble(now), self.told)
     }
 }
 
