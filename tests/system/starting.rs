@@ -49,7 +49,7 @@ fn a_new_version_runs_in_a_spare_process_which_is_then_replaced() -> Result<()> 
 #[test]
 fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> {
     let node = deployed(&chain(1))?;
-    let (spares, old) = (spares(&node)?, node.status("p")?["operators"].as_array().map_or(0, Vec::len));
+    let spares = spares(&node)?;
     let (mut all, mut seen) = (node.block_on(node.client().subscribe(">"))?, Vec::<Message>::new());
     node.block_on(node.client().flush())?;
     let mut look = |seen: &mut Vec<Message>| seen.extend(std::iter::from_fn(|| all.next().now_or_never()?));
@@ -64,9 +64,9 @@ fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> 
     // The upgrade waits for these, so the old processes have their time however busy the machine is.
     spares.iter().for_each(|it| it.signal(Signal::STOP));
     let mut upgrade = start_upgrade(&node, &chain(2))?;
-    until("each old process to fetch the release", || {
+    until("the old processes to be offered the release", || {
         look(&mut seen);
-        Ok(fetchers(&seen, &seen).len() >= old)
+        Ok(seen.iter().any(|it| it.subject.ends_with(".release")))
     })?;
     node.status("p")?;
     spares.iter().for_each(|it| it.signal(Signal::CONT));
@@ -76,8 +76,8 @@ fn no_process_fetches_the_release_once_the_marker_is_on_its_way() -> Result<()> 
 
     look(&mut seen);
     let marker = seen.iter().position(|it| it.subject.ends_with(".marker")).expect("it has switched");
-    // The gateway reads it too, but only once it is committed.
+    // The new versions read it as they start, and the gateway once it is committed.
     let (early, late) = (fetchers(&seen[..marker], &seen), fetchers(&seen[marker..], &seen));
-    assert!(early.len() >= old + 2 && early.is_disjoint(&late), "{early:?}, {late:?}");
+    assert!(early.len() >= 2 && early.is_disjoint(&late) && late.len() <= 1, "{early:?}, {late:?}");
     Ok(())
 }

@@ -4,15 +4,27 @@
 //! Nothing here is answered, and any of it may be lost or repeated. A partition runs what it was offered only once a
 //! release with that digest is confirmed, and otherwise fetches the release when the marker comes.
 
+use anyhow::Result;
+use bytes::Bytes;
 use garoa_plan::{Layer, Operator, Release, ReleaseNo, subject};
 use serde::{Deserialize, Serialize};
 
-use crate::Bus;
+use crate::{Bus, Sealed};
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Notice {
-    Stored { number: ReleaseNo },
-    Committed { number: ReleaseNo, digest: u64 },
+    Stored {
+        number: ReleaseNo,
+        sealed: Sealed,
+    },
+    Committed {
+        number: ReleaseNo,
+        digest: u64,
+    },
+    /// The same, to a version of which it has no heir. That is all there is to learn of it.
+    Ended {
+        number: ReleaseNo,
+    },
 }
 
 impl Notice {
@@ -21,31 +33,42 @@ impl Notice {
     }
 }
 
-/// Of the last of the `live` releases, to the versions of them all.
+/// Of the `newest` release, to the versions of all that are `live`.
 pub struct Preview<'a> {
     pub bus: &'a Bus,
     pub layer: Layer,
     pub live: &'a [Release],
+    pub newest: &'a Release,
 }
 
 impl Preview<'_> {
-    /// Call it once the release is stored, and before its logs are made, so that the work is done during those syncs.
-    pub async fn offer(&self) {
-        self.tell(|release| Notice::Stored { number: release.number }).await;
+    /// Call it once the release is stored, so that the work is done during the syncs that make its logs.
+    pub async fn offer(&self) -> Result<()> {
+        let Release { pipeline, number, .. } = self.newest;
+        if let Some(sealed) = self.bus.records(pipeline).sealed(*number).await? {
+            let stored = Notice::Stored { number: *number, sealed };
+            self.tell(&stored, |it| it.since < *number && self.newest.heir(it).is_some()).await;
+        }
+        Ok(())
     }
 
     /// Call it once the commit is stored, and never before, and then append the markers.
     pub async fn confirm(&self) {
-        self.tell(|release| Notice::Committed { number: release.number, digest: release.digest }).await;
+        let Release { number, digest, .. } = *self.newest;
+        self.tell(&Notice::Committed { number, digest }, |it| self.newest.heir(it).is_some()).await;
+        self.tell(&Notice::Ended { number }, |it| self.newest.heir(it).is_none()).await;
     }
 
-    async fn tell(&self, notice: impl Fn(&Release) -> Notice) {
-        let (Some(newest), client) = (self.live.last(), &self.bus.client) else { return };
-        let notice = serde_json::to_vec(&notice(newest)).unwrap_or_default();
-        for version in garoa_plan::versions(self.live, self.layer) {
+    async fn tell(&self, notice: &Notice, is_meant: impl Fn(&&Operator) -> bool) {
+        let (client, notice) =
+            (&self.bus.client, Bytes::from(serde_json::to_vec(notice).unwrap_or_default()));
+        for version in
+            Vec::from_iter(garoa_plan::versions(self.live, self.layer).into_iter().filter(is_meant))
+        {
             // A gate lets it through to a host only if it says whose it is, by a subject for replies.
-            let (subject, own) = (Notice::subject(self.bus, &newest.pipeline, version), client.new_inbox());
-            client.publish_with_reply(subject, own, notice.clone().into()).await.ok();
+            let (subject, own) =
+                (Notice::subject(self.bus, &self.newest.pipeline, version), client.new_inbox());
+            client.publish_with_reply(subject, own, notice.clone()).await.ok();
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use garoa_partition::{End, History, Storage};
 use garoa_plan::{Operator, Release, ReleaseNo, Rollout};
 
-use crate::{Bus, Checkpoints, Log, Results};
+use crate::{Bus, Checkpoints, Log, Results, Sealed};
 
 pub struct PartitionStorage {
     pub bus: Bus,
@@ -29,6 +29,20 @@ impl PartitionStorage {
             checkpoints: Checkpoints::new(bus, pipeline, operator, index),
             results: Results::new(bus, pipeline, operator),
         }
+    }
+
+    /// Checks a release, and gives it the partition's modules.
+    pub async fn open(&self, number: ReleaseNo, sealed: &Sealed) -> Result<Release> {
+        let mut release = sealed.open(&self.pipeline, number, &self.bus.guard)?;
+        let own = Vec::from_iter(self.operator.rule().into_iter().flat_map(|rule| rule.code.modules()));
+        for module in Vec::from_iter(release.modules_mut(Some(&self.operator.name))) {
+            let bytes = match own.iter().find(|it| it.hash() == module.hash() && !it.bytes().is_empty()) {
+                Some(known) => known.bytes().clone(),
+                None => self.bus.records(&self.pipeline).module(module.hash()).await?,
+            };
+            module.fill(bytes)?;
+        }
+        Ok(release)
     }
 }
 
@@ -55,18 +69,8 @@ impl Storage for PartitionStorage {
     }
 
     async fn release(&self, number: ReleaseNo) -> Result<Option<Release>> {
-        let Some(mut release) = self.bus.records(&self.pipeline).release(number).await? else {
-            return Ok(None);
-        };
-        let own = Vec::from_iter(self.operator.rule().into_iter().flat_map(|rule| rule.code.modules()));
-        for module in Vec::from_iter(release.modules_mut(Some(&self.operator.name))) {
-            let bytes = match own.iter().find(|it| it.hash() == module.hash() && !it.bytes().is_empty()) {
-                Some(known) => known.bytes().clone(),
-                None => self.bus.records(&self.pipeline).module(module.hash()).await?,
-            };
-            module.fill(bytes)?;
-        }
-        Ok(Some(release))
+        let Some(sealed) = self.bus.records(&self.pipeline).sealed(number).await? else { return Ok(None) };
+        self.open(number, &sealed).await.map(Some)
     }
 
     async fn has_release(&self, number: ReleaseNo) -> Result<bool> {

@@ -54,8 +54,11 @@ impl Controller {
                 && self.agenda.want(Task::Open(rollout));
 
         let releases = self.releases.clone();
+        // Rules wait for their logs, so if only those are new, they start meanwhile.
+        let mut new = releases.get(rollout.release).into_iter().flat_map(|it| it.on(self.layer));
+        let may_start = is_prepared || new.all(|it| it.since < rollout.release || it.rule().is_some());
         let running =
-            releases.range(if is_prepared { rollout.live() } else { rollout.oldest..rollout.release });
+            releases.range(if may_start { rollout.live() } else { rollout.oldest..rollout.release });
         let committed = releases.range(rollout.oldest..=rollout.committed().unwrap_or(ReleaseNo::NONE));
         let has_drained = self.follow_drain(&committed);
         let is_switched = is_open && self.switch_origins(&committed);
@@ -66,8 +69,8 @@ impl Controller {
 
         let next = match rollout.phase {
             Phase::Starting => {
-                let prepare = Task::Prepare(rollout);
-                match self.agenda.failure(if is_prepared { &assignment } else { &prepare }) {
+                let failed_start = self.agenda.failure(&assignment).filter(|_| is_prepared);
+                match self.agenda.failure(&Task::Prepare(rollout)).or(failed_start) {
                     Some(cause) => self.abandon(rollout, cause.to_owned(), now),
                     None => (is_prepared && is_assigned && is_pointed).then(|| rollout.to(Phase::Switching)),
                 }

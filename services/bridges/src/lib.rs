@@ -22,6 +22,8 @@ use crate::pipeline::Pipeline;
 
 const TRY_AGAIN: Duration = Duration::from_millis(500);
 /// In case word of a change was lost with the broker.
+/// An upgrade goes through all its phases in less, and is quicker if nothing reads the store meanwhile.
+const SETTLE: Duration = Duration::from_millis(100);
 const LOOK_ANYWAY: Duration = Duration::from_secs(10);
 
 /// Never returns. The bridges stop when the future is dropped.
@@ -74,6 +76,7 @@ async fn follow(
         jobs.send_replace(pipelines.iter().map(|(name, it)| (name.clone(), it.jobs())).collect());
         if let Ok(change) = timeout(LOOK_ANYWAY, changes.next()).await {
             change.context("the store is no longer watched")?;
+            sleep(SETTLE).await;
         }
     }
 }

@@ -78,12 +78,12 @@ impl Performer {
             }
             Task::Prepare(rollout) => {
                 let live = &self.live(rollout);
-                Preview { bus, layer: *layer, live }.offer().await;
-                streams.prepare(live).await?
+                let preview = Preview { bus, layer: *layer, live, newest: self.release(rollout.release)? };
+                tokio::try_join!(streams.prepare(live), preview.offer()).map(drop)?
             }
             Task::Open(rollout) => {
                 let live = &self.live(rollout);
-                Preview { bus, layer: *layer, live }.confirm().await;
+                Preview { bus, layer: *layer, live, newest: self.release(rollout.release)? }.confirm().await;
                 streams.open(live).await?
             }
             Task::Divert(inlet) => {

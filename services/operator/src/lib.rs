@@ -83,9 +83,12 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
     anyhow::ensure!(partitions.iter().all(|index| *index < count), "it has only {count} partition(s)");
 
     let throttle = Rc::new(Throttle::default());
-    let open = |&index| {
+    let open = async |&index| {
         let storage = PartitionStorage::new(&bus, &args.pipeline, operator, index);
-        Driver::open(storage, &release, index, throttle.clone())
+        if !is_guest && operator.rule().is_some() {
+            storage.log.until_made().await?;
+        }
+        Driver::open(storage, &release, index, throttle.clone()).await
     };
     let (mut drivers, handles): (Vec<_>, Vec<_>) =
         try_join_all(partitions.iter().map(open)).await?.into_iter().unzip();

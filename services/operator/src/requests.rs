@@ -33,6 +33,7 @@ pub enum Ask {
     Until(Goal, oneshot::Sender<()>),
     Prepare(Rc<Release>),
     Confirm { number: ReleaseNo, digest: u64 },
+    End(ReleaseNo),
     Handle(Input),
 }
 
@@ -45,7 +46,7 @@ pub struct Handle {
 
 pub struct Process<'a> {
     pub partitions: &'a [Handle],
-    /// Held while a release is fetched, so that its confirmation does not overtake it.
+    /// Held while a release's modules are fetched, so that its confirmation does not overtake it.
     pub notices: Mutex<()>,
     pub pollers: &'a [Poller<'a>],
     pub fetch_problem: &'a RefCell<Option<Problem>>,
@@ -141,13 +142,14 @@ impl Process<'_> {
         let tell_all =
             |ask: &dyn Fn() -> Ask| self.partitions.iter().for_each(|it| drop(it.asks.try_send(ask())));
         match notice {
-            Notice::Stored { number } => {
-                if let Ok(Some(release)) = self.partitions[0].storage.release(number).await {
+            Notice::Stored { number, sealed } => {
+                if let Ok(release) = self.partitions[0].storage.open(number, &sealed).await {
                     let release = Rc::new(release);
                     tell_all(&|| Ask::Prepare(release.clone()));
                 }
             }
             Notice::Committed { number, digest } => tell_all(&|| Ask::Confirm { number, digest }),
+            Notice::Ended { number } => tell_all(&|| Ask::End(number)),
         }
     }
 

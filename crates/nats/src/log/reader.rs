@@ -1,5 +1,7 @@
 //! Reads a log as entries, with none left out.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use garoa_clock::{Stamp, Time};
@@ -103,11 +105,26 @@ impl Log {
     }
 }
 
+const LOOKS: u32 = 3;
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
 impl Log {
+    /// Returns as soon as it has been made, or after a while.
+    pub async fn until_made(&self) -> Result<()> {
+        let subject = format!("$JS.EVENT.ADVISORY.STREAM.CREATED.{}", self.stream);
+        let mut made = self.bus.client.subscribe(subject).await?;
+        for _ in 0..LOOKS {
+            if self.exists().await? || tokio::time::timeout(LOOK_AGAIN, made.next()).await.is_ok() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns some time after the entry that follows `position` has gone.
     pub async fn trimmed_past(&self, position: u64) {
         loop {
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            tokio::time::sleep(LOOK_AGAIN).await;
             if !self.extent().await.is_ok_and(|it| it.expired <= position) {
                 return;
             }

@@ -38,7 +38,13 @@ impl Streams {
         {
             self.check_input_is_free(source).await?;
         }
-        self.arrange(live, earlier.last().map(|it| it.number)).await?;
+        let committed = earlier.last().map(|it| it.number);
+        match committed {
+            Some(_) => {
+                drop(self.change(&self.layout(earlier, committed), self.layout(live, committed)).await?)
+            }
+            None => self.arrange(live, None).await?,
+        }
         crate::deliveries::begin_deliveries(&self.bus, newest, earlier.last(), self.layer).await
     }
 
@@ -47,9 +53,7 @@ impl Streams {
     pub async fn open(&self, live: &[Release]) -> Result<()> {
         let Some((newest, earlier)) = live.split_last() else { return Ok(()) };
         let before = self.layout(live, earlier.last().map(|it| it.number));
-        let mut changed = self.layout(live, Some(newest.number));
-        changed.retain(|name, wanted| before.get(name) != Some(wanted));
-        self.apply(&changed, &self.describe(changed.keys().cloned().collect()).await?, false).await?;
+        let changed = self.change(&before, self.layout(live, Some(newest.number))).await?;
         if changed.keys().any(|name| source_of(name).is_some()) {
             crate::refresh_intake(&self.bus).await?;
         }
@@ -159,6 +163,14 @@ impl Streams {
     async fn describe(&self, names: Vec<String>) -> Result<BTreeMap<String, Info>> {
         let infos = at_once(names, |name| async move { self.bus.stream(&name).info().await }).await?;
         Ok(infos.into_iter().flatten().map(|info| (info.config.name.clone(), info)).collect())
+    }
+
+    /// Looks only at the streams that differ between two layouts, and gives those.
+    async fn change(&self, before: &Layout, mut after: Layout) -> Result<Layout> {
+        after.retain(|name, wanted| before.get(name) != Some(wanted));
+        self.apply(&after, &self.describe(after.keys().cloned().collect()).await?, false)
+            .await
+            .map(|()| after)
     }
 
     async fn arrange(&self, live: &[Release], committed: Option<ReleaseNo>) -> Result<()> {

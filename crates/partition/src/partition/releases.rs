@@ -47,6 +47,11 @@ impl Partition {
         draft.map_or(Ok(false), |draft| self.adopt(draft).map(|()| true))
     }
 
+    /// For a release that is committed, and has no heir of the operator.
+    pub fn learn_absence(&mut self, release: ReleaseNo) {
+        self.wirings.entry(release).or_insert(None);
+    }
+
     fn draft(&self, release: &Release) -> Result<Draft, Fault> {
         let wire = |heir: &Operator| {
             let known = self.wirings.values().flatten().find(|it| it.operator.rule() == heir.rule());

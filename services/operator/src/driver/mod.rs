@@ -180,6 +180,7 @@ impl Driver {
             // If it does not compile, the release is abandoned, since its own process cannot start.
             Ask::Prepare(release) => drop(partition.prepare(&release)),
             Ask::Confirm { number, digest } => drop(partition.confirm(number, digest)?),
+            Ask::End(release) => partition.learn_absence(release),
             Ask::Handle(input) => self.runner.handle(self.clock.now(), input),
         }
         Ok(())

@@ -123,6 +123,9 @@ impl World {
             }
 
             Task::Assign(versions) => {
+                if versions.iter().any(|it| !self.logs.contains_key(&log_of(name, version(it), 0))) {
+                    return (self.rng.u8(..8) == 0).then(|| done_if(false, "it has no log"))?;
+                }
                 self.apply(name, &Vec::from_iter(versions.iter().map(version).cloned()))
             }
             // These only make it smoother, and the promises must not rest on them.
