@@ -25,6 +25,8 @@ thread_local! {
 struct Weather {
     /// It has devices and fogs, with moves, canaries and pins. That takes ten times as long.
     is_layered: bool,
+    /// One step in this many goes wrong.
+    fault_odds: u32,
     has_small_logs: bool,
     has_timers: bool,
     /// It has more upgrades than can be live at once.
@@ -42,6 +44,7 @@ impl Weather {
         let mut one_in = |odds: u8| rng.u8(..odds) == 0;
         Weather {
             is_layered: seed.is_multiple_of(7),
+            fault_odds: [6, 12, 24][seed as usize % 3],
             has_small_logs: one_in(3),
             has_timers: one_in(4),
             is_restless: one_in(11),
@@ -79,7 +82,7 @@ impl Run {
             FOGS[..2].iter().for_each(|fog| world.join(fog, Layer::Fog, None));
             senders.iter().zip(FOGS).for_each(|(device, fog)| world.join(device, Layer::Device, Some(fog)));
         }
-        (world.fault_odds, world.fault) = (6, fault);
+        (world.fault_odds, world.fault) = (weather.fault_odds, fault);
         let (snapshot, misjudged, covered) = Default::default();
         Run { weather, world, ledger: Ledger::new(graph), senders, snapshot, misjudged, covered }
     }
@@ -240,7 +243,7 @@ fn simulate(seed: u64, fault: Option<Fault>) -> Result<BTreeMap<&'static str, u6
         }
         if is_long && action % 20 == 0 {
             run.settle()?;
-            run.world.fault_odds = 6;
+            run.world.fault_odds = run.weather.fault_odds;
         }
     }
     let verdict = run.settle().and_then(|()| run.ledger.judge(&run.world));

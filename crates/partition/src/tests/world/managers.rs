@@ -171,21 +171,22 @@ impl World {
                 manager.inputs.push(Input::Finished(task, result));
             }
         }
-        if !self.nodes[name].manager.inputs.is_empty() && self.rng.u8(..6) == 0 {
+        if !self.nodes[name].manager.inputs.is_empty() && self.rng.u8(..10) == 0 {
             self.tell_manager(name, None);
         }
     }
 
     fn follow(&mut self, name: &str) {
-        let (told, Node { is_online, can_follow, layer, .. }) =
-            (self.cloud().manager.told.clone(), &self.nodes[name]);
-        let (is_up, layer) = (self.rng.bool(), *layer);
+        let Node { is_online, can_follow, layer, manager, .. } = &self.nodes[name];
+        let told = &self.cloud().manager.told;
         if !is_online || !can_follow || told.is_none() {
             return self.hang_up(name);
         }
+        let new = manager.session.is_none().then(|| [[manager.told.clone()].into(), [told.clone()].into()]);
+        let (layer, is_up) = (*layer, self.rng.bool());
         let manager = &mut self.node(name).manager;
         let Some([up, down]) = &mut manager.session else {
-            manager.session = Some([[manager.told.clone()].into(), [told].into()]);
+            manager.session = new;
             return self.tell_manager(CLOUD, Input::Present(name.into(), layer));
         };
         match (is_up, if is_up { up } else { down }.pop_front()) {

@@ -312,9 +312,9 @@ impl World {
     }
 
     fn copies(&self, name: &str, operator: &Operator, index: u32) -> impl Iterator<Item = &super::Process> {
-        let version = Version::from(operator);
         self.processes.iter().filter(move |it| {
-            (it.node == name && it.index == index && Version::from(&it.operator) == version)
+            (it.index == index && it.operator.version == operator.version)
+                && (it.operator.name == operator.name && it.node == name)
                 && self.are_linked(name, &it.runs_on)
         })
     }
