@@ -48,7 +48,7 @@ pub struct Args {
     partitions: Option<Vec<u32>>,
 }
 
-fn version(text: &str) -> Result<u32, std::num::ParseIntError> {
+fn version(text: &str) -> Result<VersionNo, std::num::ParseIntError> {
     text.trim_start_matches('v').parse()
 }
 
