@@ -96,8 +96,8 @@ pub async fn resume_origins(bus: &Bus, layer: Layer, stamp: Stamp) -> Result<()>
         let Some(rollout) = bus.records(&pipeline).rollout().await? else { continue };
         let live = bus.records(&pipeline).releases(rollout.live()).await.unwrap_or_default();
         for origin in garoa_plan::lineages(&live) {
-            if origin.layer == layer && origin.is_origin() && origin.lineage_since < rollout.taken_over() {
-                Log::new(bus, &pipeline, origin, 0).resume(rollout, stamp).await.ok();
+            if let Some(release) = rollout.resumes_in(origin, &live).filter(|_| origin.layer == layer) {
+                Log::new(bus, &pipeline, origin, 0).resume(rollout.oldest..=release, stamp).await.ok();
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Numbers, Phase, ReleaseNo};
+use crate::{Numbers, Operator, Phase, Release, ReleaseNo};
 
 /// Where a pipeline stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,6 +62,15 @@ impl Rollout {
             Phase::Starting | Phase::Abandoning | Phase::Switching => self.release - 1,
             _ => self.release,
         }
+    }
+
+    /// The release that a node which starts puts an origin in, unless it is there from its beginning. A source that the
+    /// newest removes may still be taking events.
+    pub fn resumes_in(self, origin: &Operator, live: &[Release]) -> Option<ReleaseNo> {
+        let is_kept =
+            |number: &ReleaseNo| live.iter().any(|it| it.number == *number && it.heir(origin).is_some());
+        let release = self.committed().filter(is_kept).unwrap_or(self.taken_over());
+        (origin.is_origin() && origin.lineage_since < release).then_some(release)
     }
 
     pub fn to(self, phase: Phase) -> Rollout {

@@ -67,7 +67,15 @@ impl Drain {
             (floor > self.frontier(reader).of(origin))
                 .then(|| self.floor(reader, vec![origin.clone()], floor))
         };
-        heard.into_iter().flat_map(|it| it.frontier.origins.keys()).filter_map(floor).collect()
+        let reaches = |origin: &&Origin| {
+            open.iter().filter_map(|it| it.heir(reader)).any(|it| it.origins.contains(origin.root()))
+        };
+        heard
+            .into_iter()
+            .flat_map(|it| it.frontier.origins.keys())
+            .filter(reaches)
+            .filter_map(floor)
+            .collect()
     }
 
     /// A producer that rereads its log would fill the log of a version that no longer runs, and then stand still.

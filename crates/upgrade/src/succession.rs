@@ -64,7 +64,13 @@ impl Controller {
 
     pub(crate) fn look_for_release(&mut self, now: Time) {
         // It may begin while the end of a phase is being stored, but not take a number that is still being cleared.
-        match self.rollout.filter(|it| it.phase == Phase::Abandoning).or(self.next.flatten()).or(self.rollout).map(|it| it.phase) {
+        match self
+            .rollout
+            .filter(|it| it.phase == Phase::Abandoning)
+            .or(self.next.flatten())
+            .or(self.rollout)
+            .map(|it| it.phase)
+        {
             Some(Phase::Starting | Phase::Abandoning | Phase::Removing) => return,
             Some(Phase::Switching) => return self.succession.succeed(),
             _ => {}

@@ -2,6 +2,8 @@
 
 mod reader;
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
@@ -147,10 +149,10 @@ impl Log {
 
     /// For an origin whose node is starting, before anything else can reach it. An older store may lack the markers that
     /// have taken it out of retired releases, and its readers would drop what it sent under those.
-    pub async fn resume(&self, rollout: Rollout, stamp: Stamp) -> Result<()> {
+    pub async fn resume(&self, live: RangeInclusive<ReleaseNo>, stamp: Stamp) -> Result<()> {
         let origins = [WHOLE_NODE.into()];
-        self.even_if_full(|| self.floor(rollout.oldest, &origins)).await?;
-        let switch = record::Body::Switch(Switch { release: rollout.taken_over().0 });
+        self.even_if_full(|| self.floor(*live.start(), &origins)).await?;
+        let switch = record::Body::Switch(Switch { release: live.end().0 });
         self.even_if_full(|| {
             self.bus.append_with(self.subject_of("marker"), stamped(Some(stamp)), switch.clone())
         })

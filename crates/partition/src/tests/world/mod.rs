@@ -318,6 +318,11 @@ impl World {
         self.nodes[node].rollout().oldest.0
     }
 
+    /// By a clock that goes on, unlike the pipeline's own.
+    fn wall_time(&self) -> Time {
+        self.uptime.as_millis() as Time * 1024
+    }
+
     fn is_unlucky(&mut self) -> bool {
         self.fault_odds > 0 && self.rng.u32(..self.fault_odds) == 0
     }

@@ -118,9 +118,7 @@ impl World {
             log,
             results: matches!(operator.spec, Spec::Sink(_) | Spec::DeadLetters(_)).then_some(results),
         };
-        let Ok(taken) =
-            partition.take_over(&storage, 0, self.uptime.as_millis() as i64 * 1000).now_or_never().unwrap()
-        else {
+        let Ok(taken) = partition.take_over(&storage, 0, self.wall_time()).now_or_never().unwrap() else {
             return assert!(self.has_gone_back || on != node, "{} does not start", operator.id());
         };
         narrate!("{on}: starts {}.{index} at {:?}, lost: {:?}", operator.id(), partition.rank(), taken.lost);

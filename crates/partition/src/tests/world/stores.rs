@@ -90,7 +90,7 @@ impl World {
         let (layer, rollout) = (node.layer, node.rollout());
         let live = Vec::from_iter(node.store.releases.range(rollout.live()).map(|it| it.1.clone()));
         let operators = Vec::from_iter(lineages(&live).into_iter().filter(|it| it.layer == layer));
-        let own = subject::on_node(name, "garoa.");
+        let (own, now) = (subject::on_node(name, "garoa."), self.wall_time());
         for (subject, log) in self.logs.iter_mut().filter(|(log, _)| log.starts_with(&own)) {
             let writer = operators.iter().find(|it| log_of(name, it, 0) == *subject).map(|it| match name {
                 CLOUD => it.name.clone(),
@@ -98,8 +98,6 @@ impl World {
             });
             let stored = writer.and_then(|it| self.stored.get(&it)).map_or(0, Vec::len);
             let first = log.entries.keys().next().map_or(log.last + 1, |first| *first);
-            // By a clock that goes on, unlike the pipeline's own.
-            let now = self.uptime.as_millis() as i64 * 1024;
             log.history.begin(
                 first..=log.last,
                 Epoch { stored: stored as u64, newest: rollout.committed(), ..Epoch::default() },
@@ -107,11 +105,11 @@ impl World {
                 self.rng.u32(..),
             );
         }
-        for origin in
-            operators.into_iter().filter(|it| it.is_origin() && it.lineage_since < rollout.taken_over())
+        for (origin, release) in
+            operators.into_iter().filter_map(|it| Some((it, rollout.resumes_in(it, &live)?)))
         {
             let floor = Floor { release: rollout.oldest.0, origins: vec![WHOLE_NODE.to_string()] };
-            let switch = Switch { release: rollout.taken_over().0 };
+            let switch = Switch { release: release.0 };
             for record in [record::Body::Floor(floor), record::Body::Switch(switch)] {
                 self.append_even_if_full(&log_of(name, origin, 0), record);
             }

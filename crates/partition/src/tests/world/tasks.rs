@@ -1,6 +1,7 @@
 //! Performs a controller's tasks on the logs and the store in memory.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use garoa_plan::{
     CLOUD, Layer, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked, lineages, subject,
@@ -11,7 +12,7 @@ use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
 use super::managers::Change;
 use super::processes::broadcast_of;
 use super::{Fault, Log, World, backlog_of, log_of};
-use crate::{Checkpoint, Content, History};
+use crate::{Checkpoint, Content, Epoch, History};
 
 /// `None` while it is under way.
 type Attempt = Option<Result<Outcome, String>>;
@@ -253,10 +254,11 @@ impl World {
     fn arrange(&mut self, name: &str, live: &[Release]) {
         let (layer, mut wanted) = (self.nodes[name].layer, BTreeSet::new());
         let backlog = backlog_of(name);
+        let is_first = !self.logs.contains_key(&backlog);
         self.node(name).store.is_closed = false;
         self.node(name).routes.retain(|_, log| *log == backlog);
         let former = live.iter().take(1).flat_map(|it| &it.former_fog_logs).filter(|_| layer == Layer::Fog);
-        if !self.logs.contains_key(&backlog) {
+        if is_first {
             self.node(name)
                 .routes
                 .extend(former.map(|it| (subject::on_node(name, &format!("{it}.0.*")), backlog.clone())));
@@ -269,7 +271,15 @@ impl World {
                 let routes = &mut self.node(name).routes;
                 routes.remove(&format!("{log}.*"));
                 routes.extend(subjects.into_iter().map(|subject| (subject, log.clone())));
-                let history = History { stream: self.rng.i64(..), epochs: Vec::new() };
+                let mut history = History { stream: self.rng.i64(..), epochs: Vec::new() };
+                if !is_first {
+                    history.begin(
+                        RangeInclusive::new(1, 0),
+                        Epoch::default(),
+                        self.wall_time(),
+                        self.rng.u32(..),
+                    );
+                }
                 let new = Log { history, room: self.room, release: operator.lineage_since, ..Log::default() };
                 self.logs.entry(log.clone()).or_insert(new);
                 wanted.insert(log);
