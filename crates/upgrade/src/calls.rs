@@ -30,7 +30,7 @@ pub(crate) struct Calls {
     removals: Vec<CallId>,
     /// Those that wait for the record of a node to be stored.
     amendments: Vec<(CallId, NodeId)>,
-    answers: Vec<Effect>,
+    pub answers: Vec<Effect>,
 }
 
 struct Change {
@@ -125,13 +125,12 @@ impl Calls {
 }
 
 impl Controller {
-    pub(crate) fn answer_calls(&mut self, now: Time, effects: &mut Vec<Effect>) {
+    pub(crate) fn answer_calls(&mut self, now: Time) {
         let done = |call| Effect::Answer(call, Ok(Report::default()));
         let Calls { removals, amendments, answers, .. } = &mut self.calls;
-        effects.append(answers);
-        effects
+        answers
             .extend(amendments.extract_if(.., |(_, node)| self.fleet.is_stored(node)).map(|it| done(it.0)));
-        effects.extend(removals.extract_if(.., |_| self.rollout.is_none() && self.next.is_none()).map(done));
+        answers.extend(removals.extract_if(.., |_| self.rollout.is_none() && self.next.is_none()).map(done));
 
         let mut changes = std::mem::take(&mut self.calls.changes);
         changes.retain_mut(|change| {
@@ -140,7 +139,7 @@ impl Controller {
             let drained_at = change.drained_at.unwrap_or(now);
             let report =
                 Report { switching: drained_at - committed_at, retiring: now - drained_at, warnings };
-            effects.push(Effect::Answer(change.call, Ok(report)));
+            self.calls.answers.push(Effect::Answer(change.call, Ok(report)));
             false
         });
         self.calls.changes = changes;

@@ -118,13 +118,13 @@ impl Controller {
         let mut before = None;
         loop {
             self.decide(now);
-            let after = Some((self.agenda.end_round(), self.told.clone(), self.next));
+            let after = Some((self.agenda.end_round(), self.told.clone(), self.next, self.calls.is_idle()));
             if std::mem::replace(&mut before, after) == before {
                 break;
             }
         }
         let mut effects = Vec::from_iter((self.told != told).then(|| Effect::Tell(self.told.clone())));
-        self.answer_calls(now, &mut effects);
+        effects.append(&mut self.calls.answers);
         self.agenda.carry_out(before.map(|it| it.0).unwrap_or_default(), now, &mut effects);
         effects
     }
@@ -146,6 +146,7 @@ impl Controller {
         }
         self.agenda.want_all(self.next.map(Task::Store));
         self.told = self.describe(is_running);
+        self.answer_calls(now);
     }
 
     fn note(&mut self, now: Time, input: Input) {

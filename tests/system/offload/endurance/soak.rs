@@ -21,7 +21,7 @@ const MEASURES: [&str; 7] =
     ["memory MB", "streams", "consumers", "processes", "open files", "messages MB", "all files MB"];
 /// By how much each may be higher in the last three tenths than in the three before them. The last two have limits.
 const SLACK: [f64; 5] = [1.1, 1.0, 1.0, 1.0, 1.05];
-/// Releases are pruned every five seconds, each in the second round that finds it unused.
+/// Releases are pruned only up to the oldest that a checkpoint needs, and those are five seconds apart.
 const UNPRUNED: Duration = Duration::from_secs(15);
 
 type Sample = [f64; MEASURES.len()];
