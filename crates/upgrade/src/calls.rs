@@ -155,7 +155,8 @@ impl Controller {
         }
         let holds = self.fleet.holds(release, &self.releases);
         let missing_fogs = self.fleet.missing_fogs().filter(|_| *needs_fogs);
-        let is_held = holds.values().any(Hold::is_lasting);
+        let forks = self.forks();
+        let is_held = holds.values().any(Hold::is_lasting) || !forks.is_empty();
         let lacks_fog = missing_fogs.is_some() && holds.values().any(|it| it.keeps_versions_above);
         if !has_retired && !is_held && !lacks_fog && change.followed_since.is_none() {
             return None;
@@ -171,7 +172,6 @@ impl Controller {
                 false => own.oldest() >= release.number,
             }
         };
-        let forks = self.forks();
         let is_awaited =
             |node: &NodeIdRef| self.fleet.reason(node, release).is_none() && !forks.contains_key(node);
         let slow =
@@ -183,6 +183,7 @@ impl Controller {
         if !warnings.is_empty() && !self.agenda.wait_until(since + FOLLOW_WITHIN, now) {
             return None;
         }
+        warnings.extend(forks.keys().map(|node| format!("warning: {node} has forked; see `garoa status`")));
         warnings.extend(Hold::warning(&change.release, &holds));
         warnings.extend(missing_fogs.filter(|it| !it.is_empty()).map(|fogs| {
             let fogs = fogs.join(", ");

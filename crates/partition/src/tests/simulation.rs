@@ -65,6 +65,7 @@ struct Run {
     snapshot: Option<(String, Snapshot)>,
     /// The nodes that the cloud takes to be further than they are, since one of the two has gone back.
     misjudged: BTreeSet<String>,
+    has_forked: bool,
     /// How often each thing has happened.
     covered: BTreeMap<&'static str, u64>,
 }
@@ -83,8 +84,8 @@ impl Run {
             senders.iter().zip(FOGS).for_each(|(device, fog)| world.join(device, Layer::Device, Some(fog)));
         }
         (world.fault_odds, world.fault) = (weather.fault_odds, fault);
-        let (snapshot, misjudged, covered) = Default::default();
-        Run { weather, world, ledger: Ledger::new(graph), senders, snapshot, misjudged, covered }
+        let (snapshot, misjudged, has_forked, covered) = Default::default();
+        Run { weather, world, ledger: Ledger::new(graph), senders, snapshot, misjudged, has_forked, covered }
     }
 
     fn act(&mut self) {
@@ -139,6 +140,7 @@ impl Run {
     }
 
     fn publish(&mut self, node: &str, source: &'static str) {
+        self.note_forks();
         let (newest, world) = (self.world.cloud().release().number, &mut self.world);
         self.misjudged.retain(|node| {
             let own = world.nodes[node].rollout();
@@ -146,7 +148,17 @@ impl Run {
         });
         let key = world.rng.u8(..if self.weather.is_layered { 1 } else { 3 });
         let is_sure = self.misjudged.iter().all(|it| it != node && !FOGS.contains(&it.as_str()));
+        let is_sure = is_sure && (!self.has_forked || world.forked_nodes().is_empty());
         self.ledger.publish(world, (node, source, key), is_sure);
+    }
+
+    /// A node that has forked starts afresh, so its counts do too.
+    fn note_forks(&mut self) {
+        if std::mem::take(&mut self.world.has_salvaged) {
+            self.has_forked = true;
+            self.ledger.doubt_all();
+            self.cover("forks");
+        }
     }
 
     fn upgrade(&mut self, node: &str) {
@@ -196,7 +208,6 @@ impl Run {
         for (node, layer, fog) in world.forked_nodes() {
             self.ledger.doubt_all();
             world.join(&node, layer, fog.as_deref());
-            *self.covered.entry("forks").or_default() += 1;
         }
         // At ten live releases, it takes the end of the pins to make room for that of the canary.
         for attempt in 0..20 {

@@ -40,6 +40,8 @@ pub struct World {
     pub planned: Vec<Release>,
     pub written_off: BTreeSet<String>,
     pub has_gone_back: bool,
+    /// Whether the cloud has found a fork since anyone last looked.
+    pub has_salvaged: bool,
     /// How often work has moved, a full log has refused, and a release has been pruned or asked back.
     pub moves: u32,
     pub refusals: u32,

@@ -64,6 +64,7 @@ impl World {
                 return found(lost);
             }
             Task::Salvage { node, release } => {
+                self.has_salvaged = true;
                 let lost = Vec::from_iter(
                     (ReleaseNo::FIRST..=release)
                         .each()
