@@ -93,6 +93,7 @@ impl Ledger {
             verdict.map_err(|broken| format!("{broken} of {id}"))?;
         }
         match world.stored.get("_dead").map_or(0, Vec::len) {
+            _ if world.has_had_no_way_back => Err("a rollback found no room".into()),
             _ if world.has_gone_back => Ok(()),
             letters if letters != self.malformed => {
                 Err(format!("{letters} dead letters for {}", self.malformed))

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use garoa_plan::{CLOUD, Layer, Phase, Terms};
+use garoa_plan::{CLOUD, Layer, MAX_LIVE, Numbers, Phase, Terms};
 
 use super::graph::{Graph, SOURCES};
 use super::ledger::Ledger;
@@ -97,7 +97,8 @@ impl Run {
         let any = if !is_layered || world.rng.bool() { &node } else { fog };
         let or_cloud = if world.rng.bool() { CLOUD } else { any };
         match if (is_restless || is_long) && world.rng.u8(..4) == 0 { 0 } else { world.rng.u8(..40) } {
-            0..5 => return self.upgrade(&node),
+            0..5 if is_restless => self.hurry_upgrade(&node),
+            0..5 => self.upgrade(&node),
             5 => self.ledger.malformed += usize::from(world.try_publish(&node, source, "{".into()).is_some()),
             6 => {
                 world.cut_power(or_cloud);
@@ -163,7 +164,7 @@ impl Run {
 
     fn upgrade(&mut self, node: &str) {
         let world = &mut self.world;
-        if world.changes.len() > 1 {
+        if world.changes.len() > 1 && !self.weather.is_restless {
             return;
         }
         let mut graph = self.ledger.graph(world.cloud().release()).clone();
@@ -182,6 +183,15 @@ impl Run {
         }
         world.ask_for(Change::To(graph.text(), terms));
         self.ledger.add(graph);
+    }
+
+    /// Nobody takes a step but the cloud's manager, so nothing drains meanwhile.
+    fn hurry_upgrade(&mut self, node: &str) {
+        self.upgrade(node);
+        (0..150).for_each(|_| self.world.manage(CLOUD));
+        if self.world.cloud().rollout().live().each().count() >= MAX_LIVE as usize {
+            self.cover("ten live releases");
+        }
     }
 
     /// The first call takes a snapshot, and the next goes back to it.
@@ -314,6 +324,7 @@ fn the_promises_hold() {
         "power cuts",
         "older stores",
         "releases pruned",
+        "ten live releases",
     ];
     assert!(seeds.count() < 40 || usual.into_iter().all(is_tried), "something was never tried");
 }
@@ -339,14 +350,16 @@ fn they_are_broken_without_any_one_safeguard() {
 #[test]
 fn they_are_broken_by_any_one_known_fault() {
     for (fault, seed) in [
-        (Fault::LostReleasesGoUnnoticed, 0),
-        (Fault::StreamsAreNotMended, 0),
-        (Fault::LostMarkersStayLost, 0),
-        (Fault::FogsJoinAtTheNewest, 0),
+        (Fault::LostReleasesGoUnnoticed, 77),
+        (Fault::StreamsAreNotMended, 596),
+        (Fault::LostMarkersStayLost, 29),
+        (Fault::FogsJoinAtTheNewest, 266),
+        (Fault::RollbacksHaveNoRoom, 20),
     ] {
         let may_show = |weather: Weather| match fault {
             Fault::LostReleasesGoUnnoticed => weather.is_layered && weather.has_older_stores,
             Fault::FogsJoinAtTheNewest => weather.is_layered && weather.has_handovers,
+            Fault::RollbacksHaveNoRoom => weather.is_restless && !weather.is_layered,
             _ => !weather.is_layered && weather.has_older_stores,
         };
         let mut seeds = (seed..seed + 2000).filter(|seed| may_show(Weather::of(*seed)));

@@ -145,7 +145,7 @@ impl World {
         self.tell_manager(name, None);
     }
 
-    pub(super) fn manage(&mut self, name: &str) {
+    pub fn manage(&mut self, name: &str) {
         self.uptime += STEP;
         if self.is_unlucky() && self.rng.u8(..100) == 0 {
             return self.restart_manager(name);

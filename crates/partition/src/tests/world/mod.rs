@@ -36,6 +36,8 @@ pub struct World {
     /// The calls that the cloud has yet to answer, and why it refused the last that it planned.
     pub changes: BTreeMap<CallId, Change>,
     pub refusal: Option<String>,
+    /// Whether it has refused a rollback for the number of live releases that upgrades may bring about.
+    pub has_had_no_way_back: bool,
     /// Every release that was ever made.
     pub planned: Vec<Release>,
     pub written_off: BTreeSet<String>,
@@ -66,6 +68,7 @@ pub enum Fault {
     StreamsAreNotMended,
     LostMarkersStayLost,
     FogsJoinAtTheNewest,
+    RollbacksHaveNoRoom,
 }
 
 pub struct Node {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use garoa_plan::{
-    CLOUD, Layer, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked, lineages, subject,
+    CLOUD, Layer, MAX_LIVE, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked,
+    lineages, subject,
 };
 use garoa_proto::{Floor, Frontier, Origin, Switch, Target, record};
 use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
@@ -184,7 +185,16 @@ impl World {
                 let Some(earlier) = cloud.store.releases.get(&(cloud.release().number - 1)) else {
                     return found(None);
                 };
-                garoa_plan::plan_rollback(earlier, beside, Default::default())
+                let is_crowded = beside.len() == MAX_LIVE as usize;
+                let plan = match self.fault {
+                    Some(Fault::RollbacksHaveNoRoom) => {
+                        garoa_plan::plan(earlier.text(), beside, Default::default())
+                    }
+                    _ => garoa_plan::plan_rollback(earlier, beside, Default::default()),
+                };
+                self.has_had_no_way_back |=
+                    is_crowded && plan.as_ref().is_err_and(|it| it.to_string().contains("releases are live"));
+                plan
             }
             None => {
                 garoa_plan::plan(cloud.release().text(), [cloud.release()], cloud.release().terms.clone())
