@@ -54,7 +54,7 @@ impl Agenda {
 
     /// They go on side by side.
     pub fn want_all(&mut self, tasks: impl IntoIterator<Item = Task>) -> bool {
-        tasks.into_iter().fold(true, |are_done, task| self.want(task) && are_done)
+        tasks.into_iter().map(|task| self.want(task)).filter(|is_done| !is_done).count() == 0
     }
 
     /// True once it is done, or has failed and is being tried again.

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use garoa_nats::{Bus, CAUGHT_UP, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
-use garoa_partition::{Goal, Input, Storage};
+use garoa_partition::{Goal, Input};
 use garoa_plan::{Numbers, Operator, Release, ReleaseNo};
 use garoa_proto::{Frontier, Origin, Problem, Span};
 use tokio::sync::{Mutex, mpsc, oneshot};

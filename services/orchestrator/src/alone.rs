@@ -98,7 +98,7 @@ pub async fn watch(orchestrator: &Orchestrator) {
         let problems = Vec::from_iter(missing.map(|service| {
             let cause =
                 format!("its {service} is left to `garoa service {}`, and does not run", service.name());
-            Problem::new(ProblemKind::Silent, cause).about(&service.to_string())
+            Problem::new(ProblemKind::Silent, cause).about(service.to_string())
         }));
         let known = std::mem::replace(&mut orchestrator.state().problems.alone, problems.clone());
         problems.iter().filter(|it| !known.contains(it)).for_each(|it| tracing::warn!("{}", it.cause));

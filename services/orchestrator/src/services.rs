@@ -41,7 +41,7 @@ impl Service {
     /// The arguments of `garoa` that run it. `node` is the URL of the `Node` service.
     pub fn args(self, orchestrator: &Orchestrator, node: &str) -> Result<Vec<OsString>> {
         let Orchestrator { config, ports, broker, .. } = orchestrator;
-        let (mut args, layer) = (vec![self.name().into()], flag("layer", &config.layer.to_string()));
+        let (mut args, layer) = (vec![self.name().into()], flag("layer", config.layer.to_string()));
         match self {
             Service::Manager => {
                 args = manager_args(orchestrator, node, config.bound(ports.grpc));

@@ -61,7 +61,10 @@ impl Spares {
 pub async fn keep(orchestrator: &Orchestrator) {
     let Orchestrator { config, broker, .. } = orchestrator;
     let args = ["spare", "--nats", &broker.url, &" ".repeat(TITLE_BYTES)];
-    while config.layer != Layer::Device {
+    if config.layer == Layer::Device {
+        return std::future::pending().await;
+    }
+    loop {
         sleep(START_EVERY).await;
         let copies = &mut orchestrator.state().copies;
         if !copies.is_empty() && copies.spares.is_short() {
@@ -70,7 +73,6 @@ pub async fn keep(orchestrator: &Orchestrator) {
             copies.spares.waiting.extend(spare.and_then(|mut it| it.stdin(Stdio::piped()).spawn().ok()));
         }
     }
-    std::future::pending().await
 }
 
 /// What a spare is to become.

@@ -210,13 +210,19 @@ fn a_device_reaches_nothing_of_anothers_and_a_revoked_one_is_cut_off() -> Result
         "$JS.taxi.API.STREAM.PURGE.p:in:events".into(),
     ];
     let mut watched = cloud.block_on(cloud.client().subscribe(">"))?;
-    cloud.block_on(cloud.client().flush())?;
+    // Only an answer shows that the broker has the subscription.
+    cloud.block_on(cloud.jetstream().query_account())?;
     let reply = || "node.rogue.inbox.forged".to_owned();
     for subject in forged.into_iter().chain([format!("{inlet}.@rogue.marker")]) {
         rogue.block_on(rogue.client().publish_with_reply(subject, reply(), marker.clone().into()))?;
     }
     let mut arrived = watched.by_ref().filter(|it| std::future::ready(it.reply.as_deref() == Some(&reply())));
-    let first = cloud.block_on(arrived.next()).context("nothing arrived")?;
+    let mut first = None;
+    until("one to arrive", || {
+        first = arrived.next().now_or_never().flatten();
+        Ok(first.is_some())
+    })?;
+    let first = first.context("nothing arrived")?;
     assert_eq!(first.subject.as_str(), format!("{inlet}.@rogue.marker"));
     drop(watched);
     until("it to be set aside", || {

@@ -162,7 +162,7 @@ impl<'a> Restorer<'a> {
             kept.into_iter().for_each(|kept| epochs::begin(&mut config, kept, Default::default()));
             self.bus.catalog().put_config(&config).await?;
         }
-        crate::refresh_intake(&self.bus).await?;
+        crate::refresh_intake(self.bus).await?;
         for Copied { subject, payload, .. } in self.last {
             self.bus.store().put_bytes(subject, payload).await?;
         }

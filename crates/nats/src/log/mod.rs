@@ -9,7 +9,7 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
-use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo, Rollout, subject};
+use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo, subject};
 use garoa_proto::{
     Acknowledge, Batch, Floor, Forget, Item, Letter, Origin, Replayed, Resent, Room, Switch, Target, Tick,
     WHOLE_NODE, item, path_text, record,

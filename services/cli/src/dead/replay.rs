@@ -50,7 +50,7 @@ impl<'a> Replay<'a> {
                 continue;
             }
             let (first, last) = (round.letters.first().copied(), round.letters.last().copied());
-            let letters = garoa_nats::dead_letters(&cloud, pipeline, first.unwrap_or(1)).await?;
+            let letters = garoa_nats::dead_letters(cloud, pipeline, first.unwrap_or(1)).await?;
             let letters = letters
                 .take_while(|it| std::future::ready(!it.as_ref().is_ok_and(|it| Some(it.number) > last)));
             let letters = letters.try_filter(|it| std::future::ready(round.letters.contains(&it.number)));

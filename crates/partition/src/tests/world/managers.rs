@@ -52,6 +52,10 @@ impl Manager {
         self.session.is_some()
     }
 
+    pub fn is_preparing(&self) -> bool {
+        self.tasks.iter().any(|(task, _)| matches!(task, Task::Prepare(_)))
+    }
+
     /// Whether it only waits, for a drain or for a node that it cannot reach.
     pub fn is_at_rest(&self) -> bool {
         let is_waiting = |(task, _): &(Task, _)| matches!(task, Task::Watch(..) | Task::Flush { .. });

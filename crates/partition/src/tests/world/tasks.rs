@@ -127,7 +127,8 @@ impl World {
 
             Task::Assign(versions) => {
                 if versions.iter().any(|it| !self.logs.contains_key(&log_of(name, version(it), 0))) {
-                    return (self.rng.u8(..8) == 0).then(|| done_if(false, "it has no log"))?;
+                    return (!self.nodes[name].manager.is_preparing())
+                        .then(|| done_if(false, "it has no log"))?;
                 }
                 self.apply(name, &Vec::from_iter(versions.iter().map(version).cloned()))
             }
