@@ -351,7 +351,7 @@ fn they_are_broken_without_any_one_safeguard() {
 fn they_are_broken_by_any_one_known_fault() {
     for (fault, seed) in [
         (Fault::LostReleasesGoUnnoticed, 77),
-        (Fault::StreamsAreNotMended, 596),
+        (Fault::StreamsAreNotMended, 598),
         (Fault::LostMarkersStayLost, 29),
         (Fault::FogsJoinAtTheNewest, 266),
         (Fault::RollbacksHaveNoRoom, 20),
