@@ -27,6 +27,8 @@ pub(crate) enum Loss<'a> {
     /// It has this many whose cause the log has lost.
     Causes(u64),
     Broadcast,
+    /// A broadcast was sent under another release than the one that has its number here.
+    Namesake,
     /// From a checkpoint that only counted them.
     Unspecified,
 }
@@ -50,6 +52,7 @@ impl fmt::Display for Loss<'_> {
             Loss::Markers => "its log lacks the markers of an upgrade".into(),
             Loss::Stored(count) => format!("the last {count} messages that it had stored are gone"),
             Loss::Causes(count) => format!("the pipeline has gone back to before its last {count} results"),
+            Loss::Namesake => "part of a broadcast is of a release that this node does not have".into(),
             Loss::Unspecified => "events may be missing".into(),
         };
         write!(f, "storage was lost: {what}")

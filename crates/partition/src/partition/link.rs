@@ -104,6 +104,11 @@ impl Partition {
             return senders.pass_expired(&batch, expired, counts, losses);
         }
         senders.take(&mut batch, link, counts, losses);
+        if link.is_broadcast() && senders.is_forked(&batch) && batch.items.iter().any(|it| tuples_in(it) > 0)
+        {
+            batch.items.retain(Item::is_marker);
+            losses.note(Loss::Namesake, counts);
+        }
         match self.waits_for_releases(entry) {
             true => self.take_in_turn(batch, entry.date()),
             false => self.pass_on(batch, entry.date()),
@@ -247,12 +252,13 @@ impl Partition {
             self.state.losses.note(Loss::Broadcast, &mut self.state.counts);
         }
         self.state.senders.floor = self.state.senders.floor.max(release);
-        self.state.senders.digests.retain(|own, _| *own >= release);
         self.close_inlet();
     }
 
     /// Sends the inlet's own marker, for each release that it has been switched from and no node still needs.
     fn close_inlet(&mut self) {
+        let senders = &mut self.state.senders;
+        senders.digests.retain(|own, _| *own >= senders.floor);
         let (name, outlet) =
             (self.operator.origin().to_owned(), self.operator.from.first().cloned().unwrap_or_default());
         while let Some(release) = self.state.inbox.oldest_release()

@@ -3,7 +3,7 @@
 use garoa_plan::{CLOUD, Layer};
 use serde_json::Value;
 
-use super::world::World;
+use super::world::{Part, World};
 use crate::Replay;
 
 fn events(world: &World, sink: &str) -> Vec<Value> {
@@ -240,6 +240,35 @@ fn an_absent_device_blocks_no_broadcast_and_catches_up_or_reports_an_overrun() {
         set_online(world, "b", true);
         limit(world, 0);
         assert!(world.counts().any(|counts| counts.overruns == 1));
+    });
+}
+
+#[test]
+fn a_device_that_has_forked_takes_no_broadcast_of_its_releases_namesake() {
+    each_world(&limits("device", 0), |world| {
+        world.publish("limits", r#"{"most":9}"#.into());
+        world.settle();
+        let before = world.snapshot(CLOUD);
+        set_online(world, "a", false);
+        world.upgrade(&limits("device", 1));
+        world.rest();
+        world.nodes.get_mut("b").unwrap().can_follow = false;
+        world.go_back(before, Part::Everything);
+        world.rest();
+        world.upgrade(&limits("device", 2));
+        world.rest();
+        // Enough to pass the place that it had reached in the broadcast that was lost.
+        for _ in 0..4 {
+            world.publish("limits", r#"{"most":1}"#.into());
+            world.rest();
+        }
+        send(world, "b", 6);
+        assert!(events(world, "out@b").is_empty());
+        assert!(
+            world.losses().iter().any(|it| it.contains("a release that this node does not have")),
+            "{:?}",
+            world.losses()
+        );
     });
 }
 
