@@ -138,7 +138,7 @@ impl Controller {
             self.enforce_timeout(now);
             self.store_holders();
             self.look_for_release(now);
-            self.keep_up();
+            self.keep_up(now);
         } else if self.is_to_be_removed() {
             self.remove();
         } else if let Some(trouble) = self.agenda.trouble(now) {
@@ -184,7 +184,7 @@ impl Controller {
             (Task::Plan(Some(call)), Outcome::Nothing) => self.calls.dismiss(*call),
             (Task::Recover { node, release }, Outcome::Nothing) => self.fleet.cannot_recover(node, *release),
             (_, Outcome::Release(release)) => self.releases.insert(*release),
-            (task, outcome) => self.upkeep.note(task, outcome),
+            (task, outcome) => self.upkeep.note(now, task, outcome),
         }
     }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use garoa_plan::{Layer, Pruning, ReleaseNo, Rollout};
 
-use crate::{Controller, Outcome, Task};
+use crate::{Controller, Outcome, Task, Time};
+
+const CHECKPOINTS_WITHIN: Time = Time::from_secs(6);
 
 #[derive(Default)]
 pub(crate) struct Upkeep {
@@ -13,6 +15,8 @@ pub(crate) struct Upkeep {
     /// The pruning that is under way, with its floor, and then what the checkpoints need.
     pruning: Option<(Pruning, ReleaseNo)>,
     needs: Option<(ReleaseNo, BTreeSet<ReleaseNo>)>,
+    /// The floor that the last one fell short of, for a checkpoint that was behind, and when to try again.
+    owed: Option<(ReleaseNo, Time)>,
 }
 
 impl Upkeep {
@@ -20,11 +24,13 @@ impl Upkeep {
         Upkeep { has_old_broadcasts: true, last_pruning, ..Upkeep::default() }
     }
 
-    pub fn note(&mut self, task: &Task, outcome: Outcome) {
+    pub fn note(&mut self, time: Time, task: &Task, outcome: Outcome) {
         match (task, outcome) {
             (Task::DeleteBroadcasts(_), _) => self.has_old_broadcasts = false,
             (Task::Survey, Outcome::Needs(reread_from, named)) => self.needs = Some((reread_from, named)),
-            (Task::Prune { now, .. }, _) => {
+            (Task::Prune { floor, now, .. }, _) => {
+                let short_of = self.pruning.map(|(_, wanted)| wanted).filter(|wanted| wanted > floor);
+                self.owed = short_of.map(|wanted| (wanted, time + CHECKPOINTS_WITHIN));
                 (self.last_pruning, self.pruning, self.needs) = (Some(*now), None, None)
             }
             _ => {}
@@ -33,7 +39,7 @@ impl Upkeep {
 }
 
 impl Controller {
-    pub(crate) fn keep_up(&mut self) {
+    pub(crate) fn keep_up(&mut self, time: Time) {
         let Some(rollout) = self.rollout else { return };
         let delivered_by = |layer: Layer| Some(self.said_by_cloud()?.delivered_by(layer)?.oldest());
         let below = [Layer::Device, Layer::Fog].into_iter().filter(|layer| *layer < self.layer);
@@ -51,17 +57,25 @@ impl Controller {
             self.agenda.want(Task::DeleteBroadcasts(rollout));
         }
         let in_use = if self.layer == Layer::Cloud { self.fleet.oldest() } else { Some(oldest_below) };
-        self.prune(rollout, in_use.map_or(rollout.oldest, |it| it.min(rollout.oldest)), is_at_rest);
+        self.prune(time, rollout, in_use.map_or(rollout.oldest, |it| it.min(rollout.oldest)), is_at_rest);
     }
 
-    fn prune(&mut self, Rollout { first, release, .. }: Rollout, in_use: ReleaseNo, is_at_rest: bool) {
-        let Upkeep { last_pruning, pruning, needs, .. } = &mut self.upkeep;
+    fn prune(
+        &mut self,
+        time: Time,
+        Rollout { first, release, .. }: Rollout,
+        in_use: ReleaseNo,
+        is_at_rest: bool,
+    ) {
+        let Upkeep { last_pruning, pruning, needs, owed, .. } = &mut self.upkeep;
         let (now, last) = (
             Pruning { in_use, newest: release },
             last_pruning.unwrap_or(Pruning { in_use: first, newest: first }),
         );
         if pruning.is_none() && is_at_rest && self.calls.is_idle() {
             *pruning = now.floor_since(last, self.layer).map(|floor| (now, floor));
+            let due = owed.filter(|(_, at)| self.agenda.wait_until(*at, time));
+            *pruning = pruning.or(due.map(|(floor, _)| (last, floor)));
         }
         // An absent fog may have a late backlog, which is replayed with the cloud's releases, however old.
         let may_have_late_backlog =
