@@ -33,15 +33,19 @@ fn device(name: &'static str, cloud: &str) -> Result<Named> {
     start(name, "device", &format!("cloud = {cloud:?}"), "")
 }
 
-/// Sets them, and waits until they have left the broadcast.
-fn set_and_expire(cloud: &Node, limits: &[(u32, u32)]) -> Result<()> {
-    let state = || {
+/// Waits until what a step sends has left the broadcast.
+fn expires(cloud: &mut Named, step: impl FnOnce(&mut Named) -> Result<()>) -> Result<()> {
+    let state = |cloud: &Named| {
         anyhow::Ok(cloud.stream("garoa.p.broadcast._limits-to-device.v1.0.data")?.cached_info().state.clone())
     };
-    let before = state()?.last_sequence;
+    let before = state(cloud)?.last_sequence;
+    step(cloud)?;
+    until("it to expire", || state(cloud).map(|it| it.last_sequence > before && it.messages == 0))
+}
+
+fn set_and_expire(cloud: &mut Named, limits: &[(u32, u32)]) -> Result<()> {
     let limits = Value::from_iter(limits.iter().map(|(bed, most)| json!({ "bed": bed, "most": most })));
-    publish(cloud, "garoa.p.in.limits.admin", &[], limits.to_string())?;
-    until("the limits to expire", || state().map(|it| it.last_sequence > before && it.messages == 0))
+    expires(cloud, |cloud| publish(cloud, "garoa.p.in.limits.admin", &[], limits.to_string()).map(drop))
 }
 
 /// Sends a high reading for each of three beds as soon as it is taken, and gives the limits that these break.
@@ -62,13 +66,14 @@ fn a_node_that_is_new_or_was_absent_has_the_limits_that_the_others_hold() -> Res
     let (present, absent) = (device("present", cloud.url())?, device("absent", link.url())?);
     with_file(&cloud, "deploy", WARD)?;
     [&present, &absent].into_iter().try_for_each(Named::gets_pipeline)?;
-    set_and_expire(&cloud, &[(1, 10), (2, 20), (1, 11)])?;
+    set_and_expire(&mut cloud, &[(1, 10), (2, 20), (1, 11)])?;
     rises_to("the first limits", 3, || absent.stored_count("p", "heard"))?;
     link.close();
-    set_and_expire(&cloud, &[(3, 30), (2, 21)])?;
-    set_and_expire(&cloud, &[(2, 22)])?;
+    set_and_expire(&mut cloud, &[(3, 30), (2, 21)])?;
+    set_and_expire(&mut cloud, &[(2, 22)])?;
     rises_to("all limits", 6, || present.stored_count("p", "heard"))?;
-    cloud.restart(Signal::KILL)?;
+    // The outlet announces its new epoch, and that too could expire while the new node is fetching.
+    expires(&mut cloud, |cloud| cloud.restart(Signal::KILL))?;
 
     let limits = [-30, -22, -11, 11, 22, 30];
     let new = device("new", cloud.url())?;
