@@ -70,7 +70,9 @@ fn a_change_in_the_cloud_completes_while_a_device_is_offline_and_reaches_one_tha
     link.open();
     flows(&cloud)?;
 
-    until("the taxi to catch up", || Ok(taxi.status("p")?["release"] == 2))?;
+    let is_in_step = || Ok(cloud.status("p")?["holders"]["taxi"].is_null());
+    until("the cloud to hear that the taxi has caught up", is_in_step)?;
+    assert_eq!(taxi.status("p")?["release"], 2);
     assert!(cloud.garoa(&["pin", "p", "cloud"]).is_err() && cloud.garoa(&["pin", "p", "bus"]).is_err());
     assert!(cloud.garoa(&["pin", "p", "taxi"])?.contains("stays on release 2"));
     assert!(upgrade(&cloud, &signed(2, 2), &[])?.contains("taxi (pinned)"));
@@ -81,7 +83,7 @@ fn a_change_in_the_cloud_completes_while_a_device_is_offline_and_reaches_one_tha
     assert_eq!(cloud.status("p")?["phase"], "running");
 
     cloud.garoa(&["pin", "p", "taxi", "--undo"])?;
-    until("the taxi to catch up", || Ok(cloud.status("p")?["holders"]["taxi"].is_null()))?;
+    until("the taxi to catch up", is_in_step)?;
     flows(&cloud)?;
     assert_eq!(settle(traffic, &taxi, &cloud)?, [[1, 1], [1, 2], [1, 3], [2, 3]]);
     Ok(())
