@@ -4,6 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_nats::{Client, ConnectOptions, Event};
@@ -71,7 +72,9 @@ fn clients_speak_and_listen_only_as_themselves_until_they_are_revoked() -> Resul
     }
     send(&cloud, "other", r#"{"n":1}"#)?;
     cloud.block_on(bed.0.request(format!("garoa.p.in.events.{own}"), r#"{"id":"other","n":2}"#.into()))?;
-    let heard: Value = serde_json::from_slice(&cloud.block_on(alerts.next()).context("no alert")?.payload)?;
+    let alert =
+        cloud.block_on(async { tokio::time::timeout(Duration::from_secs(90), alerts.next()).await })?;
+    let heard: Value = serde_json::from_slice(&alert.context("no alert")?.payload)?;
     assert_eq!(heard, json!({ "id": name, "n": 2 }));
     assert_eq!(crate::results(&cloud, 2)?, [json!({ "id": "other", "n": 1 }), heard]);
 
