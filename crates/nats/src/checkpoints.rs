@@ -10,7 +10,7 @@ use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use garoa_partition::{Checkpoint, End, Fault, Label};
+use garoa_partition::{Checkpoint, End, Label, Saved};
 use garoa_plan::{Operator, ReleaseNo, subject};
 use serde_json::json;
 
@@ -134,28 +134,24 @@ impl Checkpoints {
         Ok(self.label().await?.map_or(0, |label| label.rank.1))
     }
 
-    /// What [`Checkpoint::needs`] says of the stored checkpoint.
+    /// What [`Saved::needs`] says of the stored checkpoint.
     pub async fn needs(&self) -> Result<Option<(ReleaseNo, Vec<ReleaseNo>)>> {
-        self.read_front(&self.part(HEAD).await?.map(|(_, head)| head).unwrap_or_default(), Checkpoint::needs)
-            .await
+        let head = self.part(HEAD).await?.map(|(_, head)| head).unwrap_or_default();
+        self.read_front(&head, |it| it.needs()).await
     }
 
     /// For a writer: where the stored checkpoint has its stream end.
     pub(crate) async fn stored_results(&self) -> Result<End> {
-        let found = self.read_front(&[], Checkpoint::forgetting).await?;
+        let found = self.read_front(&[], |it| it.forgetting()).await?;
         Ok(found.map(|(_, end)| end).unwrap_or_default())
     }
 
     /// Reads what comes before the keys, which is most often in the first part.
-    pub(crate) async fn read_front<T>(
-        &self,
-        head: &[u8],
-        read: fn(&[u8]) -> Result<T, Fault>,
-    ) -> Result<Option<T>> {
-        if let Ok(found) = read(head) {
-            return Ok(Some(found));
+    pub(crate) async fn read_front<T>(&self, head: &[u8], read: fn(Saved) -> T) -> Result<Option<T>> {
+        if let Ok(saved) = Saved::read(head) {
+            return Ok(Some(read(saved)));
         }
-        Ok(self.load_ahead_of((0, 0)).await?.map(|whole| read(&whole)).transpose()?)
+        Ok(self.load_ahead_of((0, 0)).await?.map(|whole| Saved::read(&whole).map(read)).transpose()?)
     }
 
     /// The first part, once the spare has followed it and so nothing of the checkpoint before is in force.

@@ -69,8 +69,9 @@ pub(crate) fn begin(config: &mut Config, kept: RangeInclusive<u64>, found: Epoch
 pub async fn begin_epoch(bus: &Bus) -> Result<()> {
     bus.store().create().await?;
     for pipeline in bus.store().pipelines().await? {
-        let stored = &stored_by_writers(bus, &pipeline).await?;
-        let newest = bus.records(&pipeline).rollout().await?.and_then(Rollout::committed);
+        let rollout = bus.records(&pipeline).rollout().await?;
+        let stored = &stored_by_writers(bus, &pipeline, rollout).await?;
+        let newest = rollout.and_then(Rollout::committed);
         let mut names = bus.catalog().streams_of(&pipeline).await?;
         // Its sequences mean nothing.
         names.retain(|name| *name != streams::checkpoints(&pipeline));
@@ -105,8 +106,12 @@ pub async fn resume_origins(bus: &Bus, layer: Layer, stamp: Stamp) -> Result<()>
 }
 
 /// By their logs: the number of the last result that each has stored.
-async fn stored_by_writers(bus: &Bus, pipeline: &str) -> Result<BTreeMap<String, u64>> {
-    let live = bus.records(pipeline).rollout().await?.map(Rollout::live).unwrap_or_default();
+async fn stored_by_writers(
+    bus: &Bus,
+    pipeline: &str,
+    rollout: Option<Rollout>,
+) -> Result<BTreeMap<String, u64>> {
+    let live = rollout.map(Rollout::live).unwrap_or_default();
     // The manager reports one that cannot be read, and runs none of it.
     let releases = bus.records(pipeline).releases(live).await.unwrap_or_default();
     let mut stored = BTreeMap::new();

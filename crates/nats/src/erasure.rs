@@ -1,10 +1,10 @@
 //! Has partitions forget a key, and takes its messages out of the streams of results and dead letters.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_nats::Subscriber;
 use async_nats::jetstream::stream::Info;
 use futures_util::TryStreamExt;
-use garoa_partition::{Checkpoint, End, Forgetting};
+use garoa_partition::{End, Forgetting};
 use garoa_plan::subject;
 use serde_json::{Value, json};
 
@@ -23,12 +23,12 @@ fn erased(info: &Info) -> u64 {
 }
 
 impl Checkpoints {
-    /// What [`Checkpoint::forgetting`] says of the stored checkpoint, once that has passed an entry of the log.
+    /// What [`garoa_partition::Saved::forgetting`] says of the stored checkpoint, once that has passed an entry of the log.
     pub async fn forgetting(&self, position: u64) -> Result<Option<(Option<Forgetting>, End)>> {
         let Some((_, head)) = self.settled_head().await?.filter(|(label, _)| label.rank.1 >= position) else {
             return Ok(None);
         };
-        self.read_front(&head, Checkpoint::forgetting).await
+        self.read_front(&head, |it| it.forgetting()).await
     }
 }
 
@@ -65,7 +65,7 @@ impl Stream<'_> {
     async fn note_erased(self, count: u64) -> Result<u64> {
         if count > 0 {
             self.bus.client.publish(self.erasures_of(), "".into()).await?;
-            let mut info = self.info().await?.with_context(|| format!("there is no stream {}", self.name))?;
+            let mut info = self.existing().await?;
             info.config.metadata.insert(ERASED.into(), (erased(&info) + count).to_string());
             self.bus.catalog().put_config(&info.config).await?;
         }

@@ -7,7 +7,7 @@ use async_nats::HeaderMap;
 use async_nats::jetstream::stream::{Config, Info};
 use futures_util::StreamExt;
 use garoa_partition::{Content, Held, needs_behind};
-use garoa_plan::{Operator, Rollout, subject};
+use garoa_plan::{Operator, subject};
 use garoa_proto::{Batch, Cursor, record};
 use serde_json::json;
 
@@ -84,8 +84,8 @@ pub(crate) async fn hold(bus: &Bus, info: &Info, due: Option<u64>) -> Result<()>
     if due.is_none() && (room == 0 || info.state.bytes < room) {
         return Ok(());
     }
-    let live = bus.records(pipeline).rollout().await?.map(Rollout::live).unwrap_or_default();
-    let (releases, mut needs, mut outlet) = (bus.records(pipeline).releases(live).await?, Vec::new(), None);
+    let releases = bus.records(pipeline).live().await?.map(|(_, live)| live).unwrap_or_default();
+    let (mut needs, mut outlet) = (Vec::new(), None);
     for release in &releases {
         let own = release.operators.iter().find(|it| streams::broadcast(pipeline, it) == *name);
         let inlets =

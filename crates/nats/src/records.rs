@@ -37,6 +37,12 @@ impl Records<'_> {
         Ok(releases.into_iter().flatten().collect())
     }
 
+    /// With its live releases, oldest first.
+    pub async fn live(self) -> Result<Option<(Rollout, Vec<Release>)>> {
+        let Some(rollout) = self.rollout().await? else { return Ok(None) };
+        Ok(Some((rollout, self.releases(rollout.live()).await?)))
+    }
+
     /// In order.
     pub async fn all_releases(self) -> Result<Vec<Release>> {
         let names = self.bus.store().names(&format!("release.{}", self.pipeline)).await?;

@@ -4,7 +4,7 @@
 //! stream must be at, and the last one's acknowledgement speaks for them all. Several go [together](crate::together),
 //! which takes one sync. A few go as a **chain** instead, in which each names the id of the one before.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_nats::HeaderMap;
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE, NATS_MESSAGE_ID};
 use garoa_partition::{End, Written};
@@ -42,12 +42,7 @@ impl Results {
 
     /// If the stream retains nothing to go by, all that it has had `since` counts as this writer's.
     pub async fn find_end(&self, since: Option<End>) -> Result<End> {
-        let info = self
-            .bus
-            .stream(&self.stream)
-            .info()
-            .await?
-            .with_context(|| format!("there is no stream {}", self.stream))?;
+        let info = self.bus.stream(&self.stream).existing().await?;
         let (first, last) = (info.state.first_sequence, info.state.last_sequence);
         for sequence in (first.max(last.saturating_sub(SEARCH)).max(1)..=last).rev() {
             let message = self.bus.stream(&self.stream).message(json!({ "seq": sequence })).await?;

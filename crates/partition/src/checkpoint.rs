@@ -76,8 +76,8 @@ impl State {
     }
 
     /// Format 1 has no epochs, and only counts its losses.
-    pub fn migrate(&mut self, checkpoint: &[u8], is_outlet: bool) {
-        if checkpoint.first() != Some(&1) {
+    pub fn migrate(&mut self, format: u8, is_outlet: bool) {
+        if format != 1 {
             return;
         }
         let log_id = self.log_id.filter(|_| is_outlet).unwrap_or(0);
@@ -89,27 +89,37 @@ impl State {
     }
 }
 
-impl Checkpoint {
-    /// The releases that [`Partition::restore`](crate::Partition::restore) needs for these bytes.
-    pub fn releases(bytes: &[u8]) -> Result<Vec<ReleaseNo>, Fault> {
-        Ok(read_releases(bytes).map_err(unreadable)?.0)
+/// A checkpoint as it is read, short of its keys, which may also be cut off.
+pub struct Saved<'a> {
+    pub(crate) format: u8,
+    /// Those whose versions its keys are in.
+    pub releases: Vec<ReleaseNo>,
+    pub(crate) state: State,
+    pub(crate) keys: &'a [u8],
+}
+
+impl Saved<'_> {
+    pub fn read(bytes: &[u8]) -> Result<Saved<'_>, Fault> {
+        let read = || {
+            let (&format, mut rest) = bytes.split_first().context("it is empty")?;
+            ensure!(
+                (1..=FORMAT).contains(&format),
+                "it is in format {format}, and this program reads up to {FORMAT}"
+            );
+            let (releases, state) = (rmp_serde::from_read(&mut rest)?, rmp_serde::from_read(&mut rest)?);
+            Ok(Saved { format, releases, state, keys: rest })
+        };
+        read().map_err(unreadable)
     }
 
-    /// The newest release that its log had mentioned.
-    /// With the epoch that it has read to.
-    pub(crate) fn horizon(bytes: &[u8]) -> Result<(ReleaseNo, u64), Fault> {
-        decode(bytes).map(|(state, _)| (state.horizon, state.trail.epoch)).map_err(unreadable)
+    /// The oldest release that rereading from it goes through, and its `releases`.
+    pub fn needs(self) -> (ReleaseNo, Vec<ReleaseNo>) {
+        (self.state.oldest_release(), self.releases)
     }
 
-    /// The oldest release that rereading from it goes through, and its [releases](Self::releases). The keys may be cut off.
-    pub fn needs(bytes: &[u8]) -> Result<(ReleaseNo, Vec<ReleaseNo>), Fault> {
-        Ok((decode(bytes).map_err(unreadable)?.0.oldest_release(), Checkpoint::releases(bytes)?))
-    }
-
-    /// The last key that it had forgotten and, for a writer, how much it had stored. The keys may be cut off.
-    pub fn forgetting(bytes: &[u8]) -> Result<(Option<Forgetting>, End), Fault> {
-        let (state, _) = decode(bytes).map_err(unreadable)?;
-        Ok((state.forgetting, state.writer.stored))
+    /// The last key that it had forgotten and, for a writer, how much it had stored.
+    pub fn forgetting(self) -> (Option<Forgetting>, End) {
+        (self.state.forgetting, self.state.writer.stored)
     }
 }
 
@@ -120,21 +130,6 @@ pub(crate) fn encode(releases: &[ReleaseNo], state: &State) -> Vec<u8> {
         .and_then(|()| rmp_serde::encode::write_named(&mut bytes, state))
         .expect("writing to a vector cannot fail");
     bytes
-}
-
-/// Gives the keys' bytes too.
-pub(crate) fn decode(bytes: &[u8]) -> Result<(State, &[u8])> {
-    let mut rest = read_releases(bytes)?.1;
-    Ok((rmp_serde::from_read(&mut rest)?, rest))
-}
-
-fn read_releases(bytes: &[u8]) -> Result<(Vec<ReleaseNo>, &[u8])> {
-    let (&format, mut rest) = bytes.split_first().context("it is empty")?;
-    ensure!(
-        (1..=FORMAT).contains(&format),
-        "it is in format {format}, and this program reads up to {FORMAT}"
-    );
-    Ok((rmp_serde::from_read(&mut rest)?, rest))
 }
 
 pub(crate) fn unreadable(error: anyhow::Error) -> Fault {

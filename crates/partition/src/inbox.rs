@@ -119,8 +119,7 @@ impl Inbox {
         let siblings = ways.iter().filter_map(|way| origin.source().and(origin.sibling(way)));
         for origin in siblings.chain([origin.to_owned()]) {
             let Some(nearest) = origin.line().skip(1).find_map(|it| self.valves(it)) else { continue };
-            let kin = origin.line();
-            let ended = kin.filter_map(|it| self.ended.get(it)).max();
+            let ended = origin.line().filter_map(|it| self.ended.get(it)).max();
             let valves = nearest.iter().filter(|valve| Some(&valve.release) > ended);
             let valves = VecDeque::from_iter(valves.map(|valve| Valve::new(valve.release, valve.channels)));
             if self.valves(&origin).is_none() && !valves.is_empty() {

@@ -141,9 +141,8 @@ impl Senders {
         self.nodes.iter().map(|(node, sender)| (node.clone(), sender.cursor)).collect()
     }
 
-    /// For each node that has more of `release` to come: empty batches that say what it has delivered.
-    pub fn bookmarks(&self, outlet: &str, release: ReleaseNo) -> impl Iterator<Item = Batch> {
-        let behind = self.nodes.iter().filter(move |(_, sender)| sender.oldest <= release);
-        behind.flat_map(move |(node, sender)| sender.expected.bookmarks(node, outlet))
+    /// Empty batches that say what each node has delivered. Even one that has no more sends copies if it restarts.
+    pub fn bookmarks(&self, outlet: &str) -> impl Iterator<Item = Batch> {
+        self.nodes.iter().flat_map(move |(node, sender)| sender.expected.bookmarks(node, outlet))
     }
 }

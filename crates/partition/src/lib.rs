@@ -34,7 +34,7 @@ use bytes::Bytes;
 use garoa_plan::VersionNo;
 use garoa_proto::record;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, Saved};
 pub use garoa_proto::{Message, Written};
 pub use held::{Held, needs_behind};
 pub use history::{Epoch, History};
@@ -89,6 +89,12 @@ pub enum Content {
         payload: Bytes,
         reason: String,
     },
+}
+
+impl Content {
+    fn foreign(record: &record::Body, reason: String) -> Content {
+        Content::Foreign { payload: record.clone().to_bytes(), reason }
+    }
 }
 
 /// Why a partition cannot run at all.

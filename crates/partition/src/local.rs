@@ -52,7 +52,7 @@ impl Local {
 
     /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.
     pub fn send(&mut self, source: &str, message: Message, out: &mut impl FnMut(&Operator, &Written)) {
-        if let Some(instance) = self.hosts_of(source).next() {
+        if let Some(instance) = self.instances_of(source).next() {
             self.instances[instance].log.push_back(Content::Messages(vec![message]));
             self.settle(out);
         }
@@ -61,7 +61,7 @@ impl Local {
     /// The same for a batch that an outlet has sent.
     pub(crate) fn deliver(&mut self, batch: Batch, out: &mut impl FnMut(&Operator, &Written)) {
         let inlet = self.release.readers(&batch.operator).find(|reader| reader.inlet().is_some());
-        if let Some(instance) = inlet.and_then(|inlet| self.hosts_of(&inlet.name).next()) {
+        if let Some(instance) = inlet.and_then(|inlet| self.instances_of(&inlet.name).next()) {
             self.instances[instance].log.push_back(Content::Record(record::Body::Batch(batch)));
             self.settle(out);
         }
@@ -133,7 +133,7 @@ impl Local {
 
     /// An operator's first.
     pub(crate) fn partition(&self, name: &str) -> Option<&Partition> {
-        self.hosts_of(name).next().map(|instance| &self.instances[instance].partition)
+        self.instances_of(name).next().map(|instance| &self.instances[instance].partition)
     }
 
     /// A rule that has put tuples off goes on once the others have taken its output.
@@ -163,14 +163,14 @@ impl Local {
             while let Some(Transmit { channel, reader, partition, batch, .. }) =
                 self.instances[index].partition.transmit()
             {
-                let receiver = self.hosts_of(&reader).start + partition as usize;
+                let receiver = self.instances_of(&reader).start + partition as usize;
                 self.instances[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
                 self.instances[index].partition.acknowledged(channel);
             }
         }
     }
 
-    fn hosts_of(&self, name: &str) -> Range<usize> {
+    fn instances_of(&self, name: &str) -> Range<usize> {
         let is_it = |instance: &Instance| self.release.operators[instance.operator].name == name;
         let start = self.instances.iter().position(is_it).unwrap_or(0);
         start..self.instances.iter().rposition(is_it).map_or(0, |last| last + 1)

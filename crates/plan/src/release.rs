@@ -137,6 +137,15 @@ impl Link {
     pub fn is_up_to_fog(&self) -> bool {
         (self.from, self.to) == (Layer::Device, Layer::Fog)
     }
+
+    /// The node that its outlet on the node `own` sends to. `None` for a device that has no fog yet.
+    pub fn target<'a>(&self, own: &'a NodeIdRef, fog: Option<&'a NodeIdRef>) -> Option<&'a NodeIdRef> {
+        match self.to {
+            _ if self.is_broadcast() => Some(own),
+            Layer::Fog => fog,
+            _ => Some(NodeIdRef::from_static(crate::CLOUD)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -411,6 +420,11 @@ impl Operator {
             Spec::Inlet(link) => Some(link),
             _ => None,
         }
+    }
+
+    /// Whether it is an inlet that the nodes below send to.
+    pub fn is_way_up(&self) -> bool {
+        self.inlet().is_some_and(|link| !link.is_broadcast())
     }
 
     /// Whether its log holds what waits to go up.

@@ -13,7 +13,9 @@
 //!
 //! A release that has retired needs no removing. Only a process that rereads its log still sends under it, and every reader drops that.
 
-use crate::{Operator, Release, subject};
+use std::collections::BTreeSet;
+
+use crate::{Layer, Operator, Release, subject};
 
 /// Where what is published to one edge is stored, as `garoa routes` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,18 @@ impl Release {
         let to = format!("{}.{rest}", subject::logs(&self.pipeline, reader));
         let route = |edge| Route { from: format!("{edge}.*.*"), to: to.clone() };
         self.edges_into(reader).into_iter().map(route).collect()
+    }
+
+    /// The logs of the inlets that a layer had before this release, as far as the `stored` releases show.
+    pub fn former_logs<'a>(
+        &self,
+        layer: Layer,
+        stored: impl IntoIterator<Item = &'a Release>,
+    ) -> BTreeSet<String> {
+        let earlier = stored.into_iter().filter(|it| it.number < self.number).flat_map(|it| it.on(layer));
+        let ended = earlier.filter(|it| it.is_way_up() && self.heir(it).is_none());
+        let listed = self.former_fog_logs.iter().filter(|_| layer == Layer::Fog).cloned();
+        ended.map(|it| subject::logs(&self.pipeline, it)).chain(listed).collect()
     }
 
     /// The dead letters of all producers have one.

@@ -67,7 +67,7 @@ impl Calls {
         std::mem::take(&mut self.queue).into_iter().for_each(|call| self.refuse(call, cause.to_owned()));
     }
 
-    /// Its plan has made no release.
+    /// It has nothing to wait for, as when its plan has made no release.
     pub fn dismiss(&mut self, call: CallId) {
         self.queue.retain(|own| *own != call);
         self.answers.push(Effect::Answer(call, Ok(Report::default())));

@@ -45,6 +45,9 @@ pub enum Input {
     Absent(NodeId),
     /// What it says of itself in that session.
     Heard(NodeId, Option<Deployed>),
+    /// Answered behind what the inputs before it have led it to [tell](Effect::Tell). A node is told nothing until it has
+    /// been heard in this way, since floors that leave it out would have it give up what it has yet to deliver.
+    Ping(CallId),
     /// It is to begin with this release.
     Join(CallId, NodeId, ReleaseNo),
     Pin(CallId, NodeId, bool),
@@ -161,6 +164,7 @@ impl Controller {
             Input::Present(node, layer) => self.fleet.arrive(node, layer),
             Input::Absent(node) => self.fleet.leave(&node),
             Input::Heard(node, own) => self.hear(&node, own),
+            Input::Ping(call) => self.calls.dismiss(call),
             Input::Join(call, node, release) => self.join(call, &node, release),
             Input::Pin(call, node, is_pinned) => self.amend(call, &node, |it| it.is_pinned = is_pinned),
             Input::WriteOff(call, node) => {
@@ -213,8 +217,9 @@ impl Controller {
 
         let (mut is_loaded, mut is_tried) = (true, true);
         for number in needed {
-            is_tried &= self.agenda.attempt(Task::Load(number));
-            is_loaded &= self.agenda.want(Task::Load(number)) || !essential.contains(&number);
+            let is_done = self.agenda.want(Task::Load(number));
+            is_tried &= is_done || self.agenda.failure(&Task::Load(number)).is_some();
+            is_loaded &= is_done || !essential.contains(&number);
         }
         let is_whole =
             is_loaded && self.live().len() == self.rollout.map_or(0, |it| it.live().each().count());

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use garoa_plan::{
-    CLOUD, Layer, NodeId, NodeIdRef, Operator, Phase, Release, ReleaseNo, Rollout, processes, versions,
-};
+use garoa_plan::{Layer, NodeId, Operator, Phase, Release, ReleaseNo, Rollout, processes, versions};
 
 use crate::{Controller, Lineage, Task, Time, Version};
 
@@ -65,7 +63,7 @@ impl Controller {
         let is_pointed = self.point_outlets(&running);
         let assignment = self.assignment(&running, rollout);
         let is_assigned = self.agenda.want(assignment.clone());
-        self.course.has_resumed |= self.agenda.attempt(assignment.clone());
+        self.course.has_resumed |= is_assigned || self.agenda.failure(&assignment).is_some();
 
         let next = match rollout.phase {
             Phase::Starting => {
@@ -80,12 +78,13 @@ impl Controller {
             Phase::Switching => {
                 self.course.in_force = Some(rollout.release);
                 // Versions that have passed the markers have also caught up.
-                let is_over = has_drained && rollout.oldest + 1 == rollout.release && self.divert(&committed);
+                let is_over =
+                    has_drained && rollout.oldest + 1 == rollout.release && self.close_inlets(&committed);
                 is_over
                     .then(|| rollout.drained())
                     .or_else(|| self.take_over(rollout, now).then(|| rollout.at_rest()))
             }
-            Phase::Draining => (has_drained && self.divert(&committed)).then(|| rollout.drained()),
+            Phase::Draining => (has_drained && self.close_inlets(&committed)).then(|| rollout.drained()),
             Phase::Retiring => {
                 (is_assigned && self.delete(rollout.oldest - 1, rollout.oldest)).then(|| rollout.at_rest())
             }
@@ -124,11 +123,7 @@ impl Controller {
 
     fn point_outlets(&mut self, running: &[&Release]) -> bool {
         let point = |outlet: &Operator| {
-            let target = match outlet.outlet()? {
-                link if link.is_broadcast() => &*self.node,
-                link if link.to == Layer::Fog => self.course.fog.as_deref()?,
-                _ => NodeIdRef::from_static(CLOUD),
-            };
+            let target = outlet.outlet()?.target(&self.node, self.course.fog.as_deref())?;
             Some(Task::Point(outlet.into(), target.to_owned()))
         };
         self.agenda.want_all(running.iter().flat_map(|it| it.on(self.layer)).filter_map(point))
@@ -156,13 +151,11 @@ impl Controller {
             || self.agenda.wait_until(self.course.entered_at + TAKE_OVER_WITHIN, now)
     }
 
-    /// A node that was written off may yet deliver to an inlet that goes with the oldest release.
-    fn divert(&mut self, committed: &[&Release]) -> bool {
+    /// A node that was written off, or that an older store lacks, may yet deliver to an inlet that goes with the oldest release.
+    fn close_inlets(&mut self, committed: &[&Release]) -> bool {
         let [old, kept, ..] = committed else { return true };
-        let expects_more = self.said_by_cloud().is_none_or(|it| !it.written_off.is_empty());
-        let inlets = old.on(self.layer).filter(|it| it.inlet().is_some_and(|link| !link.is_broadcast()));
-        let ended = inlets.filter(|it| expects_more && kept.heir(it).is_none());
-        self.agenda.want_all(ended.map(|inlet| Task::Divert(inlet.into())))
+        let ended = old.on(self.layer).filter(|it| it.is_way_up() && kept.heir(it).is_none());
+        self.agenda.want_all(ended.map(|inlet| Task::CloseInlet(inlet.into())))
     }
 
     /// Devices may have delivered to a fog's first logs already, so it does not give those up.

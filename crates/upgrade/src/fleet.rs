@@ -238,7 +238,12 @@ impl Controller {
         let Some((own, delivered)) = own.as_ref().and_then(|it| Some((it, it.delivered_by(layer)?))) else {
             return;
         };
+        // An older store may lack a node, and have let go of releases that this still has tuples of.
+        let floor =
+            self.said_by_cloud().and_then(|it| it.delivered_by(layer)).map(Delivered::oldest).or(newest);
+        let was_passed_over = self.fleet.holder(node).is_none() && Some(delivered.oldest()) < floor;
         self.fleet.change(node, own.deployment, |holder| {
+            holder.is_written_off |= was_passed_over;
             (holder.layer, holder.release) = (layer.to_string(), own.release);
             holder.delivered =
                 Some(holder.delivered.as_ref().map_or(delivered.clone(), |it| it.join(delivered)));
@@ -303,9 +308,9 @@ fn oldest_open_on_fogs(releases: &[&Release], devices: &Delivered) -> Option<Rel
 
 /// Whether a node keeps its `oldest` release only to hear what others still send under that.
 fn has_delivered(holder: &Holder, oldest: &Release) -> bool {
-    let is_way_up = |it: &&Operator| !it.takes_letters() && it.is_offline_buffer();
+    let sends_tuples = |it: &&Operator| !it.takes_letters() && it.is_offline_buffer();
     let floor =
         |outlet: &Operator| holder.delivered.as_ref().map_or(ReleaseNo::NONE, |all| all.floor(&outlet.id()));
-    oldest.on(layer_of(holder)).filter(is_way_up).map(floor).fold(holder.release(), ReleaseNo::min)
+    oldest.on(layer_of(holder)).filter(sends_tuples).map(floor).fold(holder.release(), ReleaseNo::min)
         > oldest.number
 }

@@ -19,7 +19,8 @@ pub enum Task {
     /// Plan a caller's change and store the release, unless it is refused or changes nothing. With no caller, make
     /// the newest release again under the next number.
     Plan(Option<CallId>),
-    /// Get a release and its modules from the cloud, and store them.
+    /// Get a release and its modules from the cloud, and store them. If it takes the place of another, which the node has
+    /// abandoned and the cloud has lost, first [delete](Task::Delete) what was made for that.
     Fetch { deployment: u64, release: ReleaseNo, is_joining: bool },
     /// Get a release that the cloud has lost back from a node, if that has all of it, and store it.
     Recover { node: NodeId, release: ReleaseNo },
@@ -38,8 +39,10 @@ pub enum Task {
     Prepare(Rollout),
     /// Open the newest release's sources, and close those that it removes.
     Open(Rollout),
-    /// Have the late backlog take what still comes for an inlet, and wait until that has passed on all that it has.
-    Divert(Version),
+    /// Have an inlet's log take nothing more, and wait until the inlet has passed on all that it has.
+    CloseInlet(Version),
+    /// Have the late backlog take what still comes for the inlets that have gone before this release.
+    Divert(ReleaseNo),
     /// Delete what `old` has and `kept` does not carry on.
     Delete { old: ReleaseNo, kept: ReleaseNo },
     /// Delete the broadcasts of no live release.
@@ -102,7 +105,8 @@ impl Task {
             Mend(_)
             | Prepare(_)
             | Open(_)
-            | Divert(..)
+            | CloseInlet(_)
+            | Divert(_)
             | Delete { .. }
             | DeleteBroadcasts(_)
             | Close(_)

@@ -1,4 +1,4 @@
-//! Deletes the releases and the broadcasts that outlast their versions, once no node can need them.
+//! What outlasts its versions: releases and broadcasts, until no node can need them, and the subjects of inlets.
 
 use std::collections::BTreeSet;
 
@@ -55,6 +55,12 @@ impl Controller {
             && oldest_below >= rollout.oldest
         {
             self.agenda.want(Task::DeleteBroadcasts(rollout));
+        }
+        if is_at_rest
+            && self.layer != Layer::Device
+            && self.said_by_cloud().is_some_and(|it| !it.written_off.is_empty())
+        {
+            self.agenda.want(Task::Divert(rollout.oldest));
         }
         let in_use = if self.layer == Layer::Cloud { self.fleet.oldest() } else { Some(oldest_below) };
         self.prune(time, rollout, in_use.map_or(rollout.oldest, |it| it.min(rollout.oldest)), is_at_rest);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_credentials::{Caller, HANDSHAKE_WITHIN};
 use garoa_link::RoundTrip;
@@ -222,6 +223,12 @@ impl Manager {
         matches!(follower.in_time(answer).await, Some(Ok(_)))
     }
 
+    /// Returns once what the cloud tells its followers allows for it.
+    async fn hear(&self, node: &str, running: &Pipelines) -> Result<(), Status> {
+        self.pipelines.tell_all(|name| Input::Heard(node.into(), running.by_name.get(name).cloned())).await;
+        try_join_all(self.pipelines.all().iter().map(|it| self.ask(&it.name, Input::Ping))).await.map(drop)
+    }
+
     async fn attend(
         &self,
         node: NodeStatus,
@@ -243,7 +250,7 @@ impl Manager {
         self.pipelines.tell_all(|_| Input::Present(node.name.as_str().into(), layer)).await;
         tracing::info!("{} is present", node.name);
 
-        let mut wanted = self.committed.subscribe();
+        let (mut wanted, mut is_heard) = (self.committed.subscribe(), false);
         wanted.mark_changed();
         let mut waiting: HashMap<u64, oneshot::Sender<Answer>> = HashMap::new();
         for id in 0.. {
@@ -255,7 +262,7 @@ impl Manager {
             };
             let body = tokio::select! {
                 () = self.guard.until_revoked(&enrolled) => break,
-                _ = wanted.changed() => to_follower::Body::Wanted(wanted.borrow_and_update().clone()),
+                _ = wanted.changed(), if is_heard => to_follower::Body::Wanted(wanted.borrow_and_update().clone()),
                 Some((call, answer)) = calls.recv() => {
                     waiting.retain(|_, answer| !answer.is_closed());
                     waiting.insert(id, answer);
@@ -269,9 +276,9 @@ impl Manager {
                             echo = Some(to_follower::Body::Heartbeat(heartbeat));
                         }
                         Some(from_follower::Body::Running(pipelines)) => {
-                            running.send_replace(pipelines);
-                            let own = |name: &str| running.borrow().by_name.get(name).cloned();
-                            self.pipelines.tell_all(|name| Input::Heard(node.name.as_str().into(), own(name))).await;
+                            running.send_replace(pipelines.clone());
+                            let Ok(()) = self.hear(&node.name, &pipelines).await else { break };
+                            is_heard = true;
                         }
                         Some(from_follower::Body::Answer(answer)) => {
                             waiting.remove(&answer.id).map(|caller| caller.send(answer));

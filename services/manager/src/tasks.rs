@@ -86,9 +86,13 @@ impl Performer {
                 Preview { bus, layer: *layer, live, newest: self.release(rollout.release)? }.confirm().await;
                 streams.open(live).await?
             }
-            Task::Divert(inlet) => {
-                streams.divert(self.version(&inlet)?).await?;
+            Task::CloseInlet(inlet) => {
+                streams.close_inlet(self.version(&inlet)?).await?;
                 self.flush(self.version(&inlet)?).await?
+            }
+            Task::Divert(oldest) => {
+                let stored = bus.records(name).all_releases().await?;
+                streams.divert(self.release(oldest)?.former_logs(*layer, &stored)).await?
             }
             Task::Delete { old, kept } => streams.delete(self.release(old)?, self.release(kept)?).await?,
             Task::DeleteBroadcasts(rollout) => streams.delete_broadcasts(&self.live(rollout)).await?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use garoa_logic::ModuleFile;
-use garoa_nats::{Bus, Sealed};
+use garoa_nats::{Bus, Sealed, Streams};
 use garoa_plan::{NodeIdRef, Numbers, Release, ReleaseNo, Terms, are_forked, plan};
 use garoa_proto::{ModuleName, ReleaseName};
 use garoa_upgrade::Controller;
@@ -21,7 +21,12 @@ impl Performer {
         let mut sealed: Sealed = garoa_nats::decode(&stored.into_inner().json)?;
         sealed.fit = Some((self.pipeline.look(Controller::rollout).map_or(number, |it| it.first), *buffer));
         let release = sealed.open(name, number, guard)?;
-        let known = self.releases.get(number - 1).filter(|_| !is_joining).map(|it| it.modules_on(*layer));
+        let previous = self.releases.get(number - 1).filter(|_| !is_joining);
+        let namesake = bus.records(name).release(number).await.ok().flatten();
+        if let Some((old, kept)) = namesake.filter(|it| are_forked(it.digest, release.digest)).zip(previous) {
+            Streams::new(bus, name, *layer).delete(&old, kept).await?;
+        }
+        let known = previous.map(|it| it.modules_on(*layer));
         for hash in release.modules_on(*layer).difference(&known.unwrap_or_default()) {
             let wasm = cloud.fetch_module(ModuleName { pipeline: name.clone(), hash: hash.clone() }).await?;
             let module = ModuleFile::new(wasm.into_inner().wasm);

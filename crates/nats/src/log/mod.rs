@@ -9,7 +9,7 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
-use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo, subject};
+use garoa_plan::{Layer, Operator, ReleaseNo, subject};
 use garoa_proto::{
     Acknowledge, Batch, Floor, Forget, Item, Letter, Origin, Replayed, Resent, Room, Switch, Target, Tick,
     WHOLE_NODE, item, path_text, record,
@@ -293,12 +293,9 @@ impl Bus {
 
 /// Tells an operator where to send, if it is an outlet. One that is told again ignores it.
 pub async fn point_outlet(bus: &Bus, pipeline: &str, outlet: &Operator) -> Result<()> {
-    let target = match outlet.outlet() {
-        Some(link) if link.is_broadcast() => Some(bus.node().to_owned()),
-        Some(link) if link.to == Layer::Fog => bus.store().above(Layer::Fog).await?,
-        link => link.map(|_| CLOUD.to_owned()),
-    };
-    let Some(node) = target else { return Ok(()) };
+    let Some(link) = outlet.outlet() else { return Ok(()) };
+    let fog = bus.store().above(Layer::Fog).await?;
+    let Some(node) = link.target(bus.node().into(), fog.as_deref().map(Into::into)) else { return Ok(()) };
     let log = Log::new(bus, pipeline, outlet, 0);
-    retry(|| log.point_at(&node)).await
+    retry(|| log.point_at(node.as_str())).await
 }

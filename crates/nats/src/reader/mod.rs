@@ -6,14 +6,14 @@
 mod consumer;
 mod stored;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use garoa_partition::History;
 use serde_json::json;
 
 use self::consumer::Consumer;
 pub use self::stored::Stored;
-use crate::Bus;
+use crate::{Bus, Extent};
 
 /// The broker stores subjects and headers that the client library cannot parse and hangs up on, and no consumer
 /// would get past one. Nor would one that is pulled get past a message that is larger than a pull.
@@ -118,12 +118,7 @@ impl Reader {
 
     async fn check_history(&self) -> Result<()> {
         let Some(history) = &self.history else { return Ok(()) };
-        let extent = self
-            .bus
-            .stream(&self.stream)
-            .extent()
-            .await?
-            .with_context(|| format!("there is no stream {}", self.stream))?;
+        let extent = Extent::of(&self.bus.stream(&self.stream).existing().await?);
         ensure!(
             extent.history == *history && self.position <= extent.last,
             "it has been replaced or cut short, or is in a new epoch"

@@ -94,7 +94,7 @@ pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<Re
                     add(routed_config(bus, pipeline, operator, partition), false, &routed);
                 }
             } else {
-                if is_way_up(operator) {
+                if operator.is_way_up() {
                     inlets.extend(config.subjects.clone());
                 } else if operator.source().is_some() && Some(release.number) == committed {
                     config.subjects.push(bus.own(&subject::intake(pipeline, &operator.name)));
@@ -136,14 +136,10 @@ fn routes(
     Routes::new(bus.node(), sure, reader, partition).without_wildcards()
 }
 
-pub(super) fn is_way_up(operator: &Operator) -> bool {
-    operator.inlet().is_some_and(|link| !link.is_broadcast())
-}
-
 /// A full log refuses, so that nothing unprocessed is ever dropped. Only its reader trims it. An offline buffer never
 /// refuses, since the orchestrator keeps it within bounds.
 fn log_config(bus: &Bus, pipeline: &str, operator: &Operator, partition: u32) -> Config {
-    let from = if is_way_up(operator) { "*".to_owned() } else { partition.to_string() };
+    let from = if operator.is_way_up() { "*".to_owned() } else { partition.to_string() };
     Config {
         name: log(pipeline, operator, partition),
         subjects: vec![bus.own(&format!("{}.{from}.*", subject::logs(pipeline, operator)))],

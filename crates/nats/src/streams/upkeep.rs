@@ -68,9 +68,7 @@ impl Streams {
         for operator in old.on(*layer).filter(|operator| kept.heir(operator).is_none()) {
             deletions.push(async move {
                 self.delete_checkpoints(&operator.name, operator.lineage).await?;
-                for partition in 0..operator.partitions {
-                    bus.stream(&log(pipeline, operator, partition)).delete().await?;
-                }
+                self.delete_each((0..operator.partitions).map(|it| log(pipeline, operator, it))).await?;
                 if let Some(name) = results(pipeline, operator)
                     && bus.stream(&name).info().await?.is_some_and(|info| info.state.last_sequence == 0)
                 {
@@ -82,23 +80,29 @@ impl Streams {
         try_join_all(deletions).await.map(drop)
     }
 
-    /// From now on, the late backlog takes what is sent to an inlet.
-    pub async fn divert(&self, inlet: &Operator) -> Result<()> {
+    pub async fn close_inlet(&self, inlet: &Operator) -> Result<()> {
         let Streams { bus, pipeline, .. } = self;
-        let (subject, own) = (bus.all_records_of(&subject::logs(pipeline, inlet)), log(pipeline, inlet, 0));
-        let mut streams = self.describe(vec![own.clone(), late_backlog(pipeline)]).await?;
-        if let Some(Info { config, .. }) = streams.remove(&own) {
-            // A stream must have some subject, and its own says whose log it is.
-            let closed = bus.all_records_of(&subject::logs(pipeline, inlet).replacen("garoa", "closed", 1));
-            bus.catalog().put_config(&Config { subjects: vec![closed], ..config }).await?;
+        let Some(Info { config, .. }) = bus.stream(&log(pipeline, inlet, 0)).info().await? else {
+            return Ok(());
+        };
+        // A stream must have some subject, and its own says whose log it is.
+        let closed = bus.all_records_of(&subject::logs(pipeline, inlet).replacen("garoa", "closed", 1));
+        bus.catalog().put_config(&Config { subjects: vec![closed], ..config }).await
+    }
+
+    /// From now on, the late backlog takes what is sent to these logs, which are gone.
+    pub async fn divert(&self, logs: BTreeSet<String>) -> Result<()> {
+        let Streams { bus, pipeline, .. } = self;
+        let Some(Info { mut config, .. }) = bus.stream(&late_backlog(pipeline)).info().await? else {
+            return Ok(());
+        };
+        let new = logs.iter().map(|it| bus.all_records_of(it)).filter(|it| !config.subjects.contains(it));
+        let mut new = Vec::from_iter(new);
+        if new.is_empty() {
+            return Ok(());
         }
-        for Info { mut config, .. } in
-            streams.into_values().filter(|it| !it.config.subjects.contains(&subject))
-        {
-            config.subjects.push(subject.clone());
-            bus.catalog().put_config(&config).await?;
-        }
-        Ok(())
+        config.subjects.append(&mut new);
+        bus.catalog().put_config(&config).await
     }
 
     /// Deletes the broadcasts that are none of these releases'. They outlast their outlets, for nodes that are away.
@@ -120,9 +124,12 @@ impl Streams {
     }
 
     async fn delete_where(&self, is_over: impl Fn(&String) -> bool) -> Result<()> {
-        let over =
-            Vec::from_iter(self.bus.catalog().streams_of(&self.pipeline).await?.into_iter().filter(is_over));
-        at_once(over, |name| async move { self.bus.stream(&name).delete().await }).await.map(drop)
+        self.delete_each(self.bus.catalog().streams_of(&self.pipeline).await?.into_iter().filter(is_over))
+            .await
+    }
+
+    async fn delete_each(&self, names: impl Iterator<Item = String>) -> Result<()> {
+        at_once(names.collect(), |name| async move { self.bus.stream(&name).delete().await }).await.map(drop)
     }
 
     /// Creates what is missing, puts subjects and settings right, and deletes the logs and checkpoints of no live

@@ -25,8 +25,7 @@ impl Partition {
             && self.history.has_lost(mentioned, entry.epoch.id)
         {
             let reason = format!("it names release {mentioned}, which an older store has lost");
-            let content = Content::Foreign { payload: record.clone().to_bytes(), reason };
-            return self.apply(&Entry { content, ..*entry });
+            return self.apply(&Entry { content: Content::foreign(record, reason), ..*entry });
         }
         self.open_valves_up_to(mentioned)?;
         if entry.epoch.id > self.state.trail.epoch {

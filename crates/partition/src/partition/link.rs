@@ -93,7 +93,7 @@ impl Partition {
     /// Whether an entry's batch must wait until the inlet has been switched to its release. What Garoa 0.1 logged did not.
     pub(super) fn waits_for_releases(&self, entry: &Entry) -> bool {
         let is_as_logged = || self.wirings.values().flatten().next().is_some_and(|it| it.is_as_logged);
-        self.operator.inlet().is_some_and(|it| !it.is_broadcast()) && (entry.epoch.id > 0 || !is_as_logged())
+        self.operator.is_way_up() && (entry.epoch.id > 0 || !is_as_logged())
     }
 
     /// Takes a batch from another node.
@@ -186,7 +186,7 @@ impl Partition {
     fn keep_for_replay(&mut self, batch: Batch) {
         let State { outbox, counts, .. } = &mut self.state;
         let tuples: u64 = batch.items.iter().map(tuples_in).sum();
-        if tuples > 0 && self.operator.inlet().is_some_and(|link| !link.is_broadcast()) {
+        if tuples > 0 && self.operator.is_way_up() {
             counts.received += tuples;
             counts.set_aside += tuples;
             outbox.push_late_backlog(batch);
@@ -270,7 +270,7 @@ impl Partition {
             inbox.mark(&name, (name.to_string(), 0));
             if is_last {
                 // What nodes that were written off still send will go straight to the late backlog.
-                senders.bookmarks(&outlet, release).for_each(|bookmark| outbox.push_late_backlog(bookmark));
+                senders.bookmarks(&outlet).for_each(|bookmark| outbox.push_late_backlog(bookmark));
             }
         }
     }

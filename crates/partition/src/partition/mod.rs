@@ -25,7 +25,7 @@ pub use resent::partition_for;
 pub use take_over::{Lost, Storage, TakenOver};
 pub use time::SourceAt;
 
-use crate::checkpoint::{self, State};
+use crate::checkpoint::{self, Saved, State};
 use crate::rule::Keys;
 use crate::stalls::{Wait, Waits};
 use crate::wiring::{Wiring, Wirings};
@@ -68,11 +68,10 @@ impl Partition {
         }
     }
 
-    /// Puts a new partition at a checkpoint, once it has learnt that one's [releases](Checkpoint::releases).
-    pub fn restore(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        let keys;
-        (self.state, keys) = checkpoint::decode(bytes).map_err(checkpoint::unreadable)?;
-        self.state.migrate(bytes, self.operator.outlet().is_some());
+    /// Puts a new partition at a checkpoint, once it has learnt that one's releases.
+    pub fn restore(&mut self, Saved { format, state, keys, .. }: Saved) -> Result<(), Fault> {
+        self.state = state;
+        self.state.migrate(format, self.operator.outlet().is_some());
         self.state.trail.renew();
         self.keys.restore(keys).map_err(checkpoint::unreadable)
     }

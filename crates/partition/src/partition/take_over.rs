@@ -9,7 +9,8 @@ use futures_util::future::{OptionFuture, join3};
 use garoa_plan::{Numbers, Release, ReleaseNo, Rollout};
 
 use super::{Partition, UnknownRelease};
-use crate::{Checkpoint, Content, End, Entry, History, Time};
+use crate::checkpoint::{Saved, State};
+use crate::{Content, End, Entry, History, Time};
 
 /// The rank of a partition that has read nothing.
 const START: (u32, u64) = (0, 0);
@@ -95,7 +96,7 @@ impl Partition {
             match (storage.release(number).await?, &entry.content) {
                 (None, Content::Record(record)) => {
                     let reason = format!("it names release {number}, which does not exist");
-                    entry.content = Content::Foreign { payload: record.clone().to_bytes(), reason };
+                    entry.content = Content::foreign(record, reason);
                 }
                 (release, _) => self.learn(&release.with_context(|| is_gone(number))?)?,
             }
@@ -111,15 +112,16 @@ impl Partition {
         storage: &impl Storage,
     ) -> Result<()> {
         let Some(checkpoint) = stored else { return Ok(()) };
-        let (horizon, epoch) = Checkpoint::horizon(&checkpoint)?;
-        if horizon > self.operator.lineage_since && history.has_lost(horizon, epoch) {
+        let saved = Saved::read(&checkpoint)?;
+        let State { horizon, trail, .. } = &saved.state;
+        if *horizon > self.operator.lineage_since && history.has_lost(*horizon, trail.epoch) {
             return Ok(());
         }
         *self = Partition::new(&self.pipeline, &self.operator, self.index);
-        for number in Checkpoint::releases(&checkpoint)? {
+        for &number in &saved.releases {
             self.learn(&storage.release(number).await?.with_context(|| is_gone(number))?)?;
         }
-        Ok(self.restore(&checkpoint)?)
+        Ok(self.restore(saved)?)
     }
 
     /// For a partition with no checkpoint, whose log begins at `first`. Most are just new, and can read it all.

@@ -1,6 +1,8 @@
 //! Devices and fogs that come and go, through upgrades and faults.
 
-use garoa_plan::{CLOUD, Layer};
+use bytes::Bytes;
+use garoa_plan::{CLOUD, Layer, Release};
+use garoa_proto::Item;
 use serde_json::Value;
 
 use super::world::{Part, World};
@@ -130,12 +132,64 @@ fn what_a_node_delivers_after_it_was_written_off_replays_once() {
         send(world, "b", 4);
         assert_eq!(column(world, "out", "v"), [21, 204]);
 
-        let (mut replay, mut results) = (Replay::default(), Vec::new());
-        for batch in world.late_backlog(CLOUD).chain(world.late_backlog(CLOUD)) {
-            replay.learn(batch, first.clone()).unwrap();
-            replay.take(batch, &mut |_, written| results.push(written.payload.clone())).unwrap();
-        }
-        assert_eq!(results, [r#"{"v":22}"#, r#"{"v":23}"#]);
+        assert_eq!(replayed(world, &first), [r#"{"v":22}"#, r#"{"v":23}"#]);
+    });
+}
+
+/// What comes of the cloud's late backlog, if all of it is sent twice.
+fn replayed(world: &World, release: &Release) -> Vec<Bytes> {
+    let (mut replay, mut results) = (Replay::default(), Vec::new());
+    for batch in world.late_backlog(CLOUD).chain(world.late_backlog(CLOUD)) {
+        replay.learn(batch, release.clone()).unwrap();
+        replay.take(batch, &mut |_, written| results.push(written.payload.clone())).unwrap();
+    }
+    results
+}
+
+/// An upgrade from one name to another removes the link.
+fn linked_by(name: &str) -> String {
+    two_layers("select id, v from s", "select v from near").replace("near", name)
+}
+
+#[test]
+fn what_a_restart_sends_again_by_a_link_that_is_gone_is_not_replayed() {
+    each_world(&linked_by("old"), |world| {
+        let first = world.nodes[CLOUD].release().clone();
+        ["a", "b"].iter().for_each(|device| set_online(world, device, false));
+        send(world, "a", 1);
+        send(world, "b", 2);
+        let unsent = world.snapshot("a");
+        set_online(world, "a", true);
+        world.upgrade(&linked_by("new"));
+        world.write_off("b");
+        world.run_until(|world| world.oldest_live(CLOUD) == 2);
+
+        world.nodes.get_mut("a").unwrap().can_follow = false;
+        world.go_back(unsent, Part::Everything);
+        world.run_until(|world| world.late_backlog(CLOUD).any(|it| !it.items.iter().all(Item::is_marker)));
+        world.nodes.get_mut("a").unwrap().can_follow = true;
+        set_online(world, "b", true);
+        world.settle();
+        assert_eq!(column(world, "out", "v"), [1]);
+        assert_eq!(replayed(world, &first), [r#"{"v":2}"#]);
+    });
+}
+
+#[test]
+fn a_device_that_the_cloud_has_forgotten_delivers_by_a_link_that_has_been_removed_meanwhile() {
+    each_world(&linked_by("old"), |world| {
+        let (first, backup) = (world.nodes[CLOUD].release().clone(), world.snapshot(CLOUD));
+        world.join("c", Layer::Device, None);
+        set_online(world, "c", false);
+        send(world, "c", 1);
+        world.go_back(backup, Part::Everything);
+        world.upgrade(&linked_by("new"));
+        world.run_until(|world| world.oldest_live(CLOUD) == 2);
+        set_online(world, "c", true);
+        world.settle();
+        send(world, "c", 2);
+        assert_eq!(column(world, "out", "v"), [2]);
+        assert_eq!(replayed(world, &first), [r#"{"v":1}"#]);
     });
 }
 

@@ -171,6 +171,8 @@ impl Live {
 fn start(release: &Release, operator: usize, index: u32, checkpoint: Option<&Checkpoint>) -> Partition {
     let mut partition = Partition::new(&release.pipeline, &release.operators[operator], index);
     partition.learn(release).unwrap();
-    checkpoint.iter().for_each(|checkpoint| partition.restore(&checkpoint.bytes).unwrap());
+    checkpoint
+        .iter()
+        .for_each(|checkpoint| partition.restore(crate::Saved::read(&checkpoint.bytes).unwrap()).unwrap());
     partition
 }

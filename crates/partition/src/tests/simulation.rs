@@ -350,10 +350,10 @@ fn they_are_broken_without_any_one_safeguard() {
 #[test]
 fn they_are_broken_by_any_one_known_fault() {
     for (fault, seed) in [
-        (Fault::LostReleasesGoUnnoticed, 77),
+        (Fault::LostReleasesGoUnnoticed, 105),
         (Fault::StreamsAreNotMended, 598),
         (Fault::LostMarkersStayLost, 29),
-        (Fault::FogsJoinAtTheNewest, 266),
+        (Fault::FogsJoinAtTheNewest, 385),
         (Fault::RollbacksHaveNoRoom, 20),
     ] {
         let may_show = |weather: Weather| match fault {

@@ -14,8 +14,7 @@ const DRAINED_WITHIN: Duration = Duration::from_millis(250);
 
 /// `None` if there is no such pipeline.
 pub async fn describe(bus: &Bus, layer: Layer, pipeline: &str) -> Result<Option<Value>> {
-    let Some(rollout) = bus.records(pipeline).rollout().await? else { return Ok(None) };
-    let live = bus.records(pipeline).releases(rollout.live()).await?;
+    let Some((rollout, live)) = bus.records(pipeline).live().await? else { return Ok(None) };
     let draining = live.first().filter(|oldest| rollout.committed() > Some(oldest.number));
 
     // Each name once, as the newest release that has it has it.

@@ -3,7 +3,7 @@
 mod pipeline;
 
 use bytes::Bytes;
-use garoa_partition::{Checkpoint, Content, End, Entry, Message, Partition, Transmit, UnknownRelease};
+use garoa_partition::{Content, End, Entry, Message, Partition, Saved, Transmit, UnknownRelease};
 use garoa_plan::ReleaseNo;
 use garoa_proto::record::Body;
 
@@ -89,7 +89,7 @@ pub fn log(bytes: &[u8]) {
     let (log, mut first, mut second) = (parts(log), Host::new(operator), Host::new(operator));
     let (before, after) = log.split_at(log.len() / 2);
     before.iter().for_each(|entry| first.apply(content(entry)));
-    second.0.restore(&first.checkpoint()).unwrap();
+    second.0.restore(Saved::read(&first.checkpoint()).unwrap()).unwrap();
     let [first, second] = [first, second].map(|mut host| {
         after.iter().for_each(|entry| host.apply(content(entry)));
         let written = Vec::from_iter(host.0.unstored().map(|(_, written)| written.clone()));
@@ -119,8 +119,8 @@ pub fn log_seeds() -> Seeds {
 /// The number of an operator, and a checkpoint. What decodes is not run, for it is trusted to be consistent.
 pub fn checkpoint(bytes: &[u8]) {
     let Some((&operator, bytes)) = bytes.split_first() else { return };
-    if Checkpoint::releases(bytes).is_ok() && Checkpoint::forgetting(bytes).is_ok() {
-        _ = Host::new(operator).0.restore(bytes);
+    if let Ok(saved) = Saved::read(bytes) {
+        _ = Host::new(operator).0.restore(saved);
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Manager {
     pub told: Option<Deployed>,
     /// While it has a session: what is on its way up, and down.
     session: Option<[VecDeque<Option<Deployed>>; 2]>,
+    /// Whether the cloud has heard it in that session, and so tells it things.
+    is_heard: bool,
     /// The fog that it knows of.
     pub fog: Option<String>,
 }
@@ -44,6 +46,7 @@ impl Manager {
             wake_at: Some(Duration::ZERO),
             told: None,
             session: None,
+            is_heard: false,
             fog: None,
         }
     }
@@ -186,13 +189,14 @@ impl World {
         if !is_online || !can_follow || told.is_none() {
             return self.hang_up(name);
         }
-        let new = manager.session.is_none().then(|| [[manager.told.clone()].into(), [told.clone()].into()]);
+        let new = manager.session.is_none().then(|| [[manager.told.clone()].into(), VecDeque::new()]);
         let (layer, is_up) = (*layer, self.rng.bool());
         let manager = &mut self.node(name).manager;
         let Some([up, down]) = &mut manager.session else {
-            manager.session = new;
+            (manager.session, manager.is_heard) = (new, false);
             return self.tell_manager(CLOUD, Input::Present(name.into(), layer));
         };
+        let is_up = is_up || !manager.is_heard;
         match (is_up, if is_up { up } else { down }.pop_front()) {
             (_, None) => {}
             (true, Some(mut own)) => {
@@ -200,7 +204,11 @@ impl World {
                     let newest = self.cloud().release().number;
                     own.iter_mut().for_each(|it| (it.release, it.digest) = (it.release.min(newest.0), 0));
                 }
-                self.tell_manager(CLOUD, Input::Heard(name.into(), own))
+                self.tell_manager(CLOUD, Input::Heard(name.into(), own));
+                let (told, manager) = (self.cloud().manager.told.clone(), &mut self.node(name).manager);
+                if !std::mem::replace(&mut manager.is_heard, true) {
+                    manager.session.iter_mut().for_each(|[_, down]| *down = [told.clone()].into());
+                }
             }
             (false, Some(mut wanted)) => {
                 if self.fault == Some(Fault::FogsJoinAtTheNewest) {

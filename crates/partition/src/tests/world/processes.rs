@@ -147,11 +147,9 @@ impl World {
 
     /// For a partition that has lost its checkpoint. A full log takes these all the same.
     fn repeat_orders(&mut self, node: &str, operator: &Operator, release: ReleaseNo) {
-        let target = operator.outlet().and_then(|link| match link.to {
-            _ if link.is_broadcast() => Some(node.to_owned()),
-            Layer::Fog => self.nodes[node].fog.clone(),
-            _ => Some(CLOUD.to_owned()),
-        });
+        let fog = self.nodes[node].fog.as_deref().map(Into::into);
+        let target =
+            operator.outlet().and_then(|link| link.target(node.into(), fog)).map(ToString::to_string);
         let switch = operator.is_origin().then_some(record::Body::Switch(Switch { release: release.0 }));
         let log = log_of(node, operator, 0);
         for record in switch.into_iter().chain(target.map(|node| record::Body::Target(Target { node }))) {

@@ -13,7 +13,7 @@ use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
 use super::managers::Change;
 use super::processes::broadcast_of;
 use super::{Fault, Log, World, backlog_of, log_of};
-use crate::{Checkpoint, Content, Epoch, History};
+use crate::{Content, Epoch, History, Saved};
 
 /// `None` while it is under way.
 type Attempt = Option<Result<Outcome, String>>;
@@ -90,9 +90,15 @@ impl World {
 
             Task::Mend(_) if self.fault == Some(Fault::StreamsAreNotMended) => {}
             Task::Mend(rollout) | Task::Prepare(rollout) => self.arrange(name, &live(rollout)),
-            Task::Divert(inlet) => {
-                node.routes.insert(format!("{}.*", log_of(name, version(&inlet), 0)), backlog_of(name));
+            Task::CloseInlet(inlet) => {
+                node.routes.insert(format!("{}.*", log_of(name, version(&inlet), 0)), "closed".into());
                 return done_if(self.is_flushed(name, version(&inlet)), "it has more");
+            }
+            Task::Divert(oldest) => {
+                let former =
+                    releases.get(oldest).unwrap().former_logs(node.layer, node.store.releases.values());
+                let divert = |logs| (subject::on_node(name, &format!("{logs}.0.*")), backlog_of(name));
+                node.routes.extend(former.into_iter().map(divert));
             }
             Task::Flush { .. } => {
                 let live = live(node.rollout());
@@ -107,11 +113,7 @@ impl World {
                 self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name, "garoa.p.op.")));
             }
             Task::Delete { old, kept } => {
-                let (old, kept) = (releases.get(old).unwrap(), releases.get(kept).unwrap());
-                for operator in old.on(node.layer).filter(|it| kept.heir(it).is_none()) {
-                    (0..operator.partitions)
-                        .for_each(|index| self.delete_log(name, &log_of(name, operator, index)));
-                }
+                self.delete(name, releases.get(old).unwrap(), releases.get(kept).unwrap())
             }
             Task::DeleteBroadcasts(rollout) => {
                 let kept = BTreeSet::from_iter(
@@ -238,7 +240,11 @@ impl World {
         let Some(release) = committed.cloned() else { return done_if(false, "there is no such release") };
         let store = &mut self.node(name).store;
         let release = release.for_node(store.records.rollout.map_or(number, |it| it.first), 0);
-        store.releases.insert(number, release.clone());
+        let namesake = store.releases.insert(number, release.clone());
+        let previous = store.releases.get(&(number - 1)).filter(|_| !is_joining).cloned();
+        if let Some((old, kept)) = namesake.filter(|it| are_forked(it.digest, release.digest)).zip(previous) {
+            self.delete(name, &old, &kept);
+        }
         found(Some(release))
     }
 
@@ -253,7 +259,7 @@ impl World {
             for index in 0..operator.partitions {
                 let stored =
                     self.logs.get(&log_of(name, operator, index)).and_then(|it| it.checkpoint.as_ref());
-                let needs = stored.map(|it| Checkpoint::needs(&it.bytes).unwrap());
+                let needs = stored.map(|it| Saved::read(&it.bytes).unwrap().needs());
                 let (own, releases) = needs.unwrap_or((operator.lineage_since, Vec::new()));
                 oldest = oldest.min(own);
                 named.extend(releases);
@@ -305,9 +311,13 @@ impl World {
         self.logs.retain(|log, _| !log.starts_with(&own) || wanted.contains(log) || name != CLOUD);
     }
 
-    fn delete_log(&mut self, name: &str, log: &str) {
-        self.logs.remove(log);
-        self.node(name).routes.retain(|_, own| own != log);
+    fn delete(&mut self, name: &str, old: &Release, kept: &Release) {
+        for operator in old.on(self.nodes[name].layer).filter(|it| kept.heir(it).is_none()) {
+            for log in (0..operator.partitions).map(|index| log_of(name, operator, index)) {
+                self.logs.remove(&log);
+                self.node(name).routes.retain(|_, own| *own != log);
+            }
+        }
     }
 
     /// Believes any one copy of each partition.
