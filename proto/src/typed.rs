@@ -1,6 +1,6 @@
 //! Protobuf has only numbers and strings. These read a field as the type that decisions are made on.
 
-use garoa_names::{Action, Kind, Layer, Mode, Phase, ReleaseNo, VersionNo};
+use garoa_names::{Action, Kind, Layer, Mode, NodeIdRef, Phase, ReleaseNo, VersionNo};
 
 use crate::*;
 
@@ -33,6 +33,13 @@ words!(Kind: Version.kind, OperatorStatus.kind);
 words!(Phase: PipelineStatus.phase);
 words!(Mode: NodeStatus.mode);
 words!(Action: Demand.action);
+
+impl Batch {
+    /// The one that has sent it, if it has crossed a link.
+    pub fn node(&self) -> &NodeIdRef {
+        self.node.as_str().into()
+    }
+}
 
 impl Item {
     pub fn origin(&self) -> &OriginRef {

@@ -4,6 +4,8 @@
 //! before the origins that come through it, so `_near-in-cloud/@taxi-7/positions` is the source `positions`
 //! on `taxi-7`. Origins thus form a tree, and a marker speaks for all that lie under its own.
 
+use crate::NodeIdRef;
+
 #[aliri_braid::braid(serde)]
 pub struct Origin;
 
@@ -12,7 +14,7 @@ pub const WHOLE_NODE: &OriginRef = OriginRef::from_static("");
 
 impl OriginRef {
     /// What this origin of `node` is called past an inlet.
-    pub fn behind(&self, inlet: &str, node: &str) -> Origin {
+    pub fn behind(&self, inlet: &str, node: &NodeIdRef) -> Origin {
         Origin::new(if self == WHOLE_NODE {
             format!("{inlet}/@{node}")
         } else {
@@ -21,9 +23,10 @@ impl OriginRef {
     }
 
     /// The inverse: the node, and the origin there.
-    pub fn before_inlet(&self) -> Option<(&str, &OriginRef)> {
+    pub fn before_inlet(&self) -> Option<(&NodeIdRef, &OriginRef)> {
         let rest = self.as_str().split_once("/@")?.1;
-        Some(rest.split_once('/').map_or((rest, WHOLE_NODE), |(node, own)| (node, own.into())))
+        let (node, own) = rest.split_once('/').unwrap_or((rest, ""));
+        Some((node.into(), own.into()))
     }
 
     pub fn is_local(&self) -> bool {
@@ -56,18 +59,18 @@ impl OriginRef {
     }
 
     /// Those that it has come by, nearest first.
-    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = &str> {
-        self.as_str().split('/').filter_map(|part| part.strip_prefix('@'))
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = &NodeIdRef> {
+        self.as_str().split('/').filter_map(|part| part.strip_prefix('@')).map(Into::into)
     }
 
     /// The node that it is on, unless that is this one.
-    pub fn node(&self) -> Option<&str> {
+    pub fn node(&self) -> Option<&NodeIdRef> {
         self.nodes().next_back()
     }
 
     /// Sources share a clock if they are on one node and reach this one by the same nodes. Empty for this node's.
     pub fn clock(&self) -> String {
-        self.nodes().collect::<Vec<_>>().join("/")
+        Vec::from_iter(self.nodes().map(NodeIdRef::as_str)).join("/")
     }
 
     /// What a source on the same node is called, if it comes by the same nodes and this way.

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use garoa_clock::Backoff;
 use garoa_credentials::{Expected, Guard, Refused, Role};
-use garoa_plan::{CLOUD, subject};
+use garoa_plan::{CLOUD, NodeId, NodeIdRef, subject};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, watch};
@@ -40,11 +40,11 @@ const RETRIES: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_m
 #[derive(Clone)]
 pub struct Bus {
     /// Whose streams and subjects it sees.
-    node: Arc<str>,
+    node: Arc<NodeId>,
     /// The node whose broker it is connected to.
-    broker: Arc<str>,
+    broker: Arc<NodeId>,
     /// The node whose own process this is, unless it works for another.
-    local: Option<Arc<str>>,
+    local: Option<Arc<NodeId>>,
     /// The member of a replicated cloud whose broker it first reached.
     member: Option<Arc<str>>,
     /// The manager's, in a replicated cloud.
@@ -128,8 +128,8 @@ impl Bus {
     }
 
     /// For a process that works on the logs of `home`, and runs somewhere else.
-    pub async fn visit(url: &str, name: &str, home: &str) -> Result<Bus> {
-        Ok(Bus::connect_as(url, name, Guard::from_env()?, Some(home)).await?.at(home))
+    pub async fn visit(url: &str, name: &str, home: &NodeIdRef) -> Result<Bus> {
+        Ok(Bus::connect_as(url, name, Guard::from_env()?, Some(home.as_str())).await?.at(home))
     }
 
     pub async fn connect_as(url: &str, name: &str, guard: Guard, guest_of: Option<&str>) -> Result<Bus> {
@@ -154,7 +154,7 @@ impl Bus {
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
         let broker = client.server_info();
-        let node: Arc<str> = broker.domain.as_deref().unwrap_or(CLOUD).into();
+        let node = Arc::new(NodeId::from(broker.domain.as_deref().unwrap_or(CLOUD)));
         let member = (broker.cluster.as_deref() == Some(CLOUD)).then(|| broker.server_name.into());
         let local = guest_of.is_none().then(|| node.clone());
         let (broker, (term, bucket, replies)) = (node.clone(), Default::default());
@@ -181,16 +181,16 @@ impl Bus {
     }
 
     /// Sees a node through the same connection and, if it is another, the links between their brokers.
-    pub fn at(&self, node: &str) -> Bus {
+    pub fn at(&self, node: &NodeIdRef) -> Bus {
         if node == self.node() {
             return self.clone();
         }
-        let mut jetstream = jetstream::with_domain(self.client.clone(), node);
+        let mut jetstream = jetstream::with_domain(self.client.clone(), node.as_str());
         jetstream.set_timeout(TIMEOUT);
-        Bus { node: node.into(), jetstream, bucket: Arc::default(), ..self.clone() }
+        Bus { node: node.to_owned().into(), jetstream, bucket: Arc::default(), ..self.clone() }
     }
 
-    pub fn node(&self) -> &str {
+    pub fn node(&self) -> &NodeIdRef {
         &self.node
     }
 
@@ -201,7 +201,7 @@ impl Bus {
 
     /// `None` unless it is connected to a replicated cloud, and sees that.
     pub fn member(&self) -> Option<&str> {
-        self.member.as_deref().filter(|_| self.node() == CLOUD)
+        self.member.as_deref().filter(|_| self.node.is_cloud())
     }
 
     pub(crate) fn replicas(&self) -> usize {
@@ -239,7 +239,7 @@ impl Bus {
     /// Makes this process answer `nats micro` for as long as the result is kept.
     pub async fn announce(&self, name: &str, description: &str) -> Result<Service> {
         let service = self.client.service_builder().description(description);
-        let service = service.metadata([("node".to_owned(), self.node().to_owned())].into());
+        let service = service.metadata([("node".to_owned(), self.node.to_string())].into());
         service.start(name, env!("CARGO_PKG_VERSION")).await.map_err(|error| anyhow!(error))
     }
 

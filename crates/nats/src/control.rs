@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, SelectAll};
 use garoa_partition::{Goal, SourceAt, Time};
-use garoa_plan::{Operator, ReleaseNo, VersionNo, subject};
+use garoa_plan::{NodeIdRef, Operator, ReleaseNo, VersionNo, subject};
 use garoa_proto::{Counts, Frontier, Origin, Problem};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -259,7 +259,7 @@ impl Control<'_> {
 
     async fn tell(self, to: SourceAt<'_>, verb: &str, what: &(impl Serialize + Sync)) {
         // The names come from what other nodes have sent.
-        if !to.node.into_iter().chain([to.source]).all(garoa_plan::is_name) {
+        if !to.node.map(NodeIdRef::as_str).into_iter().chain([to.source]).all(garoa_plan::is_name) {
             return;
         }
         let subject = format!("{}.{verb}", subject::origin(self.pipeline, to.source));

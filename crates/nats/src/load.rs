@@ -29,7 +29,7 @@ pub struct Load {
 
 /// A member of a replicated cloud asks its own copies.
 pub(crate) fn load_verb(bus: &Bus, host: &str) -> String {
-    format!("load-{}", bus.member().filter(|_| host == bus.node()).unwrap_or(host))
+    format!("load-{}", bus.member().filter(|_| host == bus.node().as_str()).unwrap_or(host))
 }
 
 impl Control<'_> {

@@ -38,7 +38,7 @@ impl Bus {
             self.client.publish_with_reply(format!("$SRV.PING.{service}"), inbox, "".into()).await.ok()?;
             loop {
                 let answer: Value = serde_json::from_slice(&answers.next().await?.payload).ok()?;
-                if answer["metadata"]["node"] == self.node() {
+                if answer["metadata"]["node"] == self.node().as_str() {
                     return Some(());
                 }
             }

@@ -81,11 +81,11 @@ impl Records<'_> {
     /// In the cloud: the nodes that have a pipeline.
     pub async fn holders(self) -> Result<BTreeMap<NodeId, Holder>> {
         let names = self.bus.store().names(&format!("holder.{}", self.pipeline)).await?;
-        let holders = try_join_all(names.iter().map(|name| self.holder(name))).await?;
+        let holders = try_join_all(names.iter().map(|name| self.holder(name.as_str().into()))).await?;
         Ok(names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name.into(), holder?))).collect())
     }
 
-    pub async fn holder(self, node: &str) -> Result<Option<Holder>> {
+    pub async fn holder(self, node: &NodeIdRef) -> Result<Option<Holder>> {
         self.bus.store().get(format!("holder.{}.{node}", self.pipeline)).await
     }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::stream::{BoxStream, StreamExt};
 use garoa_credentials::{Guard, Revoked};
-use garoa_plan::Layer;
+use garoa_plan::{Layer, NodeId, NodeIdRef};
 use garoa_proto::{NodeStatus, Restored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -99,13 +99,26 @@ impl<'a> Store<'a> {
         self.put(format!("node.{}", node.name), node).await
     }
 
-    /// Below the cloud: the name of the fog that this node sends to, or the id of the cloud that it follows.
-    pub async fn above(self, layer: Layer) -> Result<Option<String>> {
-        self.get(format!("above.{layer}")).await
+    /// The node of a layer above that this one deals with. `None` for a device that has had no fog.
+    pub async fn above(self, layer: Layer) -> Result<Option<NodeId>> {
+        if layer == Layer::Cloud {
+            Ok(Some(garoa_plan::CLOUD.into()))
+        } else {
+            self.get("above.fog".into()).await
+        }
     }
 
-    pub async fn put_above(self, layer: Layer, name: &str) -> Result<()> {
-        self.put(format!("above.{layer}"), &name).await
+    pub async fn put_fog(self, fog: &NodeIdRef) -> Result<()> {
+        self.put("above.fog".into(), &fog).await
+    }
+
+    /// The [`id`](Self::id) of the cloud that this node follows.
+    pub async fn cloud_id(self) -> Result<Option<String>> {
+        self.get("above.cloud".into()).await
+    }
+
+    pub async fn put_cloud_id(self, id: &str) -> Result<()> {
+        self.put("above.cloud".into(), &id).await
     }
 
     /// `None` in a cloud that has never been restored.

@@ -46,6 +46,8 @@ impl Early {
     }
 
     pub fn wait(&self) -> Option<(Wait, u64)> {
-        self.batches.front().map(|(_, batch)| (Wait::Release(batch.node.clone(), batch.newest_release()), 0))
+        self.batches
+            .front()
+            .map(|(_, batch)| (Wait::Release(batch.node().to_owned(), batch.newest_release()), 0))
     }
 }

@@ -88,7 +88,8 @@ impl Held {
     pub fn into_batches(mut self) -> Vec<Batch> {
         self.compact();
         let (cursor, expired) = (Some(self.cursor), Some(Expired { is_lacking: self.is_lacking }));
-        let ends = self.expected.bookmarks("", "").into_iter().map(|it| Batch { cursor, expired, ..it });
+        let ends =
+            self.expected.bookmarks("".into(), "").into_iter().map(|it| Batch { cursor, expired, ..it });
         self.batches.into_iter().chain(ends).collect()
     }
 

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use garoa_plan::ReleaseNo;
+use garoa_plan::{NodeId, ReleaseNo};
 use garoa_proto::{Batch, Counts, Follows, Item, Marker, Origin, OriginRef, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub(crate) struct Inbox {
     clocks: BTreeMap<String, BTreeSet<Origin>>,
     held_bytes: usize,
     /// The markers that have come from other nodes: their release, their node and their way.
-    passed: BTreeSet<(ReleaseNo, String, Vec<String>)>,
+    passed: BTreeSet<(ReleaseNo, NodeId, Vec<String>)>,
     /// Origins whose open valves wait for markers of others.
     stalled: BTreeSet<Origin>,
     /// Origins on other nodes that have passed their last valve, with its release. A later one may bring them back.
@@ -194,7 +194,7 @@ impl Inbox {
                 return false;
             };
             // The marker of its whole node will do.
-            let has_passed = |way: &[String]| self.passed.contains(&(release, node.into(), way.to_vec()));
+            let has_passed = |way: &[String]| self.passed.contains(&(release, node.to_owned(), way.to_vec()));
             self.release_of(way[0].as_str().into()).is_some_and(|open| open <= release)
                 && !has_passed(way)
                 && !has_passed(inlets)
@@ -233,7 +233,7 @@ impl Inbox {
         let oldest = self.oldest_release();
         self.channels.retain(|(release, _), _| oldest.is_some_and(|oldest| oldest <= *release));
         self.ended.retain(|_, release| oldest.is_some_and(|oldest| oldest <= *release));
-        self.passed = self.passed.split_off(&(oldest.unwrap_or(ReleaseNo::MAX), String::new(), Vec::new()));
+        self.passed = self.passed.split_off(&(oldest.unwrap_or(ReleaseNo::MAX), "".into(), Vec::new()));
         Some(under)
     }
 

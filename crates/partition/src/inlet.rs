@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::{Link, ReleaseNo};
+use garoa_plan::{Link, NodeId, ReleaseNo};
 use garoa_proto::{Batch, Counts, Cursor, Expired, Origin, OriginRef, first_epoch};
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::numbering::{Break, Expected};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Senders {
-    pub nodes: BTreeMap<String, Sender>,
+    pub nodes: BTreeMap<NodeId, Sender>,
     /// The newest release that this node's manager has switched the inlet to.
     pub switched_to: ReleaseNo,
     /// No node has anything more of an earlier release.
@@ -87,7 +87,7 @@ impl Senders {
         // A node hears a broadcast from wherever that now starts.
         let expected = || if link.is_broadcast() { Expected::at(batch) } else { Expected::default() };
         let new = || Sender { expected: expected(), ..Sender::default() };
-        let sender = self.nodes.entry(batch.node.clone()).or_insert_with(new);
+        let sender = self.nodes.entry(batch.node().to_owned()).or_insert_with(new);
         if !batch.is_held {
             sender.cursor = batch.cursor.unwrap_or_default();
         }
@@ -118,7 +118,7 @@ impl Senders {
         losses: &mut Losses,
     ) {
         let (sender, cursor) =
-            (self.nodes.entry(batch.node.clone()).or_default(), batch.cursor.unwrap_or_default());
+            (self.nodes.entry(batch.node().to_owned()).or_default(), batch.cursor.unwrap_or_default());
         let was_here = sender.cursor.log_id == cursor.log_id;
         if was_here && sender.cursor.sequence >= cursor.sequence {
             return;
@@ -137,7 +137,7 @@ impl Senders {
         }
     }
 
-    pub fn cursors(&self) -> BTreeMap<String, Cursor> {
+    pub fn cursors(&self) -> BTreeMap<NodeId, Cursor> {
         self.nodes.iter().map(|(node, sender)| (node.clone(), sender.cursor)).collect()
     }
 

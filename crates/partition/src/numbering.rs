@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use garoa_plan::NodeIdRef;
 use garoa_proto::{Batch, Counts, Item, item};
 use serde::{Deserialize, Serialize};
 
@@ -65,9 +66,9 @@ impl Expected {
     }
 
     /// Empty batches, which leave another receiver of an outlet's channel expecting the same.
-    pub fn bookmarks(&self, node: &str, outlet: &str) -> Vec<Batch> {
+    pub fn bookmarks(&self, node: &NodeIdRef, outlet: &str) -> Vec<Batch> {
         let bookmark = |(epoch, first)| {
-            let (node, operator) = (node.to_owned(), outlet.to_owned());
+            let (node, operator) = (node.to_string(), outlet.to_owned());
             Batch { node, operator, epoch: Some(epoch), first, ..Batch::default() }
         };
         self.earlier.iter().copied().chain([(self.epoch, self.number)]).map(bookmark).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use garoa_plan::{ReleaseNo, subject};
+use garoa_plan::{NodeId, NodeIdRef, ReleaseNo, subject};
 use garoa_proto::{Batch, Hop, Item, OriginRef, Tuple, Tuples, item};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,7 @@ pub struct Transmit {
     pub reader: String,
     pub partition: u32,
     /// The node that has the subject, if it is not this partition's own.
-    pub node: Option<String>,
+    pub node: Option<NodeId>,
     pub subject: String,
     pub batch: Batch,
 }
@@ -63,7 +63,7 @@ pub(crate) struct Outbox {
     #[serde(rename = "drained_below")]
     drained_before: ReleaseNo,
     /// The nodes that an outlet has sent to, and which it sends to now. Until it has one, its output waits.
-    targets: Vec<String>,
+    targets: Vec<NodeId>,
     target: usize,
     #[serde(rename = "backlog")]
     late_backlog: VecDeque<Batch>,
@@ -223,12 +223,12 @@ impl Outbox {
         })
     }
 
-    pub fn target(&self) -> Option<&str> {
-        self.targets.get(self.target).map(String::as_str)
+    pub fn target(&self) -> Option<&NodeIdRef> {
+        self.targets.get(self.target).map(AsRef::as_ref)
     }
 
     /// What is already queued stays with its target, which may have stored it.
-    pub fn set_target(&mut self, node: &str) {
+    pub fn set_target(&mut self, node: &NodeIdRef) {
         self.target = self.targets.iter().position(|known| known == node).unwrap_or_else(|| {
             self.targets.push(node.to_owned());
             self.targets.len() - 1

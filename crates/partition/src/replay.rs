@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use garoa_plan::{Operator, Release, ReleaseNo};
+use garoa_plan::{NodeId, Operator, Release, ReleaseNo};
 use garoa_proto::{Batch, Counts, item};
 
 use crate::numbering::Expected;
@@ -13,7 +13,7 @@ use crate::{Fault, Local, UnknownRelease, Written};
 #[derive(Default)]
 pub struct Replay {
     /// By node and outlet.
-    channels: BTreeMap<(String, String), Expected>,
+    channels: BTreeMap<(NodeId, String), Expected>,
     /// By number and digest, since a node may have had a release that the cloud has lost.
     releases: BTreeMap<(ReleaseNo, u64), Local>,
 }
@@ -40,7 +40,7 @@ impl Replay {
             return Err(UnknownRelease(batch.release()));
         }
         let mut batch = batch.clone();
-        let channel = (batch.node.clone(), batch.operator.clone());
+        let channel = (batch.node().to_owned(), batch.operator.clone());
         self.channels.entry(channel).or_default().take(&mut batch, &mut Counts::default());
         batch.items.retain(|item| !matches!(item.body, Some(item::Body::Marker(_) | item::Body::Follows(_))));
         if let Some(local) = self.releases.get_mut(&release).filter(|_| !batch.items.is_empty()) {

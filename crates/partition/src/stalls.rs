@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::ReleaseNo;
+use garoa_plan::{NodeId, ReleaseNo};
 use garoa_proto::{Counts, Problem, ProblemKind};
 
 use crate::{Partition, Time};
@@ -19,13 +19,13 @@ pub(crate) enum Wait {
     /// The log of this reader on its own node, to take a batch.
     Log(String),
     /// This node to take a batch, or there to be a node.
-    Link(Option<String>),
+    Link(Option<NodeId>),
     /// The stream of results or dead letters, to take those.
     Stream,
     /// The marker of this release, behind which newer tuples are held.
     Marker(ReleaseNo),
     /// Its own node, to have the release that this one has sent under.
-    Release(String, ReleaseNo),
+    Release(NodeId, ReleaseNo),
 }
 
 /// Each wait, with a number that changes whenever it gets on.
@@ -97,7 +97,7 @@ impl Wait {
                 (OutputRefused, reader.clone(), format!("the log of {reader} has taken none of its output"))
             }
             Wait::Link(Some(node)) => {
-                (LinkStalled, node.clone(), format!("{node} has taken none of its output"))
+                (LinkStalled, node.to_string(), format!("{node} has taken none of its output"))
             }
             Wait::Link(None) => {
                 (LinkDown, "output".into(), "it has had output, and no node to send it to,".into())
@@ -107,7 +107,7 @@ impl Wait {
             }
             Wait::Release(node, release) => (
                 ProblemKind::Behind,
-                node.clone(),
+                node.to_string(),
                 format!("what {node} sent has waited for this node to have release {release}"),
             ),
             Wait::Marker(release) => (

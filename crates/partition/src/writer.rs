@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use garoa_plan::{ReleaseNo, subject};
+use garoa_plan::{NodeIdRef, ReleaseNo, subject};
 use garoa_proto::{Letter, OriginRef, Replayed, Tuples, Written, path_text};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ impl Writer {
                         subject: format!("{prefix}.{}", subject::token(tuple.key.as_deref())),
                         path: path.clone(),
                         payload,
-                        node: output.origin.node().map(str::to_owned),
+                        node: output.origin.node().map(ToString::to_string),
                         ..Written::default()
                     },
                 ),
@@ -78,9 +78,9 @@ impl Writer {
                 payload: letter.payload,
                 reason: Some(letter.reason),
                 sender: letter.sender,
-                node: origin.node().map(str::to_owned),
+                node: origin.node().map(ToString::to_string),
                 arrival: letter.arrival,
-                home: home_of_letter(origin).map(str::to_owned),
+                home: home_of_letter(origin).map(ToString::to_string),
                 ..Written::default()
             },
         );
@@ -151,6 +151,6 @@ impl Writer {
 }
 
 /// The node that set a dead letter aside, unless that is this one. Others send theirs by a link of their own.
-fn home_of_letter(origin: &OriginRef) -> Option<&str> {
+fn home_of_letter(origin: &OriginRef) -> Option<&NodeIdRef> {
     origin.nodes().next().filter(|_| origin.root().starts_with(&format!("_{}", garoa_plan::DEAD_LETTERS)))
 }

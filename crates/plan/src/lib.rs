@@ -34,15 +34,15 @@ mod ways;
 pub use bridge::{Bridge, Mqtt, MqttVersion, Webhook};
 pub use changes::Change;
 pub use file::{MAX_MODULES_BYTES, MAX_TEXT_BYTES, PipelineText};
-pub use garoa_names::{Kind, Layer, NodeId, NodeIdRef, Numbers, Phase, ReleaseNo, VersionNo};
+pub use garoa_names::{CLOUD, Kind, Layer, NodeId, NodeIdRef, Numbers, Phase, ReleaseNo, VersionNo};
 pub use lineages::lineages;
 pub use overlap::{MAX_LIVE, MAX_LIVE_WITH_ROLLBACK, Overlap};
 pub use planner::{Plan, plan, plan_in_one_process, plan_rollback};
 pub use poll::{Poll, Sensor};
 pub use pruning::{HISTORY, Pruning, needed};
 pub use release::{
-    Assignments, CLOUD, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Rule, Source, Spec,
-    Terms, are_forked,
+    Assignments, DEAD_LETTERS, Link, MIN_BUFFER, Operator, Paths, Release, Retain, Rule, Source, Spec, Terms,
+    are_forked,
 };
 pub use report::Refusal;
 pub use rollout::Rollout;

@@ -13,9 +13,6 @@ use crate::{Bridge, Change, Kind, Layer, NodeIdRef, PipelineText, Poll, ReleaseN
 /// The operator that writes a pipeline's dead letters. Users' names start with a letter.
 pub const DEAD_LETTERS: &str = "_dead";
 
-/// The name of the node at the top.
-pub const CLOUD: &str = "cloud";
-
 /// The least room that a log needs to take the largest batch.
 pub const MIN_BUFFER: u64 = 4_000_000;
 const ROOM: u64 = 64 << 20;
@@ -143,7 +140,7 @@ impl Link {
         match self.to {
             _ if self.is_broadcast() => Some(own),
             Layer::Fog => fog,
-            _ => Some(NodeIdRef::from_static(crate::CLOUD)),
+            _ => Some(crate::CLOUD.into()),
         }
     }
 }

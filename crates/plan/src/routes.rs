@@ -15,7 +15,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Layer, Operator, Release, subject};
+use crate::{Layer, NodeIdRef, Operator, Release, subject};
 
 /// Where what is published to one edge is stored, as `garoa routes` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(node: &str, live: &[Release], reader: &Operator, partition: u32) -> Routes {
+    pub fn new(node: &NodeIdRef, live: &[Release], reader: &Operator, partition: u32) -> Routes {
         let whole = |edge: String| subject::on_node(node, &format!("{edge}.{partition}.*"));
         let mut routes = Routes::default();
         for release in live {

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::{CLOUD, Operator, Release, VersionNo};
+use crate::{NodeIdRef, Operator, Release, VersionNo};
 
 /// The longest key or sender, which keeps an encoded subject within the broker's limit.
 pub const MAX_KEY_BYTES: usize = 256;
@@ -32,8 +32,8 @@ pub fn text(token: &str) -> Option<String> {
 
 /// One of Garoa's own subjects, as it is on a node. Those that users publish to and read are the same
 /// everywhere, and links do not carry them down.
-pub fn on_node(node: &str, subject: &str) -> String {
-    if node == CLOUD { subject.to_owned() } else { format!("node.{node}.{subject}") }
+pub fn on_node(node: &NodeIdRef, subject: &str) -> String {
+    if node.is_cloud() { subject.to_owned() } else { format!("node.{node}.{subject}") }
 }
 
 /// Where events are published, less the sender.
@@ -63,7 +63,7 @@ pub fn logs(pipeline: &str, operator: &Operator) -> String {
 
 /// A subject of an inlet's log, as another node publishes to it. That node's name stands in for the partition, so
 /// that a gate can hold it to its own.
-pub fn sent_by(node: &str, subject: &str) -> String {
+pub fn sent_by(node: &NodeIdRef, subject: &str) -> String {
     match Vec::from_iter(subject.rsplitn(3, '.'))[..] {
         [kind, _, log] => format!("{log}.@{node}.{kind}"),
         _ => subject.to_owned(),

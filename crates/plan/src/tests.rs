@@ -345,7 +345,7 @@ fn each_live_edge_leads_to_one_log_and_an_upgrade_changes_only_the_logs_that_it_
             live.push(plan(&file(&text), &live, Terms::default()).unwrap().release);
             for reader in lineages(&live) {
                 let (routes, subjects) =
-                    (Routes::new(CLOUD, &live, reader, 0), logs.entry(reader.id()).or_default());
+                    (Routes::new(CLOUD.into(), &live, reader, 0), logs.entry(reader.id()).or_default());
                 if !routes.are_met_by(subjects) {
                     assert!(subjects.is_empty() || reader.name == "valid", "{seed}: {}", reader.id());
                     *subjects = routes.subjects();

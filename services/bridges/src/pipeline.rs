@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use garoa_nats::{Bus, Log};
-use garoa_plan::{CLOUD, Kind, Layer, Numbers, Operator, Phase, Release, ReleaseNo, Rollout};
+use garoa_plan::{Kind, Layer, Numbers, Operator, Phase, Release, ReleaseNo, Rollout};
 
 use crate::job::{Job, Jobs, Running, Spec};
 
@@ -77,7 +77,7 @@ impl Pipeline {
         for operator in &release.operators {
             let is_own = match operator.layer {
                 _ if !operator.takes_letters() || operator.inlet().is_some() => false,
-                Layer::Cloud => self.bus.node() == CLOUD,
+                Layer::Cloud => self.bus.node().is_cloud(),
                 _ => Log::new(&self.bus, &self.name, operator, 0).exists().await?,
             };
             if is_own {

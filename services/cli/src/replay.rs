@@ -31,7 +31,7 @@ pub async fn run(pipeline: &str, server: &str) -> Result<()> {
     let nodes = Vec::from_iter(holders.map(|(node, _)| node));
     for node in &nodes {
         let (results, stored) =
-            replay(&cloud, &Bus::visit(&report.nats, "replay", node).await?, &newest).await?;
+            replay(&cloud, &Bus::visit(&report.nats, "replay", node.as_str().into()).await?, &newest).await?;
         eprintln!(
             "the backlog on {node} gave {results} results and dead letters, of which {stored} are now stored"
         );

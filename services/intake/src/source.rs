@@ -47,7 +47,8 @@ impl Source {
         answered: Rc<Answered>,
     ) -> (Source, [String; 2]) {
         let log = SourceLog::new(bus, &name.0, &name.1);
-        let (queue, subjects) = (Queue::new(Answers::new(log.stream(), bus.node())).into(), log.subjects());
+        let (queue, subjects) =
+            (Queue::new(Answers::new(log.stream(), bus.node().as_str())).into(), log.subjects());
         let shared = Rc::new(Shared {
             queue,
             clock: clock.clone(),

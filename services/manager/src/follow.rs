@@ -9,7 +9,7 @@ use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use garoa_clock::Backoff;
 use garoa_credentials::{Expected, HANDSHAKE_WITHIN};
 use garoa_link::RoundTrip;
-use garoa_plan::{Layer, is_name};
+use garoa_plan::{Layer, NodeId, is_name};
 use garoa_proto::admin_server::Admin;
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::host_client::HostClient;
@@ -77,13 +77,13 @@ impl Manager {
     /// After a handover, a device's outlets follow its link to the next fog.
     pub async fn follow_fog(self) {
         loop {
-            let known = NodeName { name: self.fog.borrow().clone().unwrap_or_default() };
+            let known = NodeName { name: self.fog.borrow().clone().map(NodeId::take).unwrap_or_default() };
             let followed = async {
-                let fog = self.node.clone().next_fog(known).await?.into_inner().name;
-                anyhow::ensure!(is_name(&fog), "it has no fog");
-                self.bus.store().put_above(Layer::Fog, &fog).await?;
+                let fog = NodeId::new(self.node.clone().next_fog(known).await?.into_inner().name);
+                anyhow::ensure!(is_name(fog.as_str()), "it has no fog");
+                self.bus.store().put_fog(&fog).await?;
                 self.fog.send_replace(Some(fog.clone()));
-                self.pipelines.tell_all(|_| Input::Fog(fog.as_str().into())).await;
+                self.pipelines.tell_all(|_| Input::Fog(fog.clone())).await;
                 Ok(())
             };
             if let Err(error) = followed.await {
@@ -104,7 +104,7 @@ impl Manager {
 
     async fn want(&self, pipelines: Pipelines) -> Result<()> {
         if self.wanted.borrow().cloud != pipelines.cloud {
-            self.bus.store().put_above(Layer::Cloud, &pipelines.cloud).await?;
+            self.bus.store().put_cloud_id(&pipelines.cloud).await?;
         }
         self.note_revoked(&pipelines.revoked).await?;
         self.wanted.send_replace(pipelines.clone());
@@ -135,9 +135,9 @@ impl Manager {
             if identity.takes_heartbeats { fleet.clone().send_compressed(Gzip) } else { fleet.clone() };
 
         let has_pipelines = !self.bus.store().pipelines().await?.is_empty();
-        let cloud = self.bus.store().above(Layer::Cloud).await?.filter(|_| has_pipelines).unwrap_or_default();
+        let cloud = self.bus.store().cloud_id().await?.filter(|_| has_pipelines).unwrap_or_default();
         let (outgoing, mut sent) = mpsc::channel(AT_ONCE);
-        let (name, layer, id) = (self.bus.node().to_owned(), self.layer.to_string(), self.id.clone());
+        let (name, layer, id) = (self.bus.node().to_string(), self.layer.to_string(), self.id.clone());
         let hello = Hello { format: FORMAT, name, layer, id, cloud };
         outgoing.send(from_follower::Body::Hello(hello)).await?;
         let bodies = stream::poll_fn(move |context| sent.poll_recv(context));

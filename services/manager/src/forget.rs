@@ -237,13 +237,13 @@ impl Eraser<'_> {
     }
 
     fn erased(&mut self, operator: &str, what: &str, count: u64) {
-        let (node, operator, what) = (self.bus.node().to_owned(), operator.to_owned(), what.to_owned());
+        let (node, operator, what) = (self.bus.node().to_string(), operator.to_owned(), what.to_owned());
         self.report.erased.extend((count > 0).then_some(Erased { node, operator, what, count }));
     }
 
     fn remains(&mut self, operator: &str, what: String, until: Option<i64>) {
         self.report.remnants.push(Remnant {
-            node: self.bus.node().to_owned(),
+            node: self.bus.node().to_string(),
             operator: operator.to_owned(),
             what,
             until,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use garoa_nats::{Log, Progress};
 use garoa_partition::{Goal, needs_behind};
-use garoa_plan::{CLOUD, Layer, Operator, Release};
+use garoa_plan::{Layer, Operator, Release};
 
 use crate::Manager;
 
@@ -20,11 +20,7 @@ impl Manager {
         };
         for inlet in Vec::from_iter(release.on(self.layer).filter(is_needed)) {
             let Some(outlet) = release.outlet_of(inlet) else { continue };
-            let sender = match outlet.layer {
-                Layer::Cloud => Some(CLOUD.to_owned()),
-                layer => self.bus.store().above(layer).await?,
-            };
-            let Some(sender) = sender else { continue };
+            let Some(sender) = self.bus.store().above(outlet.layer).await? else { continue };
             let broadcast = Log::broadcast(&self.bus.at(&sender), &release.pipeline, outlet);
             match broadcast.exists().await {
                 Ok(true) => {

@@ -30,7 +30,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use garoa_credentials::{Caller, Expected, Guard, Revoked, Role};
 use garoa_nats::Bus;
-use garoa_plan::Layer;
+use garoa_plan::{Layer, NodeId};
 use garoa_proto::admin_server::AdminServer;
 use garoa_proto::fleet_client::FleetClient;
 use garoa_proto::fleet_server::FleetServer;
@@ -103,7 +103,7 @@ struct Manager {
     followers: Followers,
     /// Below the cloud: its session with that, and the fog that it sends to.
     cloud: watch::Sender<Option<FleetClient<Channel>>>,
-    fog: watch::Sender<Option<String>>,
+    fog: watch::Sender<Option<NodeId>>,
     /// Why it has no session with the cloud.
     link_problem: watch::Sender<Option<Problem>>,
     onsets: Onsets,

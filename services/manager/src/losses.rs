@@ -31,7 +31,9 @@ impl Manager {
         }
         let of_bridges = self.bus.control(pipeline).acknowledge_bridges().await.into_iter().flatten();
         report.losses.extend(
-            of_bridges.filter(Problem::can_be_acknowledged).map(|it| it.at(self.bus.node()).text("")),
+            of_bridges
+                .filter(Problem::can_be_acknowledged)
+                .map(|it| it.at(self.bus.node().as_str()).text("")),
         );
 
         let (followers, mut calls) = (self.followers.present(), Vec::new());

@@ -44,7 +44,7 @@ impl Manager {
 
     pub async fn list_nodes(&self, name: &str, detail: Detail) -> Result<NodeList, Status> {
         let mut nodes = self.members(name).await?;
-        if nodes.is_empty() && ["", self.bus.node()].contains(&name) {
+        if nodes.is_empty() && ["", self.bus.node().as_str()].contains(&name) {
             nodes.push(self.own_status(name).await?);
         }
         let known = match name {
@@ -80,7 +80,7 @@ impl Manager {
 
     /// `None` for this node, or any of its members.
     pub async fn reach(&self, name: &str) -> Result<Option<Follower>, Status> {
-        if name.is_empty() || name == self.bus.node() || !self.members(name).await?.is_empty() {
+        if name.is_empty() || name == self.bus.node().as_str() || !self.members(name).await?.is_empty() {
             return Ok(None);
         }
         self.known(name).await?;

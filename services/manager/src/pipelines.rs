@@ -72,7 +72,7 @@ impl Manager {
             bus.records(name).holders(),
             bus.records(name).last_pruning()
         )?;
-        let controller = Controller::new(bus.node().into(), self.layer, Stored { rollout, holders, pruning });
+        let controller = Controller::new(bus.node(), self.layer, Stored { rollout, holders, pruning });
         let mut all = lock(&self.pipelines.0);
         let pipeline = all.entry(name.to_owned()).or_insert_with(|| {
             let (inbox, inputs) = mpsc::channel(QUEUE);
@@ -119,7 +119,7 @@ impl Manager {
         });
         present
             .chain([Input::Intent(self.intent(name))])
-            .chain(self.fog.borrow().clone().map(|fog| Input::Fog(fog.into())))
+            .chain(self.fog.borrow().clone().map(Input::Fog))
             .collect()
     }
 }

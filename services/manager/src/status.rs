@@ -40,7 +40,7 @@ impl Manager {
         for (name, rollout) in rollouts {
             let (mut status, releases) = self.describe_here(name, rollout).await.map_err(unavailable)?;
             if self.layer == Layer::Cloud {
-                status.add_problems(self.bus.node(), self.member_problems().await?);
+                status.add_problems(self.bus.node().as_str(), self.member_problems().await?);
                 self.add_followers(&mut status, &releases, detail).await.map_err(unavailable)?;
             }
             if detail == Detail::Problems {
@@ -48,7 +48,7 @@ impl Manager {
             }
             pipelines.push(status);
         }
-        Ok(StatusReport { pipelines, nats: self.nats.clone(), node: self.bus.node().to_owned() })
+        Ok(StatusReport { pipelines, nats: self.nats.clone(), node: self.bus.node().to_string() })
     }
 
     /// On this node alone. Gives its live releases too.
@@ -74,7 +74,7 @@ impl Manager {
             .chain(self.bridge_problems(&name, &releases).await)
             .map(|problem| problem.of(&name))
             .chain(self.link_problems(&name, &releases).await?)
-            .map(|problem| problem.at(here))
+            .map(|problem| problem.at(here.as_str()))
             .collect();
         let problems = self.onsets.date(Scope::Pipeline(name.clone()), problems);
 
@@ -85,11 +85,11 @@ impl Manager {
             .map(|(node, it)| (node.take(), it.into()))
             .collect();
         let backlog = Some(self.bus.late_backlog(&name).batches().await?).filter(|batches| *batches > 0);
-        let backlogs = backlog.map(|batches| (here.to_owned(), batches)).into_iter().collect();
+        let backlogs = backlog.map(|batches| (here.to_string(), batches)).into_iter().collect();
         let (release, phase) = (rollout.release.0, rollout.phase.to_string());
         let mut status =
             PipelineStatus { name, release, phase, operators, holders, backlogs, ..Default::default() };
-        status.add_problems(here, problems);
+        status.add_problems(here.as_str(), problems);
         Ok((status, releases))
     }
 
@@ -172,7 +172,7 @@ impl Manager {
             Problem::new(ProblemKind::LateBacklog, cause).counting(*batches).of(&status.name).at(node)
         }));
         let all = self.onsets.date(Scope::Fleet(status.name.clone()), all);
-        status.add_problems(self.bus.node(), all);
+        status.add_problems(self.bus.node().as_str(), all);
         Ok(())
     }
 
@@ -248,7 +248,7 @@ impl Manager {
             pid: process.pid,
             restarts: process.restarts,
             memory_bytes: process.memory_bytes,
-            node: self.bus.node().to_owned(),
+            node: self.bus.node().to_string(),
             host: process.host,
         };
         Ok((status, Problem::merge(problems).into_iter().map(|problem| problem.by(name, *version)).collect()))

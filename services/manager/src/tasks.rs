@@ -131,7 +131,7 @@ impl Performer {
                     async |partition| anyhow::Ok(self.log(&log, partition)?.floor(release, &origins).await?);
                 try_join_all((0..self.lineage(&log)?.partitions).map(append)).await?;
             }
-            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(node.as_str()).await?,
+            Task::Point(outlet, node) => self.log(&outlet, 0)?.point_at(&node).await?,
         }
         Ok(Outcome::Nothing)
     }

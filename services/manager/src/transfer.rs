@@ -15,7 +15,7 @@ impl Performer {
     pub async fn fetch(&self, number: ReleaseNo, is_joining: bool) -> Result<Release> {
         let (Manager { bus, guard, layer, buffer, cloud, .. }, name) = (&self.manager, &self.pipeline.name);
         let mut cloud = cloud.borrow().clone().context("it has no session with the cloud")?;
-        let joining_node = if is_joining { bus.node().to_owned() } else { String::new() };
+        let joining_node = if is_joining { bus.node().to_string() } else { String::new() };
         let stored =
             cloud.fetch(ReleaseName { pipeline: name.clone(), release: number.0, joining_node }).await?;
         let mut sealed: Sealed = garoa_nats::decode(&stored.into_inner().json)?;
@@ -82,7 +82,7 @@ impl Performer {
     }
 
     async fn visit(&self, node: &NodeIdRef) -> Result<Bus> {
-        Bus::visit(&self.manager.broker, "manager", node.as_str()).await
+        Bus::visit(&self.manager.broker, "manager", node).await
     }
 
     /// Reads a release as the cloud signed it, and stores the modules that the cloud lacks. Says whether it then has all.

@@ -115,7 +115,7 @@ impl Manager {
         for (name, report) in names.iter().zip(reports) {
             sample.status.pipelines.extend(report.map(|it| it.pipelines).unwrap_or_else(|refusal| {
                 let cause = format!("its status cannot be read: {}", refusal.message());
-                let problem = Problem::new(ProblemKind::Silent, cause).of(name).at(here);
+                let problem = Problem::new(ProblemKind::Silent, cause).of(name).at(here.as_str());
                 vec![PipelineStatus { problem_records: vec![problem], ..PipelineStatus::default() }]
             }));
         }

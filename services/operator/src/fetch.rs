@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
 use garoa_nats::{Bus, HeldStream, Log};
 use garoa_partition::Content;
-use garoa_plan::{CLOUD, Layer, Operator, ReleaseNo};
+use garoa_plan::{CLOUD, Layer, NodeId, Operator, ReleaseNo};
 use garoa_proto::{Batch, Cursor, Expired, Problem, ProblemKind, record};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -23,7 +23,7 @@ pub struct Fetcher<'a> {
     pub outlet: &'a Operator,
     pub log: Log,
     /// By node.
-    pub cursors: BTreeMap<String, Cursor>,
+    pub cursors: BTreeMap<NodeId, Cursor>,
     /// How far it has copied what is held, so that it goes on from there if the link breaks.
     pub held: Cursor,
     /// Whether any reader can hold something of it.
@@ -38,9 +38,9 @@ impl Fetcher<'_> {
         let (bus, layer) = (self.bus, self.outlet.layer);
         loop {
             let fetched = async {
-                let node = sender(bus, layer).await?;
+                let node = bus.store().above(layer).await?.context("this node has no fog")?;
                 let handed_over = async {
-                    while layer == Layer::Cloud || sender(bus, layer).await? == node {
+                    while layer == Layer::Cloud || bus.store().above(layer).await?.as_ref() == Some(&node) {
                         sleep(LOOK_AGAIN).await;
                     }
                     anyhow::Ok(())
@@ -114,7 +114,7 @@ impl Fetcher<'_> {
         });
         let (node, is_lacking) = (above.node().to_owned(), self.is_remembered && !is_whole);
         let (cursor, passed) = (Some(expired), Some(Expired { is_lacking }));
-        self.log.copy(Batch { node: node.clone(), cursor, expired: passed, ..Batch::default() }).await?;
+        self.log.copy(Batch { node: node.to_string(), cursor, expired: passed, ..Batch::default() }).await?;
         self.cursors.insert(node, expired);
         Ok(())
     }
@@ -129,7 +129,7 @@ impl Fetcher<'_> {
 
     /// The tuples of a later release wait where they are, unless this node stays behind and can take them.
     async fn until_it_fits(&mut self, above: &Bus, number: ReleaseNo) -> Result<()> {
-        let (node, cloud) = (self.bus.node(), self.bus.at(CLOUD));
+        let (node, cloud) = (self.bus.node(), self.bus.at(CLOUD.into()));
         loop {
             let own = *self.switched_to.borrow_and_update();
             if own >= number {
@@ -145,7 +145,7 @@ impl Fetcher<'_> {
                     .context("the release is not stored")?,
             };
             if release.reaches_back(self.inlet, own)
-                && (release.leaves_out(node.into(), self.inlet.layer)
+                && (release.leaves_out(node, self.inlet.layer)
                     || cloud.records(self.pipeline).holder(node).await?.is_some_and(|it| it.is_pinned))
             {
                 return Ok(());
@@ -165,12 +165,5 @@ impl Fetcher<'_> {
             std::future::pending().await
         }
         Ok(())
-    }
-}
-
-async fn sender(bus: &Bus, layer: Layer) -> Result<String> {
-    match layer {
-        Layer::Cloud => Ok(CLOUD.to_owned()),
-        _ => bus.store().above(layer).await?.context("this node has no fog"),
     }
 }

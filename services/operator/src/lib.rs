@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
 use garoa_event::Type;
 use garoa_nats::{Bus, Log, PartitionStorage, Requests};
-use garoa_plan::{CLOUD, Operator, Phase, ReleaseNo, VersionNo};
+use garoa_plan::{CLOUD, NodeId, Operator, Phase, ReleaseNo, VersionNo};
 
 use crate::driver::Driver;
 use crate::fetch::Fetcher;
@@ -36,10 +36,10 @@ pub struct Args {
     nats: String,
     /// The node that has its logs
     #[arg(long, default_value = CLOUD)]
-    home: String,
+    home: NodeId,
     /// The node that runs this copy
     #[arg(long, default_value = CLOUD)]
-    host: String,
+    host: NodeId,
     /// Let a source poll commands
     #[arg(long)]
     allow_commands: bool,
@@ -99,7 +99,7 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         try_join_all(drivers.iter_mut().map(|it| it.rehearse(&release))).await?;
     }
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
-    let requests = Requests::listen(&bus, &args.pipeline, operator, &args.host, &partitions).await?;
+    let requests = Requests::listen(&bus, &args.pipeline, operator, args.host.as_str(), &partitions).await?;
     // Whoever hears that it is ready may write to it at once.
     bus.client().flush().await?;
     ready();
@@ -149,7 +149,7 @@ fn pollers<'a>(args: &'a Args, operator: &'a Operator) -> Vec<Poller<'a>> {
     polls
         .map(|poll| Poller {
             poll,
-            sender: poll.sender.as_ref().unwrap_or(&args.home),
+            sender: poll.sender.as_deref().unwrap_or(args.home.as_str()),
             wants_text: poll.field.as_ref().is_some_and(is_text),
             allows_commands: args.allow_commands,
             problem: Default::default(),

@@ -162,7 +162,8 @@ impl Broker {
         let file = dir.join("broker.conf");
         // Other nodes' batches wait until the new epoch has begun, or they would be stored in the old one.
         let subjects = ["garoa.*.op.*.*.*.*", "garoa.*.op.*.*.*.*.*.*"];
-        let subjects = Vec::from(subjects.map(|it| garoa_plan::subject::on_node(&config.name, it)));
+        let subjects =
+            Vec::from(subjects.map(|it| garoa_plan::subject::on_node(config.name.as_str().into(), it)));
         write(&file, &template, &subjects)?;
 
         let args = [OsStr::new("broker"), program.as_os_str(), file.as_os_str()];

@@ -107,7 +107,7 @@ impl Keeper<'_> {
         self.orchestrator.state().problems.buffers = problems;
         self.closed = closed;
         // The nodes below then keep what they have for this fog.
-        let data = |logs| subject::on_node(&config.name, &format!("{logs}.*.data"));
+        let data = |logs| subject::on_node(config.name.as_str().into(), &format!("{logs}.*.data"));
         broker.close(inlets.into_iter().map(data).collect()).await
     }
 

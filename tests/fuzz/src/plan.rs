@@ -77,7 +77,7 @@ pub fn subject(bytes: &[u8]) {
     assert!(!token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic() && !b".*>".contains(&it)));
     assert_eq!(subject::text(&token).as_ref(), Some(&key));
     subject::text(&key);
-    subject::sending_node(&subject::sent_by("node", &key));
+    subject::sending_node(&subject::sent_by("node".into(), &key));
 
     let level = topic::of_result("{key}", Some(&key));
     assert!(!level.is_empty() && !level.contains(['/', '+', '#', '\0']));

@@ -9,7 +9,7 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
-use garoa_plan::{Layer, Operator, ReleaseNo, subject};
+use garoa_plan::{Layer, NodeIdRef, Operator, ReleaseNo, subject};
 use garoa_proto::{
     Acknowledge, Batch, Floor, Forget, Item, Letter, Origin, Replayed, Resent, Room, Switch, Target, Tick,
     WHOLE_NODE, item, path_text, record,
@@ -143,8 +143,9 @@ impl Log {
     }
 
     /// Tells an outlet where to send. One that is told again ignores it.
-    pub async fn point_at(&self, node: &str) -> Result<()> {
-        self.even_if_full(|| self.append("marker", record::Body::Target(Target { node: node.into() }))).await
+    pub async fn point_at(&self, node: &NodeIdRef) -> Result<()> {
+        self.even_if_full(|| self.append("marker", record::Body::Target(Target { node: node.to_string() })))
+            .await
     }
 
     /// For an origin whose node is starting, before anything else can reach it. An older store may lack the markers that
@@ -295,7 +296,7 @@ impl Bus {
 pub async fn point_outlet(bus: &Bus, pipeline: &str, outlet: &Operator) -> Result<()> {
     let Some(link) = outlet.outlet() else { return Ok(()) };
     let fog = bus.store().above(Layer::Fog).await?;
-    let Some(node) = link.target(bus.node().into(), fog.as_deref().map(Into::into)) else { return Ok(()) };
+    let Some(node) = link.target(bus.node(), fog.as_deref()) else { return Ok(()) };
     let log = Log::new(bus, pipeline, outlet, 0);
-    retry(|| log.point_at(node.as_str())).await
+    retry(|| log.point_at(node)).await
 }

@@ -94,7 +94,7 @@ pub(crate) fn input_subjects(pipeline: &str, source: &str) -> [String; 2] {
 /// an offline buffer has a limit.
 pub(crate) fn migrate(bus: &Bus, config: &mut Config) {
     if let [_, "log", name, ..] = Vec::from_iter(config.name.split(':'))[..]
-        && bus.node() != garoa_plan::CLOUD
+        && !bus.node().is_cloud()
         && name.starts_with('_')
         && (name.ends_with("-to-cloud") || name.ends_with("-to-fog"))
     {

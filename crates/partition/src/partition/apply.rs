@@ -65,7 +65,9 @@ impl Partition {
             {
                 self.post(letter.clone())
             }
-            (Content::Record(record::Body::Target(target)), Spec::Outlet(_)) => self.retarget(&target.node),
+            (Content::Record(record::Body::Target(target)), Spec::Outlet(_)) => {
+                self.retarget(target.node.as_str().into())
+            }
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }

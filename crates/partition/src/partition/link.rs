@@ -1,6 +1,6 @@
 //! What the entries of an outlet's and an inlet's log do.
 
-use garoa_plan::{Numbers, ReleaseNo};
+use garoa_plan::{NodeIdRef, Numbers, ReleaseNo};
 use garoa_proto::{Batch, Item, Marker, Origin, OriginRef, Tuple, WHOLE_NODE, item};
 
 use super::{Partition, wiring};
@@ -16,7 +16,7 @@ const INLET: usize = 0;
 
 impl Partition {
     /// Points an outlet at a node.
-    pub(super) fn retarget(&mut self, node: &str) {
+    pub(super) fn retarget(&mut self, node: &NodeIdRef) {
         if self.state.outbox.target() != Some(node) && self.state.inbox.oldest_release().is_some() {
             self.state.outbox.set_target(node);
             self.introduce();
@@ -128,7 +128,7 @@ impl Partition {
             return self.keep_for_replay(batch);
         }
         // A link keeps its order through all releases, so each item stands for its origin's earlier markers too.
-        let (moved, node) = (self.move_sender(&batch), &batch.node);
+        let (moved, node) = (self.move_sender(&batch), batch.node());
         for origin in batch.items.iter().map(Item::origin).filter(|it| *it != WHOLE_NODE) {
             let known =
                 self.state.senders.nodes.get(node).map_or(ReleaseNo::NONE, |it| it.release_of(origin));
@@ -139,10 +139,10 @@ impl Partition {
 
     /// Takes a batch's sender as far as its tuples fit, and gives the oldest release that is left open for it.
     fn move_sender(&mut self, batch: &Batch) -> ReleaseNo {
-        let oldest = self.state.senders.nodes.get(&batch.node).map_or(ReleaseNo::NONE, |it| it.oldest);
+        let oldest = self.state.senders.nodes.get(batch.node()).map_or(ReleaseNo::NONE, |it| it.oldest);
         // The oldest tuples of a node that was written off may fit nothing, and its later ones still do.
         let reach = Some(self.reach(oldest)).filter(|it| *it >= self.oldest_release());
-        self.move_node(&batch.node, reach.unwrap_or(self.reach(batch.release())).min(self.switched_to()))
+        self.move_node(batch.node(), reach.unwrap_or(self.reach(batch.release())).min(self.switched_to()))
     }
 
     /// `arrival` is by the wall clock.
@@ -159,7 +159,7 @@ impl Partition {
         for item in std::mem::take(&mut batch.items) {
             let (tuples, origin, body) = (tuples_in(&item), Origin::new(item.origin), item.body);
             match body {
-                Some(item::Body::Marker(_)) => self.pass_marker(&batch.node, &origin, batch.release()),
+                Some(item::Body::Marker(_)) => self.pass_marker(batch.node(), &origin, batch.release()),
                 Some(item::Body::Follows(_)) if is_broadcast => {}
                 Some(mut body) => {
                     let Some(wiring) = wiring(&self.wirings, Some(under)) else { continue };
@@ -168,7 +168,7 @@ impl Partition {
                     }
                     let State { outbox, counts, .. } = &mut self.state;
                     counts.received += tuples;
-                    let origin = origin.behind(&self.operator.name, &batch.node);
+                    let origin = origin.behind(&self.operator.name, batch.node());
                     let mut output = Output::new(wiring, outbox, counts, &origin, &[]);
                     output.is_held = is_broadcast && batch.is_held;
                     output.pass_on(body);
@@ -177,7 +177,7 @@ impl Partition {
             }
         }
         // A broadcast has one sender at a time, whose own word will do.
-        if let Some(sender) = self.state.senders.nodes.get(&batch.node).filter(|_| is_broadcast) {
+        if let Some(sender) = self.state.senders.nodes.get(batch.node()).filter(|_| is_broadcast) {
             self.state.senders.floor = sender.oldest.max(self.state.senders.floor);
         }
     }
@@ -193,7 +193,7 @@ impl Partition {
         }
     }
 
-    fn pass_marker(&mut self, node: &str, origin: &OriginRef, release: ReleaseNo) {
+    fn pass_marker(&mut self, node: &NodeIdRef, origin: &OriginRef, release: ReleaseNo) {
         let (open, ceiling) = (self.oldest_release(), self.ceiling());
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return };
         if origin == WHOLE_NODE {
@@ -211,7 +211,7 @@ impl Partition {
     }
 
     /// Closes a node's releases before `release`, and gives the oldest that is left open.
-    fn move_node(&mut self, node: &str, release: ReleaseNo) -> ReleaseNo {
+    fn move_node(&mut self, node: &NodeIdRef, release: ReleaseNo) -> ReleaseNo {
         let open = self.oldest_release();
         let Some(sender) = self.state.senders.nodes.get_mut(node) else { return open };
         let before = sender.release.max(open);

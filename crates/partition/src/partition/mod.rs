@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use garoa_plan::{Operator, ReleaseNo};
+use garoa_plan::{NodeId, NodeIdRef, Operator, ReleaseNo};
 use garoa_proto::{Batch, Counts, Cursor};
 
 pub use forget::Forgetting;
@@ -160,12 +160,12 @@ impl Partition {
     }
 
     /// For the inlet of a broadcast: how far each node's has been fetched.
-    pub fn cursors(&self) -> BTreeMap<String, Cursor> {
+    pub fn cursors(&self) -> BTreeMap<NodeId, Cursor> {
         self.state.senders.cursors()
     }
 
     /// The sequence of one node's, once all that came from there has gone on.
-    pub(crate) fn passed_on(&self, node: &str) -> u64 {
+    pub(crate) fn passed_on(&self, node: &NodeIdRef) -> u64 {
         let is_through = self.is_broadcast_inlet() && self.state.outbox.bytes() == 0;
         self.cursors().get(node).filter(|_| is_through).map_or(0, |cursor| cursor.sequence)
     }

@@ -1,7 +1,7 @@
 //! Dead letters that are sent again, to the source or the operator that set them aside.
 
 use garoa_event::encode_row;
-use garoa_plan::{Operator, Release, ReleaseNo};
+use garoa_plan::{NodeIdRef, Operator, Release, ReleaseNo};
 use garoa_proto::{Letter, Origin, OriginRef, Resent, Tuple, Tuples};
 
 use super::{Partition, wiring};
@@ -45,7 +45,7 @@ impl Partition {
                 );
             }
             self.state.arrivals.is_never_late = None;
-        } else if let Some((origin, release)) = self.origin_for(resent.node.as_deref()) {
+        } else if let Some((origin, release)) = self.origin_for(resent.node.as_deref().map(Into::into)) {
             resent
                 .letters
                 .iter()
@@ -55,7 +55,7 @@ impl Partition {
 
     /// What the letters give must travel under an origin whose valve is open. The newest release has the fix,
     /// and a source on the events' own node has their clock.
-    fn origin_for(&self, node: Option<&str>) -> Option<(Origin, ReleaseNo)> {
+    fn origin_for(&self, node: Option<&NodeIdRef>) -> Option<(Origin, ReleaseNo)> {
         let inbox = &self.state.inbox;
         let origins = inbox.open().chain(inbox.clocks().flat_map(|clock| inbox.sources(clock)));
         let rank = |(origin, release): &(&OriginRef, ReleaseNo)| {

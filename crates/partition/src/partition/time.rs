@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::ReleaseNo;
+use garoa_plan::{NodeIdRef, ReleaseNo};
 use garoa_proto::{KeyClock, KeyClocks, OriginRef, Progress};
 
 use super::{Partition, wiring};
@@ -26,7 +26,7 @@ const SWEEP_AT_ONCE: usize = if cfg!(test) { 1 } else { 1000 };
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SourceAt<'a> {
     pub source: &'a str,
-    pub node: Option<&'a str>,
+    pub node: Option<&'a NodeIdRef>,
 }
 
 impl<'a> SourceAt<'a> {

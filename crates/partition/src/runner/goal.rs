@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garoa_plan::ReleaseNo;
+use garoa_plan::{NodeId, ReleaseNo};
 use serde::{Deserialize, Serialize};
 
 use super::Runner;
@@ -23,7 +23,7 @@ pub enum Goal {
     /// reader or a policy, since the other is then held up too.
     CaughtUp(BTreeMap<u32, u64>),
     /// For the inlet of a broadcast: its readers have all that this node sent, up to this sequence.
-    PassedOn(String, u64),
+    PassedOn(NodeId, u64),
 }
 
 impl Runner {

@@ -15,7 +15,7 @@ mod turns;
 use std::time::Duration;
 
 use garoa_clock::Stamp;
-use garoa_plan::ReleaseNo;
+use garoa_plan::{NodeId, NodeIdRef, ReleaseNo};
 use garoa_proto::{Problem, record};
 
 pub use self::goal::Goal;
@@ -45,7 +45,7 @@ pub enum Effect {
     /// After the pause, look up the node's newest committed release: [`Input::AboveHas`].
     AskAbove {
         channel: Channel,
-        node: String,
+        node: NodeId,
         pause: Duration,
     },
     /// Store results behind the `end` of their stream: [`Input::Written`].
@@ -67,12 +67,12 @@ pub enum Effect {
     /// Of a source, on the partition's own node unless one is named.
     AskForTick {
         source: String,
-        node: Option<String>,
+        node: Option<NodeId>,
         due: Time,
     },
     AskToSlow {
         source: String,
-        node: Option<String>,
+        node: Option<NodeId>,
         release: ReleaseNo,
     },
 }
@@ -90,7 +90,7 @@ pub enum Input {
     },
     AboveHas {
         channel: Channel,
-        node: String,
+        node: NodeId,
         release: Option<ReleaseNo>,
     },
     Written {
@@ -144,7 +144,7 @@ enum Saving {
 
 impl Runner {
     /// `home` is the node that has the partition's log, and `end` is [that of its results](crate::TakenOver::end).
-    pub fn new(partition: Partition, home: &str, end: Option<End>, now: Time) -> Runner {
+    pub fn new(partition: Partition, home: &NodeIdRef, end: Option<End>, now: Time) -> Runner {
         Runner {
             partition,
             sending: Sending::new(home),
@@ -227,7 +227,7 @@ impl Runner {
             let before = effects.len();
             effects.extend(self.partition.crowding().map(|(at, release)| Effect::AskToSlow {
                 source: at.source.to_owned(),
-                node: at.node.map(str::to_owned),
+                node: at.node.map(ToOwned::to_owned),
                 release,
             }));
             if has_asked || effects.len() > before {

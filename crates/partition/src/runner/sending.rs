@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use garoa_clock::Backoff;
 use garoa_link::BatchSize;
-use garoa_plan::{Layer, Operator, Release, ReleaseNo, subject};
+use garoa_plan::{Layer, NodeId, NodeIdRef, Operator, Release, ReleaseNo, subject};
 use garoa_proto::{Batch, item};
 
 use super::Effect;
@@ -24,17 +24,17 @@ const FULL_BATCH: usize = 256;
 const ASK_ABOVE_AGAIN: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
 
 pub(super) struct Sending {
-    home: String,
+    home: NodeId,
     /// For an outlet that sends up.
     size: BatchSize,
     /// The newest release that each node above is known to have.
-    above: BTreeMap<String, ReleaseNo>,
+    above: BTreeMap<NodeId, ReleaseNo>,
     /// How often each channel has asked that since it last sent.
     asked: BTreeMap<Channel, u32>,
 }
 
 impl Sending {
-    pub fn new(home: &str) -> Sending {
+    pub fn new(home: &NodeIdRef) -> Sending {
         let (size, above, asked) = Default::default();
         Sending { home: home.to_owned(), size, above, asked }
     }
@@ -46,7 +46,7 @@ impl Sending {
         while let Some(mut transmit) = partition.transmit() {
             let (channel, batch) = (transmit.channel, &mut transmit.batch);
             if transmit.node.is_some() {
-                batch.node.clone_from(&self.home);
+                batch.node = self.home.to_string();
             }
             if let Some(node) = transmit.node.as_ref().filter(|node| **node != self.home) {
                 if self.above.get(node).is_none_or(|known| *known < batch.newest_release()) {
@@ -83,7 +83,7 @@ impl Sending {
         &mut self,
         partition: &mut Partition,
         channel: Channel,
-        node: String,
+        node: NodeId,
         has: Option<ReleaseNo>,
     ) {
         partition.give_back(channel);

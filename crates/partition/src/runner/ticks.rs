@@ -95,7 +95,7 @@ impl Ticks {
             has_asked |= clock.is_empty();
             effects.extend(partition.sources(clock).map(|at| Effect::AskForTick {
                 source: at.source.to_owned(),
-                node: at.node.map(str::to_owned),
+                node: at.node.map(ToOwned::to_owned),
                 due: asked.due,
             }));
         }

@@ -177,7 +177,7 @@ fn read(runner: &mut Runner, now: Time, content: Content) {
 
 #[test]
 fn a_copy_has_caught_up_once_it_is_as_far_as_the_other_or_is_held_up() {
-    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud", None, 0);
+    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud".into(), None, 0);
     let (near, far) = (Goal::CaughtUp([(0, 1), (1, 99)].into()), Goal::CaughtUp([(0, 99)].into()));
     assert!(!runner.has_reached(&near, 9000), "it is only waiting for its entries");
     read(&mut runner, 9000, event(1));
@@ -199,7 +199,7 @@ fn an_outlet_sends_only_what_the_node_above_has_the_release_for() {
     let mut source = partition(&release, "events");
     feed(&mut source, event(1)).unwrap();
     let Transmit { reader, batch, .. } = source.transmit().unwrap();
-    let mut outlet = Runner::new(partition(&release, &reader), "bed", None, 0);
+    let mut outlet = Runner::new(partition(&release, &reader), "bed".into(), None, 0);
     read(&mut outlet, 0, Content::Record(record::Body::Target(Target { node: "cloud".into() })));
     read(&mut outlet, 0, Content::Record(record::Body::Batch(batch)));
 
@@ -228,7 +228,7 @@ fn an_outlet_sends_only_what_the_node_above_has_the_release_for() {
 
 #[test]
 fn a_source_logs_one_tick_when_its_node_gets_to_the_time_and_again_if_that_fails() {
-    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud", None, 0);
+    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud".into(), None, 0);
     let ticks =
         |runner: &mut Runner, now| poll(runner, now).iter().filter(|it| matches!(it, Effect::Tick)).count();
     runner.handle(0, Input::TickWanted(7100));
@@ -242,7 +242,7 @@ fn a_source_logs_one_tick_when_its_node_gets_to_the_time_and_again_if_that_fails
 
 #[test]
 fn a_throttle_divides_the_rate_at_which_a_source_reads() {
-    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud", None, 0);
+    let mut runner = Runner::new(partition(&release(&text("out")), "events"), "cloud".into(), None, 0);
     (1..=1000).for_each(|now| read(&mut runner, now, event(1)));
     runner.handle(1000, Input::Throttle(Some(4)));
     for now in 1000..3000 {

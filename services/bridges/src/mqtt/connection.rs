@@ -48,7 +48,7 @@ pub struct Connection {
 pub fn client_id(job: &Job, settings: &Mqtt) -> String {
     let (node, Spec { pipeline, operator, deployment, .. }) = (job.bus.node(), &job.spec);
     match &settings.client_id {
-        Some(given) => given.replace("{node}", node),
+        Some(given) => given.replace("{node}", node.as_str()),
         None => format!("garoa-{node}-{pipeline}-{operator}-{:08x}", *deployment as u32),
     }
 }

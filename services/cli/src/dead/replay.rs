@@ -110,11 +110,12 @@ impl<'a> Replay<'a> {
     }
 
     async fn release(&mut self, node: &str) -> Result<&Release, String> {
-        if node != self.cloud.node() && self.cloud.has_credentials() {
+        if node != self.cloud.node().as_str() && self.cloud.has_credentials() {
             return Err(format!("it began on {node}, and with credentials no other node writes to its logs"));
         }
         if !self.releases.contains_key(node) {
-            let release = tokio::time::timeout(PATIENCE, running(&self.cloud.at(node), self.pipeline)).await;
+            let release =
+                tokio::time::timeout(PATIENCE, running(&self.cloud.at(node.into()), self.pipeline)).await;
             let release = release.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
             self.releases.insert(
                 node.into(),
@@ -142,14 +143,14 @@ impl<'a> Replay<'a> {
 
     /// `None` if that lineage is not in the release that the node ran when this replay began.
     async fn log(&mut self, to: &Destination) -> Option<Log> {
-        let (home, pipeline) = (self.cloud.at(&to.home), self.pipeline);
+        let (home, pipeline) = (self.cloud.at(to.home.as_str().into()), self.pipeline);
         let operator = self.release(&to.home).await.ok()?.operator(&to.operator)?;
         (operator.lineage == to.lineage).then(|| Log::new(&home, pipeline, operator, to.partition))
     }
 
     /// Whether the log is in the newest release. If so, all that it holds now is ahead of its last markers.
     async fn is_current(&self, to: &Destination) -> Result<bool> {
-        let release = committed(&self.cloud.at(&to.home), self.pipeline).await?.0;
+        let release = committed(&self.cloud.at(to.home.as_str().into()), self.pipeline).await?.0;
         Ok(release.operator(&to.operator).is_some_and(|it| it.lineage == to.lineage))
     }
 

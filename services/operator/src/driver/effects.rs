@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use garoa_nats::{PartitionStorage, Rejected, retry};
 use garoa_partition::{Checkpoint, Effect, End, Input, SourceAt, Transmit, Written};
-use garoa_plan::{ReleaseNo, Rollout};
+use garoa_plan::{NodeIdRef, ReleaseNo, Rollout};
 use garoa_proto::record;
 use prost::Message;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -112,7 +112,7 @@ async fn send(
 /// `None` also while one of the two nodes has an earlier pipeline of this name.
 async fn committed_at(
     PartitionStorage { bus, pipeline, .. }: &PartitionStorage,
-    node: &str,
+    node: &NodeIdRef,
 ) -> Result<Option<ReleaseNo>> {
     let (above, own) =
         (bus.at(node).records(pipeline).rollout().await?, bus.records(pipeline).rollout().await?);

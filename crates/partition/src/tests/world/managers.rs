@@ -120,7 +120,7 @@ impl World {
             self.end_sessions(name);
         }
         self.processes.retain(|host| host.node != name);
-        self.logs.retain(|subject, _| !subject.starts_with(&subject::on_node(name, "")));
+        self.logs.retain(|subject, _| !subject.starts_with(&subject::on_node(name.into(), "")));
         self.add_node(name, layer, fog);
         self.run_until(|world| world.nodes[name].manager.told.is_some());
     }

@@ -104,11 +104,11 @@ struct Log {
 }
 
 fn log_of(node: &str, operator: &Operator, index: u32) -> String {
-    subject::on_node(node, &format!("{}.{index}", subject::logs("p", operator)))
+    subject::on_node(node.into(), &format!("{}.{index}", subject::logs("p", operator)))
 }
 
 fn backlog_of(node: &str) -> String {
-    subject::on_node(node, "garoa.p.backlog")
+    subject::on_node(node.into(), "garoa.p.backlog")
 }
 
 impl World {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use futures_util::FutureExt;
 use garoa_placement::GuestId;
-use garoa_plan::{CLOUD, Layer, Operator, Release, ReleaseNo, Rollout, Spec, subject};
+use garoa_plan::{CLOUD, Layer, NodeId, Operator, Release, ReleaseNo, Rollout, Spec, subject};
 use garoa_proto::{Batch, Cursor, Switch, Target, Tick, record};
 
 use super::{Log, Node, World, log_of};
@@ -22,7 +22,7 @@ pub struct Process {
     pub partition: Partition,
     log: String,
     in_flight: Vec<Transmit>,
-    cursors: BTreeMap<String, Cursor>,
+    cursors: BTreeMap<NodeId, Cursor>,
 }
 
 /// Who started it.
@@ -36,7 +36,7 @@ pub enum Slot {
 }
 
 pub fn broadcast_of(node: &str, outlet: &Operator) -> String {
-    subject::on_node(node, &format!("{}.0", subject::broadcast("p", outlet)))
+    subject::on_node(node.into(), &format!("{}.0", subject::broadcast("p", outlet)))
 }
 
 fn writer_name(node: &str, writer: &Operator) -> String {
@@ -219,7 +219,7 @@ impl World {
         if let Some((sender, batch)) = self.next_broadcast(&self.processes[at]) {
             let (cursor, log) = (batch.cursor.unwrap(), self.processes[at].log.clone());
             if self.append(&log, Content::Record(record::Body::Batch(batch))) {
-                self.processes[at].cursors.insert(sender, cursor);
+                self.processes[at].cursors.insert(sender.into(), cursor);
             }
         }
         let Process { partition, log, in_flight, .. } = &self.processes[at];
@@ -281,8 +281,8 @@ impl World {
     }
 
     /// A node is sent only what it has the release for.
-    fn can_take(&self, from: &str, to: Option<&String>, batch: &Batch) -> bool {
-        to.filter(|to| *to != from).is_none_or(|to| {
+    fn can_take(&self, from: &str, to: Option<&NodeId>, batch: &Batch) -> bool {
+        to.map(|it| it.as_str()).filter(|to| *to != from).is_none_or(|to| {
             self.are_linked(from, to) && self.nodes[to].rollout().committed() >= Some(batch.newest_release())
         })
     }
@@ -291,7 +291,7 @@ impl World {
         let Some(which) = self.rng.choice(0..self.processes[at].in_flight.len()) else { return };
         let Transmit { channel, node, subject, batch, .. } = self.processes[at].in_flight.remove(which);
         let from = self.processes[at].node.clone();
-        let to = node.clone().unwrap_or(from.clone());
+        let to = node.clone().map_or(from.clone(), NodeId::take);
         // It may not have noticed that the other node has gone back.
         let is_rash = self.has_gone_back && self.are_linked(&from, &to) && self.rng.u8(..20) == 0;
         let can_take = is_rash || self.can_take(&from, node.as_ref(), &batch);
@@ -311,7 +311,7 @@ impl World {
 
     /// The log that listens on a subject.
     fn map(&self, node: &str, subject: &str) -> Option<String> {
-        let subject = subject::on_node(node, subject);
+        let subject = subject::on_node(node.into(), subject);
         let log = subject.rsplit_once('.')?.0;
         let takes =
             |own: &str| own.split('.').zip(subject.split('.')).all(|(own, it)| own == "*" || own == it);

@@ -42,14 +42,14 @@ pub enum Part {
 
 impl World {
     pub fn snapshot(&self, name: &str) -> Snapshot {
-        let (node, own) = (&self.nodes[name], subject::on_node(name, "garoa."));
+        let (node, own) = (&self.nodes[name], subject::on_node(name.into(), "garoa."));
         let logs = self.logs.iter().filter(|(log, _)| log.starts_with(&own));
         let logs = logs.map(|(subject, log)| (subject.clone(), log.clone())).collect();
         Snapshot { node: name.into(), store: node.store.clone(), routes: node.routes.clone(), logs }
     }
 
     pub fn go_back(&mut self, Snapshot { node: name, store, routes, mut logs }: Snapshot, part: Part) {
-        let own = subject::on_node(&name, "garoa.");
+        let own = subject::on_node(name.as_str().into(), "garoa.");
         match part {
             Part::Everything => {
                 self.logs.retain(|log, _| !log.starts_with(&own));
@@ -90,7 +90,7 @@ impl World {
         let (layer, rollout) = (node.layer, node.rollout());
         let live = Vec::from_iter(node.store.releases.range(rollout.live()).map(|it| it.1.clone()));
         let operators = Vec::from_iter(lineages(&live).into_iter().filter(|it| it.layer == layer));
-        let (own, now) = (subject::on_node(name, "garoa."), self.wall_time());
+        let (own, now) = (subject::on_node(name.into(), "garoa."), self.wall_time());
         for (subject, log) in self.logs.iter_mut().filter(|(log, _)| log.starts_with(&own)) {
             let writer = operators.iter().find(|it| log_of(name, it, 0) == *subject).map(|it| match name {
                 CLOUD => it.name.clone(),

@@ -97,7 +97,7 @@ impl World {
             Task::Divert(oldest) => {
                 let former =
                     releases.get(oldest).unwrap().former_logs(node.layer, node.store.releases.values());
-                let divert = |logs| (subject::on_node(name, &format!("{logs}.0.*")), backlog_of(name));
+                let divert = |logs| (subject::on_node(name.into(), &format!("{logs}.0.*")), backlog_of(name));
                 node.routes.extend(former.into_iter().map(divert));
             }
             Task::Flush { .. } => {
@@ -110,7 +110,7 @@ impl World {
             Task::Close(_) => node.store.is_closed = true,
             Task::Clear => {
                 node.routes.clear();
-                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name, "garoa.p.op.")));
+                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name.into(), "garoa.p.op.")));
             }
             Task::Delete { old, kept } => {
                 self.delete(name, releases.get(old).unwrap(), releases.get(kept).unwrap())
@@ -119,12 +119,12 @@ impl World {
                 let kept = BTreeSet::from_iter(
                     live(rollout).iter().flat_map(|it| &it.operators).map(|it| broadcast_of(name, it)),
                 );
-                let own = subject::on_node(name, "garoa.p.broadcast.");
+                let own = subject::on_node(name.into(), "garoa.p.broadcast.");
                 self.logs.retain(|log, _| !log.starts_with(&own) || kept.contains(log));
             }
             Task::Erase => {
                 (node.store.releases, node.store.records.holders, node.routes) = Default::default();
-                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name, "garoa.")));
+                self.logs.retain(|log, _| !log.starts_with(&subject::on_node(name.into(), "garoa.")));
             }
 
             Task::Assign(versions) => {
@@ -277,15 +277,15 @@ impl World {
         self.node(name).routes.retain(|_, log| *log == backlog);
         let former = live.iter().take(1).flat_map(|it| &it.former_fog_logs).filter(|_| layer == Layer::Fog);
         if is_first {
-            self.node(name)
-                .routes
-                .extend(former.map(|it| (subject::on_node(name, &format!("{it}.0.*")), backlog.clone())));
+            self.node(name).routes.extend(
+                former.map(|it| (subject::on_node(name.into(), &format!("{it}.0.*")), backlog.clone())),
+            );
         }
         self.logs.entry(backlog).or_default();
         for operator in lineages(live).into_iter().filter(|it| it.layer == layer) {
             for index in 0..operator.partitions {
                 let log = log_of(name, operator, index);
-                let subjects = Routes::new(name, live, operator, index).subjects();
+                let subjects = Routes::new(name.into(), live, operator, index).subjects();
                 let routes = &mut self.node(name).routes;
                 routes.remove(&format!("{log}.*"));
                 routes.extend(subjects.into_iter().map(|subject| (subject, log.clone())));
@@ -307,7 +307,7 @@ impl World {
             }
         }
         // A node below gets the release of any other log again, and others may have delivered to that.
-        let own = subject::on_node(name, "garoa.p.op.");
+        let own = subject::on_node(name.into(), "garoa.p.op.");
         self.logs.retain(|log, _| !log.starts_with(&own) || wanted.contains(log) || name != CLOUD);
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
 use garoa_nats::{Checkpoints, Extent, streams};
 use garoa_partition::{Sought, Time};
-use garoa_plan::{CLOUD, Operator, Spec, subject};
+use garoa_plan::{Operator, Spec, subject};
 use garoa_proto::Batch;
 
 use crate::inspect::target::Target;
@@ -48,7 +48,7 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
             }));
         }
     }
-    if bus.node() == CLOUD {
+    if bus.node().is_cloud() {
         let mut letters = garoa_nats::dead_letters(bus, pipeline, 1).await?;
         while let Some(garoa_nats::DeadLetter { time, letter, .. }) = letters.try_next().await? {
             if concerned.iter().any(|it| it.name == letter.operator)
@@ -65,7 +65,10 @@ pub async fn look(target: &Target, path: &[&Operator], sought: Option<&Sought>) 
 
 async fn waiting(target: &Target, operator: &Operator, sought: Option<&Sought>) -> Result<Option<Found>> {
     let (Target { bus, release, status, .. }, pipeline) = (target, target.pipeline());
-    if !status.operators.iter().any(|it| it.name == operator.name && it.node == bus.node() && it.backlog > 0)
+    if !status
+        .operators
+        .iter()
+        .any(|it| it.name == operator.name && it.node == bus.node().as_str() && it.backlog > 0)
     {
         return Ok(None);
     }
