@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use garoa_plan::ReleaseNo;
 use garoa_proto::{Counts, KeyClocks, Origin};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::inbox::Inbox;
@@ -19,6 +20,8 @@ use crate::writer::Writer;
 use crate::{End, Fault, Forgetting, Time};
 
 const FORMAT: u8 = 2;
+/// A row takes two levels for each of its own. The library's limit would overflow a small stack.
+const MAX_DEPTH: usize = 8 * garoa_event::MAX_NESTING;
 
 /// A partition's state at a position in its log. It includes output that is not yet acknowledged,
 /// so it can be taken at any moment, even while a reader is down.
@@ -106,7 +109,7 @@ impl Saved<'_> {
                 (1..=FORMAT).contains(&format),
                 "it is in format {format}, and this program reads up to {FORMAT}"
             );
-            let (releases, state) = (rmp_serde::from_read(&mut rest)?, rmp_serde::from_read(&mut rest)?);
+            let (releases, state) = (take(&mut rest)?, take(&mut rest)?);
             Ok(Saved { format, releases, state, keys: rest })
         };
         read().map_err(unreadable)
@@ -130,6 +133,13 @@ pub(crate) fn encode(releases: &[ReleaseNo], state: &State) -> Vec<u8> {
         .and_then(|()| rmp_serde::encode::write_named(&mut bytes, state))
         .expect("writing to a vector cannot fail");
     bytes
+}
+
+/// Reads one value off the front.
+pub(crate) fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
+    let mut reader = rmp_serde::Deserializer::new(bytes);
+    reader.set_max_depth(MAX_DEPTH);
+    Ok(T::deserialize(&mut reader)?)
 }
 
 pub(crate) fn unreadable(error: anyhow::Error) -> Fault {

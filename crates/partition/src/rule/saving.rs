@@ -105,10 +105,11 @@ impl Keys {
     /// The versions that they are in must have been learnt.
     pub fn restore(&mut self, mut rest: &[u8]) -> Result<()> {
         let mut causes = Vec::new();
-        let Header { sweep, mut has_template, mut has_earliest, common } = rmp_serde::from_read(&mut rest)?;
+        let Header { sweep, mut has_template, mut has_earliest, common } =
+            crate::checkpoint::take(&mut rest)?;
         (self.sweep, self.common) = (sweep, common);
         while !rest.is_empty() {
-            let (key, trace, cause): (Key, Trace, Option<Mention>) = rmp_serde::from_read(&mut rest)?;
+            let (key, trace, cause): (Key, Trace, Option<Mention>) = crate::checkpoint::take(&mut rest)?;
             let cause = cause.map(|mention| match mention {
                 Mention::First(cause) => {
                     causes.push(cause.clone());

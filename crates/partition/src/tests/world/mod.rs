@@ -85,6 +85,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Its manager may be slow to hear that the pipeline has been cleared away.
+    fn is_running(&self) -> bool {
+        self.manager.told.is_some() && self.store.records.rollout.is_some()
+    }
+
     /// Of no release, if it has no pipeline.
     pub fn rollout(&self) -> Rollout {
         self.store.records.rollout.unwrap_or(Rollout::deploy(0, ReleaseNo::NONE))
@@ -141,7 +146,7 @@ impl World {
 
     /// Gives the release that it enters under, unless the source is full.
     pub fn try_publish(&mut self, node: &str, source: &str, json: String) -> Option<ReleaseNo> {
-        let own = Some(&self.nodes[node]).filter(|it| it.manager.told.is_some() && !it.store.is_closed)?;
+        let own = Some(&self.nodes[node]).filter(|it| it.is_running() && !it.store.is_closed)?;
         let log = log_of(node, own.release().operator(source).unwrap(), 0);
         let message = Message { payload: json.into(), ..Message::default() };
         self.append(&log, Content::Messages(vec![message])).then(|| self.logs[&log].release)
@@ -154,7 +159,7 @@ impl World {
     /// At every source of every node. False if one is full.
     pub fn try_tick(&mut self, now: Time) -> bool {
         self.now = now;
-        let nodes = self.nodes.iter().filter(|(_, it)| it.manager.told.is_some());
+        let nodes = self.nodes.iter().filter(|(_, it)| it.is_running());
         let logs = nodes.flat_map(|(name, node)| {
             node.release().sources().filter(|it| it.layer == node.layer).map(|it| log_of(name, it, 0))
         });
@@ -228,7 +233,7 @@ impl World {
     /// Those that run a release which the cloud's newest has not followed, each with its layer and its fog.
     pub fn forked_nodes(&self) -> Vec<(String, Layer, Option<String>)> {
         let is_forked = |node: &Node| self.history().all(|it| it.digest != node.release().digest);
-        let forked = self.nodes.iter().filter(|(_, it)| it.manager.told.is_some() && is_forked(it));
+        let forked = self.nodes.iter().filter(|(_, it)| it.is_running() && is_forked(it));
         forked.map(|(name, it)| (name.clone(), it.layer, it.fog.clone())).collect()
     }
 

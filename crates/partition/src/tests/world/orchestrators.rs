@@ -57,7 +57,7 @@ impl Orchestrator {
 impl World {
     /// Asks for one of a node's rules to be moved. It may be refused.
     pub fn move_any(&mut self, name: &str) {
-        let Some(node) = self.nodes.get(name).filter(|it| it.manager.told.is_some()) else { return };
+        let Some(node) = self.nodes.get(name).filter(|it| it.is_running()) else { return };
         let rules = Vec::from_iter(node.release().on(node.layer).filter(|it| it.rule().is_some()));
         let Some(rule) = self.rng.choice(rules) else { return };
         let work = Work { pipeline: "p".into(), operator: rule.name.clone() };
