@@ -112,12 +112,14 @@ impl Controller {
         let mut has_drained = !earlier.is_empty();
         for operator in operators {
             self.tell_floors(operator, committed, said.as_ref());
-            let reached =
-                self.drain.frontier(operator).oldest.max(self.known_delivered(operator, said.as_ref()));
+            let reached = self.drain.frontier(operator).oldest;
             let open = earlier.iter().filter(|it| it.number >= reached && it.heir(operator).is_some());
-            let open = Vec::from_iter(open.copied());
-            has_drained &= open.first().is_none_or(|it| it.number > earlier[0].number);
+            let mut open = Vec::from_iter(open.copied());
+            // Also for what an outlet is known to have delivered, since the dead letters wait for its marker.
             self.agenda.want_all(self.drain.lost_markers(operator, &open));
+            let delivered = self.known_delivered(operator, said.as_ref());
+            open.retain(|it| it.number >= delivered);
+            has_drained &= open.first().is_none_or(|it| it.number > earlier[0].number);
 
             let has_ended = open.is_empty() && operator.rule().is_some() && newest.heir(operator).is_none();
             if is_slow && has_ended && !self.drain.may_get_copies(operator, earlier) {

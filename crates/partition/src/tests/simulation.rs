@@ -329,6 +329,12 @@ fn the_promises_hold() {
     assert!(seeds.count() < 40 || usual.into_iter().all(is_tried), "something was never tried");
 }
 
+/// Only one seed in some ten thousand has this.
+#[test]
+fn they_hold_when_an_outlet_loses_the_marker_of_a_release_that_it_is_known_to_have_delivered() {
+    assert_eq!(simulate(24479, None).err(), None);
+}
+
 #[test]
 fn they_are_broken_without_any_one_safeguard() {
     for (safeguard, broken) in [
