@@ -43,13 +43,39 @@ fn restored_behind_its_device() -> Result<(Named, Link, Named)> {
     send_all(&taxi, [1])?;
     assert_eq!(revision(&cloud, 1)?, 2);
 
+    restore(&mut cloud, &file, &link, &taxi)?;
+    Ok((cloud, link, taxi))
+}
+
+/// The taxi is cut off, and takes event 2 meanwhile.
+fn restore(cloud: &mut Named, file: &str, link: &Link, taxi: &Named) -> Result<()> {
     link.close();
     cloud.stop(Signal::KILL)?;
-    send_all(&taxi, [2])?;
+    send_all(taxi, [2])?;
     std::fs::remove_dir_all(cloud.folder().join("node/store"))?;
     cloud.start_again()?;
-    cloud.garoa(&["restore", &file])?;
-    Ok((cloud, link, taxi))
+    cloud.garoa(&["restore", file]).map(drop)
+}
+
+#[test]
+fn a_device_that_the_backup_lacks_delivers_by_a_link_that_has_been_removed_since() -> Result<()> {
+    let mut cloud = cloud()?;
+    with_file(&cloud, "deploy", &signed(1, "cloud"))?;
+    let (file, link) = (back_up(&cloud, "backup")?, Link::to(&cloud)?);
+    let taxi = taxi(link.url(), &[], "", "")?;
+    until("the taxi to join", || Ok(taxi.status("p")?["phase"] == "running"))?;
+    restore(&mut cloud, &file, &link, &taxi)?;
+    // The link then starts at another rule.
+    with_file(&cloud, "upgrade", &signed(2, "device"))?;
+
+    link.open();
+    until("a backlog", || Ok(cloud.garoa(&["status"])?.contains("keeps a backlog")))?;
+    cloud.garoa(&["replay", "p"])?;
+    assert_eq!(revision(&cloud, 2)?, 1);
+    until("the taxi to catch up", || Ok(cloud.status("p")?["holders"]["taxi"].is_null()))?;
+    send_all(&taxi, [3])?;
+    assert_eq!(revision(&cloud, 3)?, 2);
+    Ok(())
 }
 
 #[test]
