@@ -153,7 +153,12 @@ impl Controller {
         if !change.is_layered {
             return has_retired.then(Vec::new);
         }
-        let holds = self.fleet.holds(release, &self.releases);
+        // A later canary may leave out a node that has yet to take this one.
+        let later = self.committed().filter(|it| it.stable.is_some_and(|stable| stable < release.number));
+        let reason =
+            |node: &NodeIdRef| self.fleet.reason(node, release).or_else(|| self.fleet.reason(node, later?));
+        let mut holds = self.fleet.holds(release, &self.releases);
+        holds.iter_mut().for_each(|(node, hold)| hold.reason = reason(node));
         let missing_fogs = self.fleet.missing_fogs().filter(|_| *needs_fogs);
         let forks = self.forks();
         let is_held = holds.values().any(Hold::is_lasting) || !forks.is_empty();
@@ -172,8 +177,7 @@ impl Controller {
                 false => own.oldest() >= release.number,
             }
         };
-        let is_awaited =
-            |node: &NodeIdRef| self.fleet.reason(node, release).is_none() && !forks.contains_key(node);
+        let is_awaited = |node: &NodeIdRef| reason(node).is_none() && !forks.contains_key(node);
         let slow =
             self.fleet.present().filter(|(node, said)| is_awaited(node) && !said.is_some_and(is_there));
         let mut warnings = Vec::from_iter(

@@ -329,10 +329,14 @@ fn the_promises_hold() {
     assert!(seeds.count() < 40 || usual.into_iter().all(is_tried), "something was never tried");
 }
 
-/// Only one seed in some ten thousand has this.
 #[test]
-fn they_hold_when_an_outlet_loses_the_marker_of_a_release_that_it_is_known_to_have_delivered() {
-    assert_eq!(simulate(24479, None).err(), None);
+fn they_hold_in_what_only_one_seed_in_ten_thousand_has() {
+    for (seed, story) in [
+        (24479, "an outlet loses the marker of a release that it is known to have delivered"),
+        (43358, "a second canary leaves out a node that the first is waiting for"),
+    ] {
+        assert_eq!(simulate(seed, None).err(), None, "{story}");
+    }
 }
 
 #[test]
