@@ -272,6 +272,11 @@ impl Controller {
         }
     }
 
+    /// Whether the cloud has stopped waiting for some node.
+    pub(crate) fn has_written_off(&self) -> bool {
+        self.said_by_cloud().is_some_and(|it| !it.written_off.is_empty())
+    }
+
     pub(crate) fn deployment(&self) -> Option<u64> {
         self.rollout.map(|it| it.deployment)
     }

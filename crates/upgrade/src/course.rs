@@ -155,7 +155,10 @@ impl Controller {
     fn close_inlets(&mut self, committed: &[&Release]) -> bool {
         let [old, kept, ..] = committed else { return true };
         let ended = old.on(self.layer).filter(|it| it.is_way_up() && kept.heir(it).is_none());
-        self.agenda.want_all(ended.map(|inlet| Task::CloseInlet(inlet.into())))
+        let closing = Vec::from_iter(ended.map(|inlet| Task::CloseInlet(inlet.into())));
+        // Before they go, since the cloud may yet lose its record of the write-off.
+        let must_divert = !closing.is_empty() && self.has_written_off();
+        self.agenda.want_all(closing) && (!must_divert || self.agenda.want(Task::Divert(kept.number)))
     }
 
     /// Devices may have delivered to a fog's first logs already, so it does not give those up.

@@ -56,10 +56,7 @@ impl Controller {
         {
             self.agenda.want(Task::DeleteBroadcasts(rollout));
         }
-        if is_at_rest
-            && self.layer != Layer::Device
-            && self.said_by_cloud().is_some_and(|it| !it.written_off.is_empty())
-        {
+        if is_at_rest && self.layer != Layer::Device && self.has_written_off() {
             self.agenda.want(Task::Divert(rollout.oldest));
         }
         let in_use = if self.layer == Layer::Cloud { self.fleet.oldest() } else { Some(oldest_below) };
