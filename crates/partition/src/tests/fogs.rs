@@ -1,9 +1,9 @@
 //! A fog that is behind its devices, or that their tuples come to go around.
 
-use garoa_plan::{Layer, MAX_LIVE};
+use garoa_plan::{CLOUD, Layer, MAX_LIVE};
 
 use super::layers::{column, send, set_online};
-use super::world::World;
+use super::world::{Part, World};
 
 fn each_world(text: &str, story: impl Fn(&mut World)) {
     for seed in 0..4 {
@@ -70,5 +70,24 @@ fn an_empty_fog_under_a_lost_ones_name_takes_what_was_waiting_for_it() {
         world.join("fog", Layer::Fog, None);
         world.settle();
         assert_eq!(column(world, "out", "v"), [1, 2]);
+    });
+}
+
+#[test]
+fn a_fog_that_has_given_a_link_up_takes_what_comes_by_it_though_the_cloud_forgets_the_write_off() {
+    each_world(&pipeline(0, "mid"), |world| {
+        set_online(world, "a", false);
+        send(world, "a", 1);
+        world.upgrade(&pipeline(0, "mid").replace("near", "renamed"));
+        let backup = world.snapshot(CLOUD);
+        world.write_off("a");
+        world.run_until(|world| world.oldest_live("fog") == 2);
+        world.go_back(backup, Part::Everything);
+        set_online(world, "a", true);
+        world.settle();
+        assert_eq!(
+            world.late_backlog("fog").filter(|it| !it.items.iter().all(|it| it.is_marker())).count(),
+            1
+        );
     });
 }

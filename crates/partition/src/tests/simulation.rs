@@ -334,7 +334,6 @@ fn they_hold_in_what_only_one_seed_in_ten_thousand_has() {
     for (seed, story) in [
         (24479, "an outlet loses the marker of a release that it is known to have delivered"),
         (43358, "a second canary leaves out a node that the first is waiting for"),
-        (63686, "the cloud forgets a write-off, for which a fog has given up a link"),
     ] {
         assert_eq!(simulate(seed, None).err(), None, "{story}");
     }
