@@ -140,6 +140,9 @@ impl Partition {
     /// Takes a batch's sender as far as its tuples fit, and gives the oldest release that is left open for it.
     fn move_sender(&mut self, batch: &Batch) -> ReleaseNo {
         let oldest = self.state.senders.nodes.get(batch.node()).map_or(ReleaseNo::NONE, |it| it.oldest);
+        // A checkpoint that is lost may have known it to be further, and readers drop what comes under a release that it has left.
+        let is_forgotten = oldest == ReleaseNo::NONE && self.state.unsure_before > ReleaseNo::NONE;
+        let oldest = if is_forgotten { batch.release() } else { oldest };
         // The oldest tuples of a node that was written off may fit nothing, and its later ones still do.
         let reach = Some(self.reach(oldest)).filter(|it| *it >= self.oldest_release());
         self.move_node(batch.node(), reach.unwrap_or(self.reach(batch.release())).min(self.switched_to()))

@@ -194,6 +194,25 @@ fn a_device_that_the_cloud_has_forgotten_delivers_by_a_link_that_has_been_remove
 }
 
 #[test]
+fn an_inlet_that_has_lost_its_checkpoint_takes_no_device_back_to_a_release_that_it_has_left() {
+    let pipeline = |near: u32, far: u32| {
+        two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))
+    };
+    each_world(&pipeline(10, 100), |world| {
+        set_online(world, "b", false);
+        world.upgrade(&pipeline(20, 200));
+        world.run_until(|world| world.oldest_live("a") == 2);
+        world.pin("a", true);
+        world.upgrade(&pipeline(20, 300));
+        send(world, "a", 1);
+        world.lose_checkpoint(CLOUD, "_near-in-cloud");
+        world.rest();
+        send(world, "a", 2);
+        assert_eq!(column(world, "out", "v"), [321, 322]);
+    });
+}
+
+#[test]
 fn an_absent_device_holds_back_only_a_change_that_concerns_it() {
     let pipeline = |near: u32, far: u32| {
         two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))

@@ -79,6 +79,13 @@ impl World {
         self.cut_power(&name);
     }
 
+    pub fn lose_checkpoint(&mut self, name: &str, operator: &str) {
+        let log = log_of(name, self.nodes[name].release().operator(operator).unwrap(), 0);
+        self.logs.get_mut(&log).unwrap().checkpoint = None;
+        self.has_gone_back = true;
+        self.cut_power(name);
+    }
+
     /// It starts again at once, in a new epoch.
     pub fn cut_power(&mut self, name: &str) {
         narrate!("{name}: its power is cut");
