@@ -41,6 +41,11 @@ fn two_layers(on_device: &str, in_cloud: &str) -> String {
     )
 }
 
+/// Each layer adds its number to an event's value.
+fn adding(near: u32, far: u32) -> String {
+    two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))
+}
+
 pub fn send(world: &mut World, device: &str, v: u32) {
     world.publish_at(device, "s", format!(r#"{{"id":"{device}","v":{v}}}"#));
     world.rest();
@@ -195,15 +200,12 @@ fn a_device_that_the_cloud_has_forgotten_delivers_by_a_link_that_has_been_remove
 
 #[test]
 fn an_inlet_that_has_lost_its_checkpoint_takes_no_device_back_to_a_release_that_it_has_left() {
-    let pipeline = |near: u32, far: u32| {
-        two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))
-    };
-    each_world(&pipeline(10, 100), |world| {
+    each_world(&adding(10, 100), |world| {
         set_online(world, "b", false);
-        world.upgrade(&pipeline(20, 200));
+        world.upgrade(&adding(20, 200));
         world.run_until(|world| world.oldest_live("a") == 2);
         world.pin("a", true);
-        world.upgrade(&pipeline(20, 300));
+        world.upgrade(&adding(20, 300));
         send(world, "a", 1);
         world.lose_checkpoint(CLOUD, "_near-in-cloud");
         world.rest();
@@ -214,17 +216,14 @@ fn an_inlet_that_has_lost_its_checkpoint_takes_no_device_back_to_a_release_that_
 
 #[test]
 fn an_absent_device_holds_back_only_a_change_that_concerns_it() {
-    let pipeline = |near: u32, far: u32| {
-        two_layers(&format!("select id, v + {near} as v from s"), &format!("select v + {far} as v from near"))
-    };
-    each_world(&pipeline(10, 100), |world| {
+    each_world(&adding(10, 100), |world| {
         set_online(world, "b", false);
         send(world, "b", 1);
-        world.upgrade(&pipeline(10, 200));
+        world.upgrade(&adding(10, 200));
         world.rest();
         assert_eq!(world.oldest_live(CLOUD), 2, "a change in the cloud waits for nobody");
 
-        world.upgrade(&pipeline(20, 300));
+        world.upgrade(&adding(20, 300));
         world.rest();
         send(world, "a", 2);
         assert_eq!((world.oldest_live(CLOUD), column(world, "out", "v")), (2, vec![322.into()]));
