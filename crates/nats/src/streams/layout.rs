@@ -77,7 +77,7 @@ fn settle(actual: Config, wanted: Config) -> Config {
 /// `live` is oldest first, and those up to `committed` are in force.
 pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<ReleaseNo>) -> Layout {
     let (mut layout, mut inlets) = (Layout::new(), Vec::new());
-    let Some(Release { pipeline, former_fog_logs, .. }) = live.first() else { return layout };
+    let Some(oldest @ Release { pipeline, .. }) = live.first() else { return layout };
     let mut add = |config: Config, is_in_force, wanted: &dyn Fn(Config) -> Wanted| {
         if is_in_force || !layout.contains_key(&config.name) {
             layout.insert(config.name.clone(), wanted(config));
@@ -110,9 +110,9 @@ pub(super) fn of(bus: &Bus, layer: Layer, live: &[Release], committed: Option<Re
     }
     add(checkpoints_config(bus, pipeline), true, &Wanted::Present);
     // This fog may stand in for one that is gone, and get what waited for that.
-    let former = Vec::from_iter(former_fog_logs.iter().filter(|_| layer == Layer::Fog));
+    let former = oldest.former_logs(layer, []);
     if !former.is_empty() || !inlets.is_empty() {
-        add(crate::late_backlog::config(bus, pipeline, former), true, &|it| {
+        add(crate::late_backlog::config(bus, pipeline, &former), true, &|it| {
             Wanted::LateBacklog(it, inlets.clone())
         });
     }

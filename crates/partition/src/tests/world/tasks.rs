@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use garoa_plan::{
-    CLOUD, Layer, MAX_LIVE, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked,
-    lineages, subject,
+    CLOUD, MAX_LIVE, Numbers, Operator, PipelineText, Release, ReleaseNo, Routes, are_forked, lineages,
+    subject,
 };
 use garoa_proto::{Floor, Frontier, Origin, Switch, Target, record};
 use garoa_upgrade::{CallId, Input, Lineage, Outcome, Releases, Task, Version};
@@ -275,7 +275,7 @@ impl World {
         let is_first = !self.logs.contains_key(&backlog);
         self.node(name).store.is_closed = false;
         self.node(name).routes.retain(|_, log| *log == backlog);
-        let former = live.iter().take(1).flat_map(|it| &it.former_fog_logs).filter(|_| layer == Layer::Fog);
+        let former = live.iter().take(1).flat_map(|it| it.former_logs(layer, []));
         if is_first {
             self.node(name).routes.extend(
                 former.map(|it| (subject::on_node(name.into(), &format!("{it}.0.*")), backlog.clone())),
