@@ -67,7 +67,7 @@ soak: build
 test: broker rust-modules
 	$(WITH_BROKER) cargo test --workspace --locked
 
-# Also needs Go, the nats CLI, grpcurl, curl, Chromium, Mosquitto, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
+# Also needs Go, the nats CLI, grpcurl, curl, Chromium, Mosquitto, PostgreSQL, sqlite3, promtool, Jaeger, npm, and GAROA_DATA: a folder with the data sets in icu/ and gps/.
 test-all: test modules released stepped-broker
 	$(WITH_DATA) GAROA_RELEASED="$(RELEASED)/dev/garoa" GAROA_STEPPED_BROKER="$(STEPPED_BROKER)" $(WITH_BROKER) \
 		cargo test --workspace --locked -- --ignored

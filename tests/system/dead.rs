@@ -34,7 +34,8 @@ pub fn has_letters(node: &Node, count: usize) -> Result<()> {
 pub fn replay(node: &Node, filters: &[&str]) -> Result<String> {
     let output = node.command(&[&["dead", "p", "--replay"], filters].concat()).output()?;
     let said = String::from_utf8(output.stderr)?;
-    anyhow::ensure!(output.status.success(), "{said}");
+    anyhow::ensure!(said.contains(" replayed, "), "{said}");
+    assert_eq!(output.status.success(), said.ends_with(" 0 skipped\n"), "{said}");
     Ok(said)
 }
 

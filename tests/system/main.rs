@@ -3,6 +3,7 @@
 mod alone;
 mod backups;
 mod bridges;
+mod checking;
 mod clock;
 mod dead;
 mod diff;
@@ -24,6 +25,7 @@ mod offload;
 mod pipelines;
 mod problems;
 mod readers;
+mod reading;
 mod sequences;
 mod setup;
 mod starting;

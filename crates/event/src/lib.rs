@@ -4,6 +4,7 @@
 //! the outside world and needs the schema; the binary encoding is for Garoa's own logs and does not.
 
 mod binary;
+mod place;
 mod read_json;
 mod schema;
 mod text;
@@ -11,7 +12,8 @@ mod value;
 mod write_json;
 
 pub use binary::{DecodeError, decode_row, encode_row};
-pub use read_json::{ReadError, Reading};
+pub use place::Place;
+pub use read_json::{ReadError, Reading, check_nesting, each_member, shortened};
 pub use schema::{Field, Schema, Type};
 pub use text::Text;
 pub use value::{Nested, Row, Value};

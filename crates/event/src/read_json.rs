@@ -1,5 +1,5 @@
-//! JSON objects to rows. Each value is taken as its text and then read as the field's type, so a long
-//! keeps all of its digits and an error can quote what was sent.
+//! JSON objects to rows, where names and types must be exact. Each value is taken as its text and then read as the
+//! field's type, so a long keeps all of its digits and an error can quote what was sent.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -32,18 +32,26 @@ pub enum ReadError {
     Repeated { field: String },
     #[error("field `{field}` nests more than {MAX_NESTING} levels deep")]
     TooDeep { field: String },
+    #[error("field `{field}`: {found} is not a time")]
+    NotATime { field: String, found: String },
+    #[error("field `{field}`: {found} is {choice}")]
+    Ambiguous { field: String, found: String, choice: String },
+    #[error("{0}")]
+    Malformed(String),
 }
 
 impl ReadError {
     /// Puts the name of the enclosing field, or an index, in front of the field's path.
-    fn inside(mut self, outer: &str) -> ReadError {
+    pub fn inside(mut self, outer: &str) -> ReadError {
         if let ReadError::WrongType { field, .. }
         | ReadError::OutOfRange { field, .. }
+        | ReadError::NotATime { field, .. }
+        | ReadError::Ambiguous { field, .. }
         | ReadError::Repeated { field }
         | ReadError::TooDeep { field } = &mut self
         {
             let dot = if field.is_empty() || field.starts_with('[') { "" } else { "." };
-            *field = format!("{outer}{dot}{field}");
+            *field = format!("{}{dot}{field}", shortened(outer));
         }
         self
     }
@@ -69,20 +77,30 @@ impl Schema {
 }
 
 fn read_object(schema: &Schema, text: &str, ignored: &mut u32) -> Result<Vec<Value>, ReadError> {
-    let mut json = serde_json::Deserializer::from_str(text);
-    let mut refusal = None;
-    let values = json.deserialize_map(Fields { schema, ignored, refusal: &mut refusal });
-    if let Some(refusal) = refusal {
-        return Err(refusal);
-    }
-    let values = values?;
-    json.end()?;
-    Ok(values)
+    let mut values = vec![None; schema.fields().len()];
+    each_member(text, |name, json| {
+        let outcome = match schema.index_of(&name) {
+            Some(at) if values[at].is_some() => Err(ReadError::Repeated { field: String::new() }),
+            Some(at) => schema.fields()[at].ty.read_json(json, ignored).map(|value| values[at] = Some(value)),
+            None => check_nesting(json).map(|()| *ignored = ignored.saturating_add(1)),
+        };
+        outcome.map_err(|error| error.inside(&name))
+    })?;
+    Ok(values.into_iter().map(Option::unwrap_or_default).collect())
 }
 
-struct Fields<'a> {
-    schema: &'a Schema,
-    ignored: &'a mut u32,
+/// Gives `each` an object's keys, and their values as JSON, in order and with any repeats.
+pub fn each_member<'a>(
+    object: &'a str,
+    each: impl FnMut(Cow<'a, str>, &'a str) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    let (mut json, mut refusal) = (serde_json::Deserializer::from_str(object), None);
+    let outcome = json.deserialize_map(Members { each, refusal: &mut refusal }).and_then(|()| json.end());
+    refusal.map_or_else(|| Ok(outcome?), Err)
+}
+
+struct Members<'a, F> {
+    each: F,
     /// Carries a typed error past serde, whose own errors are only text.
     refusal: &'a mut Option<ReadError>,
 }
@@ -90,77 +108,64 @@ struct Fields<'a> {
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> Visitor<'de> for Fields<'_> {
-    type Value = Vec<Value>;
+impl<'de, F: FnMut(Cow<'de, str>, &'de str) -> Result<(), ReadError>> Visitor<'de> for Members<'_, F> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Vec<Value>, A::Error> {
-        let fields = self.schema.fields();
-        let mut values = Vec::from_iter(fields.iter().map(|_| None));
-        let mut next = 0;
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<(), A::Error> {
         while let Some((Name(name), json)) = object.next_entry::<Name, &RawValue>()? {
-            // Senders mostly keep the schema's order.
-            let in_order = fields.get(next).is_some_and(|field| field.name == name);
-            let outcome = match if in_order { Some(next) } else { self.schema.index_of(&name) } {
-                Some(i) if values[i].is_some() => Err(ReadError::Repeated { field: String::new() }),
-                Some(i) => {
-                    next = i + 1;
-                    read_value(&fields[i].ty, json.get(), self.ignored).map(|value| values[i] = Some(value))
-                }
-                None if nests_too_deeply(json.get()) => Err(ReadError::TooDeep { field: String::new() }),
-                None => {
-                    *self.ignored = self.ignored.saturating_add(1);
-                    Ok(())
-                }
-            };
-            if let Err(error) = outcome {
-                *self.refusal = Some(error.inside(&shortened(&name)));
+            if let Err(error) = (self.each)(name, json.get()) {
+                *self.refusal = Some(error);
                 return Err(serde::de::Error::custom("refused"));
             }
         }
-        Ok(values.into_iter().map(Option::unwrap_or_default).collect())
+        Ok(())
     }
 }
 
-/// `json` is one well-formed JSON value.
-fn read_value(ty: &Type, json: &str, ignored: &mut u32) -> Result<Value, ReadError> {
-    let wrong_type =
-        || ReadError::WrongType { field: String::new(), found: shortened(json), expected: ty.clone() };
-    let out_of_range =
-        || ReadError::OutOfRange { field: String::new(), found: shortened(json), expected: ty.clone() };
-    Ok(match (ty, json.as_bytes()) {
-        (_, b"null") => Value::Null,
-        (Type::Bool, b"true") => Value::Bool(true),
-        (Type::Bool, b"false") => Value::Bool(false),
-        (Type::Int, [b'-' | b'0'..=b'9', ..]) => {
-            Value::Int(whole_number(json).ok_or_else(wrong_type)?.try_into().map_err(|_| out_of_range())?)
-        }
-        (Type::Long, [b'-' | b'0'..=b'9', ..]) => {
-            Value::Long(whole_number(json).ok_or_else(wrong_type)?.try_into().map_err(|_| out_of_range())?)
-        }
-        (Type::Double, [b'-' | b'0'..=b'9', ..]) => Value::Double(
-            json.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(out_of_range)?,
-        ),
-        (Type::Double, b"\"NaN\"") => Value::Double(f64::NAN),
-        (Type::Double, b"\"Infinity\"") => Value::Double(f64::INFINITY),
-        (Type::Double, b"\"-Infinity\"") => Value::Double(f64::NEG_INFINITY),
-        (Type::String, [b'"', inner @ .., b'"']) if memchr::memchr(b'\\', inner).is_none() => {
-            json[1..json.len() - 1].into()
-        }
-        (Type::String, [b'"', ..]) => Value::String(serde_json::from_str(json).map_err(|_| wrong_type())?),
-        (Type::Array(element), [b'[', ..]) => {
-            let items = serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().enumerate();
-            let values = items.map(|(i, item)| {
-                read_value(element, item.get(), ignored).map_err(|error| error.inside(&format!("[{i}]")))
-            });
-            Value::Array(values.collect::<Result<_, _>>()?)
-        }
-        (Type::Record(schema), [b'{', ..]) => Value::Record(read_object(schema, json, ignored)?.into()),
-        _ => return Err(wrong_type()),
-    })
+impl Type {
+    /// `json` is one well-formed JSON value. Fields that a record's schema lacks are counted in `ignored`.
+    pub fn read_json(&self, json: &str, ignored: &mut u32) -> Result<Value, ReadError> {
+        let wrong_type =
+            || ReadError::WrongType { field: String::new(), found: shortened(json), expected: self.clone() };
+        let out_of_range =
+            || ReadError::OutOfRange { field: String::new(), found: shortened(json), expected: self.clone() };
+        Ok(match (self, json.as_bytes()) {
+            (_, b"null") => Value::Null,
+            (Type::Bool, b"true") => Value::Bool(true),
+            (Type::Bool, b"false") => Value::Bool(false),
+            (Type::Int, [b'-' | b'0'..=b'9', ..]) => {
+                Value::Int(whole_number(json).ok_or_else(wrong_type)?.try_into().map_err(|_| out_of_range())?)
+            }
+            (Type::Long, [b'-' | b'0'..=b'9', ..]) => Value::Long(
+                whole_number(json).ok_or_else(wrong_type)?.try_into().map_err(|_| out_of_range())?,
+            ),
+            (Type::Double, [b'-' | b'0'..=b'9', ..]) => Value::Double(
+                json.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(out_of_range)?,
+            ),
+            (Type::Double, b"\"NaN\"") => Value::Double(f64::NAN),
+            (Type::Double, b"\"Infinity\"") => Value::Double(f64::INFINITY),
+            (Type::Double, b"\"-Infinity\"") => Value::Double(f64::NEG_INFINITY),
+            (Type::String, [b'"', inner @ .., b'"']) if memchr::memchr(b'\\', inner).is_none() => {
+                json[1..json.len() - 1].into()
+            }
+            (Type::String, [b'"', ..]) => {
+                Value::String(serde_json::from_str(json).map_err(|_| wrong_type())?)
+            }
+            (Type::Array(element), [b'[', ..]) => {
+                let items = serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().enumerate();
+                let values = items.map(|(i, item)| {
+                    element.read_json(item.get(), ignored).map_err(|error| error.inside(&format!("[{i}]")))
+                });
+                Value::Array(values.collect::<Result<_, _>>()?)
+            }
+            (Type::Record(schema), [b'{', ..]) => Value::Record(read_object(schema, json, ignored)?.into()),
+            _ => return Err(wrong_type()),
+        })
+    }
 }
 
 /// The exact value of a JSON number with no fractional part, such as `20`, `20.0` or `2e1`. One that is
@@ -182,26 +187,29 @@ fn whole_number(json: &str) -> Option<i128> {
     (zeros >= 0.0).then_some(if json.starts_with('-') { -size } else { size })
 }
 
-fn nests_too_deeply(json: &str) -> bool {
+/// For a value that no field takes, and so no type bounds.
+pub fn check_nesting(json: &str) -> Result<(), ReadError> {
     if !json.starts_with(['[', '{']) {
-        return false;
+        return Ok(());
     }
     let (mut depth, mut quoted, mut bytes) = (0, false, json.bytes());
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
             b'"' => quoted = !quoted,
-            b'[' | b'{' if !quoted && depth == MAX_NESTING => return true,
+            b'[' | b'{' if !quoted && depth == MAX_NESTING => {
+                return Err(ReadError::TooDeep { field: String::new() });
+            }
             b'[' | b'{' if !quoted => depth += 1,
             b']' | b'}' if !quoted => depth -= 1,
             _ => {}
         }
     }
-    false
+    Ok(())
 }
 
 /// At most 40 characters, on one line.
-fn shortened(text: &str) -> String {
+pub fn shortened(text: &str) -> String {
     let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let start: String = characters.by_ref().take(40).collect();
     if characters.next().is_some() { start + "…" } else { start }

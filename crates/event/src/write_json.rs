@@ -10,6 +10,13 @@ impl Schema {
     }
 }
 
+impl Type {
+    /// The same for one value.
+    pub fn write_json(&self, value: &Value, out: &mut Vec<u8>) {
+        serde_json::to_writer(out, &Typed(self, value)).expect("writing to a vector cannot fail");
+    }
+}
+
 struct Object<'a>(&'a Schema, &'a [Value]);
 
 impl Serialize for Object<'_> {

@@ -1,11 +1,15 @@
-//! A data file holds JSON, as a message would, or a table.
+//! A data file holds JSON, as a message would, or a table. It may be in gzip.
 
 use std::collections::VecDeque;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::rc::Rc;
+
+use flate2::bufread::MultiGzDecoder;
+use garoa_event::Place;
 
 use crate::convert::Converter;
 use crate::head::{Head, Kind};
-use crate::{Layout, MAX_MESSAGE_BYTES, json, table, text};
+use crate::{Layout, MAX_MESSAGE_BYTES, is_gzip, json, table, text};
 
 /// How far a file is read on, for a value that settles an ambiguous one.
 const AHEAD_ROWS: usize = 20_000;
@@ -48,7 +52,7 @@ pub(crate) struct Row {
 
 pub(crate) enum Content {
     /// Each with its field.
-    Cells(Vec<(usize, String)>),
+    Cells(Vec<(Rc<Place>, String)>),
     Json(String),
     Broken {
         text: Vec<u8>,
@@ -64,11 +68,14 @@ pub fn read_file<'a>(
     name: Option<&'a str>,
     layout: &'a Layout,
 ) -> Result<impl Iterator<Item = Result<Event, FileError>> + 'a, FileError> {
+    let mut file = BufReader::new(file);
+    let file: Box<dyn Read> =
+        if is_gzip(file.fill_buf()?) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     let (mut file, mut notes) = (text(file), Vec::new());
     let Head { lines, start, kind } = Head::read(&mut file, layout, &mut notes)?;
     let (rest, line) = (Cursor::new(lines[start..].concat()).chain(file), start as u64 + 1);
     let (rows, separator) = match kind {
-        Kind::Json => (json::rows(&lines[..start], rest), None),
+        Kind::Json => (json::rows(&lines[..start], rest, layout.source.spelling.format), None),
         Kind::Table(table) => {
             let separator = Some(table.separator);
             (table::rows(table, line, rest, layout, &mut notes)?, separator)
@@ -105,14 +112,14 @@ impl Events<'_> {
     /// Reads on until the file shows how an ambiguous row is meant.
     fn settle(&mut self, row: &Row) -> Result<Event, FileError> {
         let mut bytes: usize = self.ahead.iter().map(Row::bytes).sum();
-        while self.converter.event(row).is_err() && self.ahead.len() < AHEAD_ROWS && bytes < AHEAD_BYTES {
+        while !self.converter.study(row) && self.ahead.len() < AHEAD_ROWS && bytes < AHEAD_BYTES {
             let Some(next) = self.rows.next().transpose()? else { break };
-            self.converter.event(&next).ok();
+            self.converter.study(&next);
             bytes += next.bytes();
             self.ahead.push_back(next);
         }
         // With no decimal comma in sight, a point is what it usually is.
-        self.converter.numbers.doubts_points = false;
+        self.converter.learnt.numbers.doubts_points = false;
         self.converter.event(row).map_err(|doubt| FileError::at(row.line, doubt))
     }
 }
@@ -121,7 +128,7 @@ impl Row {
     fn bytes(&self) -> usize {
         match &self.content {
             Content::Cells(cells) => {
-                cells.iter().map(|(_, cell)| size_of::<(usize, String)>() + cell.len()).sum()
+                cells.iter().map(|(_, cell)| size_of::<(Rc<Place>, String)>() + cell.len()).sum()
             }
             Content::Json(json) => json.len(),
             Content::Broken { text, .. } => text.len(),

@@ -2,9 +2,10 @@
 
 use std::io::{BufRead, Read};
 
-use garoa_event::Type;
+use garoa_event::{Place, Type};
 
-use crate::table::{Table, cells};
+use crate::layout::Columns;
+use crate::table::{Table, cells, named};
 use crate::text::NOT_TEXT;
 use crate::{FileError, Layout, MAX_MESSAGE_BYTES, time};
 
@@ -40,7 +41,7 @@ impl Head {
         layout: &Layout,
         notes: &mut Vec<String>,
     ) -> Result<Head, FileError> {
-        let mut separators = layout.spelling.separator.map_or(SEPARATORS.to_vec(), |given| vec![given]);
+        let mut separators = layout.separator.map_or(SEPARATORS.to_vec(), |given| vec![given]);
         let (mut lines, mut seen) = (Vec::new(), Vec::new());
         // The line that names the most fields, and the lines that could be data with no header.
         let (mut header, mut rows) = (None::<(usize, usize, u8)>, Vec::new());
@@ -61,7 +62,7 @@ impl Head {
             } else if (seen.is_empty() && line.contains(&0)) || line.starts_with(b"PK\x03") {
                 return Err(FileError::at(at as u64 + 1, format!("{NOT_TEXT}, in CSV or JSON")));
             } else if let Some(separator) = sep_line(&lines[at]) {
-                separators = vec![layout.spelling.separator.unwrap_or(separator)];
+                separators = vec![layout.separator.unwrap_or(separator)];
                 continue;
             }
             seen.push(at);
@@ -73,15 +74,15 @@ impl Head {
             let row =
                 readings.iter().find_map(|(separator, cells)| Some((*separator, columns(cells, layout)?)));
             let is_data =
-                row.as_ref().is_some_and(|(_, columns)| columns.iter().any(|it| is_typed(*it, layout)));
+                row.as_ref().is_some_and(|(_, columns)| columns.iter().any(|it| is_typed(it, layout)));
             for (separator, cells) in &readings {
-                let named = cells.iter().filter(|title| layout.field(title).is_some()).count();
+                let named = named(cells, layout).iter().flatten().count();
                 if named > header.map_or(0, |(most, ..)| most) && (named > 1 || !is_data) {
                     header = Some((named, at, *separator));
                 }
             }
             rows.extend(row.map(|(separator, columns)| (at, separator, columns)));
-            let is_header = header.is_some_and(|(named, ..)| named >= layout.schema.fields().len().min(2));
+            let is_header = header.is_some_and(|(named, ..)| named >= layout.schema().fields().len().min(2));
             if is_header || (is_data && (rows.len() >= ROWS || layout.columns.is_some())) {
                 break;
             }
@@ -95,7 +96,7 @@ impl Head {
             (None, Some((at, separator, columns)), _) => {
                 let start = first_row(&lines[..at], separator, columns.len(), layout)?;
                 if layout.columns.is_none() {
-                    let names = Vec::from_iter(columns.iter().flatten().map(|field| layout.name(*field)));
+                    let names = Vec::from_iter(columns.iter().flatten().map(|field| &*field.name));
                     notes.push(format!(
                         "there is no header, so the columns are taken to be {}",
                         names.join(", ")
@@ -140,30 +141,31 @@ fn sep_line(line: &[u8]) -> Option<u8> {
 }
 
 /// The columns under which these cells could be a row of data.
-fn columns(cells: &[String], layout: &Layout) -> Option<Vec<Option<usize>>> {
-    let fields =
-        |keep: &dyn Fn(&usize) -> bool| (0..layout.schema.fields().len()).filter(keep).map(Some).collect();
+fn columns(cells: &[String], layout: &Layout) -> Option<Columns> {
+    let all = (0..layout.schema().fields().len()).map(|at| layout.schema().place_at(at));
+    let fields = |keep: &dyn Fn(&Place) -> bool| all.clone().filter(keep).map(Some).collect();
     let choices: Vec<Vec<_>> = match &layout.columns {
         Some(given) => vec![given.clone()],
         None => vec![
             fields(&|_| true),
-            fields(&|at| Some(*at) != layout.from_name),
-            fields(&|at| !layout.is_in_name(*at)),
+            fields(&|it| Some(it) != layout.from_name.as_ref()),
+            fields(&|it| !layout.is_in_name(it)),
         ],
     };
     choices.into_iter().find(|columns| {
-        let mut typed = cells.iter().zip(columns).filter(|(_, field)| is_typed(**field, layout)).peekable();
+        let mut typed = cells.iter().zip(columns).filter(|(_, field)| is_typed(field, layout)).peekable();
         let fits = cells.get(columns.len()..).is_some_and(|more| more.iter().all(String::is_empty));
         fits && (typed.peek().is_none() || typed.any(|(cell, _)| is_value(cell, layout)))
     })
 }
 
 /// Whether a column's values can be told from its title.
-fn is_typed(field: Option<usize>, layout: &Layout) -> bool {
-    field.is_some_and(|at| layout.schema.fields()[at].ty != Type::String || layout.time == Some(at))
+fn is_typed(field: &Option<Place>, layout: &Layout) -> bool {
+    field.as_ref().is_some_and(|it| it.ty != Type::String || layout.time() == Some(it))
 }
 
-fn is_value(cell: &str, Layout { spelling, .. }: &Layout) -> bool {
+fn is_value(cell: &str, layout: &Layout) -> bool {
+    let spelling = &layout.all_spelling();
     cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
         || ["true", "false", "nan"].iter().any(|word| cell.eq_ignore_ascii_case(word))
         || spelling.missing.iter().any(|marker| marker == cell)
@@ -192,7 +194,7 @@ fn no_layout(layout: &Layout) -> String {
         None => format!(
             "expected JSON, a header that names some of the source's fields ({}), or rows of just those; \
              `--columns` and `--separator` describe other tables",
-            layout.schema
+            layout.schema()
         ),
     }
 }

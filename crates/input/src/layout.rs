@@ -1,57 +1,57 @@
 //! What is known of a data file before it is read.
 
-use garoa_event::Schema;
+use garoa_event::{Place, Schema};
 
-use crate::{DateOrder, Decimal, TimeUnit, Zone};
+use crate::{Decoder, Spelling, are_alike};
 
-/// Where a source's fields are in its files. Fields are given by their positions in the schema.
-#[derive(Clone, Default)]
+/// Where a source's fields are in its files.
+#[derive(Clone)]
 pub struct Layout {
-    pub schema: Schema,
-    /// An event that lacks this field is from the sender that its file is named after.
-    pub sender: Option<usize>,
-    /// The field that says when an event happened.
-    pub time: Option<usize>,
-    /// The source reads that field too, so it must be sent as the source spells times.
-    pub is_source_time: bool,
-    /// The field that the file's name fills.
-    pub from_name: Option<usize>,
-    /// The field of each column, whatever a header says.
-    pub columns: Option<Vec<Option<usize>>>,
+    /// The source's own. An event that lacks its sender is from the one that its file is named after.
+    pub source: Decoder,
+    /// What the user has settled for the files besides. The rest is read from each file, if it shows.
     pub spelling: Spelling,
+    pub separator: Option<u8>,
+    /// For a source that has no time: a field to go by.
+    pub order_by: Option<Place>,
+    /// The field whose values each have a clock of their own.
+    pub clock: Option<Place>,
+    /// The field that the file's name fills.
+    pub from_name: Option<Place>,
+    /// The field of each column, whatever a header says.
+    pub columns: Option<Columns>,
 }
 
-/// What the user has settled. The rest is read from each file, if it shows.
-#[derive(Clone, Default)]
-pub struct Spelling {
-    pub separator: Option<u8>,
-    /// Values that stand for none.
-    pub missing: Vec<String>,
-    pub decimal: Option<Decimal>,
-    pub dates: Option<DateOrder>,
-    /// As for `strptime`.
-    pub time_format: Option<String>,
-    pub time_unit: Option<TimeUnit>,
-    pub zone: Option<Zone>,
-}
+/// The time may have two, for a date and a time of day.
+pub(crate) type Columns = Vec<Option<Place>>;
 
 impl Layout {
-    /// The field that a title or a key names, in any letter case and with spaces or hyphens for `_`.
-    pub fn field(&self, title: &str) -> Option<usize> {
-        fn folded(name: &str) -> impl Iterator<Item = char> {
-            let plain = |c: char| if c.is_whitespace() || c == '-' { '_' } else { c };
-            name.trim().chars().map(plain).flat_map(char::to_lowercase)
-        }
-        let alike = || self.schema.fields().iter().position(|field| folded(&field.name).eq(folded(title)));
-        self.schema.index_of(title).or_else(alike)
+    pub fn new(source: Decoder) -> Layout {
+        let (spelling, separator, order_by, clock, from_name, columns) = Default::default();
+        Layout { source, spelling, separator, order_by, clock, from_name, columns }
     }
 
-    pub(crate) fn name(&self, field: usize) -> &str {
-        &self.schema.fields()[field].name
+    pub fn schema(&self) -> &Schema {
+        &self.source.schema
+    }
+
+    /// The field that a title names.
+    pub fn field(&self, title: &str) -> Option<Place> {
+        self.schema().place_by(title, &are_alike)
+    }
+
+    /// The field that says when an event happened.
+    pub fn time(&self) -> Option<&Place> {
+        self.source.time.as_ref().or(self.order_by.as_ref())
+    }
+
+    /// The source's settings and the user's together.
+    pub(crate) fn all_spelling(&self) -> Spelling {
+        self.spelling.or(&self.source.spelling)
     }
 
     /// Whether the file's name can stand in for a column.
-    pub(crate) fn is_in_name(&self, field: usize) -> bool {
-        [self.sender, self.from_name].contains(&Some(field))
+    pub(crate) fn is_in_name(&self, field: &Place) -> bool {
+        [&self.source.sender, &self.from_name].iter().any(|it| it.as_ref() == Some(field))
     }
 }

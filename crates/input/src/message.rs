@@ -1,7 +1,13 @@
 //! A message holds a JSON object, an array of them or JSON lines.
 
+use std::borrow::Cow;
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use serde_json::value::RawValue;
 
+use crate::MAX_MESSAGE_BYTES;
 use crate::text::NOT_TEXT;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -15,6 +21,71 @@ pub enum Piece<'a> {
         text: &'a [u8],
         reason: String,
     },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Uninflated {
+    #[error("unpacked, its gzip is over the limit of 1 MiB")]
+    TooLarge,
+    #[error("its gzip is damaged: {0}")]
+    Damaged(#[from] std::io::Error),
+}
+
+/// No text begins so.
+pub fn is_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[0x1f, 0x8b])
+}
+
+/// Unpacks a message that is in gzip. It reads no further than the limit.
+pub fn inflate(message: &Bytes) -> Result<Bytes, Uninflated> {
+    if !is_gzip(message) {
+        return Ok(message.clone());
+    }
+    let mut inflated = Vec::new();
+    match MultiGzDecoder::new(&message[..]).take(MAX_MESSAGE_BYTES as u64 + 1).read_to_end(&mut inflated)? {
+        ..=MAX_MESSAGE_BYTES => Ok(inflated.into()),
+        _ => Err(Uninflated::TooLarge),
+    }
+}
+
+/// Makes JSON of what C and Python write for it: they end a string with NUL, and have words for doubles that JSON lacks.
+pub fn tidy(message: &[u8]) -> Cow<'_, [u8]> {
+    const WORDS: [(&[u8], &[u8]); 6] = [
+        (b"nan", b"null"),
+        (b"-nan", b"null"),
+        (b"infinity", br#""Infinity""#),
+        (b"inf", br#""Infinity""#),
+        (b"-infinity", br#""-Infinity""#),
+        (b"-inf", br#""-Infinity""#),
+    ];
+    let (mut tidied, mut copied, mut at) = (Vec::new(), 0, 0);
+    let (mut is_quoted, mut is_json, mut last) = (false, false, b' ');
+    while let Some(&byte) = message.get(at) {
+        let starts =
+            |word: &[u8]| message[at..].get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+        let (length, mended): (usize, Option<&[u8]>) = match byte {
+            b'\\' if is_quoted => (2, None),
+            _ if is_quoted => (1, None),
+            0 if matches!(last, b'}' | b']') || matches!(message.get(at + 1), None | Some(0)) => {
+                (1, Some(b"\n"))
+            }
+            b'n' | b'N' | b'i' | b'I' | b'-' if is_json && b":,[".contains(&last) => WORDS
+                .iter()
+                .find(|it| starts(it.0))
+                .map_or((1, None), |(word, json)| (word.len(), Some(json))),
+            _ => (1, None),
+        };
+        if let Some(mended) = mended.filter(|_| !is_gzip(message)) {
+            tidied.extend([&message[copied..at], mended].into_iter().flatten());
+            copied = at + length;
+        }
+        // No string spans lines, so a line that is cut off spoils no other.
+        is_quoted = (is_quoted ^ (byte == b'"')) && byte != b'\n';
+        is_json |= matches!(byte, b'{' | b'[');
+        last = if byte == 0 || byte.is_ascii_whitespace() { last } else { byte };
+        at += length;
+    }
+    if copied == 0 { message.into() } else { [&tidied, &message[copied..]].concat().into() }
 }
 
 /// Cuts a message into events, so that a malformed line spoils none of its neighbours.
@@ -67,6 +138,11 @@ fn values<'a>(text: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> serde_json::Result
 }
 
 fn malformed<'a>(text: &'a [u8], error: &serde_json::Error) -> Piece<'a> {
-    let reason = str::from_utf8(text).map_or(NOT_TEXT.into(), |_| format!("malformed JSON: {error}"));
+    let reason = match str::from_utf8(text) {
+        Ok(_) => format!("malformed JSON: {error}"),
+        // Any other has been unpacked on its way in.
+        Err(_) if is_gzip(text) => "its gzip is damaged, or holds over 1 MiB".into(),
+        Err(_) => NOT_TEXT.into(),
+    };
     Piece::Malformed { text, reason }
 }

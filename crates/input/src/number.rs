@@ -2,9 +2,11 @@
 
 use std::str::FromStr;
 
-use crate::convert::Unread;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+use crate::value::Unread;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Decimal {
     Point,
     Comma,
@@ -23,16 +25,22 @@ impl FromStr for Decimal {
 }
 
 /// Reads one file's numbers. Those that can mean only one thing say how to read the others.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Numbers {
-    pub given: Option<Decimal>,
+    given: Option<Decimal>,
     /// Semicolons are what spreadsheets separate with where the comma is decimal, so `1.234` is in doubt too.
     pub doubts_points: bool,
+    /// Whether a number has been read as others showed.
+    pub has_decided: bool,
     has_points: bool,
     has_commas: bool,
 }
 
 impl Numbers {
+    pub fn new(given: Option<Decimal>) -> Numbers {
+        Numbers { given, ..Numbers::default() }
+    }
+
     /// The number as JSON, with all of its digits and no needless zeros.
     pub fn read(&mut self, text: &str) -> Result<String, Unread> {
         let (sign, rest) = match text.strip_prefix(['-', '−']) {
@@ -66,20 +74,17 @@ impl Numbers {
     }
 
     /// For a number such as `1,234`, whose one mark may be either kind.
-    fn decide(&self, digits: &str, point: &Parts, comma: &Parts) -> Result<Decimal, Unread> {
+    fn decide(&mut self, digits: &str, point: &Parts, comma: &Parts) -> Result<Decimal, Unread> {
+        self.has_decided |= self.given.is_none();
         match (self.given, self.has_points, self.has_commas) {
             (Some(given), ..) => Ok(given),
             (_, true, false) => Ok(Decimal::Point),
             (_, false, true) => Ok(Decimal::Comma),
             _ if digits.contains('.') && (self.has_points || !self.doubts_points) => Ok(Decimal::Point),
             _ => {
-                let show = |(whole, fraction): &Parts| format!("{whole}.{fraction}");
-                let (point, comma) = (show(point), show(comma));
-                Err(Unread::Ambiguous(format!(
-                    "{} with `--decimal point` and {} with `--decimal comma`",
-                    point.trim_end_matches('.'),
-                    comma.trim_end_matches('.')
-                )))
+                let show =
+                    |(whole, fraction): &Parts| format!("{whole}.{fraction}").trim_end_matches('.').into();
+                Err(Unread::Ambiguous("decimal", [(show(point), "point"), (show(comma), "comma")]))
             }
         }
     }

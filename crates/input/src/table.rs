@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 use std::io::Read;
+use std::rc::Rc;
 
 use csv::{ByteRecord, ReaderBuilder};
+use garoa_event::Place;
 
 use crate::file::{Content, FileError, Row, Rows};
+use crate::layout::Columns;
 use crate::text::NOT_TEXT;
-use crate::{Layout, MAX_MESSAGE_BYTES};
+use crate::{Layout, MAX_MESSAGE_BYTES, are_alike};
 
 /// Columns that are skipped may make a row longer than its event.
 const MAX_ROW_BYTES: u64 = 8 * MAX_MESSAGE_BYTES as u64;
@@ -18,7 +21,7 @@ pub(crate) struct Table {
     pub separator: u8,
     pub has_header: bool,
     /// The field of each, unless the header is to say.
-    pub columns: Option<Vec<Option<usize>>>,
+    pub columns: Option<Columns>,
 }
 
 /// `file` starts at `first_line`, with the header if there is one.
@@ -31,23 +34,25 @@ pub(crate) fn rows<'a>(
 ) -> Result<Rows<'a>, FileError> {
     let mut records = records(file, separator, first_line);
     let header = if has_header { records.next().transpose()?.map(|(_, header)| header) } else { None };
-    let titles = || header.iter().flat_map(|header| trimmed(header, separator));
-    let columns =
-        columns.unwrap_or_else(|| titles().map(|it| layout.field(&String::from_utf8_lossy(&it))).collect());
-    for field in 0..layout.schema.fields().len() {
-        let name = layout.name(field);
-        match columns.iter().filter(|column| **column == Some(field)).count() {
-            0 if layout.is_in_name(field) => {}
-            0 if layout.time == Some(field) => {
+    let titles = header.iter().flat_map(|header| trimmed(header, separator));
+    let titles = Vec::from_iter(titles.map(|title| String::from_utf8_lossy(&title).into_owned()));
+    let columns = columns.unwrap_or_else(|| named(&titles, layout));
+    for field in layout.schema().leaves() {
+        let (name, is_time) = (&field.name, layout.time() == Some(&field));
+        match columns.iter().flatten().filter(|column| field.path.starts_with(&column.path)).count() {
+            0 if layout.is_in_name(&field) => {}
+            0 if is_time => {
                 let problem =
                     format!("there is no column `{name}` for the time; `--columns` renames columns");
                 return Err(FileError::at(first_line, problem));
             }
             0 => notes.push(format!("there is no column `{name}`, so that field is null")),
             1 => {}
+            2 if is_time => {}
             _ => return Err(FileError::at(first_line, format!("the header has `{name}` twice"))),
         }
     }
+    let columns = Vec::from_iter(columns.into_iter().map(|field| field.map(Rc::new)));
 
     Ok(Box::new(records.filter_map(move |record| {
         let (line, record) = match record {
@@ -63,12 +68,24 @@ pub(crate) fn rows<'a>(
             .any(|it| first.eq_ignore_ascii_case(it.as_bytes()));
         let note = is_total.then_some("a row looks like totals, and is read as an event all the same");
         let broken = |problem| Content::Broken { text: Vec::from_iter(&record).join(&separator), problem };
-        Some(Ok(Row {
-            line,
-            note,
-            content: values(&cells, &columns, layout).map_or_else(broken, Content::Cells),
-        }))
+        Some(Ok(Row { line, note, content: values(&cells, &columns).map_or_else(broken, Content::Cells) }))
     })))
+}
+
+/// The field of each title. Columns called `date` and `time` go to the time together, unless another field has one of them.
+pub(crate) fn named(titles: &[String], layout: &Layout) -> Columns {
+    let mut columns = Vec::from_iter(titles.iter().map(|title| layout.field(title)));
+    let parts = ["date", "time"].map(|name| titles.iter().position(|title| are_alike(name, title)));
+    if let ([Some(date), Some(clock)], Some(time)) = (parts, layout.time()) {
+        let fits = |(at, field): (usize, &Option<Place>)| match at == date || at == clock {
+            true => field.as_ref().is_none_or(|field| field == time),
+            false => field.as_ref() != Some(time),
+        };
+        if columns.iter().enumerate().all(fits) {
+            (columns[date], columns[clock]) = (Some(time.clone()), Some(time.clone()));
+        }
+    }
+    columns
 }
 
 /// The cells of one line.
@@ -142,18 +159,34 @@ fn trimmed(record: &ByteRecord, separator: u8) -> Vec<Cell<'_>> {
     cells
 }
 
-fn values(
-    cells: &[Cell],
-    columns: &[Option<usize>],
-    layout: &Layout,
-) -> Result<Vec<(usize, String)>, String> {
+fn values(cells: &[Cell], columns: &[Option<Rc<Place>>]) -> Result<Vec<(Rc<Place>, String)>, String> {
     let (count, width) = (cells.len(), columns.len());
     if cells.iter().skip(width).any(|cell| !cell.is_empty()) || (count == 1 && width > 2) {
         return Err(format!("the row has {count} value(s), and the table has {width} columns"));
     }
-    let value = |(cell, field): (&Cell, usize)| match str::from_utf8(cell) {
-        Ok(text) => Ok((field, text.trim().to_owned())),
-        Err(_) => Err(format!("`{}`: {NOT_TEXT}", layout.name(field))),
+    let mut values = Vec::<(Rc<Place>, String)>::with_capacity(width);
+    for (cell, field) in cells.iter().zip(columns).filter_map(|(cell, field)| Some((cell, field.as_ref()?))) {
+        let text = str::from_utf8(cell).map_err(|_| format!("`{}`: {NOT_TEXT}", field.name))?.trim();
+        match values.iter_mut().find(|(other, _)| other.path == field.path) {
+            Some((_, first)) => *first = date_and_time(first, text),
+            None => values.push((field.clone(), text.to_owned())),
+        }
+    }
+    Ok(values)
+}
+
+/// From two cells, in either order. If neither is just a time of day, the longer has both.
+fn date_and_time(first: &str, second: &str) -> String {
+    let is_clock = |cell: &str| cell.find(':').is_some_and(|at| at <= 2);
+    let is_whole = |cell: &str| {
+        cell.len() > 12 && (cell.contains(':') || cell.parse::<f64>().is_ok()) && !is_clock(cell)
     };
-    cells.iter().zip(columns).filter_map(|(cell, field)| Some((cell, (*field)?))).map(value).collect()
+    match (first, second) {
+        ("", _) | (_, "") => String::new(),
+        _ if is_whole(first) || is_whole(second) => {
+            if first.len() > second.len() { first } else { second }.into()
+        }
+        _ if is_clock(first) => format!("{second} {first}"),
+        _ => format!("{first} {second}"),
+    }
 }

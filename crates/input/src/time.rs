@@ -2,26 +2,52 @@
 
 use std::str::FromStr;
 
+use garoa_event::{Type, Value};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::rfc2822;
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::DateTimeParser;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use serde::{Deserialize, Serialize};
 
 use crate::Spelling;
-use crate::convert::Unread;
+use crate::value::Unread;
 
 /// Dates that can be read in only one way. `_` stands for any one of [`BETWEEN`].
 const DATES: [&str; 5] = ["%Y_%m_%d", "%d_%B_%Y", "%d_%b_%Y", "%B_%d_%Y", "%b_%d_%Y"];
 const BETWEEN: [&str; 4] = ["/", "-", ".", " "];
-const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+const CLOCKS: [&str; 5] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M", "%H.%M.%S"];
 const OFFSETS: [&str; 3] = ["%:z", "%z", "%:::z"];
 
-/// Milliseconds since 1970, from ISO 8601. Without an offset, it is UTC. A source takes no other spelling.
+/// A sender's clock may seem to go back by this much, and not have been put back.
+const JITTER: i64 = 60_000;
+
+/// Milliseconds since 1970, from ISO 8601. Without an offset, it is UTC.
 pub fn parse_time(text: &str) -> Option<i64> {
+    parse_iso(text).map(|(millis, _)| millis)
+}
+
+/// Also says whether it has no offset.
+pub(crate) fn parse_iso(text: &str) -> Option<(i64, bool)> {
     let (time, offset) = iso(text)?;
-    Some(offset.unwrap_or(Offset::UTC).to_timestamp(time).ok()?.as_millisecond())
+    Some((offset.unwrap_or(Offset::UTC).to_timestamp(time).ok()?.as_millisecond(), offset.is_none()))
+}
+
+/// A time as a field of this type holds it.
+pub(crate) fn value(ty: &Type, millis: i64) -> Option<Value> {
+    match ty {
+        Type::String => write_time(millis).map(|text| text.as_str().into()),
+        Type::Double => Some(Value::Double(millis as f64)),
+        Type::Long => Some(Value::Long(millis)),
+        _ => None,
+    }
+}
+
+/// Says what is wrong with a `strptime` format, unless it can read a date that it has written.
+pub fn check_format(format: &str) -> Result<(), String> {
+    let written = strtime::format(format, Timestamp::UNIX_EPOCH);
+    written.and_then(|text| formatted(format, &text)).map(drop).map_err(|error| error.to_string())
 }
 
 /// What [`parse_time`] reads back.
@@ -29,7 +55,7 @@ pub(crate) fn write_time(millis: i64) -> Option<String> {
     Some(Timestamp::from_millisecond(millis).ok()?.to_string())
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,
@@ -48,18 +74,33 @@ impl FromStr for DateOrder {
 }
 
 /// What a time counts, if it is a number.
-#[derive(Clone, Copy)]
-pub struct TimeUnit {
-    millis: f64,
-    /// Its count at the start of 1970.
-    epoch: f64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TimeUnit {
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Seconds,
+    Minutes,
+    Hours,
+    Days,
+    /// A spreadsheet's days, which count from the end of 1899.
+    Excel,
 }
 
 impl TimeUnit {
-    pub(crate) const MILLISECONDS: TimeUnit = TimeUnit { millis: 1.0, epoch: 0.0 };
-
     pub(crate) fn millis(self, count: f64) -> i64 {
-        ((count - self.epoch) * self.millis).round() as i64
+        use TimeUnit::*;
+        let millis = match self {
+            Nanoseconds => count / 1e6,
+            Microseconds => count / 1e3,
+            Milliseconds => return count as i64,
+            Seconds => count * 1e3,
+            Minutes => count * 60e3,
+            Hours => count * 3600e3,
+            Days => count * 86400e3,
+            Excel => (count - 25569.0) * 86400e3,
+        };
+        millis.round() as i64
     }
 }
 
@@ -67,58 +108,127 @@ impl FromStr for TimeUnit {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<TimeUnit, Self::Err> {
-        let (millis, epoch) = match text {
-            "ns" | "nanoseconds" => (1e-6, 0.0),
-            "us" | "microseconds" => (1e-3, 0.0),
-            "ms" | "milliseconds" => (1.0, 0.0),
-            "s" | "seconds" => (1e3, 0.0),
-            "min" | "minutes" => (60e3, 0.0),
-            "h" | "hours" => (3600e3, 0.0),
-            "d" | "days" => (86400e3, 0.0),
-            "excel" => (86400e3, 25569.0),
+        Ok(match text {
+            "ns" | "nanoseconds" => TimeUnit::Nanoseconds,
+            "us" | "µs" | "microseconds" => TimeUnit::Microseconds,
+            "ms" | "milliseconds" => TimeUnit::Milliseconds,
+            "s" | "seconds" => TimeUnit::Seconds,
+            "min" | "minutes" => TimeUnit::Minutes,
+            "h" | "hours" => TimeUnit::Hours,
+            "d" | "days" => TimeUnit::Days,
+            "excel" => TimeUnit::Excel,
             _ => return Err("expected ns, us, ms, s, min, h, d or excel"),
-        };
-        Ok(TimeUnit { millis, epoch })
+        })
     }
 }
 
-/// Where times that have no offset were taken.
-#[derive(Clone)]
-pub struct Zone(TimeZone);
+/// Where times that have no offset were taken. The zones' rules are built in, so all nodes read a time alike.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Zone(String, TimeZone);
 
 impl FromStr for Zone {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Zone, String> {
-        let zone = DateTimeParser::new().parse_time_zone(text);
-        zone.map(Zone)
-            .map_err(|_| "expected an offset such as -03:00, or a zone such as Asia/Shanghai".into())
+    fn from_str(text: &str) -> Result<Zone, Self::Err> {
+        let zone = DateTimeParser::new().parse_time_zone(text).ok().filter(|zone| !zone.is_unknown());
+        Ok(Zone(
+            text.into(),
+            zone.ok_or("expected an offset such as -03:00, or a zone such as Asia/Shanghai")?,
+        ))
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Zone, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Zone> for String {
+    fn from(Zone(name, _): Zone) -> String {
+        name
+    }
+}
+
+/// Milliseconds since 1970. The two differ for a local time in the hour that comes twice, when clocks are put back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct When {
+    pub earlier: i64,
+    pub later: i64,
+}
+
+/// The last time by a sender's clock, and how far that was from the one before.
+#[derive(Clone, Copy, Debug)]
+pub struct Recent {
+    pub time: i64,
+    pub step: i64,
+}
+
+impl When {
+    pub fn at(millis: i64) -> When {
+        When { earlier: millis, later: millis }
+    }
+
+    /// The one that carries on from a clock's `recent` times, of which one may overtake another by `lateness`.
+    pub fn settle(self, recent: Option<Recent>, lateness: i64) -> i64 {
+        let (When { earlier, later }, Some(Recent { time, step })) = (self, recent) else {
+            return self.earlier;
+        };
+        let half = (later - earlier) / 2;
+        // A clock that steps by the hour does not repeat a time, unless it has been put back.
+        let slack = if step.abs() < half { lateness.max(JITTER).min(half) } else { -1 };
+        let is_earlier = match step < -slack.max(0) {
+            // The newest come first.
+            true => later - time > slack,
+            false => time - earlier <= slack,
+        };
+        if is_earlier { earlier } else { later }
+    }
+
+    /// The one that is about `now`, if either is.
+    pub fn near(self, now: i64) -> Option<i64> {
+        let reach = self.earlier.abs_diff(self.later) / 12;
+        [self.earlier, self.later].into_iter().find(|time| time.abs_diff(now) <= reach)
     }
 }
 
 type Reading = (DateTime, Option<Offset>);
 
-/// Milliseconds since 1970. A date that can be read in only one `order` settles that for the rest of its file.
-pub(crate) fn read(text: &str, spelling: &Spelling, order: &mut Option<DateOrder>) -> Result<i64, Unread> {
-    let reading = match &spelling.time_format {
-        Some(format) => {
-            strtime::parse(format, text).ok().and_then(|it| Some((it.to_datetime().ok()?, it.offset())))
-        }
-        None => None,
-    };
+/// A date that can be read in only one `order` settles that for the rest of its file.
+pub(crate) fn read(text: &str, spelling: &Spelling, order: &mut Option<DateOrder>) -> Result<When, Unread> {
+    // No format may change what ISO 8601 in UTC means, since times are passed on as that.
+    let utc = text.ends_with('Z').then(|| iso(text)).flatten();
+    let given = || formatted(spelling.time_format.as_ref()?, text).ok();
     let mail = || rfc2822::parse(text).ok().map(|it| (it.datetime(), Some(it.offset())));
     let named = || DATES.iter().find_map(|date| spelt(&text.replace(", ", " "), date));
-    let (time, offset) = match reading.or_else(|| iso(text)).or_else(named).or_else(mail) {
+    let (time, offset) = match utc.or_else(given).or_else(|| iso(text)).or_else(named).or_else(mail) {
         Some(reading) => reading,
         None => numeric(&text.replace(", ", " "), order)?,
     };
-    let instant = match (offset, &spelling.zone) {
-        (None, Some(Zone(zone))) => zone.to_ambiguous_timestamp(time).unambiguous().map_err(|_| {
-            Unread::Ambiguous("in the hour when that zone's clocks change; give `--zone` an offset".into())
-        })?,
-        _ => offset.unwrap_or(Offset::UTC).to_timestamp(time).map_err(|_| Unread::Invalid)?,
+    let offsets = match (offset, &spelling.time_zone) {
+        (None, Some(Zone(_, zone))) => match zone.to_ambiguous_timestamp(time).offset() {
+            AmbiguousOffset::Fold { before, after } => [before, after],
+            // A time that is skipped is by a clock which has yet to be put forward.
+            AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Gap { before: offset, .. } => {
+                [offset; 2]
+            }
+        },
+        _ => [offset.unwrap_or(Offset::UTC); 2],
     };
-    Ok(instant.as_millisecond())
+    let [earlier, later] =
+        offsets.map(|it| it.to_timestamp(time).map(Timestamp::as_millisecond).map_err(|_| Unread::Invalid));
+    Ok(When { earlier: earlier?, later: later? })
+}
+
+fn formatted(format: &str, text: &str) -> Result<Reading, jiff::Error> {
+    let parsed = strtime::parse(format, text)?;
+    match parsed.timestamp() {
+        Some(instant) => Ok((Offset::UTC.to_datetime(instant), Some(Offset::UTC))),
+        None => Ok((parsed.to_datetime()?, parsed.offset())),
+    }
 }
 
 fn iso(text: &str) -> Option<Reading> {
@@ -143,8 +253,10 @@ fn numeric(text: &str, order: &mut Option<DateOrder>) -> Result<Reading, Unread>
     match order {
         Some(DateOrder::MonthFirst) => month_first,
         None if !is_either && day_first.or(month_first).is_some() => {
-            let choice = "one date with `--dates day-first` and another with `--dates month-first`";
-            return Err(Unread::Ambiguous(choice.into()));
+            return Err(Unread::Ambiguous(
+                "dates",
+                [("one date".into(), "day-first"), ("another".into(), "month-first")],
+            ));
         }
         _ => day_first,
     }

@@ -1,7 +1,7 @@
 //! What a sender asks of a source.
 
 use bytes::Bytes;
-use garoa_input::MAX_MESSAGE_BYTES;
+use garoa_input::{MAX_MESSAGE_BYTES, inflate};
 use garoa_plan::subject;
 use garoa_proto::Message;
 
@@ -38,7 +38,8 @@ impl Request {
             sender: subject::text(&String::from_utf8_lossy(sender.strip_prefix(b".").unwrap_or(sender))),
             sender_sequence: header(headers, "Garoa-Seq").map(|it| String::from_utf8_lossy(it).into_owned()),
             id: id("Nats-Msg-Id").map(|id| Bytes::copy_from_slice(&id)).unwrap_or_default(),
-            payload: payload.clone(),
+            // The source sets aside what cannot be unpacked.
+            payload: inflate(payload).unwrap_or_else(|_| payload.clone()),
         };
         Request { message, reply: reply.clone(), follows: id("Nats-Expected-Last-Msg-Id") }
     }

@@ -1,4 +1,4 @@
-//! What bridges keep, what they follow, and how they are asked for their problems.
+//! What bridges keep, what they follow, and what they are asked.
 
 use std::marker::PhantomData;
 
@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use async_nats::HeaderMap;
 use futures_util::stream::StreamExt;
 use garoa_plan::{VersionNo, subject};
-use garoa_proto::Problem;
+use garoa_proto::{Problem, ResendOutcome, ResendRequest};
+use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -18,6 +19,7 @@ use crate::{Bus, Control, decode, encode, retry, streams};
 /// Stands where an operator's name would, in subjects.
 pub(crate) const BRIDGES: &str = "_bridges";
 const ACKNOWLEDGE: &str = "acknowledge";
+const RESEND: &str = "resend";
 
 /// One bridge's record. It lies among the checkpoints, and so goes with the pipeline.
 pub struct BridgeState<T> {
@@ -55,20 +57,41 @@ impl Control<'_> {
     pub async fn acknowledge_bridges(self) -> Option<Vec<Problem>> {
         self.ask(BRIDGES, VersionNo(1), ACKNOWLEDGE, (&0, TIMEOUT)).await
     }
+
+    /// Gives a sink's bridge dead letters to deliver.
+    pub async fn resend_to_bridge(self, request: &ResendRequest) -> Result<ResendOutcome> {
+        let subject =
+            self.bus.own(&format!("{}.{RESEND}", subject::control(self.pipeline, BRIDGES, VersionNo(1))));
+        let answer =
+            self.bus.request(subject, HeaderMap::new(), request.encode_to_vec().into(), TIMEOUT).await;
+        let answer = answer.ok().context("the node's gateway does not answer")?;
+        serde_json::from_slice::<Option<_>>(&answer.payload)?.context("the bridge cannot store them")
+    }
 }
 
-/// Answers those two with what `problems` says, given the pipeline and whether to acknowledge.
-pub async fn answer_for_bridges<F: Future<Output = Result<Vec<Problem>>>>(
+/// Answers those two with what `problems` says, given the pipeline and whether to acknowledge, and the third
+/// with what `resend` does.
+pub async fn answer_for_bridges<
+    F: Future<Output = Result<Vec<Problem>>>,
+    R: Future<Output = Result<ResendOutcome>>,
+>(
     bus: &Bus,
     problems: impl Fn(&str, bool) -> F,
+    resend: impl Fn(&str, ResendRequest) -> R,
 ) -> Result<()> {
     let subject = bus.own(&format!("{}.*", subject::control("*", BRIDGES, VersionNo(1))));
     let place = subject.split('.').take_while(|token| *token != "*").count();
     let mut requests = bus.client.subscribe(subject).await?;
     while let Some(request) = requests.next().await {
         let pipeline = request.subject.split('.').nth(place).unwrap_or_default();
-        let answer =
-            serde_json::to_vec(&problems(pipeline, request.subject.ends_with(ACKNOWLEDGE)).await.ok())?;
+        let answer = match request.subject.ends_with(RESEND) {
+            true => {
+                serde_json::to_vec(&resend(pipeline, Message::decode(request.payload.clone())?).await.ok())?
+            }
+            false => {
+                serde_json::to_vec(&problems(pipeline, request.subject.ends_with(ACKNOWLEDGE)).await.ok())?
+            }
+        };
         if let Some(reply) = request.reply {
             // Whoever gets no answer asks again.
             bus.client.publish(reply, answer.into()).await.ok();

@@ -222,10 +222,6 @@ impl Bus {
         }
     }
 
-    pub fn has_credentials(&self) -> bool {
-        self.guard.credentials().is_some()
-    }
-
     pub fn client(&self) -> &Client {
         &self.client
     }

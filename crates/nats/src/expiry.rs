@@ -1,18 +1,23 @@
 //! Removes messages that are past their stream's age, by elapsed time. The broker would go by the wall clock, and so
 //! remove all of them when a device that has booted in 1970 learns the time.
+//!
+//! A sink that has bridges also has its size kept here, since nothing may go that they have yet to deliver.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use async_nats::jetstream::stream::Config;
+use async_nats::jetstream::stream::{Config, Info};
 use garoa_clock::{Ages, Time};
 use garoa_proto::Cursor;
 
-use crate::{Bus, Extent, encode};
+use crate::{Bus, Courier, Extent, encode};
 
 /// In a stream's metadata: for how many milliseconds it retains a message.
 const AGE: &str = "garoa.age";
+/// There too, for such a sink: the kinds of its bridges, and the bytes that it retains.
+pub(crate) const BRIDGES: &str = "garoa.bridges";
+pub(crate) const BYTES: &str = "garoa.bytes";
 const SHORTEST_PAUSE: Time = 200;
 /// Also how often a stream's ages are stored at most. Those that a crash takes only keep messages for longer.
 const LONGEST_PAUSE: Time = 2000;
@@ -22,6 +27,34 @@ pub(crate) fn take_over(config: &mut Config) {
     if !config.max_age.is_zero() {
         config.metadata.insert(AGE.into(), std::mem::take(&mut config.max_age).as_millis().to_string());
     }
+}
+
+/// About the last message that must go for such a sink to be within its size.
+fn excess(Info { config, state, .. }: &Info) -> Option<u64> {
+    let over = state.bytes.checked_sub(config.metadata.get(BYTES)?.parse().ok()?).filter(|over| *over > 0)?;
+    Some(state.first_sequence + over.div_ceil((state.bytes / state.messages.max(1)).max(1)) - 1)
+}
+
+/// The last message that all of a stream's bridges are done with.
+async fn delivered(bus: &Bus, info: &Info) -> Result<u64> {
+    let (mut delivered, kinds) = (u64::MAX, info.config.metadata.get(BRIDGES));
+    if let Some((kinds, (pipeline, sink))) = kinds.zip(info.config.name.split_once(":out:")) {
+        for kind in kinds.split(',') {
+            delivered =
+                delivered.min(Courier { bus, pipeline, sink, kind }.delivered(&Extent::of(info)).await?);
+        }
+    }
+    Ok(delivered)
+}
+
+/// For a disk that is nearly full: cuts each sink down to its size, whether its bridges have delivered that or not.
+pub async fn give_up_results(bus: &Bus) -> Result<()> {
+    for name in bus.catalog().streams_on("garoa.*.out.*.*").await? {
+        if let Some(last) = bus.stream(&name).info().await?.as_ref().and_then(excess) {
+            bus.stream(&name).purge(None, Some(last + 1)).await?;
+        }
+    }
+    Ok(())
 }
 
 fn key(stream: &str) -> String {
@@ -88,7 +121,11 @@ impl Expiry {
         let (extent, now) = (Extent::of(&info), bus.time().stamp().await?.time);
         *is_stored &= !ages.note(now, age, extent.end());
         *expired = ages.expire(now, age).or(*expired);
-        let due = expired.and_then(|it| extent.resume(it)).filter(|it| *it > extent.expired);
+        let mut due = expired.and_then(|it| extent.resume(it)).max(excess(&info));
+        if let Some(last) = due.as_mut().filter(|last| **last > extent.expired) {
+            *last = delivered(bus, &info).await?.min(*last);
+        }
+        let due = due.filter(|it| *it > extent.expired);
         crate::held::hold(bus, &info, due).await?;
         if let Some(last) = due {
             bus.stream(name).purge(None, Some(last + 1)).await?;

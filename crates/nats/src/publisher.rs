@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::time::sleep;
 
-use crate::{Bus, Rejected};
+use crate::{Bus, Rejected, header};
 
 const RETRY: Duration = Duration::from_millis(20);
 const LONGEST_FLIGHT: usize = 1000;
@@ -21,58 +21,68 @@ const FLIGHT_BYTES: usize = 4 << 20;
 /// Well within the two minutes for which a message id makes a retry safe.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Publisher {
-    bus: Bus,
-    id: u64,
-    /// How many messages have been stored.
-    stored: u64,
+pub struct Publication {
+    pub subject: String,
+    /// It makes a retry safe, and so may the sender's own `sequence`.
+    pub id: String,
+    pub sequence: Option<u64>,
+    pub payload: Bytes,
 }
 
-impl Publisher {
-    pub fn new(bus: Bus) -> Publisher {
-        Publisher { bus, id: fastrand::u64(..), stored: 0 }
+impl Publication {
+    /// With an id that no other has.
+    pub fn new(subject: String, payload: Bytes) -> Publication {
+        Publication { subject, id: format!("{:032x}", fastrand::u128(..)), sequence: None, payload }
     }
 
+    fn source(&self) -> &str {
+        self.subject.rsplit_once('.').map_or("", |(source, _)| source)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Publisher<'a>(pub &'a Bus);
+
+impl Publisher<'_> {
     /// Waits for as long as the source is full.
-    pub async fn publish(&mut self, messages: Vec<(String, Vec<u8>)>) -> Result<()> {
-        let messages: Vec<_> =
-            messages.into_iter().map(|(subject, payload)| (subject, Bytes::from(payload))).collect();
-        let (mut rest, mut heard) = (messages.as_slice(), Instant::now());
-        while let Some((subject, _)) = rest.first() {
-            let (stored, failure) = self.fly(rest).await;
-            self.stored += stored as u64;
-            rest = &rest[stored..];
-            match failure.filter(|_| stored == 0) {
-                None => heard = Instant::now(),
-                Some(Rejected::Full) => {
+    pub async fn publish(self, mut messages: &[Publication]) -> Result<()> {
+        let mut heard = Instant::now();
+        while let Some(Publication { subject, .. }) = messages.first() {
+            match self.fly(messages).await {
+                Ok(stored) => (messages, heard) = (&messages[stored..], Instant::now()),
+                Err(Rejected::Full) => {
                     heard = Instant::now();
                     sleep(RETRY).await;
                 }
-                Some(error) if heard.elapsed() > PATIENCE => bail!("cannot publish to {subject}: {error}"),
-                Some(_) => sleep(RETRY).await,
+                Err(error) if heard.elapsed() > PATIENCE => bail!("cannot publish to {subject}: {error}"),
+                Err(_) => sleep(RETRY).await,
             }
         }
         Ok(())
     }
 
-    /// How many of the first messages are known to be stored, and why no more are.
-    async fn fly(&self, messages: &[(String, Bytes)]) -> (usize, Option<Rejected>) {
-        let id = |index: usize| format!("{:x}-{}", self.id, self.stored + index as u64);
-        let (mut flight, mut bytes) = (Vec::new(), 0);
-        for (index, (subject, payload)) in messages.iter().enumerate().take(LONGEST_FLIGHT) {
-            let mut headers = HeaderMap::new();
-            headers.insert(NATS_MESSAGE_ID, id(index));
-            if index > 0 {
-                headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, id(index - 1));
-            }
-            flight.push((subject.clone(), headers, payload.clone()));
-            bytes += payload.len();
-            if bytes >= FLIGHT_BYTES {
+    /// Says how many of the first messages are known to be stored, or why none is. A flight goes to one source.
+    pub async fn fly(self, messages: &[Publication]) -> Result<usize, Rejected> {
+        let (mut flight, mut bytes, mut before) = (FuturesOrdered::new(), 0, None::<&Publication>);
+        for message in messages.iter().take(LONGEST_FLIGHT) {
+            if bytes >= FLIGHT_BYTES || before.is_some_and(|it| it.source() != message.source()) {
                 break;
             }
+            let mut headers = HeaderMap::new();
+            headers.insert(NATS_MESSAGE_ID, message.id.as_str());
+            if let Some(before) = before.replace(message) {
+                headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, before.id.as_str());
+            }
+            if let Some(sequence) = message.sequence {
+                headers.insert(header::SEQ, sequence.to_string());
+            }
+            flight.push_back(self.0.publish(message.subject.clone(), headers, message.payload.clone()));
+            bytes += message.payload.len();
         }
-        let publish = |(subject, headers, payload)| self.bus.publish(subject, headers, payload);
-        let acks: Vec<_> = FuturesOrdered::from_iter(flight.into_iter().map(publish)).collect().await;
-        (acks.iter().take_while(|ack| ack.is_ok()).count(), acks.into_iter().find_map(Result::err))
+        let acks: Vec<_> = flight.collect().await;
+        match acks.iter().take_while(|ack| ack.is_ok()).count() {
+            0 => acks.into_iter().find_map(Result::err).map_or(Ok(0), Err),
+            stored => Ok(stored),
+        }
     }
 }

@@ -43,6 +43,14 @@ impl Records<'_> {
         Ok(Some((rollout, self.releases(rollout.live()).await?)))
     }
 
+    /// With the newest release that tuples may travel under.
+    pub async fn committed(self) -> Result<Option<(Rollout, Release)>> {
+        let Some((rollout, number)) = self.rollout().await?.and_then(|it| Some((it, it.committed()?))) else {
+            return Ok(None);
+        };
+        Ok(self.release(number).await?.map(|release| (rollout, release)))
+    }
+
     /// In order.
     pub async fn all_releases(self) -> Result<Vec<Release>> {
         let names = self.bus.store().names(&format!("release.{}", self.pipeline)).await?;

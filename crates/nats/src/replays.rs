@@ -18,13 +18,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bus, Extent, Rejected, Stored, decode, encode, streams};
 
-/// A partition's log.
+/// A partition's log, or a sink's bridge.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Destination {
     pub home: String,
     pub operator: String,
     pub lineage: VersionNo,
     pub partition: u32,
+    #[serde(default)]
+    pub bridge: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

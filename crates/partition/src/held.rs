@@ -7,7 +7,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use garoa_epl::Need;
-use garoa_event::{Schema, decode_row, encode_row};
+use garoa_event::{Place, Schema, decode_row, encode_row};
 use garoa_logic::Body;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Cursor, Expired, Tuple, item};
@@ -121,7 +121,7 @@ impl Held {
 
 /// Is shown the tuples from the newest back.
 enum Sieve {
-    Last { count: usize, by: Vec<usize>, seen: HashMap<Vec<u8>, usize> },
+    Last { count: usize, by: Vec<Place>, seen: HashMap<Vec<u8>, usize> },
     Within { span: Time, newest: Option<Time>, has_passed: bool },
     All,
 }
@@ -129,7 +129,7 @@ enum Sieve {
 impl Sieve {
     fn new(need: &Need, schema: &Schema) -> Sieve {
         match need {
-            Need::Last { count, by } => match by.iter().map(|name| schema.index_of(name)).collect() {
+            Need::Last { count, by } => match by.iter().map(|name| schema.place(name)).collect() {
                 Some(by) => Sieve::Last { count: *count, by, seen: HashMap::new() },
                 None => Sieve::All,
             },
@@ -143,7 +143,10 @@ impl Sieve {
             Sieve::Last { count, by, seen } => {
                 let Ok(row) = decode_row(&tuple.row) else { return false };
                 let mut key = Vec::new();
-                encode_row(&Vec::from_iter(by.iter().filter_map(|at| row.get(*at).cloned())), &mut key);
+                encode_row(
+                    &Vec::from_iter(by.iter().map(|place| place.get(&row).cloned().unwrap_or_default())),
+                    &mut key,
+                );
                 let seen = seen.entry(key).or_default();
                 *seen += 1;
                 *seen <= *count

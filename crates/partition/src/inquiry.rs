@@ -1,7 +1,7 @@
 //! Follows one key's events through a release that runs in one process, and notes where they stop.
 
 use garoa_epl::Holding;
-use garoa_input::{Piece, split};
+use garoa_input::{Piece, split, tidy};
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Forget, record};
 
@@ -111,7 +111,7 @@ impl Inquiry {
         let Inquiry { local, sought, sources, near } = self;
         let Some(stage) = sources.iter_mut().find(|stage| stage.operator == source) else { return };
         let mut own = Vec::new();
-        for piece in split(&message.payload) {
+        for piece in split(&tidy(&message.payload)) {
             let names =
                 sought.as_ref().map(|sought| (sought.names_in(message.sender.as_deref(), &piece), sought));
             match names {

@@ -9,6 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
+use garoa_input::Recent;
 use garoa_proto::KeyClock;
 use serde::{Deserialize, Serialize};
 
@@ -185,7 +186,7 @@ impl Turn<'_> {
             Verdict::Outlier => return Err("its time does not fit its key's other events".into()),
             Verdict::FarAhead => {
                 return Err(
-                    "its time is in the far future: over an hour ahead of its arrival, read as milliseconds"
+                    "its time is in the far future: over an hour ahead of its arrival, by the source's `time_unit` and `time_zone`"
                         .into(),
                 );
             }
@@ -254,6 +255,17 @@ impl Clocks {
         self.turn(key, dated.arrival, waits, |turn| match is_alone {
             true => turn.carry_out(turn.clock.pace.judge_alone(dated, turn.clock.time), dated, event),
             false => turn.take(dated, event),
+        })
+    }
+
+    /// The last times of a key's events, believed or not.
+    pub fn recent(&self, key: &Key) -> Option<Recent> {
+        let Clock { pace, doubt, .. } = self.clocks.get(key)?;
+        let doubted = doubt.as_ref().and_then(|doubt| Some(doubt.events.last()?.0.time));
+        let (time, believed) = (doubted.or(pace.recent().map(|it| it.time))?, pace.recent());
+        Some(Recent {
+            time,
+            step: believed.map_or(0, |it| if doubted.is_some() { time - it.time } else { it.step }).max(0),
         })
     }
 

@@ -4,6 +4,7 @@
 //! Two hosts with the same log produce the same tuples under the same numbers, so their copies
 //! cancel. That is why a take-over needs only a checkpoint and the log that follows it.
 
+mod absences;
 mod checkpoint;
 mod early;
 mod held;

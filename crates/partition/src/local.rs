@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use garoa_plan::{Operator, Release};
-use garoa_proto::{Batch, Counts, Target, Tick, record};
+use garoa_proto::{Batch, Counts, Problem, Target, Tick, record};
 
 use crate::rule::Witness;
 use crate::{ABSENCE, Content, End, Entry, Epoch, Fault, Message, Partition, Time, Transmit, Written};
@@ -123,6 +123,17 @@ impl Local {
     /// Each partition's counts.
     pub fn counts(&self) -> impl Iterator<Item = (&Operator, Counts)> {
         self.partitions().map(|(operator, partition)| (operator, partition.counts()))
+    }
+
+    /// What a node would list as problems of the events that it has had.
+    pub fn warnings(&self) -> impl Iterator<Item = (&Operator, Problem)> {
+        self.partitions().flat_map(|(operator, it)| {
+            it.counts()
+                .warnings()
+                .into_iter()
+                .chain(it.missing_fields())
+                .map(move |problem| (operator, problem))
+        })
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (&Operator, &Partition)> {

@@ -4,6 +4,7 @@
 //! with it or with the clock. Times that are set aside are **strays**, and a run of them that keeps the pace of
 //! its arrival shows a clock that is steadily wrong, which is then followed.
 
+use garoa_input::Recent;
 use serde::{Deserialize, Serialize};
 
 use crate::{Time, is_another_era};
@@ -93,6 +94,10 @@ impl Pace {
         if self.newest.is_none() {
             self.follow(newest, Verdict::Fits);
         }
+    }
+
+    pub fn recent(&self) -> Option<Recent> {
+        self.newest.map(|newest| Recent { time: newest.time, step: self.step })
     }
 
     /// `floor` is the earliest time that is not late.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use garoa_event::{Schema, Value};
-use garoa_input::{Piece, split};
+use garoa_event::{Field, Schema, Type, Value};
+use garoa_input::{Piece, are_alike, split, tidy};
 use garoa_plan::Operator;
 use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_proto::{Batch, Forget, Tuple, item};
@@ -38,7 +38,20 @@ impl Sought {
     }
 
     fn looks_at(&self, field: &str) -> bool {
-        self.fields.is_empty() || self.fields.contains(field)
+        self.fields.is_empty() || self.fields.iter().any(|own| are_alike(own, field))
+    }
+
+    fn add_names(&self, event: Map<String, Json>, prefix: &str, names: &mut Vec<String>) {
+        for (key, value) in event {
+            let field = format!("{prefix}{key}");
+            match value {
+                Json::Object(record) => self.add_names(record, &(field + "."), names),
+                _ if !self.looks_at(&field) => {}
+                Json::String(text) => names.push(text),
+                Json::Number(_) | Json::Bool(_) => names.push(value.to_string()),
+                _ => {}
+            }
+        }
     }
 
     /// Whom an event says that it is from or about.
@@ -46,18 +59,14 @@ impl Sought {
         let mut names = Vec::from_iter(sender.map(str::to_owned));
         match piece {
             Piece::Json(json) => {
-                let event: Map<String, Json> = serde_json::from_str(json).unwrap_or_default();
-                let values = event.into_iter().filter(|(field, _)| self.looks_at(field));
-                names.extend(values.filter_map(|(_, value)| match value {
-                    Json::String(text) => Some(text),
-                    Json::Number(_) | Json::Bool(_) => Some(value.to_string()),
-                    _ => None,
-                }));
+                self.add_names(serde_json::from_str(json).unwrap_or_default(), "", &mut names)
             }
-            // Its fields cannot be told apart.
+            // The fields of anything but a form cannot be told apart.
             Piece::Malformed { text, .. } => {
                 let is_quoted = String::from_utf8_lossy(text).contains(&Json::from(&*self.key).to_string());
-                names.extend(is_quoted.then(|| self.key.clone()));
+                let is_in_form = form_urlencoded::parse(text)
+                    .any(|(field, value)| value == self.key && self.looks_at(&field));
+                names.extend((is_quoted || is_in_form).then(|| self.key.clone()));
             }
         }
         names
@@ -69,12 +78,20 @@ impl Sought {
     }
 
     fn count_in_text(&self, sender: Option<&str>, payload: &[u8]) -> usize {
-        split(payload).iter().filter(|piece| self.names_in(sender, piece).contains(&self.key)).count()
+        split(&tidy(payload)).iter().filter(|piece| self.names_in(sender, piece).contains(&self.key)).count()
     }
 
     pub(crate) fn is_in_row(&self, schema: &Schema, row: &[Value]) -> bool {
-        let mut values = schema.fields().iter().zip(row).filter(|(field, _)| self.looks_at(&field.name));
-        values.any(|(_, value)| key_text(value).as_ref() == Some(&self.key))
+        self.is_in_record(schema, row, "")
+    }
+
+    fn is_in_record(&self, schema: &Schema, row: &[Value], prefix: &str) -> bool {
+        schema.fields().iter().zip(row).any(|(Field { name, ty }, value)| match (ty, value) {
+            (Type::Record(schema), Value::Record(record)) => {
+                self.is_in_record(schema, record, &format!("{prefix}{name}."))
+            }
+            _ => key_text(value).as_ref() == Some(&self.key) && self.looks_at(&format!("{prefix}{name}")),
+        })
     }
 
     /// How many of the key's events an entry of a log has. `output` gives the schema of a batch's producer.

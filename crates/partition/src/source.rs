@@ -1,18 +1,19 @@
 //! A source: turns published messages into typed, timed tuples.
 
 use bytes::Bytes;
-use garoa_event::{Reading, Schema, Type, Value};
-use garoa_input::{Piece, lines, parse_time, split};
+use garoa_event::Value;
+use garoa_input::{Decoder, Piece, Reading, When, parse_time, split};
 use garoa_intake::Sequences;
 use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_plan::{Source, Timing};
 use garoa_proto::Progress;
 use serde::{Deserialize, Serialize};
 
+use crate::absences::Absences;
 use crate::lateness::{Clocks, Waiting, Waits};
 use crate::outliers::{Dated, is_unset};
 use crate::output::{Output, Stamp};
-use crate::wiring::{Key, check_length, key_text};
+use crate::wiring::{Key, Wiring, check_length, key_at};
 use crate::{Entry, Message, Time};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub(crate) struct Arrivals {
     skew: Option<Time>,
     senders: Sequences,
     pub clocks: Clocks,
+    #[serde(default)]
+    pub absences: Absences,
     /// Only while dead letters are taken again: whether they are taken even if they are late.
     #[serde(skip)]
     pub is_never_late: Option<bool>,
@@ -71,9 +74,12 @@ impl Arrivals {
         while let Some((stamp, Waiting { sender, json, .. })) =
             self.clocks.release(now, waits(source, output))
         {
-            match stamp
-                .and_then(|stamp| Ok((stamp, read(&json, &sender, source, &output.wiring.operator.output)?)))
-            {
+            let reread = |stamp: Stamp| {
+                let mut reading = self.read(&json, &sender, output.wiring)?;
+                output.wiring.decoder.iter().for_each(|decoder| decoder.settle(&mut reading, stamp.time));
+                Ok((stamp, reading))
+            };
+            match stamp.and_then(reread) {
                 Ok((stamp, reading)) => self.emit(stamp, &reading, output),
                 Err(reason) => output.set_aside_from(sender, reason, json.into()),
             }
@@ -95,31 +101,31 @@ impl Arrivals {
                 return set_aside(output, reason, &message.payload);
             }
         }
-        let (sender, schema) = (&message.sender, &output.wiring.operator.output);
-        let mut take = |piece, reading: Option<Reading>| {
+        let (sender, wiring) = (&message.sender, output.wiring);
+        let Some(decoder) = &wiring.decoder else { return };
+        let (is_as_logged, now) = (self.skew.is_none(), self.stamp().time);
+        let mut take = |text: &[u8], reading: Result<Reading, String>| {
             output.counts.received += 1;
-            match piece {
-                Piece::Json(json) => {
-                    let reading = reading.map_or_else(|| read(json, sender, source, schema), Ok);
-                    if let Err(reason) = reading.and_then(|it| self.event(&it, json, sender, source, output))
-                    {
-                        set_aside(output, reason, json.as_bytes());
-                    }
-                }
-                Piece::Malformed { text, reason } => set_aside(output, reason, text),
+            if let Err(reason) = reading.and_then(|it| self.event(it, text, sender, source, output)) {
+                set_aside(output, reason, text);
             }
         };
-        // Splitting parses a message too, so it is put off for as long as each line reads as an event.
-        let mut taken = 0;
-        let is_whole = lines(&message.payload).all(|json| {
-            let reading = json.starts_with('{').then(|| read(json, sender, source, schema));
-            let Some(Ok(reading)) = reading else { return false };
-            take(Piece::Json(json), Some(reading));
-            taken += 1;
-            true
-        });
-        if !is_whole {
-            split(&message.payload).into_iter().skip(taken).for_each(|piece| take(piece, None));
+        match is_as_logged {
+            false => decoder.decode(&message.payload, Some(now), |text, reading| {
+                take(text, signed(reading, sender, decoder))
+            }),
+            true => split(&message.payload).into_iter().for_each(|piece| match piece {
+                Piece::Json(json) => take(json.as_bytes(), read_as_logged(json, sender, wiring)),
+                Piece::Malformed { text, reason } => take(text, Err(reason)),
+            }),
+        }
+    }
+
+    /// An event that has waited.
+    fn read(&self, text: &str, sender: &Key, wiring: &Wiring) -> Result<Reading, String> {
+        match wiring.decoder.as_ref().filter(|_| self.skew.is_some()) {
+            Some(decoder) => signed(decoder.read(text, Some(self.stamp().time)), sender, decoder),
+            None => read_as_logged(text, sender, wiring),
         }
     }
 
@@ -133,28 +139,46 @@ impl Arrivals {
 
     fn event(
         &mut self,
-        reading: &Reading,
-        json: &str,
+        mut reading: Reading,
+        text: &[u8],
         sender: &Key,
         source: &Source,
         output: &mut Output,
     ) -> Result<(), String> {
-        let schema = &output.wiring.operator.output;
-        let position = |field: &Option<String>| schema.index_of(field.as_ref()?);
-        let Some(at) = position(&source.time) else {
-            self.emit(self.stamp(), reading, output);
+        let wiring = output.wiring;
+        if source.watch.is_none() {
+            self.absences.note(&reading, wiring, self.stamp().time);
+        }
+        let (Some(field), Some(decoder)) = (&source.time, &wiring.decoder) else {
+            self.emit(self.stamp(), &reading, output);
             return Ok(());
         };
 
-        let time = own_time(&reading.values[at], &schema.fields()[at].name)?;
+        let when = reading.time.ok_or_else(|| format!("its time, `{field}`, is missing"))?;
+        let key = key_at(&wiring.clock_key, &reading.values);
+        let time = match when.earlier == when.later {
+            true => when.earlier,
+            false => self
+                .wall()
+                .and_then(|wall| when.near(wall))
+                .unwrap_or_else(|| when.settle(self.clocks.recent(&key), waits(source, output).lateness)),
+        };
+        if time < 0 {
+            return Err(format!("its time, `{field}`, is before 1970"));
+        }
+        decoder.settle(&mut reading, time);
+        let reading = &reading;
         output.counts.times_in_seconds += u64::from(garoa_epl::looks_like_seconds(time));
-        let key = position(&source.clock_key).and_then(|at| key_text(&reading.values[at]));
         check_length("key", &key)?;
         if self.is_never_late == Some(true) && self.clocks.has_passed(&key, time) {
             self.emit(Stamp { time, ..self.stamp() }, reading, output);
             return Ok(());
         }
-        let waiting = || Waiting { sender: sender.clone(), json: json.to_owned(), lag: None };
+        let waiting = || Waiting {
+            sender: sender.clone(),
+            json: String::from_utf8_lossy(text).into_owned(),
+            lag: None,
+        };
         let when = Dated { time, arrival: self.now, wall: self.wall() };
         let is_alone = self.is_never_late.is_some() || output.wiring.is_as_logged;
         match self.clocks.take(&key, (when, is_alone), waits(source, output), waiting)? {
@@ -181,35 +205,26 @@ fn waits(source: &Source, output: &Output) -> Waits {
     }
 }
 
-fn own_time(value: &Value, field: &str) -> Result<Time, String> {
-    let time = match (value.as_str(), value.as_i64(), value.as_f64()) {
-        (Some(text), ..) => parse_time(text),
-        (_, Some(whole), _) => Some(whole),
-        (.., Some(number)) => number.is_finite().then_some(number as Time),
-        _ => return Err(format!("its time, `{field}`, is missing")),
-    };
-    time.filter(|time| *time >= 0).ok_or_else(|| {
-        format!("`{field}` is neither milliseconds since 1970 nor a time like 2026-01-31T08:00:00Z")
-    })
+/// With no sender, an event's own value for that field stands.
+fn signed(
+    reading: Result<Reading, garoa_event::ReadError>,
+    sender: &Key,
+    decoder: &Decoder,
+) -> Result<Reading, String> {
+    let mut reading = reading.map_err(|error| error.to_string())?;
+    sender.iter().try_for_each(|sender| decoder.sign(&mut reading, sender)).map(|()| reading)
 }
 
-fn read(json: &str, sender: &Key, source: &Source, schema: &Schema) -> Result<Reading, String> {
-    let mut reading = schema.read_json(json).map_err(|error| error.to_string())?;
-    if let Some(at) = source.sender.as_ref().and_then(|field| schema.index_of(field)) {
-        reading.values[at] = sender_value(sender, schema, at)?;
-    }
-    Ok(reading)
-}
-
-fn sender_value(sender: &Key, schema: &Schema, at: usize) -> Result<Value, String> {
-    let Some(sender) = sender else { return Ok(Value::Null) };
-    let field = &schema.fields()[at];
-    let value = match field.ty {
-        Type::Int => sender.parse().ok().map(Value::Int),
-        Type::Long => sender.parse().ok().map(Value::Long),
-        _ => Some(sender.as_str().into()),
+/// Garoa 0.1 took only exact names and types. What it logged must give the same tuples again, under the same numbers.
+fn read_as_logged(json: &str, sender: &Key, wiring: &Wiring) -> Result<Reading, String> {
+    let (schema, decoder) = (&wiring.operator.output, wiring.decoder.as_ref().ok_or("it is no source")?);
+    let garoa_event::Reading { mut values, ignored_fields } =
+        schema.read_json(json).map_err(|error| error.to_string())?;
+    decoder.sender().iter().for_each(|field| schema.set(&mut values, &field.path, Value::Null));
+    let millis = |time: &Value| match time.as_str() {
+        Some(text) => parse_time(text),
+        None => time.as_i64().or(time.as_f64().filter(|it| it.is_finite()).map(|it| it as Time)),
     };
-    value.ok_or_else(|| {
-        format!("the sender {sender:?} cannot fill `{}`, whose type is {}", field.name, field.ty)
-    })
+    let time = decoder.time().and_then(|field| millis(field.get(&values)?)).map(When::at);
+    signed(Ok(Reading { values, ignored_fields, time }), sender, decoder)
 }

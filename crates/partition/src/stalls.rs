@@ -84,6 +84,7 @@ impl Stalls {
             .map(|problem| Problem { since: problem.since + skew, ..problem })
             .chain(partition.asides().problem(self.set_aside_at.map(|it| it + skew), self.looked_at + skew))
             .chain(partition.losses())
+            .chain(partition.missing_fields())
             .collect()
     }
 }

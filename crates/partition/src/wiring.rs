@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use garoa_epl::Tracer;
-use garoa_event::{Row, Schema, Value, decode_row};
+use garoa_event::{Place, Row, Schema, Value, decode_row};
+use garoa_input::Decoder;
 use garoa_logic::Logic;
 use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Spec, Timing, VersionNo, subject};
 use garoa_proto::Hop;
@@ -23,6 +24,9 @@ pub(crate) struct Wiring {
     pub digest: u64,
     pub operator: Operator,
     pub logic: Option<Rc<Logic>>,
+    /// For a source: how it reads its events, and the field whose values each have a clock.
+    pub decoder: Option<Decoder>,
+    pub clock_key: Option<Place>,
     pub inputs: Vec<Input>,
     /// The last is the writer of dead letters.
     pub readers: Vec<Reader>,
@@ -57,7 +61,7 @@ pub(crate) struct Input {
     pub is_broadcast: bool,
     /// Where the rule's fields are in `schema`, if the rule was compiled against another.
     projection: Option<Vec<Option<usize>>>,
-    pub key: Option<usize>,
+    pub key: Option<Place>,
 }
 
 pub(crate) struct Reader {
@@ -65,7 +69,7 @@ pub(crate) struct Reader {
     pub subject: String,
     pub partitions: u32,
     /// Where its key is in this operator's output.
-    pub key: Option<usize>,
+    pub key: Option<Place>,
     /// A sink files results under their producer's key, and a link may lead to one.
     pub wants_key: bool,
     pub is_broadcast: bool,
@@ -112,6 +116,8 @@ impl Wiring {
             digest: release.digest,
             operator: operator.clone(),
             logic,
+            decoder: operator.decoder(),
+            clock_key: operator.source().and_then(|source| operator.output.place(source.clock_key.as_ref()?)),
             inputs: producers.iter().map(|producer| Input::new(producer, operator)).collect(),
             readers: release
                 .readers(&operator.name)
@@ -249,7 +255,7 @@ impl Reader {
         if self.is_broadcast {
             return 0..self.partitions;
         }
-        let key = self.key.filter(|_| self.partitions > 1).and_then(|at| key_text(row.get(at)?));
+        let key = if self.partitions > 1 { key_at(&self.key, row) } else { None };
         let partition = partition_of(key.as_deref(), self.partitions);
         partition..partition + 1
     }
@@ -261,13 +267,17 @@ pub fn partition_of(key: Option<&str>, partitions: u32) -> u32 {
     (hash % u64::from(partitions)) as u32
 }
 
-fn key_in(producer: &Operator, reader: &Operator) -> Option<usize> {
+fn key_in(producer: &Operator, reader: &Operator) -> Option<Place> {
     let key = reader.rule()?.key.as_ref().filter(|_| !reader.broadcasts(producer.stream()));
-    producer.output.index_of(key?)
+    producer.output.place(key?)
 }
 
 /// Events whose key is null share the key `None`.
 pub(crate) type Key = Option<String>;
+
+pub(crate) fn key_at(place: &Option<Place>, row: &[Value]) -> Key {
+    key_text(place.as_ref()?.get(row)?)
+}
 
 pub(crate) fn key_text(value: &Value) -> Key {
     match value {

@@ -12,7 +12,7 @@ use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
     Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Spec, bridge, clocks, code, graph,
-    layers, poll, timing, watch,
+    layers, poll, spelling, timing, variables, watch,
 };
 
 /// Each is a process.
@@ -21,6 +21,7 @@ const MAX_OPERATORS: usize = 200;
 /// The file's operators, in order, each as a first release would have it.
 pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator>, Refusal> {
     check_names(report, file);
+    variables::check_secrets(report);
     report.verdict()?;
 
     let mut done: Vec<Operator> = Vec::new();
@@ -32,7 +33,12 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
         } else {
             let table = &file.sink[name];
             let spec = Spec::Sink(settings::retain(report, &table.retain));
-            let bridges = bridge::of_sink(report, table);
+            let inputs =
+                done.iter().filter(|it| table.from.get_ref().iter().any(|word| *word.get_ref() == it.name));
+            let inputs = Vec::from_iter(inputs.map(|it| &it.output));
+            // An input that has failed has no fields to check against.
+            let is_known = inputs.len() == table.from.get_ref().len();
+            let bridges = if is_known { bridge::of_sink(report, file, name, &inputs) } else { Vec::new() };
             Some(Operator {
                 layer: table.on,
                 bridges,
@@ -157,10 +163,11 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
         retain: settings::retain(report, &table.retain),
         polls: poll::check(report, name, table, &schema),
         watch: table.watch,
+        spelling: spelling::check(report, table),
     });
     let layer = table.on.unwrap_or_default();
     let origins = BTreeSet::from([name.to_owned()]);
-    let bridges = bridge::of_source(report, table);
+    let bridges = bridge::of_source(report, table, &schema);
     Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), spec, &[]) }
 }
 

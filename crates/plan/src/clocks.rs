@@ -48,7 +48,7 @@ pub(crate) fn choose_keys(report: &mut Report, file: &File, operators: &mut [Ope
 fn first_keys(file: &File, operators: &[Operator], source: &Operator) -> Vec<String> {
     let key = |operator: &Operator| {
         let key = operator.rule()?.key.clone().filter(|_| !operator.broadcasts(&source.name));
-        key.filter(|key| source.output.index_of(key).is_some())
+        key.filter(|key| source.output.place(key).is_some())
     };
     let keyed: Vec<_> =
         graph::downstream(operators, &source.name).into_iter().filter(|it| key(it).is_some()).collect();

@@ -90,6 +90,15 @@ pub(crate) struct SourceTable {
     pub watch: Option<crate::Watch>,
     pub sender: Option<Word>,
     pub time: Option<Word>,
+    pub time_unit: Option<Word>,
+    pub time_zone: Option<Word>,
+    pub time_format: Option<Word>,
+    pub dates: Option<Word>,
+    pub decimal: Option<Word>,
+    /// One marker or a list, each a string or a number.
+    pub missing: Option<Spanned<toml::Value>>,
+    #[serde(default)]
+    pub format: garoa_input::Format,
     pub lateness: Option<Word>,
     pub idle: Option<Word>,
     #[serde(default)]
@@ -158,6 +167,7 @@ pub(crate) struct SinkTable {
     pub on: Layer,
     pub mqtt: Option<MqttTable>,
     pub webhook: Option<WebhookTable>,
+    pub sql: Option<SqlTable>,
 }
 
 #[derive(Deserialize)]
@@ -173,7 +183,10 @@ pub(crate) struct MqttTable {
     pub client_id: Option<Word>,
     pub username: Option<Word>,
     pub password_env: Option<Word>,
+    pub field: Option<Word>,
     pub ca_file: Option<Word>,
+    pub cert_file: Option<Word>,
+    pub key_file: Option<Word>,
 }
 
 #[derive(Deserialize)]
@@ -182,9 +195,28 @@ pub(crate) struct WebhookTable {
     pub url: Word,
     pub secret_env: Option<Word>,
     pub ca_file: Option<Word>,
+    pub cert_file: Option<Word>,
+    pub key_file: Option<Word>,
     pub timeout: Option<Word>,
     pub attempts: Option<Spanned<i64>>,
     pub backoff: Option<Word>,
+    #[serde(default)]
+    pub headers: BTreeMap<Word, Word>,
+    pub body: Option<Word>,
+    pub batch: Option<Spanned<i64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = r#"a table such as { url = "postgres://USER@HOST/DATABASE", table = "NAME" }"#
+)]
+pub(crate) struct SqlTable {
+    pub url: Word,
+    pub table: Option<Word>,
+    pub ca_file: Option<Word>,
+    pub cert_file: Option<Word>,
+    pub key_file: Option<Word>,
 }
 
 #[derive(Default, Deserialize)]

@@ -73,15 +73,17 @@ impl Heir<'_> {
         let Some(key) = &self.is.key else { return Ok(()) };
         for (name, schema) in self.is.code.inputs.iter().filter(|(name, _)| !self.is.broadcast.contains(name))
         {
-            if assigned.iter().any(|(stream, field)| (stream, field) == (name, key)) {
+            let holds_key =
+                |field: &str| key.strip_prefix(field).is_some_and(|it| it.is_empty() || it.starts_with('.'));
+            if assigned.iter().any(|(stream, field)| stream == name && holds_key(field)) {
                 return Err(format!("its key `{key}` is transformed"));
             }
             let before =
                 self.was.code.inputs.iter().find(|(other, _)| other == name).map(|(_, schema)| schema);
-            let types = [before, Some(schema)].map(|it| Some(&it?.fields()[it?.index_of(key)?].ty));
+            let types = [before, Some(schema)].map(|it| Some(it?.place(key)?.ty));
             if let [Some(was), Some(is)] = types
                 && was != is
-                && (was, is) != (&Type::Int, &Type::Long)
+                && (&was, &is) != (&Type::Int, &Type::Long)
             {
                 return Err(format!("its key `{key}` changes from {was} to {is}"));
             }

@@ -23,15 +23,17 @@ mod rollout;
 mod routes;
 mod running;
 mod settings;
+mod spelling;
 pub mod subject;
 mod succession;
 mod switching;
 mod timing;
 pub mod topic;
+mod variables;
 mod watch;
 mod ways;
 
-pub use bridge::{Bridge, Mqtt, MqttVersion, Webhook};
+pub use bridge::{Address, Bridge, FOR_EVER, Mqtt, MqttVersion, Sql, Subject, Template, Tls, Webhook};
 pub use changes::Change;
 pub use file::{MAX_MODULES_BYTES, MAX_TEXT_BYTES, PipelineText};
 pub use garoa_names::{CLOUD, Kind, Layer, NodeId, NodeIdRef, Numbers, Phase, ReleaseNo, VersionNo};
@@ -51,6 +53,7 @@ pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;
 pub use timing::{GRACE, Timing};
+pub use variables::{SECRET_PREFIX, Secrets, fill_secrets, secret};
 pub use watch::Watch;
 
 #[cfg(test)]

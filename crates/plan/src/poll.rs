@@ -10,6 +10,7 @@ use toml::Spanned;
 use crate::file::{PollTable, SourceTable};
 use crate::report::Report;
 use crate::settings;
+use crate::variables::secret_at;
 
 const MAX_SENSORS: usize = 64;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,7 +48,8 @@ pub(crate) fn check(report: &mut Report, name: &str, table: &SourceTable, schema
         report.error(extra.span(), format!("a source polls at most {MAX_SENSORS} sensors"), None);
     }
     let sender = table.sender.as_ref().map(Spanned::get_ref);
-    let fields = || schema.fields().iter().map(|field| &field.name);
+    let leaves = schema.leaves();
+    let fields = || leaves.iter().map(|field| &field.name);
     let unfilled: Vec<_> = fields().filter(|field| Some(*field) != sender).collect();
     let poll = |poll: &Spanned<PollTable>| {
         let PollTable { every, sender, field, .. } = poll.get_ref();
@@ -55,7 +57,7 @@ pub(crate) fn check(report: &mut Report, name: &str, table: &SourceTable, schema
         if interval < Duration::from_millis(1) {
             report.error(poll.span(), "the shortest interval is 1ms", None);
         }
-        if let Some(word) = field.as_ref().filter(|word| schema.index_of(word.get_ref()).is_none()) {
+        if let Some(word) = field.as_ref().filter(|word| schema.place(word.get_ref()).is_none()) {
             report.unknown(word, format!("`{name}` has no field `{word}`"), fields().map(String::as_str));
         }
         let only = unfilled.first().copied().filter(|_| unfilled.len() == 1);
@@ -72,7 +74,9 @@ fn sensor(table: &PollTable) -> Result<Sensor, &'static str> {
         (Some(_), None, None) => Err("the file is read on the node, so its path must start with `/`"),
         (None, Some(words), None) if !words.is_empty() => Ok(Sensor::Command(words)),
         (None, Some(_), None) => Err("a command is a list of a program and its arguments"),
-        (None, None, Some(url)) if url.starts_with("http://") || url.starts_with("https://") => {
+        (None, None, Some(url))
+            if url.starts_with("http://") || url.starts_with("https://") || secret_at(&url).is_some() =>
+        {
             Ok(Sensor::Http(url))
         }
         (None, None, Some(_)) => Err("`http` is a URL that starts with http:// or https://"),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use garoa_event::Schema;
+use garoa_input::{Decoder, Spelling};
 use garoa_logic::{Code, Conversion, ModuleFile};
 use serde::{Deserialize, Serialize};
 
@@ -161,6 +162,8 @@ pub struct Source {
     pub polls: Vec<Poll>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watch: Option<crate::Watch>,
+    #[serde(default, skip_serializing_if = "Spelling::is_plain")]
+    pub spelling: Spelling,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -396,6 +399,12 @@ impl Operator {
             Spec::Source(source) => Some(source),
             _ => None,
         }
+    }
+
+    /// How it reads its events, if it is a source.
+    pub fn decoder(&self) -> Option<Decoder> {
+        let Source { sender, time, spelling, .. } = self.source()?;
+        Some(Decoder::new(self.output.clone(), sender.as_deref(), time.as_deref(), spelling.clone()))
     }
 
     pub fn rule(&self) -> Option<&Rule> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use garoa_event::{Schema, Type};
+use garoa_event::{Place, Schema, Type};
 
 use crate::file::{OperatorTable, RetainTable, Word};
 use crate::report::Report;
@@ -127,11 +127,14 @@ pub(crate) enum Role {
 
 pub(crate) fn field(report: &mut Report, word: &Word, role: Role, stream: &str, schema: &Schema) {
     let name = word.get_ref();
-    let Some(index) = schema.index_of(name) else {
-        let known = schema.fields().iter().map(|field| field.name.as_str());
-        return report.unknown(word, format!("`{stream}` has no field `{name}`"), known);
+    let Some(Place { ty, .. }) = schema.place(name) else {
+        let known = schema.leaves();
+        return report.unknown(
+            word,
+            format!("`{stream}` has no field `{name}`"),
+            known.iter().map(|it| &*it.name),
+        );
     };
-    let ty = &schema.fields()[index].ty;
     let (fits, needs) = match role {
         Role::Key => {
             (!matches!(ty, Type::Array(_) | Type::Record(_)), "a key is a string, number or boolean")
@@ -139,10 +142,9 @@ pub(crate) fn field(report: &mut Report, word: &Word, role: Role, stream: &str, 
         Role::Sender => {
             (matches!(ty, Type::String | Type::Int | Type::Long), "a sender is a string, int or long")
         }
-        Role::Time => (
-            matches!(ty, Type::Long | Type::Double | Type::String),
-            "a time is a long or double of milliseconds, or a string",
-        ),
+        Role::Time => {
+            (matches!(ty, Type::Long | Type::Double | Type::String), "a time is a long, a double or a string")
+        }
     };
     if !fits {
         report.error(word.span(), format!("`{name}` has the type {ty}, and {needs}"), None);

@@ -97,7 +97,8 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
         (Spec::Source(was), Spec::Source(is)) => {
             let same = old.output == new.output && was.sender == is.sender && was.time == is.time;
             let polls = (was.polls != is.polls).then_some("what it polls changed");
-            (!same).then_some("its fields changed").or(polls)
+            let spelling = (was.spelling != is.spelling).then_some("how it reads its events changed");
+            (!same).then_some("its fields changed").or(spelling).or(polls)
         }
         (Spec::Rule(was), Spec::Rule(is)) => {
             let names = |rule: &Rule| Vec::from_iter(rule.code.inputs.iter().map(|(name, _)| name.clone()));
@@ -151,7 +152,7 @@ fn reads_common_fields(was: &Rule, is: &Rule, output: &Schema) -> bool {
     };
     let inputs: Vec<_> = was.code.inputs.iter().zip(&is.code.inputs).map(common).collect();
     let mut keyed = inputs.iter().filter(|(name, _)| !was.broadcast.contains(name));
-    let has_key = was.key.as_ref().is_none_or(|key| keyed.all(|(_, schema)| schema.index_of(key).is_some()));
+    let has_key = was.key.as_ref().is_none_or(|key| keyed.all(|(_, schema)| schema.place(key).is_some()));
     let compiles_alike =
         || Code { inputs, ..was.code.clone() }.compile().is_ok_and(|logic| logic.output() == Some(output));
     was.code.inputs == is.code.inputs || (has_key && compiles_alike())

@@ -429,7 +429,7 @@ fn mistakes_in_bridges_are_refused_with_their_line_and_no_secret_is_shown() {
         (source("url = 'mqtt://me:hunter2/x@h', topic = 't'"), 5, "no user name or password"),
         (source("url = 'mqtt://h', topic = 'a/#/b'"), 5, "whole level"),
         (source("url = 'mqtt://h', topic = 'bed{sender}'"), 5, "whole level"),
-        (source("url = 'mqtt://h', topic = 'a/{key}'"), 5, "`{sender}`"),
+        (source("url = 'mqtt://h', topic = 'a/{key}'"), 5, "no `{key}`"),
         (source("url = 'mqtt://h', topic = ''"), 5, "from 1 to 1024"),
         (broker("qos = 3"), 5, "from 0 to 2"),
         (broker("version = 4"), 5, "3.1.1"),

@@ -17,7 +17,7 @@ use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 pub use carriers::{add_headers, bequeath, request, serve};
-pub use settings::{is_on, sample_every};
+pub use settings::{authorities, is_on, sample_every, uses_tls};
 
 const FIELDS: [&str; 2] = ["traceparent", "tracestate"];
 /// Garoa's key in `tracestate`.

@@ -19,6 +19,16 @@ pub fn is_on() -> bool {
     *IS_ON
 }
 
+/// Whether the receiver is reached by TLS.
+pub fn uses_tls() -> bool {
+    RECEIVERS.into_iter().rev().find_map(variable).is_some_and(|url| url.starts_with("https://"))
+}
+
+/// A PEM file with more authorities to trust for it.
+pub fn authorities() -> Option<String> {
+    variable("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE").or_else(|| variable("OTEL_EXPORTER_OTLP_CERTIFICATE"))
+}
+
 /// The least time between two tuples that a source samples, if it samples any.
 pub fn sample_every() -> Result<Option<Duration>> {
     match variable(SAMPLE_EVERY).as_deref() {

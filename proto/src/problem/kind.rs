@@ -32,7 +32,9 @@ kinds! {
     /// Data is gone for good.
     Lost = "lost", "Nothing brings it back. `garoa acknowledge {pipeline}` takes this off the list.";
     /// Events' times look like seconds.
-    TimeUnit = "time_unit", "Send times as milliseconds since 1970.";
+    TimeUnit = "time_unit", "Give the source `time_unit = \"s\"`.";
+    /// A source's events have never had a value for one of its fields.
+    MissingField = "missing_field", "Check its name in the schema against what is sent. If it is rare, `garoa acknowledge {pipeline}`.";
     /// Events have lately been taken after later ones, at their key's clock.
     Overtaken = "overtaken", "Give their sources a `lateness` as long as one sender can be behind another, and check the senders' clocks.";
     /// A process does not answer.
@@ -59,7 +61,7 @@ kinds! {
     Forked = "forked", "`garoa replay {pipeline}` processes what it sends. A device starts afresh once it has delivered all; empty a fog's directory then.";
     /// Batches came after their release had retired.
     LateBacklog = "late_backlog", "`garoa replay {pipeline}` processes it.";
-    /// An MQTT broker or a webhook cannot be used.
+    /// An MQTT broker, a webhook or a database cannot be used.
     BridgeFailing = "bridge_failing", "It is tried again. Check the other end, and the bridge's settings.";
     /// A sensor cannot be read.
     PollFailing = "poll_failing", "It is tried again. Check the sensor.";

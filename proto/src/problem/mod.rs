@@ -96,7 +96,9 @@ impl Problem {
 
     /// Whether it tells of what has happened, and so ends with `garoa acknowledge`.
     pub fn can_be_acknowledged(&self) -> bool {
-        self.is(ProblemKind::Lost) || self.is(ProblemKind::SetAside)
+        [ProblemKind::Lost, ProblemKind::SetAside, ProblemKind::MissingField]
+            .into_iter()
+            .any(|it| self.is(it))
     }
 
     pub fn id(&self) -> ProblemId {

@@ -1,11 +1,11 @@
-//! Delivers a sink's results one at a time, each until it is taken or becomes a dead letter.
+//! Delivers a sink's results in order, each until it is taken or becomes a dead letter.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use garoa_clock::Backoff;
 use garoa_nats::{Deliveries, Delivery};
-use garoa_proto::{Hop, Letter};
+use garoa_proto::{Arrival, Hop, Letter};
 use tokio::time::sleep;
 
 use crate::job::Job;
@@ -15,10 +15,15 @@ use crate::problems::Task;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub trait Endpoint {
-    /// How many attempts a result gets, and the pause after the first.
-    fn patience(&self) -> (u32, Duration);
+    fn terms(&self) -> Terms;
 
-    async fn send(&mut self, result: &Delivery) -> Result<(), Failure>;
+    /// Says how many of the first have been taken, and why the next was not.
+    async fn send(&mut self, batch: &[Delivery]) -> (usize, Option<Failure>);
+
+    /// It has become a dead letter.
+    async fn skip(&mut self, _: &Delivery) -> Result<()> {
+        Ok(())
+    }
 
     /// Tends the connection while there is nothing to send, and returns only if it breaks.
     async fn broken(&mut self) -> anyhow::Error {
@@ -26,78 +31,115 @@ pub trait Endpoint {
     }
 }
 
+pub struct Terms {
+    /// The most results at a time.
+    pub batch: usize,
+    /// Whether a receiver knows a batch by its id, so that one must be the same at each attempt.
+    pub has_batch_ids: bool,
+    /// How many attempts a result gets, if they count, and the pause after the first.
+    pub attempts: Option<u32>,
+    pub backoff: Duration,
+}
+
 pub enum Failure {
-    ForGood(String),
-    ForNow { reason: String, retry_after: Duration },
+    Refused(String),
+    /// Something in the batch was, which smaller ones will show.
+    RefusedAmong,
+    /// Only one that `counts` brings the result nearer to being given up.
+    ForNow {
+        reason: String,
+        retry_after: Duration,
+        counts: bool,
+    },
+    /// It is no fault of these results, and the bridge must connect again.
+    Broken(anyhow::Error),
+}
+
+impl Failure {
+    /// For a receiver that takes all of a batch, or none of it.
+    pub fn refusal(reason: String, batch: &[Delivery]) -> Failure {
+        if batch.len() > 1 { Failure::RefusedAmong } else { Failure::Refused(reason) }
+    }
 }
 
 /// Returns after a failure, or once a removed sink has nothing left.
-pub async fn deliver<E: Endpoint>(
-    job: &Job,
-    mut deliveries: Deliveries,
-    connect: impl Future<Output = Result<E>>,
-) -> Result<()> {
-    let is_over = |deliveries: &Deliveries| job.spec.is_retired && deliveries.is_through();
-    job.problems.note_expired(deliveries.expired()).await?;
-    if is_over(&deliveries) {
-        return Ok(());
-    }
-    let mut endpoint = connect.await?;
+pub async fn deliver(job: &Job, mut deliveries: Deliveries, mut endpoint: impl Endpoint) -> Result<()> {
+    let terms = endpoint.terms();
+    let mut most = if deliveries.attempts() > 0 { 1 } else { terms.batch };
     job.problems.succeed(Task::Reach);
-    while !is_over(&deliveries) {
-        let result = tokio::select! {
+    while !job.is_over(&deliveries) {
+        let batch = tokio::select! {
             biased;
             error = endpoint.broken() => return Err(error),
-            result = deliveries.next() => result?,
+            () = job.resent.notified() => None,
+            batch = deliveries.next(most) => Some(batch?),
+        };
+        let Some(batch) = batch else {
+            deliveries.take_resent().await?;
+            continue;
         };
         job.problems.note_expired(deliveries.expired()).await?;
-        while let Some(pause) = attempt(job, &mut endpoint, &mut deliveries, &result).await? {
-            tokio::select! {
-                error = endpoint.broken() => return Err(error),
-                () = sleep(pause) => {}
-            }
+        if terms.has_batch_ids {
+            deliveries.fix(&batch).await?;
         }
+        let busy = job.busy.lock().await;
+        let (taken, failure) = endpoint.send(&batch).await;
+        deliveries.done(taken).await?;
+        let rest = &batch[taken..];
+        let (given_up, reason) = match failure {
+            None => {
+                job.problems.succeed(Task::Reach);
+                most = terms.batch.min(2 * most);
+                continue;
+            }
+            Some(Failure::Broken(error)) => return Err(error),
+            Some(Failure::RefusedAmong) => {
+                most = rest.len() / 2;
+                deliveries.fix(&[]).await?;
+                continue;
+            }
+            Some(Failure::Refused(reason)) => (&rest[..1], reason),
+            Some(Failure::ForNow { reason, retry_after, counts }) => {
+                let (made, limit) = (deliveries.failed().await?, terms.attempts.filter(|_| counts));
+                let reason = format!(
+                    "attempt {made}{} failed: {reason}",
+                    limit.map_or(String::new(), |it| format!(" of {it}"))
+                );
+                if limit.is_none_or(|limit| made < limit) {
+                    job.problems.fail(Task::Reach, &reason);
+                    drop(busy);
+                    let backoff = Backoff::new(terms.backoff, LONGEST_PAUSE.max(terms.backoff));
+                    let pause = backoff.with_jitter(fastrand::u64(..)).pause(made - 1).max(retry_after);
+                    tokio::select! {
+                        error = endpoint.broken() => return Err(error),
+                        () = sleep(pause) => most = 1,
+                    }
+                    continue;
+                }
+                (rest, reason)
+            }
+        };
+        job.problems.fail(Task::Reach, &format!("the last result was set aside: {reason}"));
+        for result in given_up {
+            job.set_aside(&result.id, letter(job, result, &reason)).await;
+            endpoint.skip(result).await?;
+        }
+        deliveries.done(given_up.len()).await?;
     }
     Ok(())
 }
 
-/// Says how long to wait for the next attempt, if there is to be one.
-async fn attempt(
-    job: &Job,
-    endpoint: &mut impl Endpoint,
-    deliveries: &mut Deliveries,
-    result: &Delivery,
-) -> Result<Option<Duration>> {
-    let _busy = job.busy.lock().await;
-    let reason = match endpoint.send(result).await {
-        Ok(()) => {
-            job.problems.succeed(Task::Reach);
-            return deliveries.done().await.map(|()| None);
-        }
-        Err(Failure::ForGood(reason)) => reason,
-        Err(Failure::ForNow { reason, retry_after }) => {
-            let ((attempts, first_pause), made) = (endpoint.patience(), deliveries.failed().await?);
-            let reason = format!("attempt {made} of {attempts} failed: {reason}");
-            if made < attempts {
-                job.problems.fail(Task::Reach, &reason);
-                let backoff = Backoff::new(first_pause, LONGEST_PAUSE.max(first_pause));
-                return Ok(Some(backoff.with_jitter(fastrand::u64(..)).pause(made - 1).max(retry_after)));
-            }
-            reason
-        }
+fn letter(job: &Job, result: &Delivery, reason: &str) -> Letter {
+    let hop = |text: &str| {
+        let (operator, version) = text.split_once('@')?;
+        Some(Hop { operator: operator.to_owned(), version: version.parse().ok()? })
     };
-    job.problems.fail(Task::Reach, &format!("the last result was set aside: {reason}"));
-    let letter = Letter {
+    Letter {
         reason: format!("{}: {reason}", job.spec.bridge),
         payload: result.payload.clone(),
         path: result.path.split(',').filter_map(hop).collect(),
+        sender: result.key.clone(),
+        arrival: Some(Arrival { stream: job.spec.bridge.kind().into(), time: None }),
         ..Letter::default()
-    };
-    job.set_aside(&result.id, letter).await;
-    deliveries.done().await.map(|()| None)
-}
-
-fn hop(text: &str) -> Option<Hop> {
-    let (operator, version) = text.split_once('@')?;
-    Some(Hop { operator: operator.to_owned(), version: version.parse().ok()? })
+    }
 }

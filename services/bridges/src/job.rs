@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use garoa_clock::Backoff;
-use garoa_nats::{Bus, Deliveries, Log, Rejected};
+use garoa_event::Field;
+use garoa_input::Decoder;
+use garoa_nats::{Bus, Courier, Deliveries, Log, Rejected};
 use garoa_plan::Bridge;
-use garoa_proto::Letter;
-use tokio::sync::Mutex;
+use garoa_proto::{Cursor, Letter};
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::deliver::deliver;
 use crate::problems::{Problems, Task};
-use crate::{mqtt, webhook};
+use crate::{environment, mqtt, sql, webhook};
 
 const RESTARTS: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const STORE_AGAIN: Duration = Duration::from_millis(20);
@@ -32,6 +34,10 @@ pub struct Spec {
     pub operator: String,
     pub is_source: bool,
     pub bridge: Bridge,
+    /// Only for a source whose messages must have fields filled in.
+    pub decoder: Option<Decoder>,
+    /// Only for a database: the fields of all that the sink stores.
+    pub columns: Vec<Field>,
     /// Its sink has been removed, and will store no more.
     pub is_retired: bool,
 }
@@ -41,6 +47,8 @@ pub struct Job {
     pub spec: Spec,
     /// Held from taking a message until it is acknowledged, so that stopping the bridge repeats none.
     pub busy: Mutex<()>,
+    /// It has been given dead letters to deliver.
+    pub resent: Notify,
     /// A source's log.
     input: Option<Log>,
     letters: Log,
@@ -50,28 +58,50 @@ pub struct Job {
 impl Job {
     pub fn new(bus: &Bus, spec: Spec, input: Option<Log>, letters: Log) -> Job {
         let problems = Problems::new(bus, &spec);
-        Job { bus: bus.clone(), spec, busy: Mutex::default(), input, letters, problems }
+        Job {
+            bus: bus.clone(),
+            spec,
+            busy: Mutex::default(),
+            resent: Notify::new(),
+            input,
+            letters,
+            problems,
+        }
     }
 
     /// Stores a dead letter, however long that takes.
     pub async fn set_aside(&self, id: &str, letter: Letter) {
         let id = format!("{}-{id}", self.spec.bridge.kind());
-        let letter = Letter { operator: self.spec.operator.clone(), ..letter };
+        let letter = Letter {
+            operator: self.spec.operator.clone(),
+            reason: environment::without_secrets(&letter.reason),
+            ..letter
+        };
         self.store("a dead letter", || self.letters.set_aside(&id, letter.clone())).await;
         self.problems.set_aside(&letter.reason);
     }
 
     /// Tries until it is stored, which is how a full log pushes back.
-    pub async fn store<F: Future<Output = Result<(), Rejected>>>(&self, what: &str, attempt: impl Fn() -> F) {
+    pub async fn store<T, F: Future<Output = Result<T, Rejected>>>(
+        &self,
+        what: &str,
+        attempt: impl Fn() -> F,
+    ) -> T {
         let began = Instant::now();
-        while let Err(rejected) = attempt().await {
+        loop {
+            let rejected = match attempt().await {
+                Ok(stored) => {
+                    self.problems.succeed(Task::Store);
+                    return stored;
+                }
+                Err(rejected) => rejected,
+            };
             let is_long = began.elapsed() > BRIEF;
             if is_long {
                 self.problems.fail(Task::Store, &format!("it waits to store {what}: {rejected}"));
             }
             sleep(if is_long { STORE_AGAIN * 10 } else { STORE_AGAIN }).await;
         }
-        self.problems.succeed(Task::Store);
     }
 
     async fn run(self: Arc<Self>) {
@@ -85,21 +115,40 @@ impl Job {
     }
 
     async fn work(&self) -> Result<()> {
-        let Spec { pipeline, operator, bridge, is_retired, .. } = &self.spec;
         self.problems.recall().await?;
-        if let (Bridge::Mqtt(settings), Some(input)) = (bridge, &self.input) {
+        if let (Bridge::Mqtt(settings), Some(input)) = (&self.spec.bridge, &self.input) {
             return mqtt::receive(self, settings, input).await;
         }
-        let Some(deliveries) = Deliveries::open(&self.bus, pipeline, operator, bridge).await? else {
-            anyhow::ensure!(is_retired, "the sink has no stream");
-            return Ok(());
-        };
-        match bridge {
-            Bridge::Mqtt(settings) => deliver(self, deliveries, mqtt::Topic::connect(self, settings)).await,
-            Bridge::Webhook(settings) => {
-                deliver(self, deliveries, async { webhook::Hook::new(settings) }).await
+        let Some(deliveries) = self.deliveries(None).await? else { return Ok(()) };
+        match &self.spec.bridge {
+            Bridge::Mqtt(settings) => {
+                deliver(self, deliveries, mqtt::Topic::connect(self, settings).await?).await
+            }
+            Bridge::Webhook(settings) => deliver(self, deliveries, webhook::Hook::new(self, settings)?).await,
+            Bridge::Sql(settings) => {
+                drop(deliveries);
+                sql::write(self, settings).await
             }
         }
+    }
+
+    pub fn courier(&self) -> Courier<'_> {
+        let Spec { pipeline, operator, bridge, .. } = &self.spec;
+        Courier { bus: &self.bus, pipeline, sink: operator, kind: bridge.kind() }
+    }
+
+    /// From where the receiver says that it has got to, or else the bridge. `None` if there will be no more.
+    pub async fn deliveries(&self, known: Option<Cursor>) -> Result<Option<Deliveries>> {
+        let Some(deliveries) = self.courier().open(known).await? else {
+            anyhow::ensure!(self.spec.is_retired, "the sink has no stream");
+            return Ok(None);
+        };
+        self.problems.note_expired(deliveries.expired()).await?;
+        Ok(Some(deliveries).filter(|it| !self.is_over(it)))
+    }
+
+    pub fn is_over(&self, deliveries: &Deliveries) -> bool {
+        self.spec.is_retired && deliveries.is_through()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs the bridges of a node's pipelines: MQTT into sources, and sinks out to MQTT and webhooks.
+//! Runs the bridges of a node's pipelines: MQTT into sources, and sinks out to MQTT, webhooks and databases.
 
 mod deliver;
 mod environment;
@@ -6,24 +6,27 @@ mod job;
 mod mqtt;
 mod pipeline;
 mod problems;
+mod sql;
 mod webhook;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use garoa_nats::Bus;
+use garoa_proto::{ResendOutcome, ResendRequest};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::job::Jobs;
+use crate::job::{Job, Jobs};
 use crate::pipeline::Pipeline;
 
 const TRY_AGAIN: Duration = Duration::from_millis(500);
-/// In case word of a change was lost with the broker.
 /// An upgrade goes through all its phases in less, and is quicker if nothing reads the store meanwhile.
 const SETTLE: Duration = Duration::from_millis(100);
+/// In case word of a change was lost with the broker.
 const LOOK_ANYWAY: Duration = Duration::from_secs(10);
 
 /// Never returns. The bridges stop when the future is dropped.
@@ -43,11 +46,27 @@ async fn run_here(bus: Bus) {
             Ok(problems)
         }
     };
+    let resend = |pipeline: &str, ResendRequest { operator, bridge, resent, .. }| {
+        let is_it = |job: &Arc<Job>| {
+            !job.spec.is_source
+                && job.spec.operator == operator
+                && Some(job.spec.bridge.kind()) == bridge.as_deref()
+        };
+        let job = jobs.borrow().get(pipeline).cloned().unwrap_or_default().into_iter().find(is_it);
+        async move {
+            let mut outcome = ResendOutcome { is_current: true, is_here: job.is_some(), is_busy: false };
+            if let Some((job, resent)) = job.zip(resent) {
+                outcome.is_busy = !job.courier().resend(resent).await?;
+                job.resent.notify_one();
+            }
+            Ok(outcome)
+        }
+    };
     let mut pipelines = BTreeMap::new();
     loop {
         let ended = tokio::select! {
             ended = follow(&bus, &mut pipelines, &jobs) => ended,
-            ended = garoa_nats::answer_for_bridges(&bus, problems) => ended,
+            ended = garoa_nats::answer_for_bridges(&bus, problems, resend) => ended,
         };
         if let Err(error) = ended {
             tracing::warn!("cannot follow the pipelines: {error:#}");

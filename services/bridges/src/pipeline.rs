@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
+use garoa_event::Field;
 use garoa_nats::{Bus, Log};
-use garoa_plan::{Kind, Layer, Numbers, Operator, Phase, Release, ReleaseNo, Rollout};
+use garoa_plan::{Bridge, Kind, Layer, Numbers, Operator, Phase, Release, ReleaseNo, Rollout, topic};
 
 use crate::job::{Job, Jobs, Running, Spec};
 
@@ -24,6 +25,8 @@ pub struct Pipeline {
 struct End {
     release: ReleaseNo,
     operator: Operator,
+    /// For a sink: the fields of all that it stores.
+    columns: Vec<Field>,
     letters: Log,
 }
 
@@ -91,7 +94,9 @@ impl Pipeline {
         for operator in release.on(letters.layer).filter(|it| matches!(it.kind(), Kind::Source | Kind::Sink))
         {
             let letters = Log::new(&self.bus, &self.name, letters, 0);
-            let end = End { release: release.number, operator: operator.clone(), letters };
+            let inputs = operator.from.iter().filter_map(|name| release.operator(name));
+            let columns = inputs.flat_map(|input| input.output.fields()).cloned().collect();
+            let end = End { release: release.number, operator: operator.clone(), columns, letters };
             self.ends.insert(operator.name.clone(), end);
         }
     }
@@ -99,14 +104,17 @@ impl Pipeline {
     /// A source closes as soon as it is removed, but a sink still delivers what it has stored.
     fn wanted(&self, rollout: Rollout) -> Vec<Job> {
         let mut jobs = Vec::new();
-        for End { release, operator, letters } in self.ends.values() {
+        for End { release, operator, columns, letters } in self.ends.values() {
             let input = operator.source().map(|_| Log::new(&self.bus, &self.name, operator, 0));
             let is_wanted = match input {
                 Some(_) => *release == self.read,
                 None => !(rollout.is_first() && rollout.phase == Phase::Starting),
             };
             for bridge in operator.bridges.iter().filter(|_| is_wanted) {
+                let fills = matches!(bridge, Bridge::Mqtt(it) if it.field.is_some() || topic::fields(&it.topic).next().is_some());
                 let spec = Spec {
+                    decoder: operator.decoder().filter(|_| fills),
+                    columns: if let Bridge::Sql(_) = bridge { columns.clone() } else { Vec::new() },
                     pipeline: self.name.clone(),
                     deployment: self.deployment,
                     operator: operator.name.clone(),

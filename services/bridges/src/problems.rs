@@ -9,13 +9,16 @@ use garoa_proto::{Asides, Problem, ProblemKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::environment::without_secrets;
 use crate::job::Spec;
 
 /// What a bridge can fail to do, for as long as it keeps trying.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
-    /// To use its MQTT broker or its webhook.
+    /// To use its MQTT broker, its webhook or its database.
     Reach,
+    /// To get from its broker what its settings ask for.
+    Agree,
     /// To append to a log.
     Store,
 }
@@ -75,7 +78,7 @@ impl Problems {
     }
 
     pub fn fail(&self, task: Task, cause: &str) {
-        let kind = if task == Task::Reach { ProblemKind::BridgeFailing } else { ProblemKind::LogFull };
+        let kind = if task == Task::Store { ProblemKind::LogFull } else { ProblemKind::BridgeFailing };
         self.failures.send_modify(|all| {
             let problem = self.make(kind, cause).after(all.get(&task));
             if problem.count == 1 {
@@ -132,11 +135,11 @@ impl Problems {
     }
 
     pub fn warn(&self, what: &str) {
-        tracing::warn!("{}: {}: {}: {what}", self.pipeline, self.operator, self.bridge);
+        tracing::warn!("{}: {}: {}: {}", self.pipeline, self.operator, self.bridge, without_secrets(what));
     }
 
     fn make(&self, kind: ProblemKind, cause: &str) -> Problem {
-        Problem::new(kind, format!("{}: {cause}", self.bridge))
+        Problem::new(kind, format!("{}: {}", self.bridge, without_secrets(cause)))
             .by(&self.operator, VersionNo::NONE)
             .about(self.kind)
             .since(now())

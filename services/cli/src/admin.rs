@@ -31,6 +31,8 @@ pub enum Command {
     Plan(Upgrade),
     /// Move a running pipeline to a file. Returns when the old versions have retired, or only nodes that stay behind hold them
     Upgrade(Upgrade),
+    /// Deploy a file or, if its pipeline is running, upgrade to it
+    Apply(Upgrade),
     /// Upgrade to the release before the current one
     Rollback { name: String },
     /// Show who made each release, when, and what it changed
@@ -88,8 +90,16 @@ impl Command {
         let text = match self {
             Command::Deploy { file } => {
                 let file = request(&file)?;
-                let outcome = changed(connect(server).await?.deploy(file).await)?;
-                print::outcome(&outcome, &format!("{} is deployed", outcome.pipeline))
+                deployed(&changed(connect(server).await?.deploy(file).await)?)
+            }
+            Command::Apply(upgrade) => {
+                let (file, mut client) = (upgrade.request()?, connect(server).await?);
+                match client.upgrade(file.clone()).await {
+                    Err(status) if status.code() == Code::NotFound => {
+                        deployed(&changed(client.deploy(file).await)?)
+                    }
+                    outcome => upgraded(&changed(outcome)?),
+                }
             }
             Command::Plan(upgrade) => {
                 let file = upgrade.request()?;
@@ -166,6 +176,10 @@ pub async fn status(server: &str, name: String) -> Result<StatusReport> {
     }
     report.nats = Vec::from_iter(BTreeSet::from_iter(urls)).join(",");
     Ok(report)
+}
+
+fn deployed(outcome: &Outcome) -> String {
+    print::outcome(outcome, &format!("{} is deployed", outcome.pipeline))
 }
 
 fn upgraded(outcome: &Outcome) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use garoa_event::{Value, decode_row};
-use garoa_input::{Piece, split};
+use garoa_input::{Piece, split, tidy};
 use garoa_proto::{Item, Message, Tuple, item, path_text, record};
 use serde_json::{Value as Json, json};
 
@@ -60,15 +60,16 @@ fn describe(record: record::Body) -> String {
 }
 
 /// A line for each, with the event as it was sent.
-fn events(Message { sender, payload, .. }: &Message) -> impl Iterator<Item = String> {
-    split(payload).into_iter().map(move |piece| match piece {
+fn events(Message { sender, payload, .. }: &Message) -> Vec<String> {
+    let describe = |piece: Piece| match piece {
         Piece::Json(event) => {
             format!(r#"{{"sender":{},"event":{}}}"#, json!(sender), event.replace(['\r', '\n'], " "))
         }
         Piece::Malformed { text, .. } => {
             json!({ "sender": sender, "malformed": String::from_utf8_lossy(text) }).to_string()
         }
-    })
+    };
+    split(&tidy(payload)).into_iter().map(describe).collect()
 }
 
 fn describe_item(Item { origin, body }: &Item) -> Json {

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use garoa_input::{MAX_MESSAGE_BYTES, Piece, split};
-use garoa_nats::{Bus, Publisher};
-use garoa_plan::{Kind, subject};
-use garoa_proto::{OperatorStatus, StatusReport};
+use garoa_nats::{Bus, Publication, Publisher};
+use garoa_plan::{Kind, Release, subject};
+use garoa_proto::StatusReport;
 use tokio::sync::mpsc;
 
 use crate::data::{self, Data, Event, Input};
 use crate::pace::Pace;
-use crate::{admin, progress};
+use crate::{admin, inputs, progress};
 
 /// The most events sent before their acknowledgements are awaited.
 const ROUND: usize = 1000;
@@ -23,10 +23,13 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 pub struct Args {
     pipeline: String,
-    source: String,
+    #[arg(required_unless_present = "input", requires = "data")]
+    source: Option<String>,
     /// JSON lines, JSON arrays or separated values: files, folders, or - for standard input
-    #[arg(required = true)]
     data: Vec<PathBuf>,
+    /// Data for another source. Inputs are merged by time, where they have one
+    #[arg(long, value_name = "SOURCE=DATA")]
+    input: Vec<inputs::Input>,
     /// Who all the events are from [default: the source's `sender` field, or else the file's name]
     #[arg(long)]
     sender: Option<String>,
@@ -37,19 +40,26 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, server: &str) -> Result<()> {
-    let files = data::list(&args.data)?;
+    let first = args.source.iter().map(|source| Ok((source, data::list(&args.data)?)));
+    let others =
+        args.input.iter().map(|input| Ok((&input.source, data::list(std::slice::from_ref(&input.path))?)));
+    let inputs = first.chain(others).collect::<Result<Vec<_>>>()?;
     let report = admin::status(server, args.pipeline.clone()).await?;
-    let OperatorStatus { name, schema, sender, time, .. } = source(&report, &args)?;
-    let schema = garoa_epl::parse_schema(schema).map_err(|error| anyhow!(error.message))?;
-    let [sender, time] = [sender, time].map(|field| Some(field.as_str()).filter(|it| !it.is_empty()));
-    let layout = args.options.layouts(&[data::Source { name, schema, sender, time }])?.remove(0);
-    ensure!(
-        layout.time.is_some() || !args.pace.is_recorded(),
-        "`{name}` has no `time`, so its events have no recorded pace; --time names a field that has"
-    );
-    let data = Data::open(vec![Input { layout, files }], &args.options, true)?;
     let bus = Bus::connect(&report.nats, "feed").await?;
-    let (total, mut publisher) = (data.count(), Publisher::new(bus.clone()));
+    let (_, release) =
+        bus.records(&args.pipeline).committed().await?.context("the pipeline is still starting")?;
+    let sources =
+        inputs.iter().map(|(name, _)| source(&report, &release, name)).collect::<Result<Vec<_>>>()?;
+    let layouts = args.options.layouts(&sources)?;
+    ensure!(
+        layouts.iter().any(|layout| layout.time().is_some()) || !args.pace.is_recorded(),
+        "`{}` has no `time`, so its events have no recorded pace; --time names a field that has",
+        inputs[0].0
+    );
+    let files =
+        layouts.into_iter().zip(&inputs).map(|(layout, (_, files))| Input { layout, files: files.clone() });
+    let data = Data::open(files.collect(), &args.options, true)?;
+    let total = data.count();
 
     // Reading and pacing block, and may do so for hours.
     let ((queue, mut events), mut wait) = (mpsc::channel(ROUND), args.pace.start());
@@ -60,12 +70,13 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         })
     });
 
-    let input = subject::input(&args.pipeline, &args.source);
+    let subjects = Vec::from_iter(inputs.iter().map(|(source, _)| subject::input(&args.pipeline, source)));
     let (progress, mut reported, mut round) = (progress::events(total), Instant::now(), Vec::new());
     while events.recv_many(&mut round, ROUND).await > 0 {
         let count = round.len() as u64;
+        let messages = messages(&subjects, args.sender.as_deref(), round.drain(..));
         let sent = tokio::select! {
-            sent = publisher.publish(messages(&input, args.sender.as_deref(), round.drain(..))) => sent,
+            sent = Publisher(&bus).publish(&messages) => sent,
             revoked = bus.until_revoked() => Err(revoked),
         };
         sent.with_context(|| format!("stopped after the first {} events", progress.position()))?;
@@ -81,37 +92,37 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     reader.join().map_err(|_| anyhow!("the reader failed"))?
 }
 
-/// Its newest version, which must be on the node that made the report.
-fn source<'a>(report: &'a StatusReport, args: &Args) -> Result<&'a OperatorStatus> {
+/// It must be on the node that made the report.
+fn source<'a>(report: &StatusReport, release: &'a Release, name: &str) -> Result<data::Source<'a>> {
     let operators = report.pipelines.iter().flat_map(|pipeline| &pipeline.operators);
-    let source = operators
-        .filter(|it| it.kind() == Some(Kind::Source) && it.name == args.source)
-        .max_by_key(|it| it.version);
-    let missing = || format!("`{}` has no source `{}` on {}", args.pipeline, args.source, report.node);
-    let source = source.with_context(missing)?;
-    ensure!(
-        source.node == report.node,
-        "{}; give --server the node that has it, such as {}",
-        missing(),
-        source.node
+    let nodes = Vec::from_iter(
+        operators.filter(|it| it.kind() == Some(Kind::Source) && it.name == name).map(|it| &it.node),
     );
-    Ok(source)
+    let missing = || format!("`{}` has no source `{name}` on {}", release.pipeline, report.node);
+    let (operator, node) =
+        release.sources().find(|it| it.name == name).zip(nodes.first()).with_context(missing)?;
+    ensure!(
+        nodes.contains(&&report.node),
+        "{}; give --server the node that has it, such as {node}",
+        missing()
+    );
+    Ok(data::Source { operator, schema: operator.output.clone() })
 }
 
-/// Subjects and payloads. A sender's consecutive events share a message, as JSON lines.
+/// `inputs` are the sources' subjects. A sender's consecutive events share a message, as JSON lines.
 fn messages(
-    input: &str,
+    inputs: &[String],
     only_sender: Option<&str>,
     events: impl Iterator<Item = Event>,
-) -> Vec<(String, Vec<u8>)> {
+) -> Vec<Publication> {
     let mut messages: Vec<(String, Vec<u8>)> = Vec::new();
     let mut last_joins = false;
-    for Event { sender, payload: json, .. } in events {
+    for Event { input, sender, payload: json, .. } in events {
         // Still too long for the source, which sets it aside, but short enough for a subject.
         let sender = only_sender
             .or(sender.as_deref())
             .map(|it| &it[..it.ceil_char_boundary(subject::MAX_KEY_BYTES + 1)]);
-        let subject = format!("{input}.{}", subject::token(sender));
+        let subject = format!("{}.{}", inputs[input], subject::token(sender));
         // Anything but an object goes alone, so that it cannot run into its neighbours.
         let joins = json.starts_with(b"{") && matches!(split(&json)[..], [Piece::Json(_)]);
         match messages.last_mut() {
@@ -128,5 +139,5 @@ fn messages(
         }
         last_joins = joins;
     }
-    messages
+    messages.into_iter().map(|(subject, payload)| Publication::new(subject, payload.into())).collect()
 }

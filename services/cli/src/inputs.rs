@@ -12,8 +12,8 @@ use crate::data::{self, Data, Event};
 
 #[derive(Clone)]
 pub struct Input {
-    source: String,
-    path: PathBuf,
+    pub source: String,
+    pub path: PathBuf,
 }
 
 impl std::str::FromStr for Input {
@@ -42,12 +42,13 @@ impl Messages {
                 let known = Vec::from_iter(BTreeSet::from_iter(all().map(|it| it.name.as_str())));
                 bail!("the pipeline has no source `{name}`; it has {}", known.join(", "));
             }
-            let sender = versions.iter().find_map(|it| it.source()?.sender.as_deref());
-            let time = versions.iter().find_map(|it| it.source()?.time.as_deref());
-            sources.push(data::Source { name, schema: all_fields(&versions), sender, time });
+            // The first that says most of how to read its files.
+            let says = |it: &&&Operator| it.source().map(|it| (it.time.is_some(), it.sender.is_some()));
+            let operator = versions.iter().rev().max_by_key(says).unwrap_or(&versions[0]);
+            sources.push(data::Source { operator, schema: all_fields(&versions) });
         }
         let layouts = options.layouts(&sources)?;
-        let may_be_live = options.keep_order || layouts.iter().all(|layout| layout.time.is_none());
+        let may_be_live = options.keep_order || layouts.iter().all(|layout| layout.time().is_none());
         let with_files = |(layout, input): (_, &Input)| {
             Ok(data::Input { layout, files: data::list(std::slice::from_ref(&input.path))? })
         };

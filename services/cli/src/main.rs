@@ -13,7 +13,6 @@ mod inspect;
 mod keys;
 mod nodes;
 mod pace;
-mod pipeline_file;
 mod print;
 mod progress;
 mod replay;
@@ -30,6 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use garoa_eval::pipeline_file;
 use garoa_nats::{Bus, retry};
 use garoa_orchestrator::{Orders, announce_failure, beat, end_with_parent};
 use garoa_trace::Parent;
@@ -76,7 +76,7 @@ enum Command {
     Keys(keys::Command),
     /// Watch rates, lag, response times, hosts and problems
     Top(top::Args),
-    /// Send data files to a source
+    /// Send data files to sources
     Feed(feed::Args),
     /// Print a sink's results, or the dead letters
     Tail(tail::Args),
@@ -169,7 +169,7 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Top(args) => block_on(top::run(args, &server)),
         Command::Feed(args) => block_on(feed::run(args, &server)),
         Command::Tail(args) => block_on(tail::run(args, &server)),
-        Command::Dead(args) => block_on(dead::run(args, &server)),
+        Command::Dead(args) => return block_on(dead::run(args, &server)),
         Command::State(args) => block_on(inspect::state::run(args, &server)),
         Command::Why(args) => block_on(inspect::why::run(args, &server)),
         Command::Forget(args) => block_on(forget::run(args, &server)),

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use garoa_partition::{Local, Time, Written};
 use garoa_plan::{Operator, plan_in_one_process};
 use indicatif::ProgressBar;
@@ -23,6 +23,9 @@ pub struct Args {
     /// How long the clock runs on after the last event, closing windows and firing timers
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = garoa_plan::parse_duration)]
     linger: Duration,
+    /// Exit with a failure if any event is set aside
+    #[arg(long, visible_alias = "strict")]
+    fail_on_dead: bool,
     #[command(flatten)]
     options: data::Options,
 }
@@ -46,8 +49,10 @@ pub fn run(args: Args) -> Result<()> {
         Ok(printer.failure.take().map_or(Ok(()), Err)?)
     })?;
     local.finish(millis(args.linger), &mut |writer, written| printer.print(writer, written));
+    let letters = printer.letters;
     printer.finish()?;
     remarks(&[local], args.linger);
+    ensure!(letters == 0 || !args.fail_on_dead, "{letters} event(s) were set aside");
     Ok(())
 }
 
@@ -58,9 +63,10 @@ pub fn millis(duration: Duration) -> Time {
 /// What the user should know once these have run on data files.
 pub fn remarks(locals: &[Local], linger: Duration) {
     let mut warnings = BTreeSet::new();
+    for (operator, warning) in locals.iter().flat_map(Local::warnings) {
+        warnings.insert(format!("{}: {}", operator.name, warning.cause));
+    }
     for (operator, counts) in locals.iter().flat_map(Local::counts) {
-        warnings
-            .extend(counts.warnings().iter().map(|warning| format!("{}: {}", operator.name, warning.cause)));
         if let count @ 1.. = counts.overtaken {
             warnings
                 .insert(format!("{}: {count} events were taken after one with a later time", operator.name));
@@ -83,11 +89,12 @@ pub struct Printer<W> {
     stdout: W,
     failure: Option<io::Error>,
     progress: ProgressBar,
+    letters: u64,
 }
 
 impl<W: Write> Printer<W> {
     pub fn new(stdout: W) -> Self {
-        Printer { stdout, failure: None, progress: ProgressBar::hidden() }
+        Printer { stdout, failure: None, progress: ProgressBar::hidden(), letters: 0 }
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -97,6 +104,7 @@ impl<W: Write> Printer<W> {
     /// Results go to standard output, and dead letters to standard error.
     pub fn print(&mut self, writer: &Operator, written: &Written) {
         let payload = String::from_utf8_lossy(&written.payload);
+        self.letters += u64::from(written.reason.is_some());
         let printed = match &written.reason {
             None => writeln!(self.stdout, r#"{{"sink":"{}","event":{payload}}}"#, writer.name),
             Some(reason) => self.progress.suspend(|| {

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use garoa_trace::Parent;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
 use tokio::signal::unix::{SignalKind, signal};
+use tonic::transport::{Certificate, ClientTlsConfig};
 use tracing::{Level, Metadata, Span};
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
@@ -58,7 +59,14 @@ pub fn announce_ready() {
 fn provider(service: &str) -> Result<SdkTracerProvider> {
     // A mistake is refused as the node starts, rather than by its first source.
     garoa_trace::sample_every()?;
-    let exporter = SpanExporter::builder().with_tonic().build().context("cannot send traces")?;
+    let mut exporter = SpanExporter::builder().with_tonic();
+    if garoa_trace::uses_tls() {
+        let read = |file: String| std::fs::read(&file).map(Certificate::from_pem).context(file);
+        let authorities = garoa_trace::authorities().map(read).transpose()?;
+        exporter =
+            exporter.with_tls_config(ClientTlsConfig::new().with_native_roots().ca_certificates(authorities));
+    }
+    let exporter = exporter.build().context("cannot send traces")?;
     let batches = match std::env::var_os("OTEL_BSP_SCHEDULE_DELAY") {
         Some(_) => BatchConfigBuilder::default(),
         None => BatchConfigBuilder::default().with_scheduled_delay(EXPORT_EVERY),

@@ -7,11 +7,12 @@ use std::rc::Rc;
 
 use anyhow::anyhow;
 use garoa_epl::{Diagnostic, closest};
+use garoa_plan::{Release, plan_in_one_process};
 use serde_json::{Map, Value};
 
 use crate::rules::{File, Rules};
 
-const WORDS: [&str; 7] = ["case", "rules", "rule", "at", "wait", "send", "expect"];
+const WORDS: [&str; 8] = ["case", "pipeline", "rules", "rule", "at", "wait", "send", "expect"];
 const UNITS: [(&str, f64); 5] = [("msec", 1.0), ("sec", 1e3), ("min", 6e4), ("hour", 36e5), ("day", 864e5)];
 
 #[derive(Clone, Default)]
@@ -19,6 +20,8 @@ pub struct Case {
     pub name: String,
     pub span: Range<usize>,
     pub rules: Rules,
+    /// In place of rules.
+    pub pipeline: Option<Rc<Release>>,
     pub steps: Vec<CaseStep>,
 }
 
@@ -101,6 +104,13 @@ fn add(file: &Rc<File>, span: Range<usize>, cases: &mut Vec<Case>) -> Result<(),
             return Err(error("a case's name is one line").help("do not indent its steps"));
         }
         "case" => cases.push(Case { name: rest.into(), span, ..cases[0].clone() }),
+        "pipeline" => {
+            let text = crate::pipeline_file::read(&Path::new(&file.name).with_file_name(rest));
+            let plan = text
+                .and_then(|text| Ok(plan_in_one_process(&text)?))
+                .map_err(|cause| error(&format!("{cause:#}")))?;
+            cases[current].pipeline = Some(plan.release.without_idle().into());
+        }
         "rule" => cases[current].rules.add(file, rest_span),
         "rules" => {
             let path = Path::new(&file.name).with_file_name(rest);

@@ -1,9 +1,11 @@
-//! The commands that run the EPL engine alone.
+//! The commands that try rules and pipelines out, with no broker.
 
 mod cases;
 mod eval;
 mod events;
+pub mod pipeline_file;
 mod rules;
+mod subject;
 mod test;
 
 use std::io::{self, Write};
@@ -18,7 +20,12 @@ pub enum Command {
         /// Statements separated by `;`
         rules: PathBuf,
     },
-    /// Run cases that give rules, events and the rows to expect
+    /// Check pipeline files as `deploy` would, with no server
+    Check {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Run cases that give rules or a pipeline, events and the rows to expect
     Test {
         /// Files of cases, or folders with `.cases` files in them
         #[arg(required = true)]
@@ -44,6 +51,11 @@ impl Command {
             Command::Explain { rules } => {
                 Ok(out.write_all(rules::Rules::read(&rules)?.compile(log)?.explain().as_bytes())?)
             }
+            Command::Check { files } => files.iter().try_for_each(|file| {
+                let plan = garoa_plan::plan(&pipeline_file::read(file)?, None, Default::default())?;
+                plan.warnings.iter().try_for_each(|warning| writeln!(log, "{warning}"))?;
+                Ok(writeln!(out, "{}: ok", file.display())?)
+            }),
             Command::Test { paths } => test::run(&paths, out, log),
         }
     }

@@ -2,12 +2,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use garoa_epl::{Diagnostic, Emitted, Instance, Program};
+use garoa_epl::Diagnostic;
 use serde_json::Value;
 
 use crate::cases::{self, Action, Case, CaseStep, Expected};
-use crate::events::{Step, label, write_values};
 use crate::rules::File;
+use crate::subject::{Actual, Subject};
 
 pub fn run(paths: &[PathBuf], out: &mut dyn Write, log: &mut dyn Write) -> anyhow::Result<()> {
     let (mut passed, mut failed) = (0, 0);
@@ -17,7 +17,14 @@ pub fn run(paths: &[PathBuf], out: &mut dyn Write, log: &mut dyn Write) -> anyho
         ensure!(!cases.is_empty(), "{} has no `case`", file.name);
         for case in cases {
             let refused = |error| Diagnostic::error(case.span.clone(), format!("{error:#}"));
-            match case.rules.compile(log).map_err(refused).and_then(|program| check(&case, &program)) {
+            // The clock starts at 0, unless the first step is an `at`.
+            let start = if let Some(CaseStep { action: Action::At(start), .. }) = case.steps.first() {
+                *start
+            } else {
+                0
+            };
+            match Subject::start(&case, start, log).map_err(refused).and_then(|subject| check(&case, subject))
+            {
                 Ok(()) => {
                     passed += 1;
                     writeln!(out, "ok      {}: {}", file.name, case.name)?;
@@ -57,21 +64,7 @@ fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A row that came out.
-struct Actual {
-    removed: bool,
-    statement: String,
-    json: String,
-}
-
 impl Actual {
-    fn of(program: &Program, row: Emitted) -> Actual {
-        let (label, mut json) = (label(program, row.statement), Vec::new());
-        write_values(program, row, &mut json);
-        let statement = label.as_str().map_or_else(|| label.to_string(), String::from);
-        Actual { removed: row.removed, statement, json: String::from_utf8_lossy(&json).into() }
-    }
-
     fn satisfies(&self, expected: &Expected) -> bool {
         self.removed == expected.removed
             && expected.statement.as_ref().is_none_or(|statement| *statement == self.statement)
@@ -104,16 +97,13 @@ fn fits(expected: &Value, actual: &Value) -> bool {
     }
 }
 
-/// The clock starts at 0, unless the first step is an `at`.
-fn check(case: &Case, program: &Program) -> Result<(), Diagnostic> {
-    let mut instance = match case.steps.first() {
-        None => return Err(Diagnostic::error(case.span.clone(), "this case has no steps")),
-        Some(CaseStep { action: Action::At(start), .. }) => Instance::new(program, *start),
-        Some(_) => Instance::new(program, 0),
-    };
+fn check(case: &Case, mut subject: Subject) -> Result<(), Diagnostic> {
+    if case.steps.is_empty() {
+        return Err(Diagnostic::error(case.span.clone(), "this case has no steps"));
+    }
     for step in &case.steps {
-        let rows = take(step, program, &mut instance)
-            .map_err(|cause| Diagnostic::error(step.span.clone(), cause.to_string()))?;
+        let rows =
+            subject.take(step).map_err(|cause| Diagnostic::error(step.span.clone(), cause.to_string()))?;
         for (i, expected) in step.expected.iter().enumerate() {
             let message = match rows.get(i) {
                 Some(row) if row.satisfies(expected) => continue,
@@ -130,21 +120,4 @@ fn check(case: &Case, program: &Program) -> Result<(), Diagnostic> {
         }
     }
     Ok(())
-}
-
-/// The step's rows, up to the first that is one too many.
-fn take(step: &CaseStep, program: &Program, instance: &mut Instance) -> anyhow::Result<Vec<Actual>> {
-    let now = instance.now();
-    let (taken, unknown_fields) = match &step.action {
-        Action::At(time) => (Step { time: *time, event: None }, 0),
-        Action::Wait(period) => (Step { time: now.saturating_add(*period), event: None }, 0),
-        Action::Send { stream, json } => Step::event(program, now, stream, json)?,
-    };
-    ensure!(taken.time >= now, "the clock is already at {now}");
-    ensure!(unknown_fields == 0, "the event has a field that its schema lacks");
-    let mut rows = Vec::new();
-    taken.take(program, instance, &mut |row| {
-        rows.extend((rows.len() <= step.expected.len()).then(|| Actual::of(program, row)))
-    })?;
-    Ok(rows)
 }

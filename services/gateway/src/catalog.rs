@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use garoa_input::Decoder;
 use garoa_nats::Bus;
 use garoa_plan::{Layer, Operator, Release, Rollout, Spec, is_name};
 use tokio::sync::Mutex;
@@ -30,6 +31,8 @@ struct Known {
 pub struct Pipeline {
     pub release: Release,
     layer: Layer,
+    /// By source.
+    decoders: HashMap<String, Decoder>,
 }
 
 impl Catalog {
@@ -59,12 +62,11 @@ impl Catalog {
             return Ok(Some(Known { checked, ..known }));
         }
         let Some(number) = rollout.committed() else { return Ok(None) };
-        let pipeline = self
-            .bus
-            .records(name)
-            .release(number)
-            .await?
-            .map(|release| Pipeline { release, layer: self.layer });
+        let pipeline = self.bus.records(name).release(number).await?.map(|release| {
+            let decoders =
+                release.operators.iter().filter_map(|it| Some((it.name.clone(), it.decoder()?))).collect();
+            Pipeline { release, layer: self.layer, decoders }
+        });
         Ok(pipeline.map(|pipeline| Known { checked, rollout, pipeline: Arc::new(pipeline) }))
     }
 }
@@ -88,6 +90,10 @@ impl Pipeline {
 
     pub fn source(&self, name: &str) -> Result<&Operator> {
         self.find("source", is_source, name)
+    }
+
+    pub fn decoder(&self, source: &str) -> Result<&Decoder> {
+        self.source(source).map(|source| &self.decoders[&source.name])
     }
 
     pub fn sink(&self, name: &str) -> Result<&Operator> {

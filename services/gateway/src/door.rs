@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, SEC_WEBSOCKET_PROTOCOL, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    AUTHORIZATION, CACHE_CONTROL, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -20,7 +22,13 @@ use crate::{Gateway, origin};
 const BEARER_PROTOCOL: &str = "bearer.";
 
 pub async fn screen(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Result<Response> {
-    origin::check(request.headers(), &gateway.origins, !gateway.has_credentials())?;
+    let headers = request.headers();
+    // A microcontroller's library makes an origin up. It still needs a token, and no page can open a socket so.
+    let is_device =
+        headers.contains_key(SEC_WEBSOCKET_KEY) && (bearer(headers).is_some() || origin::is_made_up(headers));
+    if !(is_device && gateway.has_credentials()) {
+        origin::check(headers, &gateway.origins, !gateway.has_credentials())?;
+    }
     let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((headers, next.run(request).await).into_response())
 }

@@ -40,6 +40,12 @@ impl Origin {
     }
 }
 
+/// Whether a request has an origin that no page on the web has, such as `file://`.
+pub fn is_made_up(headers: &HeaderMap) -> bool {
+    let origin = headers.get(ORIGIN).and_then(|it| it.to_str().ok());
+    origin.is_some_and(|it| it != "null" && Origin::parse(it).is_err())
+}
+
 /// `is_open` if the gateway asks for no credentials.
 pub fn check(headers: &HeaderMap, allowed: &[Origin], is_open: bool) -> Result<()> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());

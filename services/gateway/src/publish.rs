@@ -15,8 +15,9 @@ use tokio::sync::Semaphore;
 
 use crate::catalog::RECENT;
 use crate::door::{Visit, check_length};
-use crate::events::{Survey, survey};
+use crate::events::{Survey, fill, inflate, survey};
 use crate::failure::{Failure, Result};
+use crate::query::Query;
 
 /// What may be on its way to the broker, where it no longer counts against a connection.
 const FLIGHT_BYTES: usize = 8 << 20;
@@ -28,6 +29,8 @@ pub struct Message {
     pub idempotency_key: Option<String>,
     pub seq: Option<u64>,
     pub events: Bytes,
+    /// What a POST has in its URL besides.
+    pub parameters: Query,
 }
 
 /// Gives the acknowledgement. It waits for a full source for as long as it has `patience`.
@@ -39,7 +42,8 @@ pub async fn publish(
 ) -> Result<Value> {
     message.sender = visit.sender(message.sender)?;
     check_length("an idempotency key", message.idempotency_key.as_deref())?;
-    let survey = match check(visit, pipeline, &message, RECENT).await {
+    message.events = inflate(&message.events)?;
+    let (events, survey) = match check(visit, pipeline, &message, RECENT).await {
         Err(failure) if !failure.is_passing() => check(visit, pipeline, &message, Duration::ZERO).await,
         checked => checked,
     }?;
@@ -59,7 +63,7 @@ pub async fn publish(
     let subject = format!("{}.{sender}", subject::input(pipeline, &message.source));
     let deadline = Instant::now() + patience;
     let rejected = loop {
-        match visit.gateway.publisher.send(subject.clone(), headers.clone(), message.events.clone()).await {
+        match visit.gateway.publisher.send(subject.clone(), headers.clone(), events.clone()).await {
             Ok(duplicate) => {
                 let mut ack = json!({ "type": "ack", "events": survey.events, "duplicate": duplicate });
                 if let Some(reason) = survey.reason {
@@ -84,13 +88,16 @@ pub async fn publish(
     })
 }
 
-async fn check(visit: &Visit, pipeline: &str, message: &Message, max_age: Duration) -> Result<Survey> {
+async fn check(
+    visit: &Visit,
+    pipeline: &str,
+    message: &Message,
+    max_age: Duration,
+) -> Result<(Bytes, Survey)> {
     let pipeline = visit.gateway.catalog.pipeline(pipeline, max_age).await?;
-    let source = pipeline.source(&message.source)?;
-    // With no sender, the source would overwrite that field with null.
-    let sender_field =
-        source.source().filter(|_| message.sender.is_none()).and_then(|it| it.sender.as_deref());
-    survey(&message.events, &source.output, sender_field)
+    let decoder = pipeline.decoder(&message.source)?;
+    let events = fill(&message.events, &message.parameters, decoder)?;
+    survey(&events, decoder).map(|survey| (events, survey))
 }
 
 pub struct Publisher {

@@ -6,7 +6,7 @@ use crate::failure::{Failure, Result};
 
 pub const TOKEN: &str = "access_token";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Query(pub Vec<(String, String)>);
 
 impl Query {

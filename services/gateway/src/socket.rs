@@ -1,5 +1,6 @@
 //! A WebSocket that publishes, subscribes or does both.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::catalog::RECENT;
 use crate::door::{Visit, bearer_protocol};
 use crate::failure::{Failure, Result};
 use crate::publish::{Message, publish};
@@ -38,6 +40,8 @@ pub struct Socket {
     pub source: Option<String>,
     pub sender: Option<String>,
 }
+
+const ENVELOPE_KEYS: [&str; 4] = ["source", "sender", "idempotency_key", "seq"];
 
 /// Events, with what HTTP has in the path and the headers.
 #[derive(Default, Deserialize)]
@@ -116,7 +120,7 @@ impl Socket {
     }
 
     async fn store(&self, bytes: Bytes) -> Result<serde_json::Value> {
-        let Envelope { event, source, sender, idempotency_key, seq } = envelope(&bytes)?;
+        let Envelope { event, source, sender, idempotency_key, seq } = self.envelope(&bytes).await?;
         let no_source = || Failure::bad("name a `source`, in the URL or beside `event`");
         let message = Message {
             source: source.or_else(|| self.source.clone()).ok_or_else(no_source)?,
@@ -124,8 +128,26 @@ impl Socket {
             idempotency_key,
             seq,
             events: event.map_or_else(|| bytes.clone(), |event| bytes.slice_ref(event.get().as_bytes())),
+            parameters: Default::default(),
         };
         publish(&self.visit, &self.pipeline, message, PATIENCE).await
+    }
+
+    /// Empty for bare events. Those may have a field called `event` too, and are what a POST would take them for.
+    async fn envelope<'a>(&self, message: &'a [u8]) -> Result<Envelope<'a>> {
+        let Some(keys) = keys_beside_event(message) else { return Ok(Envelope::default()) };
+        if let Some(source) = &self.source {
+            let pipeline = self.visit.gateway.catalog.pipeline(&self.pipeline, RECENT).await?;
+            let is_field = |key: &str| pipeline.decoder(source).is_ok_and(|it| it.has_field(key));
+            let is_envelope = match is_field("event") {
+                true => keys.iter().any(|key| ENVELOPE_KEYS.contains(&&**key) && !is_field(key)),
+                false => keys.iter().all(|key| ENVELOPE_KEYS.contains(&&**key) || !is_field(key)),
+            };
+            if !is_envelope {
+                return Ok(Envelope::default());
+            }
+        }
+        serde_json::from_slice(message).map_err(Failure::bad)
     }
 
     async fn deliver(&self, results: Option<Subscription>, writer: &Writer) -> Result<(), End> {
@@ -149,19 +171,16 @@ impl Socket {
     }
 }
 
-/// Empty for bare events. A source's fields hold no objects, so an `event` that does is not one of them.
-fn envelope(message: &[u8]) -> Result<Envelope<'_>> {
-    #[derive(Deserialize)]
-    struct Probe<'a> {
-        #[serde(borrow)]
-        event: &'a RawValue,
-    }
-    let holds_objects = |json: &str| json.strip_prefix('[').unwrap_or(json).trim_start().starts_with('{');
-    let is_object = message.trim_ascii_start().starts_with(b"{");
-    match is_object && serde_json::from_slice(message).is_ok_and(|it: Probe| holds_objects(it.event.get())) {
-        true => serde_json::from_slice(message).map_err(Failure::bad),
-        false => Ok(Envelope::default()),
-    }
+/// `None` unless it is an object whose `event` holds objects.
+fn keys_beside_event(message: &[u8]) -> Option<Vec<String>> {
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_slice(message).ok()?;
+    let event = members.remove("event")?.get();
+    event
+        .strip_prefix('[')
+        .unwrap_or(event)
+        .trim_start()
+        .starts_with('{')
+        .then(|| members.into_keys().collect())
 }
 
 fn unreadable(error: axum::Error) -> End {

@@ -7,10 +7,11 @@ use garoa_plan::{
 };
 use garoa_proto::admin_server::Admin;
 use garoa_proto::{
-    Acknowledged, Checked, CopiedRelease, DrainRequest, ForgetRequest, Forgotten, HealthRequest, Holder,
-    MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineFile, PipelineName, PolicyFile,
-    PolicyOutcome, ProblemList, ReleaseList, Removed, ResumeRequest, Resumed, Revocation, RollbackRequest,
-    RouteList, StatusReport, WriteOffRequest, call,
+    Acknowledged, Checked, CommittedRelease, CopiedRelease, DrainRequest, ForgetRequest, Forgotten,
+    HealthRequest, Holder, MoveRequest, Moves, NodeList, NodeName, Outcome, PinRequest, PipelineAt,
+    PipelineFile, PipelineName, PolicyFile, PolicyOutcome, ProblemList, ReleaseList, Removed, ResendOutcome,
+    ResendRequest, ResumeRequest, Resumed, Revocation, RollbackRequest, RouteList, StatusReport,
+    WriteOffRequest, call,
 };
 use garoa_upgrade::{Controller, Hold, Input};
 use tonic::{Request, Response, Status};
@@ -146,6 +147,24 @@ impl Admin for Manager {
 
     async fn acknowledge(&self, request: Request<PipelineName>) -> Answer<Acknowledged> {
         self.acknowledge_losses(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn committed(&self, request: Request<PipelineAt>) -> Answer<CommittedRelease> {
+        let at = request.into_inner();
+        match self.reach(&at.node).await? {
+            Some(follower) => follower.call(call::Body::Committed(at)).await,
+            None => self.describe_committed(&at.pipeline).await.map_err(unavailable),
+        }
+        .map(Response::new)
+    }
+
+    async fn resend(&self, request: Request<ResendRequest>) -> Answer<ResendOutcome> {
+        let request = request.into_inner();
+        match self.reach(request.at.as_ref().map_or("", |at| &at.node)).await? {
+            Some(follower) => follower.call(call::Body::Resend(request)).await,
+            None => self.resend_here(request).await.map_err(unavailable),
+        }
+        .map(Response::new)
     }
 
     async fn check_release(&self, request: Request<CopiedRelease>) -> Answer<Checked> {

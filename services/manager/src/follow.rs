@@ -209,6 +209,8 @@ impl Manager {
             Some(call::Body::Acknowledge(request)) => {
                 self.acknowledge(Request::new(request)).await.map(encode)
             }
+            Some(call::Body::Committed(request)) => self.committed(Request::new(request)).await.map(encode),
+            Some(call::Body::Resend(request)) => self.resend(Request::new(request)).await.map(encode),
             None => Err(Status::unimplemented("the node does not know this call")),
         };
         match result {

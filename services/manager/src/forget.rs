@@ -222,7 +222,7 @@ impl Eraser<'_> {
     fn is_anonymous(&self, sink: &Operator) -> bool {
         self.producers(sink).flatten().any(|it| {
             it.rule().is_some_and(|rule| rule.key.is_none())
-                && self.sought.fields.iter().all(|field| it.output.index_of(field).is_none())
+                && self.sought.fields.iter().all(|field| it.output.place(field).is_none())
         })
     }
 

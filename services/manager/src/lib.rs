@@ -10,6 +10,7 @@ mod follow;
 mod forget;
 mod health;
 mod joining;
+mod letters;
 mod losses;
 mod nodes;
 mod onsets;

@@ -140,7 +140,7 @@ impl Feeder {
         self.stored.save(Some(&self.feed)).await?;
         for notice in std::mem::take(&mut self.feed.unsent) {
             let id = format!("{}-{:?}", notice.id, notice.change);
-            self.log.publish_once(&id, Some(&notice.node), None, notice.to_json().into()).await?;
+            self.log.publish_once(&id, &notice.node, notice.to_json().into()).await?;
         }
         self.stored.save(Some(&self.feed)).await
     }

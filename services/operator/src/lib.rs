@@ -11,7 +11,6 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
-use garoa_event::Type;
 use garoa_nats::{Bus, Log, PartitionStorage, Requests};
 use garoa_plan::{CLOUD, NodeId, Operator, Phase, ReleaseNo, VersionNo};
 
@@ -143,14 +142,13 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
 }
 
 fn pollers<'a>(args: &'a Args, operator: &'a Operator) -> Vec<Poller<'a>> {
-    let is_text =
-        |name: &String| operator.output.fields().iter().any(|it| it.name == *name && it.ty == Type::String);
+    let Some(decoder) = operator.decoder() else { return Vec::new() };
     let polls = operator.source().into_iter().flat_map(|source| &source.polls);
     polls
         .map(|poll| Poller {
             poll,
             sender: poll.sender.as_deref().unwrap_or(args.home.as_str()),
-            wants_text: poll.field.as_ref().is_some_and(is_text),
+            decoder: decoder.clone(),
             allows_commands: args.allow_commands,
             problem: Default::default(),
         })

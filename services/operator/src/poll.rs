@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use garoa_input::MAX_MESSAGE_BYTES;
-use garoa_nats::Log;
-use garoa_plan::{Poll, Sensor};
+use garoa_input::{Decoder, Fill, MAX_MESSAGE_BYTES};
+use garoa_nats::{Log, Rejected};
+use garoa_plan::{Address, Poll, Sensor};
 use garoa_proto::{Problem, ProblemKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::throttle::Throttle;
 
@@ -27,8 +27,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(250);
 pub struct Poller<'a> {
     pub poll: &'a Poll,
     pub sender: &'a str,
-    /// Whether a bare value is text, even if it looks like a number.
-    pub wants_text: bool,
+    pub decoder: Decoder,
     pub allows_commands: bool,
     /// Why the last poll failed.
     pub problem: RefCell<Option<Problem>>,
@@ -65,6 +64,11 @@ impl Poller<'_> {
                 self.problem.take();
                 continue;
             };
+            // A source is routed just after it starts, and a sensor may be read only once a day.
+            if matches!(error.downcast_ref(), Some(Rejected::NoStream | Rejected::Full)) {
+                sleep(LOOK_AGAIN.min(self.poll.every)).await;
+                last = None;
+            }
             let (sensor, earlier) = (&self.poll.sensor, self.problem.take());
             let problem = Problem::new(ProblemKind::PollFailing, format!("cannot poll {sensor}: {error:#}"));
             if earlier.is_none() {
@@ -99,9 +103,14 @@ impl Poller<'_> {
                     Some(client) => client,
                     None => client.insert(reqwest::Client::builder().build()?),
                 };
-                let mut response = client.get(url).send().await?.error_for_status()?;
+                let url = Address::new(url)
+                    .resolve(&|name| std::env::var(name).ok())
+                    .map_err(anyhow::Error::msg)?;
+                let response = client.get(url).send().await.and_then(reqwest::Response::error_for_status);
+                // It may hold a secret.
+                let mut response = response.map_err(reqwest::Error::without_url)?;
                 let mut reading = Vec::new();
-                while let Some(chunk) = response.chunk().await? {
+                while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                     reading.extend(chunk);
                     check_size(&reading)?;
                 }
@@ -110,19 +119,12 @@ impl Poller<'_> {
         }
     }
 
-    /// JSON objects go as they are. So does what has no field to go in, for the source to set aside.
     fn event(&self, reading: Vec<u8>) -> Result<Bytes> {
         let mut text = Vec::new();
-        garoa_input::text(reading.as_slice()).read_to_end(&mut text)?;
-        let text = String::from_utf8_lossy(&text);
-        let text = text.trim();
-        ensure!(!text.is_empty(), "the reading is empty");
-        let Some(field) = self.poll.field.as_ref().filter(|_| !text.starts_with(['{', '['])) else {
-            return Ok(reading.into());
-        };
-        let value = serde_json::from_str(text).ok().filter(|_| !self.wants_text);
-        let value: serde_json::Value = value.unwrap_or_else(|| text.into());
-        Ok(serde_json::json!({ field: value }).to_string().into())
+        garoa_input::text(&garoa_input::inflate(&reading.into())?[..]).read_to_end(&mut text)?;
+        ensure!(!text.trim_ascii().is_empty(), "the reading is empty");
+        let filled = Fill { bare: self.poll.field.as_deref(), ..Fill::default() }.apply(&self.decoder, &text);
+        Ok(filled.context("the reading is over the limit of 1 MiB")?.into_owned().into())
     }
 }
 

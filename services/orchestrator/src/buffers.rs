@@ -45,6 +45,18 @@ struct Keeper<'a> {
     closed: BTreeSet<String>,
 }
 
+/// Results wait for their receivers past a sink's size, until the disk is needed.
+pub async fn bound_results(Orchestrator { config, dir, bus, .. }: &Orchestrator) {
+    loop {
+        if room(config, dir).is_ok_and(|room| !Room { limit: None, ..room }.is_ample())
+            && let Err(error) = garoa_nats::give_up_results(bus).await
+        {
+            tracing::warn!("cannot make room among the results: {error:#}");
+        }
+        sleep(LOOK_EVERY * LOOKS_FOR_A_READING).await;
+    }
+}
+
 /// For a device or a fog.
 pub async fn keep(orchestrator: &Orchestrator, intake: &Intake) {
     let (releases, closed) = Default::default();

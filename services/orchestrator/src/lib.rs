@@ -196,10 +196,10 @@ async fn link(orchestrator: &Arc<Orchestrator>, relay: Option<TcpListener>) {
 }
 
 async fn keep_buffers(orchestrator: &Orchestrator, intake: Option<&Intake>) {
-    match intake.filter(|_| orchestrator.config.layer != Layer::Cloud) {
-        Some(intake) => buffers::keep(orchestrator, intake).await,
-        None => pending().await,
-    }
+    let below = intake.filter(|_| orchestrator.config.layer != Layer::Cloud);
+    let keeping =
+        futures_util::future::OptionFuture::from(below.map(|intake| buffers::keep(orchestrator, intake)));
+    tokio::join!(keeping, buffers::bound_results(orchestrator));
 }
 
 /// The node goes on without peers if multicast fails.

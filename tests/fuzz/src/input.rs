@@ -1,13 +1,19 @@
 //! Published messages, and data files.
 
 use garoa_epl::parse_schema;
-use garoa_input::{Layout, Piece, Spelling, lines, parse_time, read_file, read_text, split, toml_hint};
+use garoa_event::Schema;
+use garoa_input::{
+    Decoder, Fill, Format, Layout, Piece, Spelling, lines, parse_time, read_file, read_text, split, toml_hint,
+};
 use serde_json::value::RawValue;
 
 use crate::event::SCHEMA;
 use crate::{Seeds, repo, seeds};
 
-const MESSAGES: [&str; 5] = [
+const MESSAGES: [&str; 8] = [
+    "patient=a&temp=1%2C5&tags=x&tags=y&up.at=1",
+    "37,5\0",
+    r#"[{"bn":"a:","bt":1772445600,"bv":1,"n":"t","v":inf},{"t":-5,"up":{"at":"NA"}}]"#,
     "\u{feff}{\n \"patient\": \"a\", \"temp\": 37.5\n}\n",
     r#"[{"patient":"a","at":"2026-01-31T08:00:00+03:00"}, 2, {"Temp":"1,5","tags":["x"]}]"#,
     "{\"temp\":NaN,\"at\":1767225600}\r\n\r\n{\"a\":\nfoo\n{} x\n{\"ok\":\"yes\"},",
@@ -27,21 +33,24 @@ const TABLES: [&str; 6] = [
 thread_local! {
     static LAYOUTS: [Layout; 4] = {
         let fields = "patient string, temp double, at long, n int, ok boolean, tags string[]";
-        let plain = Layout { schema: parse_schema(fields).unwrap(), ..Layout::default() };
-        let timed = Layout { sender: Some(0), time: Some(2), ..plain.clone() };
+        let schema = parse_schema(fields).unwrap();
+        let source = |schema: &Schema, time, spelling| Decoder::new(schema.clone(), Some("patient"), time, spelling);
         let spelling = Spelling {
-            missing: vec!["NA".into()],
+            missing: vec!["NA".into(), "-1".into()],
             decimal: "comma".parse().ok(),
             dates: "mdy".parse().ok(),
             time_format: Some("%Y%m%d %H%M".into()),
             time_unit: "excel".parse().ok(),
-            zone: "-03:00".parse().ok(),
-            separator: None,
+            time_zone: "America/Sao_Paulo".parse().ok(),
+            format: Format::Json,
         };
-        let settled = Layout { spelling, is_source_time: true, from_name: Some(3), ..timed.clone() };
-        let schema = parse_schema("patient string, temp double, at string").unwrap();
-        let columns = Some(vec![Some(1), None, Some(2)]);
-        [plain, settled, Layout { schema, columns, is_source_time: true, ..timed.clone() }, timed]
+        let ordered = Layout { order_by: schema.place("at"), ..Layout::new(source(&schema, None, Spelling::default())) };
+        let settled = Layout { from_name: schema.place("n"), ..Layout::new(source(&schema, Some("at"), spelling)) };
+        let nested = parse_schema("patient string, temp double, up (at string)").unwrap();
+        let columns = Some(vec![nested.place("temp"), nested.place("up.at"), nested.place("up.at")]);
+        let senml = source(&nested, Some("up.at"), Spelling { format: Format::Senml, ..Spelling::default() });
+        let bare = source(&parse_schema("patient string, temp double").unwrap(), None, Spelling::default());
+        [ordered, settled, Layout { columns, ..Layout::new(senml) }, Layout::new(bare)]
     };
 }
 
@@ -54,6 +63,19 @@ pub fn message(bytes: &[u8]) {
             _ = SCHEMA.with(|schema| schema.read_json(json));
         }
     }
+    LAYOUTS.with(|layouts| {
+        for Layout { source, .. } in layouts {
+            let filled = Fill { values: &[("temp", "1")], overrides: true, bare: None }.apply(source, bytes);
+            for message in [bytes].into_iter().chain(filled.as_deref()) {
+                source.decode(message, Some(0), |text, reading| {
+                    // One that waits for its turn is read again from its text.
+                    assert!(
+                        reading.is_err() || reading == source.read(str::from_utf8(text).unwrap(), Some(0))
+                    );
+                });
+            }
+        }
+    });
     if let Ok(text) = read_text(bytes, 4096) {
         assert!(!text.contains('\r'));
         parse_time(&text);

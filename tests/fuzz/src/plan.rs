@@ -79,9 +79,9 @@ pub fn subject(bytes: &[u8]) {
     subject::text(&key);
     subject::sending_node(&subject::sent_by("node".into(), &key));
 
-    let level = topic::of_result("{key}", Some(&key));
+    let level = topic::of_result("{key}", &garoa_plan::Subject { json: b"{}", key: Some(&key), node: "" });
     assert!(!level.is_empty() && !level.contains(['/', '+', '#', '\0']));
-    topic::sender(&pattern, &key);
+    topic::read(&pattern, &key);
 }
 
 pub fn subject_seeds() -> Seeds {

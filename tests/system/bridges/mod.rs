@@ -1,8 +1,11 @@
-//! MQTT and webhooks, against servers of the tests' own on loopback.
+//! MQTT, webhooks and databases, against servers of the tests' own on loopback.
 
-mod mosquitto;
+pub mod mosquitto;
 mod mqtt;
+pub mod postgres;
 pub mod server;
+mod sql;
+mod topics;
 mod webhooks;
 
 use anyhow::Result;
@@ -12,7 +15,9 @@ use crate::stuck::{is_well, reports};
 use crate::{GAROA, with_file};
 
 const SECRETS: &str = "GAROA_SECRET_HOOK=whsec_b3BlbiBzZXNhbWU=
-GAROA_SECRET_BROKER=open sesame";
+GAROA_SECRET_BROKER=open sesame
+GAROA_SECRET_PATH=T0/B0/hidden
+GAROA_SECRET_DB=p@ss/w:rd";
 
 fn start(node_file: &str) -> Result<Node> {
     Node::from_file(GAROA, node_file, &[("environment", SECRETS)])

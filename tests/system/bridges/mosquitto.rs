@@ -25,13 +25,18 @@ pub struct Mosquitto {
 
 impl Mosquitto {
     pub fn start() -> Result<Mosquitto> {
+        Mosquitto::with("", "")
+    }
+
+    /// With more settings for each of its listeners.
+    pub fn with(open: &str, guarded: &str) -> Result<Mosquitto> {
         let folder = tempfile::tempdir()?;
         let kept = [Port::free()?, Port::free()?];
         let (port, guarded_port) = (kept[0].number, kept[1].number);
-        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let certified = rcgen::generate_simple_self_signed(["127.0.0.1", "::1"].map(String::from))?;
         let listeners = format!(
-            "listener {port} 127.0.0.1\nallow_anonymous true\nlistener {guarded_port} 127.0.0.1\n\
-             certfile cert.pem\nkeyfile key.pem\npassword_file passwords\nacl_file rules\n"
+            "listener {port} 127.0.0.1\nallow_anonymous true\n{open}\nlistener {guarded_port} 127.0.0.1\n\
+             certfile cert.pem\nkeyfile key.pem\npassword_file passwords\nacl_file rules\n{guarded}\n"
         );
         for (name, text) in [
             ("mosquitto.conf", format!("{SETTINGS}{listeners}")),

@@ -15,6 +15,7 @@ pub struct Request {
     pub path: String,
     pub headers: BTreeMap<String, String>,
     pub body: String,
+    /// The field of that name, or else the last number in its body.
     pub n: u64,
     /// How many times this has been sent here, counting from 1.
     pub attempt: usize,
@@ -55,7 +56,11 @@ impl Server {
                 BTreeMap::from_iter(pairs.map(|(name, value)| (name.to_lowercase(), value.to_owned())));
             let mut body = String::new();
             (&mut reader).take(headers["content-length"].parse()?).read_to_string(&mut body)?;
-            let n = serde_json::from_str::<Value>(&body)?["n"].as_u64().context("no number")?;
+            let n = body
+                .rsplit(|c: char| !c.is_ascii_digit())
+                .find_map(|digits| digits.parse().ok())
+                .unwrap_or(0);
+            let n = serde_json::from_str::<Value>(&body).ok().and_then(|it| it["n"].as_u64()).unwrap_or(n);
             let attempt = 1 + self.got(&path).iter().filter(|it| it.n == n).count();
             let request = Request { path, headers, body, n, attempt, time: Instant::now() };
             self.requests.lock().unwrap().push(request.clone());

@@ -1,3 +1,6 @@
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +10,7 @@ use ring::hmac;
 
 use super::server::Server;
 use super::{cloud, crash_during, deployed, is_well, pipeline, reports, start};
+use crate::dead::{has_letters, replay};
 use crate::offload::pruning::{has, upgrade_until};
 use crate::{results, send, with_file};
 
@@ -59,6 +63,78 @@ fn results_are_signed_and_tried_in_order_until_taken_or_set_aside() -> Result<()
 }
 
 #[test]
+fn a_chat_hook_gets_its_headers_and_its_body_and_its_secrets_never_show() -> Result<()> {
+    let server = Server::start(|it| Some(if (it.n, it.attempt) == (2, 1) { "403 No" } else { "200 OK" }))?;
+    let keys =
+        r#", headers = { Authorization = 'Bearer ${GAROA_SECRET_BROKER}' }, body = '{"text": "{id}: {n}"}'"#;
+    let node = deployed(&pipeline("", &sink("out", &server, keys).replace("/out", "/${GAROA_SECRET_PATH}")))?;
+    send_all(&node, 1..=3)?;
+    has_letters(&node, 1)?;
+    let mut shown = [&["status"][..], &["history", "p", "--json"], &["dead", "p", "--json"]]
+        .map(|it| node.garoa(it).unwrap())
+        .concat();
+    shown += &std::fs::read_to_string(node.folder().join("node.log"))?;
+    assert!(shown.contains("403") && !shown.contains("sesame") && !shown.contains("hidden"), "{shown}");
+
+    server.gets("/T0/B0/hidden", &[1, 2, 3])?;
+    assert_eq!(
+        [replay(&node, &[])?, replay(&node, &[])?],
+        ["1 replayed, 0 skipped\n", "0 replayed, 0 skipped\n"]
+    );
+    let again = &server.gets("/T0/B0/hidden", &[1, 2, 3, 2])?[3];
+    assert_eq!(
+        (&*again.body, &*again.headers["authorization"]),
+        (r#"{"text": "bed\n1: 2"}"#, "Bearer open sesame")
+    );
+    assert_eq!(results(&node, 3)?.len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_batch_is_the_same_at_each_attempt_and_one_refused_result_spoils_no_other() -> Result<()> {
+    let server =
+        Server::start(|request| match (request.body.contains("n=6i"), request.n, request.attempt) {
+            (_, 4, 1) => None,
+            (true, ..) => Some("400 Bad"),
+            _ => Some("204 OK"),
+        })?;
+    let node = deployed(&pipeline("", &sink("out", &server, ", batch = 8, body = 'beds,id={id} n={n}i'")))?;
+    crash_during(&node, || send_all(&node, 1..=4).and(results(&node, 4).map(drop)))?;
+    until("a request", || Ok(!server.got("/out").is_empty()))?;
+    crash_during(&node, || send_all(&node, 5..=8).and(results(&node, 8).map(drop)))?;
+    until("the last", || Ok(server.got("/out").iter().any(|it| it.n == 8 && !it.body.contains("n=6i"))))?;
+
+    let mut taken = server.got("/out");
+    taken.retain(|it| !it.body.contains("n=6i"));
+    taken.dedup_by(|one, other| {
+        (&one.headers["webhook-id"], &one.body) == (&other.headers["webhook-id"], &other.body)
+    });
+    let lines = [1, 2, 3, 4, 5, 7, 8].map(|n| format!("beds,id=bed\\n1 n={n}i\n"));
+    assert!(taken.len() < lines.len() && taken[0].headers["content-type"].starts_with("text/plain"));
+    assert_eq!(String::from_iter(taken.iter().map(|it| &*it.body)), lines.concat());
+    has_letters(&node, 1)
+}
+
+#[test]
+fn results_wait_past_their_retain_until_the_receiver_is_back() -> Result<()> {
+    static IS_UP: AtomicBool = AtomicBool::new(false);
+    let server = Server::start(|_| Some(if IS_UP.load(Relaxed) { "200 OK" } else { "503 Down" }))?;
+    let brief = |sink: String| sink.replace("from", "retain = { age = '1s', size = '10KB' }, from");
+    let sinks = brief(sink("out", &server, ", backoff = '1ms', batch = 500"))
+        + &brief("sink.other = { from = ['keyed'] }".into());
+    let node = deployed(&pipeline("", &sinks))?;
+    let is_empty =
+        |sink: &str| Ok(node.stream(&format!("garoa.p.out.{sink}.*"))?.cached_info().state.messages == 0);
+    send(&node, "a", String::from_iter((1..=300).map(|n| format!("{n}\n"))))?;
+    until("the other sink to expire", || Ok(node.stored_count("p", "other")? == 300 && is_empty("other")?))?;
+    IS_UP.store(true, Relaxed);
+    until("the sink to expire", || is_empty("out"))?;
+    let bodies = BTreeSet::from_iter(server.got("/out").into_iter().map(|it| it.body));
+    assert_eq!(bodies.iter().map(|body| body.matches('{').count()).sum::<usize>(), 300);
+    is_well(&node)
+}
+
+#[test]
 fn a_sink_that_fails_is_reported_and_holds_up_no_other() -> Result<()> {
     let server = Server::start(|request| match &*request.path {
         "/silent" => None,
@@ -70,7 +146,7 @@ fn a_sink_that_fails_is_reported_and_holds_up_no_other() -> Result<()> {
     let node = deployed(&pipeline("", &sinks.map(|(name, keys)| sink(name, &server, keys)).concat()))?;
     send_all(&node, 1..=3)?;
     server.gets("/out", &[1, 2, 3])?;
-    reports(&node, "of 20 failed: it answered 500")?;
+    reports(&node, "attempt 2 failed: it answered 500")?;
     reports(&node, "GAROA_SECRET_NONE is not set")?;
     assert!(server.got("/unsigned").is_empty());
     Ok(())
@@ -116,15 +192,15 @@ fn delivery_goes_on_through_a_crash_upgrades_and_a_restart_and_ends_with_the_pip
 }
 
 #[test]
-fn a_removed_sink_delivers_what_it_stored_and_what_expired_is_reported() -> Result<()> {
+fn a_removed_sink_delivers_what_it_stored_and_what_was_removed_unsent_is_reported() -> Result<()> {
     let server = Server::start(|_| Some("200 OK"))?;
-    let brief = sink("brief", &server, "").replace("from", "retain.age = '1s', from");
+    let brief = sink("brief", &server, "");
     let node = deployed(&pipeline("", &(sink("out", &server, "") + &brief)))?;
     crash_during(&node, || {
         send_all(&node, 1..=3)?;
         results(&node, 3)?;
         with_file(&node, "upgrade", &pipeline("", &brief))?;
-        until("expiry", || Ok(node.stream("garoa.p.out.brief.*")?.cached_info().state.messages == 0))
+        Ok(node.block_on(node.stream("garoa.p.out.brief.*")?.purge()).map(drop)?)
     })?;
     server.gets("/out", &[1, 2, 3])?;
     reports(&node, "3 results expired")?;
@@ -175,6 +251,7 @@ fn a_device_runs_its_own_layers_bridges_and_its_dead_letters_reach_the_cloud() -
     until("the dead letter", || Ok(cloud.dead_letters("p")?.len() == 1))?;
     assert_eq!(cloud.dead_letters("p")?[0].subject, "garoa.p.dead.near");
     reports(&cloud, "taxi: near: webhook at")?;
-    server.gets("/near", &[1])?;
+    replay(&cloud, &[])?;
+    server.gets("/near", &[1, 1])?;
     server.gets("/out", &[1]).map(drop)
 }

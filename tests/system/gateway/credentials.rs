@@ -48,6 +48,13 @@ fn each_role_does_only_what_it_may_until_it_is_revoked() -> Result<()> {
 
     let a = token("keys a --role publisher,subscriber")?;
     let b = bearing(&token("keys b --role publisher")?);
+    // A microcontroller's library makes up an origin, and a page's own is still refused.
+    let with_token = format!("{IN}?access_token={}", a.trim());
+    web.with("Origin", "file://")
+        .socket(&with_token)
+        .and(b.with("Origin", "https://a.example").socket(IN))?;
+    assert!(web.with("Origin", "file://").socket(IN).is_err());
+    assert!(web.with("Origin", "https://a.example").socket(&with_token).is_err());
     let desk = bearing(&token("keys desk --role subscriber --all-keys")?);
     b.post(&format!("{IN}/a"), "{}")?.is_refused(403, r#"may not publish as "a""#);
     b.get(&format!("{OUT}/b"))?.is_refused(403, "may not read");

@@ -20,7 +20,7 @@ fn posts_and_gets_are_stored_and_mistakes_are_named() -> Result<()> {
     web.get("/v1/pipelines/p/out/*")?.is_refused(404, "no sink");
     web.get(&format!("{OUT}?kye=a"))?.is_refused(400, "no parameter");
     web.get(&format!("{a}?n=many"))?.is_refused(400, "field `n`: expected long");
-    web.post(&a, "n=1")?.is_refused(400, "malformed JSON");
+    web.post(&a, "m=1")?.is_refused(400, "malformed JSON");
     web.post(&format!("{IN}/{}", "x".repeat(257)), "{}")?.is_refused(400, "256 bytes");
     assert_eq!(web.request("HEAD", &format!("{a}?n=5"), "")?.status, 405);
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use garoa_harness::{Link, rises_to, until};
 use serde_json::json;
 
-use super::{IS_UNGUARDED, cloud, fog, taxi};
+use super::{cloud, fog, taxi};
 use crate::dead::{has_letters, listed, replay};
 use crate::{send, with_file};
 
@@ -22,7 +22,6 @@ fn pipeline() -> String {
 
 #[test]
 fn letters_go_back_to_the_nodes_that_set_them_aside_or_wait_for_them() -> Result<()> {
-    IS_UNGUARDED.set(true);
     let cloud = cloud()?;
     let fog = fog("north", &cloud, "", "")?;
     let (to_cloud, to_fog) = (Link::to(&cloud)?, Link::to(&fog)?);

@@ -136,7 +136,11 @@ impl Catalog {
                         .iter()
                         .map(|scalar| scalar.0)
                         .chain(self.numbers.keys().map(String::as_str));
-                    error(&ty.span, format!("there is no type `{name}`")).suggest(name, known)
+                    let error = error(&ty.span, format!("there is no type `{name}`"));
+                    match ["object", "record", "struct", "map", "json", "array", "list"].contains(&&*name.to_lowercase()) {
+                        true => error.help("a record lists its fields, as in `gps (lat double, lon double)`, and an array is as in `int[]`"),
+                        false => error.suggest(name, known),
+                    }
                 })?
             }
         };

@@ -22,7 +22,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "{\"ID\":\"007\",\"n\":\"9007199254740993\",\"V\":1.50}\r\r{\"id\":\"a, b\",\"n\":\"\",\"v\":NaN}",
         "[\n{\"id\":\"007\",\"n\":\n9007199254740993,\"v\":1.5},\n{\"id\":\"a, b\",\"n\":null,\"v\":NaN}\n]\n",
     ] {
-        assert_eq!(payloads(file, &usual()), Ok(expected.map(String::from).into()), "{file}");
+        assert_eq!(rows(file, &usual()), Ok(expected.map(String::from).into()), "{file}");
     }
     for empty in ["", "\u{feff}", "\r\n \n", "id,n,v\n", "[]"] {
         assert_eq!(payloads(empty, &usual()), Ok(Vec::new()));
@@ -32,17 +32,18 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn json_keeps_its_digits_and_what_the_schema_lacks() {
     let file = r#"{"id":1234567890123456789012,"N":1,"n":2,"more":["NaN", 1.10]}"#;
-    let expected = r#"{"id":"1234567890123456789012","N":1,"n":2,"more":["NaN", 1.10]}"#;
-    assert_eq!(payloads(file, &usual()).unwrap(), [expected]);
+    assert_eq!(payloads(file, &usual()).unwrap(), [file]);
+    assert_eq!(rows(file, &usual()).unwrap(), [r#"{"id":"1234567890123456789012","n":2,"v":null}"#]);
 }
 
 #[test]
 fn columns_and_the_files_name_fill_fields() {
-    let layout = Layout { columns: Some(vec![Some(2), None, Some(1)]), from_name: Some(0), ..usual() };
+    let [id, n, v] = ["id", "n", "v"].map(|name| usual().field(name));
+    let layout = Layout { columns: Some(vec![v, None, n]), from_name: id, ..usual() };
     for file in ["1.5,x,2", "Value,What,Count\n1.5,x,2", "n,id,v\n1.5,x,2"] {
         assert_eq!(payloads(file, &layout).unwrap(), [r#"{"v":1.5,"n":2,"id":"name"}"#]);
     }
-    let layout = Layout { sender: Some(0), ..usual() };
+    let layout = Layout::new(Decoder::new(usual().schema().clone(), Some("id"), None, Spelling::default()));
     for (file, sender) in [("2,1.5", Some("name")), ("a,2,1.5", Some("a")), ("id,n\n,2", None)] {
         assert_eq!(events(file, &layout).unwrap()[0].sender.as_deref(), sender);
     }
@@ -53,7 +54,7 @@ fn a_bad_row_is_kept_and_named_by_its_line() {
     for (file, line, payload, cause) in [
         (&b"id,v\r\n\r\n\"a\r\nb\",1\r\n\r\nb,1,5\r\nc,2"[..], 6, "b,1,5", "3 value(s)"),
         (b"id,v\na,1\nb,hot", 3, r#"{"id":"b","v":"hot"}"#, "`v` is \"hot\""),
-        (b"id;n\na;1\nb;36,5", 3, r#"{"id":"b","n":36.5}"#, "`n` is \"36,5\""),
+        (b"id;n\na;1\nb;36,5", 3, r#"{"id":"b","n":"36,5"}"#, "`n` is 36.5"),
         (b"id,v\na,1\n\xe9,2\n", 3, "\u{fffd},2", "save it as UTF-8"),
         (b"a,1,1,1,1\nb,2,2\n", 1, "a,1,1,1,1", "5 value(s)"),
         (b"oops\n{\"n\":1}\n", 1, "oops", "malformed JSON"),

@@ -1,4 +1,5 @@
 mod files;
+mod messages;
 mod values;
 
 use garoa_event::{Field, Schema, Type};
@@ -37,9 +38,31 @@ fn a_broken_document_is_kept_in_one_piece() {
     }
 }
 
+fn schema(fields: &[(&str, Type)]) -> Schema {
+    Schema::new(fields.iter().map(|(name, ty)| Field { name: (*name).into(), ty: ty.clone() }).collect())
+}
+
 fn layout(fields: &[(&str, Type)]) -> Layout {
-    let fields = fields.iter().map(|(name, ty)| Field { name: (*name).into(), ty: ty.clone() });
-    Layout { schema: Schema::new(fields.collect()), ..Layout::default() }
+    Layout::new(Decoder::new(schema(fields), None, None, Spelling::default()))
+}
+
+/// What a source makes of a message: each event's row as JSON, or `!` and why it is set aside.
+fn decoded(decoder: &Decoder, message: impl AsRef<[u8]>) -> Vec<String> {
+    let mut rows = Vec::new();
+    decoder.decode(message.as_ref(), Some(1_800_000_000_000), |_, reading| {
+        let mut json = Vec::new();
+        match reading {
+            Ok(reading) => decoder.schema.write_json(&reading.values, &mut json),
+            Err(error) => json.extend(format!("!{error}").bytes()),
+        }
+        rows.push(String::from_utf8(json).unwrap());
+    });
+    rows
+}
+
+/// The same for a file.
+fn rows(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<String>, String> {
+    Ok(events(file, layout)?.iter().flat_map(|event| decoded(&layout.source, &event.payload)).collect())
 }
 
 fn events(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<Event>, String> {

@@ -4,13 +4,22 @@ use super::*;
 
 /// Each cell of a column as JSON, with spaces between them.
 fn column(cells: &[&str], layout: &Layout) -> Result<String, String> {
-    let rows: String = cells.iter().map(|cell| format!("x;{cell}\n")).collect();
-    let values = payloads(format!("other;v\n{rows}"), layout)?;
-    Ok(Vec::from_iter(values.iter().map(|json| &json[5..json.len() - 1])).join(" "))
+    let lines: String = cells.iter().map(|cell| format!("x;{cell}\n")).collect();
+    let values = rows(format!("other;v\n{lines}"), layout)?;
+    Ok(Vec::from_iter(
+        values.iter().map(|json| if json.starts_with('!') { "!" } else { &json[5..json.len() - 1] }),
+    )
+    .join(" "))
 }
 
+/// With these options.
 fn timed(ty: Type, spelling: Spelling) -> Layout {
-    Layout { time: Some(0), is_source_time: true, spelling, ..layout(&[("v", ty)]) }
+    Layout { spelling, ..timed_source(ty, Spelling::default()) }
+}
+
+/// With these settings of the source's own.
+fn timed_source(ty: Type, spelling: Spelling) -> Layout {
+    Layout::new(Decoder::new(schema(&[("v", ty)]), None, Some("v"), spelling))
 }
 
 #[test]
@@ -19,12 +28,12 @@ fn a_file_shows_its_decimal_mark_or_the_user_does() {
     for (cells, expected) in [
         (
             &["20", "-.5", "1E-3", "007", "−1 234,5", "1'234.5", "inf"][..],
-            r#"20 -0.5 1E-3 7 -1234.5 1234.5 "Infinity""#,
+            r#"20.0 -0.5 0.001 7.0 -1234.5 1234.5 "Infinity""#,
         ),
-        (&["1,234", "1.234", "0,125"], "1.234 1234 0.125"),
-        (&["1,234", "1.234", "1,234.5"], "1234 1.234 1234.5"),
-        (&["1.234", "2"], "1.234 2"),
-        (&["1,23,4", "1.2.3", "e5", "-"], r#""1,23,4" "1.2.3" "e5" "-""#),
+        (&["1,234", "1.234", "0,125"], "1.234 1234.0 0.125"),
+        (&["1,234", "1.234", "1,234.5"], "1234.0 1.234 1234.5"),
+        (&["1.234", "2"], "1.234 2.0"),
+        (&["1,23,4", "1.2.3", "e5", "-"], "! ! ! !"),
     ] {
         assert_eq!(column(cells, &doubles).unwrap(), expected);
     }
@@ -33,8 +42,8 @@ fn a_file_shows_its_decimal_mark_or_the_user_does() {
         r#"line 3: `v` is "1,234", which is 1234 with `--decimal point` and 1.234 with `--decimal comma`"#
     );
     (doubles.spelling.decimal, doubles.spelling.missing) = (Some(Decimal::Comma), vec!["-999".into()]);
-    assert_eq!(column(&["1,234", "-999"], &doubles).unwrap(), "1.234 null");
-    assert_eq!(column(&["20.0", "2e1"], &layout(&[("v", Type::Int)])).unwrap(), "20 2e1");
+    assert_eq!(column(&["1,234", "-999", "-999,0"], &doubles).unwrap(), "1.234 null null");
+    assert_eq!(column(&["20.0", "2e1"], &layout(&[("v", Type::Int)])).unwrap(), "20 20");
 }
 
 #[test]
@@ -83,12 +92,52 @@ fn a_time_that_is_ambiguous_is_not_guessed() {
         ("4/3/26", Spelling { dates: Some(DateOrder::MonthFirst), ..none() }),
         ("1775174400", Spelling { time_unit: unit("s"), ..none() }),
         ("46115", Spelling { time_unit: unit("excel"), ..none() }),
-        ("2026-04-03 08:00", Spelling { zone: "+08:00".parse().ok(), ..none() }),
+        ("2026-04-03 08:00", Spelling { time_zone: "+08:00".parse().ok(), ..none() }),
         ("2026093", Spelling { time_format: Some("%Y%j".into()), ..none() }),
     ] {
-        assert_eq!(read(&[cell], spelling).unwrap(), third);
+        assert_eq!(read(&[cell], spelling.clone()).unwrap(), third);
+        for (ty, expected) in [(Type::String, third), (Type::Long, "1775174400000")] {
+            let source = timed_source(ty, spelling.clone());
+            assert_eq!(column(&[cell], &source).unwrap(), expected);
+            assert_eq!(
+                decoded(&source.source, format!(r#"{{"v":"{cell}"}}"#)),
+                [format!(r#"{{"v":{expected}}}"#)]
+            );
+        }
     }
     assert!(
         events("v\n1775174400", &timed(Type::Long, none())).unwrap()[0].notes[0].contains("--time-unit s")
     );
+}
+
+#[test]
+fn the_hour_that_comes_twice_is_settled_by_order() {
+    let berlin =
+        timed_source(Type::Long, Spelling { time_zone: "Europe/Berlin".parse().ok(), ..Spelling::default() });
+    for (times, minutes) in [
+        ("01:30 02:00 02:30 02:00 02:30 03:00", [0, 30, 60, 90, 120, 150]),
+        ("00:00 01:00 02:00 02:00 03:00 04:00", [0, 60, 120, 180, 240, 300]),
+        ("01:00 01:45 02:30 02:15 03:00 03:45", [0, 45, 90, 135, 180, 225]),
+        ("02:57 02:58 02:58 02:59 02:00 02:00", [0, 1, 1, 2, 3, 3]),
+        ("03:30 03:00 02:30 02:00 02:30 02:00", [0, -30, -60, -90, -120, -150]),
+    ] {
+        let cells = Vec::from_iter(times.split(' ').map(|time| format!("2026-10-25 {time}")));
+        let read = column(&Vec::from_iter(cells.iter().map(String::as_str)), &berlin).unwrap();
+        let millis = Vec::from_iter(read.split(' ').map(|it| it.parse::<i64>().unwrap()));
+        assert_eq!(Vec::from_iter(millis.iter().map(|it| (it - millis[0]) / 60_000)), minutes, "{times}");
+    }
+}
+
+#[test]
+fn a_date_and_a_time_of_day_make_one_field() {
+    let (layout, expected) = (timed(Type::Long, Spelling::default()), [r#"{"v":1769882400000}"#]);
+    for file in [
+        "Date;Time;x\n31/01/2026;18.00.00;1",
+        "time,date\n18:00,2026-01-31",
+        "date,time\n2026-01-31,2026-01-31T18:00Z",
+    ] {
+        assert_eq!(rows(file, &layout).unwrap(), expected, "{file}");
+    }
+    let twice = Layout { columns: Some(vec![layout.field("v"), None, layout.field("v")]), ..layout };
+    assert_eq!(rows("Day,x,Hour\n2026-01-31,1,6:00 PM", &twice).unwrap(), expected);
 }

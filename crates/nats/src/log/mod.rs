@@ -181,22 +181,14 @@ impl Log {
         self.bus.publish(subject, with_id(id), record::Body::Letter(letter).to_bytes()).await.map(drop)
     }
 
-    /// Publishes to a source, with an `id` and perhaps the sender's own `sequence` to make a retry safe.
-    pub async fn publish_once(
-        &self,
-        id: &str,
-        sender: Option<&str>,
-        sequence: Option<u64>,
-        payload: Bytes,
-    ) -> Result<(), Rejected> {
-        let mut headers = with_id(id);
-        if let Some(sequence) = sequence {
-            headers.insert(header::SEQ, sequence.to_string());
-        }
-        self.bus
-            .publish(format!("{}.{}", self.input, subject::token(sender)), headers, payload)
-            .await
-            .map(drop)
+    /// Publishes to a source, with an `id` to make a retry safe.
+    pub async fn publish_once(&self, id: &str, sender: &str, payload: Bytes) -> Result<(), Rejected> {
+        self.bus.publish(self.input_of(Some(sender)), with_id(id), payload).await.map(drop)
+    }
+
+    /// The subject on which a sender publishes to a source.
+    pub fn input_of(&self, sender: Option<&str>) -> String {
+        format!("{}.{}", self.input, subject::token(sender))
     }
 
     pub async fn resend(&self, resent: Resent) -> Result<(), Rejected> {
@@ -206,8 +198,7 @@ impl Log {
 
     /// Publishes to a source, as a user would.
     pub async fn publish(&self, sender: &str, payload: Bytes) -> Result<(), Rejected> {
-        let subject = format!("{}.{}", self.input, subject::token(Some(sender)));
-        self.bus.publish(subject, HeaderMap::new(), payload).await.map(drop)
+        self.bus.publish(self.input_of(Some(sender)), HeaderMap::new(), payload).await.map(drop)
     }
 
     /// Gives the tick's time.

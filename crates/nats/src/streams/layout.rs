@@ -6,10 +6,11 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish, SubjectTransform};
 use garoa_intake::RETRY_WINDOW;
 use garoa_partition::log_capacity;
-use garoa_plan::{Layer, MIN_BUFFER, Operator, Release, ReleaseNo, Retain, Routes, Spec, subject};
+use garoa_plan::{Bridge, Layer, MIN_BUFFER, Operator, Release, ReleaseNo, Retain, Routes, Spec, subject};
 
 use super::{broadcast, checkpoints, log, results};
 use crate::Bus;
+use crate::expiry::{BRIDGES, BYTES};
 
 /// The records that a node appends to a log under the log's own name. Markers are republished under that name, so
 /// the log cannot also listen for them there.
@@ -70,6 +71,8 @@ fn settle(actual: Config, wanted: Config) -> Config {
         DiscardPolicy::Old => wanted.max_bytes,
     };
     let mut settled = Config { subjects: wanted.subjects, max_bytes, max_age: wanted.max_age, ..actual };
+    settled.metadata.retain(|key, _| ![BRIDGES, BYTES].contains(&&**key));
+    settled.metadata.extend(wanted.metadata);
     crate::expiry::take_over(&mut settled);
     settled
 }
@@ -181,11 +184,14 @@ fn results_config(pipeline: &str, writer: &Operator) -> Option<Config> {
         Spec::DeadLetters(retain) => (subject::dead_letters(pipeline), retain),
         _ => return None,
     };
+    let kinds = Vec::from_iter(writer.bridges.iter().map(Bridge::kind)).join(",");
+    let waits = [(BRIDGES.into(), kinds), (BYTES.into(), bytes.to_string())];
     Some(Config {
         name: results(pipeline, writer)?,
+        metadata: waits.into_iter().filter(|_| !writer.bridges.is_empty()).collect(),
         subjects: vec![format!("{prefix}.*")],
         max_age: age,
-        max_bytes: bytes as i64,
+        max_bytes: if writer.bridges.is_empty() { bytes as i64 } else { -1 },
         // Ids only chain one write to the next, so there is no need to remember them for long.
         duplicate_window: Duration::from_millis(500),
         ..Config::default()

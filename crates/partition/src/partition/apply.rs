@@ -147,7 +147,10 @@ impl Partition {
                 // Waiting events go on under the next release, if it keeps the same clocks.
                 let next = super::wiring(&self.wirings, Some(wiring.release + 1))
                     .and_then(|next| next.operator.source());
-                if next.is_none_or(|next| next.time != source.time || next.clock_key != source.clock_key) {
+                if next.is_none_or(|next| {
+                    (&next.time, &next.clock_key, &next.spelling)
+                        != (&source.time, &source.clock_key, &source.spelling)
+                }) {
                     arrivals.flush(source, &mut output);
                 }
                 output.marker();

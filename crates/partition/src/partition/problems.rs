@@ -12,6 +12,11 @@ impl Partition {
         self.state.losses.problems()
     }
 
+    /// For a source.
+    pub fn missing_fields(&self) -> Option<Problem> {
+        self.state.arrivals.absences.problem()
+    }
+
     pub(crate) fn asides(&self) -> &Asides {
         &self.state.outbox.asides
     }
@@ -24,5 +29,6 @@ impl Partition {
 
     pub(super) fn acknowledge(&mut self) {
         (self.state.losses, self.state.outbox.asides) = (Losses::default(), Asides::default());
+        self.state.arrivals.absences.acknowledge();
     }
 }

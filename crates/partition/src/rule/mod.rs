@@ -24,7 +24,7 @@ pub(crate) use witness::Witness;
 
 use crate::Time;
 use crate::output::{Output, Stamp};
-use crate::wiring::{Input, Key, check_length, key_text};
+use crate::wiring::{Input, Key, check_length, key_at};
 
 /// A row, and which of the logic's inputs it is for.
 type Event = (usize, Row);
@@ -195,7 +195,7 @@ impl Keys {
 /// A tuple's key and values, unless it has to be set aside.
 fn read(from: &Input, tuple: &Tuple, output: &mut Output) -> Option<(Key, Row)> {
     let row = from.decode(&tuple.row).map_err(|reason| output.set_aside(reason, tuple.row.clone())).ok()?;
-    Some((from.key.and_then(|at| key_text(&row[at])), row))
+    Some((key_at(&from.key, &row), row))
 }
 
 /// For logic with no state, whose one instance serves every key for as long as time goes forward.

@@ -1,143 +1,190 @@
 //! One connection to a broker. It never reconnects, so that nothing is acknowledged on a later one.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use bytes::Bytes;
-use futures_util::stream::{BoxStream, StreamExt};
-use garoa_input::MAX_MESSAGE_BYTES;
-use garoa_plan::{Mqtt, MqttVersion};
-use rumqttc::{NetworkOptions, Transport};
+use anyhow::{Context, Result, bail, ensure};
+use bytes::BytesMut;
+use garoa_plan::{Mqtt, MqttVersion, topic};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_rustls::TlsConnector;
 
-use super::{Client, Event, Message, v5, v311};
+use super::{Codec, Event, Granted, KEEP_ALIVE_SECONDS, PacketId, Request, v5, v311};
 use crate::environment;
 use crate::job::{Job, Spec};
 
-pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// With this much waiting to be stored, the socket is not read. The library then sends no acknowledgements
-/// either, so there must be room for the whole backlog that Mosquitto 2.0 sends at once to a returning client.
-const MAX_WAITING_BYTES: usize = 16 << 20;
-/// Of a message that is too large, for its dead letter.
-pub const KEPT_BYTES: usize = 1024;
+const CONNECT_WITHIN: Duration = Duration::from_secs(15);
+/// With this much waiting to be stored, the socket is not read.
+const MAX_UNREAD_BYTES: usize = 16 << 20;
+const READ_BYTES: usize = 16 << 10;
+const LOST: &str = "the connection was lost";
 
-/// Ends after its first error.
-pub type Events = BoxStream<'static, Result<Event>>;
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
-pub struct Options {
-    pub host: String,
-    pub port: u16,
-    pub transport: Transport,
-    pub network: NetworkOptions,
-    pub client_id: String,
-    pub login: Option<(String, String)>,
-    pub is_persistent: bool,
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// The broker has said nothing for too long. Unlike its hanging up, that says nothing of what it was sent.
+#[derive(Debug)]
+pub struct Silence;
+
+impl std::fmt::Display for Silence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the broker does not answer")
+    }
 }
 
 pub struct Connection {
-    pub client: Box<dyn Client>,
-    /// Whether the broker had kept a session for this client.
-    pub has_session: bool,
-    events: Events,
-    waiting: VecDeque<Message>,
-    waiting_bytes: usize,
-    unsent_acks: usize,
+    pub granted: Granted,
+    codec: &'static dyn Codec,
+    reader: ReadHalf<Box<dyn Socket>>,
+    writer: WriteHalf<Box<dyn Socket>>,
+    unread: BytesMut,
+    unsent: BytesMut,
+    is_flushed: bool,
+    last_id: PacketId,
+    pinged_at: Instant,
+    heard_at: Instant,
 }
 
 /// The deployment keeps two clouds, or a pipeline and its namesake, out of each other's sessions.
 pub fn client_id(job: &Job, settings: &Mqtt) -> String {
     let (node, Spec { pipeline, operator, deployment, .. }) = (job.bus.node(), &job.spec);
     match &settings.client_id {
-        Some(given) => given.replace("{node}", node.as_str()),
+        Some(given) => topic::on_node(given, node.as_str()),
         None => format!("garoa-{node}-{pipeline}-{operator}-{:08x}", *deployment as u32),
     }
 }
 
-impl Connection {
-    pub async fn open(job: &Job, settings: &Mqtt, is_persistent: bool) -> Result<Connection> {
-        let (transport, usual_port) = match settings.url.scheme() {
-            "mqtts" => {
-                (Transport::tls_with_config(environment::tls(settings.ca_file.as_deref())?.into()), 8883)
-            }
-            _ => (Transport::Tcp, 1883),
-        };
-        let password = settings.password_env.as_deref().map(environment::secret).transpose()?;
-        let mut network = NetworkOptions::new();
-        network.set_tcp_nodelay(true);
-        let options = Options {
-            host: settings.url.host_str().unwrap_or_default().to_owned(),
-            port: settings.url.port().unwrap_or(usual_port),
-            transport,
-            network,
-            client_id: client_id(job, settings),
-            login: settings.username.clone().map(|name| (name, password.unwrap_or_default())),
-            is_persistent,
-        };
-        let ((client, mut events), version) = match settings.version {
-            MqttVersion::V311 => (v311::client(options), "3.1.1"),
-            MqttVersion::V5 => (v5::client(options), "5"),
-        };
-        let first =
-            events.next().await.transpose().with_context(|| format!("cannot connect with MQTT {version}"))?;
-        let Some(Event::Connected { has_session }) = first else {
-            bail!("the broker did not answer the connection")
-        };
-        Ok(Connection {
-            client,
-            has_session,
-            events,
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            unsent_acks: 0,
-        })
+async fn dial(settings: &Mqtt) -> Result<Box<dyn Socket>> {
+    let url = environment::url(&settings.url)?;
+    ensure!(["mqtt", "mqtts"].contains(&url.scheme()), "with its secrets, it is not a URL of MQTT");
+    let (host, is_tls) =
+        (url.host_str().unwrap_or_default().trim_matches(['[', ']']), url.scheme() == "mqtts");
+    let socket = TcpStream::connect((host, url.port().unwrap_or(if is_tls { 8883 } else { 1883 }))).await?;
+    socket.set_nodelay(true)?;
+    if !is_tls {
+        return Ok(Box::new(socket));
     }
-
-    /// The next event that is not a message. Safe to cancel.
-    pub async fn event(&mut self) -> Result<Event> {
-        match self
-            .events
-            .next()
-            .await
-            .context("the connection was lost")?
-            .context("the connection was lost")?
-        {
-            Event::Message(mut message) => {
-                if message.size > MAX_MESSAGE_BYTES {
-                    message.payload = Bytes::copy_from_slice(&message.payload[..KEPT_BYTES]);
-                }
-                self.waiting_bytes += weight(&message);
-                self.waiting.push_back(message);
-            }
-            Event::Acknowledged => self.unsent_acks = self.unsent_acks.saturating_sub(1),
-            event => return Ok(event),
-        }
-        Ok(Event::Other)
-    }
-
-    pub fn take_message(&mut self) -> Option<Message> {
-        self.waiting.pop_front().inspect(|message| self.waiting_bytes -= weight(message))
-    }
-
-    /// The next event, once there is room for a message.
-    pub async fn event_if_room(&mut self) -> Result<Event> {
-        if self.waiting_bytes >= MAX_WAITING_BYTES {
-            std::future::pending::<()>().await;
-        }
-        self.event().await
-    }
-
-    pub fn acknowledge(&mut self, packet: u16) -> Result<()> {
-        self.unsent_acks += 1;
-        self.client.acknowledge(packet)
-    }
-
-    /// Whether acknowledgements are still to go out, and there is room for what may come in meanwhile.
-    pub fn has_acks_to_send(&self) -> bool {
-        self.unsent_acks > 0 && self.waiting_bytes < MAX_WAITING_BYTES
-    }
+    let connector = TlsConnector::from(std::sync::Arc::new(environment::tls(&settings.tls)?));
+    Ok(Box::new(connector.connect(host.to_owned().try_into()?, socket).await?))
 }
 
-fn weight(Message { topic, payload, properties, .. }: &Message) -> usize {
-    let properties = properties.iter().map(|it| size_of_val(it) + it.0.len() + it.1.len());
-    size_of::<Message>() + topic.len() + payload.len() + properties.sum::<usize>()
+impl Connection {
+    pub async fn open(job: &Job, settings: &Mqtt, is_persistent: bool) -> Result<Connection> {
+        let password = settings.password_env.as_deref().map(environment::secret).transpose()?;
+        let username = settings.username.as_deref().map(environment::with_secrets).transpose()?;
+        let login = username.map(|name| (name, password.unwrap_or_default()));
+        let (codec, version): (&dyn Codec, _) = match settings.version {
+            MqttVersion::V311 => (&v311::V311, "3.1.1"),
+            MqttVersion::V5 => (&v5::V5, "5"),
+        };
+        let connect = async {
+            let ((reader, writer), now) = (tokio::io::split(dial(settings).await?), Instant::now());
+            let (granted, unread, unsent) = Default::default();
+            let mut it = Connection {
+                granted,
+                codec,
+                reader,
+                writer,
+                unread,
+                unsent,
+                is_flushed: true,
+                last_id: 0,
+                pinged_at: now,
+                heard_at: now,
+            };
+            it.request(Request::Connect { client_id: client_id(job, settings), login, is_persistent })?;
+            let Event::Connected(granted) = it.event().await? else {
+                bail!("the broker did not answer the connection")
+            };
+            Ok(Connection { granted, ..it })
+        };
+        timeout(CONNECT_WITHIN, connect)
+            .await
+            .ok()
+            .context(Silence)
+            .flatten()
+            .with_context(|| format!("cannot connect with MQTT {version}"))
+    }
+
+    pub fn next_id(&mut self) -> PacketId {
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        self.last_id
+    }
+
+    /// Queues it, to go out while the connection is waited on. False if it is larger than the broker takes.
+    pub fn request(&mut self, request: Request) -> Result<bool> {
+        let before = self.unsent.len();
+        self.codec.write(request, &mut self.unsent)?;
+        let fits = self.granted.packet_bytes.is_none_or(|most| self.unsent.len() - before <= most as usize);
+        if !fits {
+            self.unsent.truncate(before);
+        }
+        Ok(fits)
+    }
+
+    /// One that has come already.
+    pub fn ready_event(&mut self) -> Result<Option<Event>> {
+        self.codec.read(&mut self.unread).context(LOST)
+    }
+
+    /// Like the next two, it is safe to cancel.
+    pub async fn event(&mut self) -> Result<Event> {
+        loop {
+            match self.ready_event()? {
+                Some(event) => return Ok(event),
+                None => self.exchange(true).await?,
+            }
+        }
+    }
+
+    /// Returns once all that is queued has been written.
+    pub async fn flush(&mut self) -> Result<()> {
+        while !self.unsent.is_empty() || !self.is_flushed {
+            self.exchange(self.unread.len() < MAX_UNREAD_BYTES).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the connection alive, and what comes for later.
+    pub async fn tend(&mut self) -> anyhow::Error {
+        loop {
+            if let Err(error) = self.exchange(self.unread.len() < MAX_UNREAD_BYTES).await {
+                return error;
+            }
+        }
+    }
+
+    /// Writes something, reads something or pings.
+    async fn exchange(&mut self, may_read: bool) -> Result<()> {
+        let seconds =
+            self.granted.keep_alive_seconds.filter(|it| *it > 0).unwrap_or(u16::MAX).min(KEEP_ALIVE_SECONDS);
+        let Connection { codec, reader, writer, unread, unsent, is_flushed, pinged_at, heard_at, .. } = self;
+        let pause = Duration::from_secs(seconds.into());
+        unread.reserve(READ_BYTES);
+        let must_write = !unsent.is_empty() || !*is_flushed;
+        let write = async {
+            match unsent.is_empty() {
+                true => writer.flush().await.map(|()| true),
+                false => writer.write_buf(unsent).await.map(|_| false),
+            }
+        };
+        tokio::select! {
+            biased;
+            written = write, if must_write => *is_flushed = written.context(LOST)?,
+            read = reader.read_buf(unread), if may_read => {
+                ensure!(read.context(LOST)? > 0, "{LOST}: the broker hung up");
+                *heard_at = Instant::now();
+            }
+            () = sleep_until(*pinged_at + pause) => {
+                if may_read && *heard_at + pause < *pinged_at {
+                    bail!(Silence);
+                }
+                *pinged_at = Instant::now();
+                codec.write(Request::Ping, unsent)?;
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,66 +1,71 @@
 //! MQTT 3.1.1.
 
-use anyhow::Result;
-use futures_util::stream::{self, StreamExt};
-use garoa_nats::Delivery;
-use rumqttc::Event::{Incoming, Outgoing};
-use rumqttc::{AsyncClient, MqttOptions, Outgoing as Sent, Packet, Publish, QoS, SubscribeReasonCode};
+use anyhow::{Result, bail};
+use bytes::BytesMut;
+use rumqttc::mqttbytes::Error;
+use rumqttc::{
+    Connect, ConnectReturnCode, Login, Packet, PubAck, PubRel, Publish, QoS, Subscribe, SubscribeReasonCode,
+    Unsubscribe,
+};
 
-use super::connection::{Events, KEEP_ALIVE, Options};
-use super::{Client, Event, MAX_PACKET_BYTES, MAX_REQUESTS, Message};
+use super::{Codec, Event, Granted, KEEP_ALIVE_SECONDS, MAX_PACKET_BYTES, Message, Request};
 
-pub fn client(options: Options) -> (Box<dyn Client>, Events) {
-    let mut own = MqttOptions::new(options.client_id, options.host, options.port);
-    own.set_transport(options.transport)
-        .set_keep_alive(KEEP_ALIVE)
-        .set_clean_session(!options.is_persistent)
-        .set_manual_acks(true)
-        .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES);
-    if let Some((username, password)) = options.login {
-        own.set_credentials(username, password);
-    }
-    let (client, mut events) = AsyncClient::new(own, MAX_REQUESTS);
-    events.set_network_options(options.network);
-    let events =
-        stream::try_unfold(events, |mut events| async { Ok(Some((event(events.poll().await?), events))) });
-    (Box::new(client), events.fuse().boxed())
-}
+pub struct V311;
 
-fn event(event: rumqttc::Event) -> Event {
-    match event {
-        Incoming(Packet::ConnAck(ack)) => Event::Connected { has_session: ack.session_present },
-        Incoming(Packet::SubAck(ack)) => Event::Subscribed(match ack.return_codes.first() {
-            Some(SubscribeReasonCode::Success(qos)) => Ok(*qos as u8),
-            _ => Err("it gives no reason".into()),
-        }),
-        Incoming(Packet::Publish(publish)) => Event::Message(Message {
-            packet: (publish.qos != QoS::AtMostOnce).then_some(publish.pkid),
-            topic: publish.topic,
-            is_retained: publish.retain,
-            size: publish.payload.len(),
-            payload: publish.payload,
-            properties: Vec::new(),
-        }),
-        Outgoing(Sent::PubAck(_)) => Event::Acknowledged,
-        Outgoing(Sent::Publish(0)) | Incoming(Packet::PubAck(_) | Packet::PubComp(_)) => Event::Published,
-        _ => Event::Other,
-    }
-}
-
-impl Client for AsyncClient {
-    fn subscribe(&self, filter: String, qos: u8, _wants_retained: bool) -> Result<()> {
-        Ok(self.try_subscribe(filter, rumqttc::qos(qos)?)?)
+impl Codec for V311 {
+    fn write(&self, request: Request, out: &mut BytesMut) -> Result<()> {
+        let packet = match request {
+            Request::Connect { client_id, login, is_persistent } => Packet::Connect(Connect {
+                keep_alive: KEEP_ALIVE_SECONDS,
+                clean_session: !is_persistent,
+                login: login.map(|(username, password)| Login { username, password }),
+                ..Connect::new(client_id)
+            }),
+            Request::Subscribe { id, filter, qos, .. } => {
+                Packet::Subscribe(Subscribe { pkid: id, ..Subscribe::new(filter, rumqttc::qos(qos)?) })
+            }
+            Request::Unsubscribe { id, filter } => {
+                Packet::Unsubscribe(Unsubscribe { pkid: id, topics: vec![filter] })
+            }
+            Request::Publish { id, topic, qos, retain, result } => {
+                let (qos, payload) = (rumqttc::qos(qos)?, result.payload.clone());
+                Packet::Publish(Publish { dup: false, qos, retain, topic, pkid: id, payload })
+            }
+            Request::Acknowledge(id) => Packet::PubAck(PubAck::new(id)),
+            Request::Release(id) => Packet::PubRel(PubRel::new(id)),
+            Request::Ping => Packet::PingReq,
+        };
+        Ok(packet.write(out, MAX_PACKET_BYTES).map(drop)?)
     }
 
-    fn unsubscribe(&self, filter: String) -> Result<()> {
-        Ok(self.try_unsubscribe(filter)?)
-    }
-
-    fn acknowledge(&self, packet: u16) -> Result<()> {
-        Ok(self.try_ack(&Publish { pkid: packet, ..Publish::new("", QoS::AtLeastOnce, []) })?)
-    }
-
-    fn publish(&self, topic: String, qos: u8, retain: bool, result: &Delivery) -> Result<()> {
-        Ok(self.try_publish(topic, rumqttc::qos(qos)?, retain, result.payload.clone())?)
+    fn read(&self, unread: &mut BytesMut) -> Result<Option<Event>> {
+        let packet = match Packet::read(unread, MAX_PACKET_BYTES) {
+            Err(Error::InsufficientBytes(_)) => return Ok(None),
+            packet => packet?,
+        };
+        Ok(Some(match packet {
+            Packet::ConnAck(ack) if ack.code != ConnectReturnCode::Success => {
+                bail!("the broker refused: {:?}", ack.code)
+            }
+            Packet::ConnAck(ack) => {
+                Event::Connected(Granted { has_session: ack.session_present, ..Granted::default() })
+            }
+            Packet::SubAck(ack) => Event::Subscribed(match ack.return_codes.first() {
+                Some(SubscribeReasonCode::Success(qos)) => Ok(*qos as u8),
+                _ => Err("it gives no reason".into()),
+            }),
+            Packet::Publish(publish) => Event::Message(Message {
+                id: (publish.qos != QoS::AtMostOnce).then_some(publish.pkid),
+                topic: publish.topic,
+                is_retained: publish.retain,
+                payload: publish.payload,
+                properties: Vec::new(),
+            }),
+            Packet::PubRec(ack) => Event::Received(ack.pkid),
+            Packet::PubAck(ack) => Event::Published(ack.pkid, Ok(())),
+            Packet::PubComp(ack) => Event::Published(ack.pkid, Ok(())),
+            Packet::PingResp => Event::Pong,
+            _ => Event::Other,
+        }))
     }
 }

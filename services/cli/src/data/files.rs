@@ -38,6 +38,12 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with("~$") || ["desktop.ini", "Thumbs.db"].contains(&name)
 }
 
+/// Less the extension of what it holds too, if it is in gzip.
+fn stem(path: &Path) -> Option<String> {
+    let inner = if path.extension().is_some_and(|it| it == "gz") { &path.with_extension("") } else { path };
+    Some(inner.file_stem()?.to_string_lossy().into_owned())
+}
+
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
@@ -69,10 +75,7 @@ impl Reader {
         let name = || if is_stdin(path) { "standard input".into() } else { path.display().to_string() };
         let (file, stem): (Box<dyn Read>, _) = match is_stdin(path) {
             true => (Box::new(io::stdin().lock()), None),
-            false => (
-                Box::new(File::open(path).with_context(name)?),
-                path.file_stem().map(|it| it.to_string_lossy()),
-            ),
+            false => (Box::new(File::open(path).with_context(name)?), stem(path)),
         };
         ensure!(stem.is_some() || layout.from_name.is_none(), "standard input has no name for --from-name");
         for event in read_file(self.progress.wrap_read(file), stem.as_deref(), layout).with_context(name)? {

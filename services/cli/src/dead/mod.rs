@@ -3,6 +3,7 @@
 mod list;
 mod replay;
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,7 +18,7 @@ use crate::{admin, run};
 #[derive(clap::Args)]
 pub struct Args {
     pipeline: String,
-    /// Send the letters again, each to whatever set it aside. None is ever sent twice
+    /// Send the letters again, each to whatever set it aside. None is ever sent twice. Fails if it skips any
     #[arg(long)]
     replay: bool,
     /// With --replay, take events even though their key's clock has passed their time
@@ -59,7 +60,7 @@ struct Filter {
     count: Option<usize>,
 }
 
-pub async fn run(Args { pipeline, replay, late, json, filter }: Args, server: &str) -> Result<()> {
+pub async fn run(Args { pipeline, replay, late, json, filter }: Args, server: &str) -> Result<ExitCode> {
     let report = admin::status(server, pipeline.clone()).await?;
     ensure!(report.node == CLOUD, "dead letters are kept in the cloud; give --server that");
     let bus = Bus::connect(&report.nats, "dead").await?;
@@ -71,7 +72,8 @@ pub async fn run(Args { pipeline, replay, late, json, filter }: Args, server: &s
     let mut left = filter.count.unwrap_or(usize::MAX);
 
     if replay {
-        let mut replay = Replay::resume(&bus, &pipeline, replays, late).await?;
+        let mut replay =
+            Replay::resume(admin::connect(server).await?, &bus, &pipeline, replays, late).await?;
         while left > 0
             && let Some(letter) = letters.try_next().await?
         {
@@ -89,7 +91,7 @@ pub async fn run(Args { pipeline, replay, late, json, filter }: Args, server: &s
             left -= 1;
         }
     }
-    Ok(list.finish()?)
+    Ok(list.finish().map(|()| ExitCode::SUCCESS)?)
 }
 
 impl Filter {

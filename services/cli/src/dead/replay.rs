@@ -1,15 +1,21 @@
 //! Sends dead letters again, each once, in [rounds](garoa_nats::Replays).
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use garoa_input::MAX_MESSAGE_BYTES;
-use garoa_nats::{Bus, DeadLetter, Destination, Fate, Log, Replays, Round, retry};
+use garoa_nats::{Bus, DeadLetter, Destination, Fate, Replays, Round};
 use garoa_partition::partition_for;
-use garoa_plan::{Phase, Release};
-use garoa_proto::Resent;
+use garoa_plan::{Bridge, Kind, Operator, Release};
+use garoa_proto::admin_client::AdminClient;
+use garoa_proto::{Letter, PipelineAt, ResendOutcome, ResendRequest, Resent};
+use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
+
+use crate::admin::answer;
 
 /// The most that waits to be sent, and so the most in a round, unless one letter is larger.
 const ROUND_BYTES: usize = 256 << 10;
@@ -17,9 +23,12 @@ const ROUND_BYTES: usize = 256 << 10;
 const LETTER_BYTES: usize = 256;
 /// How long a node has to answer.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// And to take a round, which may cross a slow link or wait for a bridge to deliver the one before.
+const TAKE_WITHIN: Duration = Duration::from_secs(120);
+const ASK_AGAIN: Duration = Duration::from_millis(100);
 
 pub struct Replay<'a> {
-    cloud: &'a Bus,
+    admin: AdminClient<Channel>,
     pipeline: &'a str,
     journal: Replays,
     is_never_late: bool,
@@ -36,14 +45,15 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// First finishes the rounds that were broken off, since a partition takes none after a later one.
     pub async fn resume(
-        cloud: &'a Bus,
+        admin: AdminClient<Channel>,
+        cloud: &Bus,
         pipeline: &'a str,
         journal: Replays,
         is_never_late: bool,
     ) -> Result<Self> {
         let (releases, waiting, skipped) = Default::default();
         let mut replay =
-            Replay { cloud, pipeline, journal, is_never_late, releases, waiting, bytes: 0, sent: 0, skipped };
+            Replay { admin, pipeline, journal, is_never_late, releases, waiting, bytes: 0, sent: 0, skipped };
         for (number, round) in replay.journal.unfinished.clone() {
             if let Err(cause) = replay.release(&round.to.home).await.map(drop) {
                 replay.skip(&round.to.operator, &cause, round.letters.len());
@@ -80,11 +90,12 @@ impl<'a> Replay<'a> {
         Ok(true)
     }
 
-    pub async fn finish(mut self) -> Result<()> {
+    pub async fn finish(mut self) -> Result<ExitCode> {
         self.flush().await?;
         self.skipped.iter().for_each(|(what, count)| eprintln!("warning: {count} of {what}"));
-        eprintln!("{} replayed, {} skipped", self.sent, self.skipped.values().sum::<usize>());
-        Ok(())
+        let skipped: usize = self.skipped.values().sum();
+        eprintln!("{} replayed, {skipped} skipped", self.sent);
+        Ok(if skipped == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn skip(&mut self, operator: &str, cause: &str, count: usize) {
@@ -100,23 +111,33 @@ impl<'a> Replay<'a> {
         if operator.source().is_some() && letter.payload.len() > MAX_MESSAGE_BYTES {
             return Err("it is over the limit of 1 MiB".into());
         }
-        let partition = partition_for(release, operator, letter)?;
+        let (partition, bridge) = match operator.kind() {
+            Kind::Sink => (0, Some(bridge_of(operator, letter)?.to_owned())),
+            _ => (partition_for(release, operator, letter)?, None),
+        };
         Ok(Destination {
             home: home.clone(),
             operator: operator.name.clone(),
             lineage: operator.lineage,
             partition,
+            bridge,
         })
     }
 
+    fn at(&self, node: &str) -> PipelineAt {
+        PipelineAt { pipeline: self.pipeline.into(), node: node.into() }
+    }
+
     async fn release(&mut self, node: &str) -> Result<&Release, String> {
-        if node != self.cloud.node().as_str() && self.cloud.has_credentials() {
-            return Err(format!("it began on {node}, and with credentials no other node writes to its logs"));
-        }
         if !self.releases.contains_key(node) {
+            let at = self.at(node);
+            let running = async {
+                let committed = answer(self.admin.committed(at).await)?;
+                ensure!(!committed.is_upgrading, "it is in the middle of an upgrade");
+                garoa_nats::decode(&committed.json)
+            };
             let release =
-                tokio::time::timeout(PATIENCE, running(&self.cloud.at(node.into()), self.pipeline)).await;
-            let release = release.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+                timeout(PATIENCE, running).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
             self.releases.insert(
                 node.into(),
                 release.map_err(|error| format!("{node} cannot take letters now, as {error}")),
@@ -128,8 +149,9 @@ impl<'a> Replay<'a> {
     async fn flush(&mut self) -> Result<()> {
         self.bytes = 0;
         for ((to, _), letters) in std::mem::take(&mut self.waiting) {
-            ensure!(self.is_current(&to).await?, "an upgrade has begun; replay the rest when it is done");
-            if !self.log(&to).await.context("the log is gone")?.exists().await? {
+            let ResendOutcome { is_current, is_here, .. } = self.resend(&to, None).await?;
+            ensure!(is_current, "an upgrade has begun; replay the rest when it is done");
+            if !is_here {
                 self.skip(&to.operator, &format!("it is no longer on {}", to.home), letters.len());
                 continue;
             }
@@ -141,17 +163,36 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// `None` if that lineage is not in the release that the node ran when this replay began.
-    async fn log(&mut self, to: &Destination) -> Option<Log> {
-        let (home, pipeline) = (self.cloud.at(to.home.as_str().into()), self.pipeline);
-        let operator = self.release(&to.home).await.ok()?.operator(&to.operator)?;
-        (operator.lineage == to.lineage).then(|| Log::new(&home, pipeline, operator, to.partition))
-    }
-
-    /// Whether the log is in the newest release. If so, all that it holds now is ahead of its last markers.
-    async fn is_current(&self, to: &Destination) -> Result<bool> {
-        let release = committed(&self.cloud.at(to.home.as_str().into()), self.pipeline).await?.0;
-        Ok(release.operator(&to.operator).is_some_and(|it| it.lineage == to.lineage))
+    async fn resend(&mut self, to: &Destination, resent: Option<Resent>) -> Result<ResendOutcome> {
+        let Destination { home, operator, lineage, partition, bridge } = to.clone();
+        let request = ResendRequest {
+            at: Some(self.at(&home)),
+            operator,
+            lineage: lineage.0,
+            partition,
+            bridge,
+            resent,
+        };
+        let began = Instant::now();
+        let taken = async {
+            loop {
+                let outcome = answer(
+                    timeout(TAKE_WITHIN, self.admin.resend(request.clone()))
+                        .await
+                        .context("it does not answer")?,
+                )?;
+                match outcome.is_busy {
+                    false => return Ok(outcome),
+                    true if began.elapsed() > TAKE_WITHIN => {
+                        bail!("its bridge has yet to deliver the letters before these")
+                    }
+                    true => sleep(ASK_AGAIN).await,
+                }
+            }
+        };
+        taken.await.with_context(|| {
+            format!("cannot reach `{}` on {home}; the next replay goes on from here", to.operator)
+        })
     }
 
     async fn send(
@@ -168,35 +209,22 @@ impl<'a> Replay<'a> {
             letters: letters.into_iter().map(|dead| dead.letter).collect(),
             is_never_late: *is_never_late,
         };
-        if let Some(log) = self.log(to).await {
-            let sent = retry(|| log.resend(resent.clone())).await;
-            sent.with_context(|| {
-                format!("cannot reach `{}` on {}; the next replay goes on from here", to.operator, to.home)
-            })?;
-        }
-        if self.is_current(to).await? {
+        if let ResendOutcome { is_current: true, is_here: true, .. } = self.resend(to, Some(resent)).await? {
             self.sent += count;
             return self.journal.end(number, Fate::Replayed).await;
         }
-        self.skip(
-            &to.operator,
-            "it was replaced while they were on their way, and may have taken them; --number sends them all the same",
-            count,
-        );
+        self.skip(&to.operator, "it was replaced while they were on their way, and may have taken them; --number sends them all the same", count);
         self.journal.end(number, Fate::Unknown).await
     }
 }
 
-/// The newest release that a node's tuples may travel under.
-async fn committed(node: &Bus, pipeline: &str) -> Result<(Release, Phase)> {
-    let missing = "it does not have the pipeline";
-    let rollout = node.records(pipeline).rollout().await?.context(missing)?;
-    let release = node.records(pipeline).release(rollout.committed().context(missing)?).await?;
-    Ok((release.context(missing)?, rollout.phase))
-}
-
-async fn running(node: &Bus, pipeline: &str) -> Result<Release> {
-    let (release, phase) = committed(node, pipeline).await?;
-    ensure!(!matches!(phase, Phase::Starting | Phase::Switching), "it is in the middle of an upgrade");
-    Ok(release)
+/// The kind of the sink's bridge that did not deliver a letter. One of Garoa 0.1 says so only in its reason.
+fn bridge_of(sink: &Operator, letter: &Letter) -> Result<&'static str, &'static str> {
+    let kind = match &letter.arrival {
+        Some(arrival) => &arrival.stream,
+        None if letter.reason.starts_with("webhook at ") => "webhook",
+        None if letter.reason.contains(" at mqtt") => "mqtt",
+        None => return Err("it is not a result that a bridge can deliver"),
+    };
+    sink.bridges.iter().map(Bridge::kind).find(|own| *own == kind).ok_or("the sink no longer has that bridge")
 }

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::HeaderMap;
+use axum::http::header::CONTENT_ENCODING;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -14,9 +15,9 @@ use garoa_nats::header::SEQ;
 
 use super::{Target, Upgrade, header};
 use crate::door::Visit;
-use crate::events::from_query;
 use crate::failure::{Failure, Result, json_response};
 use crate::publish::{Message, publish};
+use crate::query::Query;
 use crate::socket::Socket;
 
 /// Long enough to ride out a broker's reload.
@@ -25,7 +26,13 @@ const PATIENCE: Duration = Duration::from_millis(100);
 pub async fn post(mut visit: Visit, mut target: Target, headers: HeaderMap, body: Body) -> Result<Response> {
     let [sender, key] = ["sender", "idempotency_key"].map(|name| visit.query.take(name));
     target.id = visit.sender(target.id.or(sender))?;
-    visit.query.finish("sender and idempotency_key, and a POST has its events in its body")?;
+    let encoding = header(&headers, CONTENT_ENCODING.as_str())?.map(|it| it.to_ascii_lowercase());
+    if let Some(other) = encoding.filter(|it| ["deflate", "br", "zstd", "compress"].contains(&&**it)) {
+        return Err(Failure::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            format!("a body may be in gzip, but not in {other}"),
+        ));
+    }
     let events = tokio::select! {
         biased;
         revoked = visit.revoked() => Err(revoked),
@@ -43,18 +50,21 @@ pub async fn get(
     if let Some(upgrade) = upgrade {
         let (Target { pipeline, name, .. }, sender) =
             (&target, target.id.clone().or(visit.query.take("sender")));
-        visit.query.finish("sender and access_token")?;
         check(&visit, pipeline, Some(name), &sender).await?;
         let socket = Socket { visit, pipeline: target.pipeline, source: Some(target.name), sender };
         return socket.open(upgrade, &headers, None);
     }
     // With an older schema, a new field would be taken for a string.
     let pipeline = visit.gateway.catalog.pipeline(&target.pipeline, Duration::ZERO).await?;
-    let schema = &pipeline.source(&target.name)?.output;
+    let (schema, decoder) = (&pipeline.source(&target.name)?.output, pipeline.decoder(&target.name)?);
     let [sender, key] = ["sender", "idempotency_key"]
         .map(|name| schema.index_of(name).is_none().then(|| visit.query.take(name))?);
     target.id = target.id.or(sender);
-    let event = from_query(visit.query.clone(), schema)?;
+    let Query(parameters) = std::mem::take(&mut visit.query);
+    if !parameters.iter().any(|(name, _)| decoder.has_field(name)) {
+        return Err(Failure::bad(format!("the parameters name none of the source's fields ({schema})")));
+    }
+    let event = decoder.form(parameters);
     store(&visit, target, &headers, key, event.into()).await
 }
 
@@ -85,6 +95,7 @@ async fn store(
         idempotency_key: header(headers, "Idempotency-Key")?.or(key),
         seq: seq.map_err(|_| Failure::bad(format!("{SEQ} is not a whole number")))?,
         events,
+        parameters: visit.query.clone(),
     };
     publish(visit, &target.pipeline, message, PATIENCE).await.map(json_response)
 }

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CONNECTION, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderName};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 
@@ -70,5 +70,8 @@ async fn event_stream(visit: Visit, selection: Selection, start: Option<Start>) 
     });
     let texts =
         stream::iter([opening]).chain(rest).map(move |text| Ok::<_, Infallible>(visit.seat.carry(text)));
-    Ok(([(CONTENT_TYPE, EVENT_STREAM), (CONNECTION, "close")], Body::from_stream(texts)).into_response())
+    // Or nginx would hold results back until it had a buffer's worth.
+    let unbuffered = (HeaderName::from_static("x-accel-buffering"), "no");
+    Ok(([(CONTENT_TYPE, EVENT_STREAM), (CONNECTION, "close"), unbuffered], Body::from_stream(texts))
+        .into_response())
 }

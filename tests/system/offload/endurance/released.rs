@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result};
 use garoa_harness::{Link, MEMBERS, Node, Signal, rises_to, until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{CLOUD, TAXI, judge, pipeline};
 use crate::backups::back_up;
@@ -20,7 +20,7 @@ use crate::offload::{PROGRAM, cloud, fog, taxi};
 use crate::pipelines::{branches, branches_trails, chain, chain_trails};
 use crate::stuck::is_well;
 use crate::upgrades::stall_upgrade;
-use crate::{GAROA, numbers, operator_status, with_file};
+use crate::{GAROA, numbers, operator_status, results, send, with_file};
 
 /// Nodes are started with it from now on.
 fn released() -> Result<OsString> {
@@ -85,6 +85,22 @@ fn its_cloud_fog_and_device_go_on_in_mid_upgrade_with_a_backlog() -> Result<()> 
 #[ignore = "needs the released program"]
 fn so_does_its_backup() -> Result<()> {
     layers_go_on_in_mid_upgrade_with_a_backlog(true)
+}
+
+#[test]
+#[ignore = "needs the released program"]
+fn what_it_set_aside_as_mistyped_is_not_read_anew() -> Result<()> {
+    let mut node = Node::start(released()?)?;
+    with_file(&node, "deploy", PLAIN)?;
+    // The source takes no checkpoint for some seconds, so all of this is read again.
+    let mistyped = r#"{"n":"1"} {"N":2} {"n":3} {"n":nan}"#.replace(' ', "\n");
+    send(&node, "a", mistyped.as_str())?;
+    numbers(&node, 2)?;
+    replace(&mut node, Signal::KILL)?;
+    send(&node, "a", mistyped.replace('3', "4"))?;
+    let found = Value::from_iter(results(&node, 6)?.into_iter().map(|mut event| event["n"].take()));
+    assert_eq!((found, node.dead_letters("p")?.len()), (json!([null, 3, 1, 2, 4, null]), 2));
+    Ok(())
 }
 
 #[test]

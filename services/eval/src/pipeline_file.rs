@@ -10,8 +10,8 @@ use garoa_plan::{MAX_TEXT_BYTES, PipelineText};
 
 pub fn read(path: &Path) -> Result<PipelineText> {
     let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut pipeline =
-        PipelineText { file_name: path.display().to_string(), text, ..PipelineText::default() };
+    let pipeline = PipelineText { file_name: path.display().to_string(), text, ..PipelineText::default() };
+    let mut pipeline = pipeline.with_variables(|name| std::env::var(name).ok())?;
     for name in pipeline.named_files()? {
         pipeline.files.extend(beside(path, name, read_text)?);
     }
