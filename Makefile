@@ -18,7 +18,7 @@ ARCH :=
 RELEASED_COMMIT := 98f81a1
 RELEASED := $(TARGET)/released
 
-.PHONY: build demo bench simulate agree chaos power-cuts soak test test-all lint broker stepped-broker released
+.PHONY: build demo bench simulate agree chaos power-cuts soak test test-all lint audit broker stepped-broker released
 .PHONY: modules rust-modules wasm-target test-arm64 test-arm32
 .PHONY: archive test-install test-arm64-archive test-compose test-tutorial
 
@@ -130,6 +130,12 @@ lint: wasm-target $(ASSEMBLYSCRIPT)/node_modules $(DASHBOARD)/node_modules
 	cd guest && cargo clippy --workspace --all-targets --locked --target-dir "$(TARGET)/guest" -- -D warnings
 	cd $(ASSEMBLYSCRIPT) && npm run --silent lint
 	cd $(DASHBOARD) && npm run --silent lint
+
+# Needs cargo-deny.
+audit:
+	cargo deny --locked check licenses bans sources
+	if cargo deny fetch db; then cargo deny --locked check --disable-fetch advisories; \
+	else echo "Advisories are not checked, since their database is out of reach." >&2; fi
 
 modules: rust-modules $(ASSEMBLYSCRIPT)/node_modules
 	cd $(ASSEMBLYSCRIPT) && npm run --silent build

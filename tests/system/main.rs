@@ -40,11 +40,11 @@ mod ward;
 
 use std::io::{Seek, Write};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use async_nats::HeaderMap;
-use garoa_harness::{Node, until};
+use garoa_harness::{Node, Running, output, until};
 use serde_json::Value;
 
 const GAROA: &str = env!("CARGO_BIN_EXE_garoa");
@@ -72,13 +72,6 @@ fn deployed(text: &str) -> Result<Node> {
 fn with_file(node: &Node, verb: &str, text: &str) -> Result<String> {
     std::fs::write(node.folder().join("pipeline.toml"), text)?;
     node.garoa(&[verb, "pipeline.toml"])
-}
-
-/// What a program prints or, as the error, its standard error.
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// The lines that `garoa decode` makes of a record.
@@ -145,14 +138,4 @@ fn operator_status(node: &Node, name: &str) -> Result<Value> {
         .and_then(|all| all.iter().find(|it| it["name"] == name))
         .cloned()
         .context("no such operator")
-}
-
-/// A process that ends with the test.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
 }

@@ -117,6 +117,7 @@ fn a_new_schema_keeps_the_input_and_the_state_below_it() -> Result<()> {
     )?;
     assert!(said.contains("state is kept, and now fed by a new events"), "{said}");
     node.process("operator p events v2")?.signal(Signal::KILL);
+    crate::stuck::reports(&node, "a value for `note`").and_then(|()| node.garoa(&["acknowledge", "p"]))?;
     settle(&node, load, chain_trails, 2)
 }
 

@@ -107,7 +107,7 @@ impl Instance {
         until: i64,
         out: &mut dyn FnMut(Emitted),
     ) -> Result<(), LimitReached> {
-        self.journal = self.journal.take().and_then(|journal| journal.record(Entry::Timers { until }));
+        self.journal = self.take_journal(program).and_then(|journal| journal.record(Entry::Timers { until }));
         program.fire_until(&mut self.machine, until, out)
     }
 
@@ -138,7 +138,8 @@ impl Instance {
         row: &Row,
         out: &mut dyn FnMut(Emitted),
     ) -> Result<(), LimitReached> {
-        let journal = self.journal.take().unwrap_or_else(|| Box::new(Journal::new(&self.machine)));
+        let anew = |machine| Box::new(Journal::new(machine, program.plan.common.contents().revision));
+        let journal = self.take_journal(program).unwrap_or_else(|| anew(&self.machine));
         let (now, mut rows) = (self.machine.now, Withheld::default());
         let outcome = program.send(&mut self.machine, input, row, &mut |row| rows.push(row));
         if outcome.as_ref().is_err_and(LimitReached::is_failure) {
@@ -148,6 +149,10 @@ impl Instance {
             rows.release(out);
         }
         outcome
+    }
+
+    fn take_journal(&mut self, program: &Program) -> Option<Box<Journal>> {
+        self.journal.take().filter(|journal| journal.revision == program.plan.common.contents().revision)
     }
 
     /// A copy that goes its own way.

@@ -15,6 +15,8 @@ pub struct Journal {
     snapshot: Vec<u8>,
     entries: Vec<Entry>,
     weight: usize,
+    /// That of the common tables. What happened with other rows there might not happen again.
+    pub revision: u64,
 }
 
 #[derive(Debug)]
@@ -27,8 +29,8 @@ pub enum Entry {
 const PACKING: usize = 4;
 
 impl Journal {
-    pub fn new(machine: &Machine) -> Journal {
-        Journal { snapshot: machine.snapshot(), entries: Vec::new(), weight: 0 }
+    pub fn new(machine: &Machine, revision: u64) -> Journal {
+        Journal { snapshot: machine.snapshot(), entries: Vec::new(), weight: 0, revision }
     }
 
     /// Gives the journal back, unless it has outgrown its snapshot.

@@ -33,5 +33,5 @@ pub use inspect::{Held, Holding};
 pub use instance::{Instance, RestoreError};
 pub use limit::{DEFAULT_STATE_LIMIT, LimitReached};
 pub use needs::{Need, needs};
-pub use program::{Options, Program, StatementInfo, looks_like_seconds, parse_schema};
+pub use program::{Options, Program, StatementInfo, Table, looks_like_seconds, parse_schema};
 pub use trace::{Tracer, Unmet};

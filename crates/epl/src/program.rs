@@ -1,4 +1,6 @@
-use garoa_event::{Schema, Value};
+use std::collections::BTreeMap;
+
+use garoa_event::{Field, Row, Schema, Value};
 
 use crate::compile::{self, Compiled};
 use crate::diagnostic::{Diagnostic, Span};
@@ -10,7 +12,7 @@ use crate::outline::Outline;
 use crate::syntax::Parser;
 use crate::trace::Tracer;
 
-/// Compiled rules. A program never changes, and any number of [`Instance`](crate::Instance)s may share it.
+/// Compiled rules. A program never changes but for the rows of its tables, and any number of [`Instance`](crate::Instance)s may share it.
 #[derive(Debug)]
 pub struct Program {
     pub(crate) plan: Plan,
@@ -38,6 +40,40 @@ pub struct Options {
     pub upgradable: bool,
     /// How many milliseconds an `ext_timed_batch` is quiet before the clock may close it. Without this, only an event does.
     pub idle: Option<i64>,
+    /// The inputs that are [tables](Program::table), each with the fields of its key.
+    pub tables: BTreeMap<String, Vec<String>>,
+}
+
+/// One of a program's tables. All its instances share the rows, and none saves them.
+pub struct Table<'a> {
+    program: &'a Program,
+    index: usize,
+    schema: &'a Schema,
+}
+
+impl<'a> Table<'a> {
+    pub fn fields(&self) -> &'a [Field] {
+        self.schema.fields()
+    }
+
+    /// Whether any rule looks something up in it.
+    pub fn is_read(&self) -> bool {
+        self.program.plan.common.tables[self.index].window.as_ref().is_some_and(|it| !it.filings.is_empty())
+    }
+
+    /// In place of the row that has its key.
+    pub fn put(&self, row: Row) {
+        self.program.plan.common.replace(self.index, row, true);
+    }
+
+    /// The row that has this one's key.
+    pub fn delete(&self, row: Row) {
+        self.program.plan.common.replace(self.index, row, false);
+    }
+
+    pub fn clear(&self) {
+        self.program.plan.common.clear(self.index);
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -129,6 +165,12 @@ impl Program {
         &self.inputs
     }
 
+    pub fn table(&self, name: &str) -> Option<Table<'_>> {
+        let tables = self.inputs.iter().filter(|(name, _)| self.options.tables.contains_key(name));
+        let (index, (_, schema)) = tables.enumerate().find(|(_, (own, _))| own == name)?;
+        Some(Table { program: self, index, schema })
+    }
+
     /// Every statement, in the order of the text.
     pub fn statements(&self) -> &[StatementInfo] {
         &self.statements
@@ -142,6 +184,7 @@ impl Program {
     /// False only if the rows for an event never depend on earlier events or on timers.
     pub fn is_stateful(&self) -> bool {
         scopes(&self.plan).any(Scope::is_stateful)
+            || !self.plan.common.tables.is_empty()
             || self.plan.contexts.iter().any(|context| context.hears_broadcasts)
     }
 
@@ -153,8 +196,8 @@ impl Program {
 
     /// Whether the two have the same plan.
     pub(crate) fn is_same(&self, other: &Program) -> bool {
-        (self.fingerprint, &self.canonical, &self.inputs, self.options.idle)
-            == (other.fingerprint, &other.canonical, &other.inputs, other.options.idle)
+        (self.fingerprint, &self.canonical, &self.inputs, self.options.idle, &self.options.tables)
+            == (other.fingerprint, &other.canonical, &other.inputs, other.options.idle, &other.options.tables)
     }
 
     /// Whether it has an `ext_timed_batch`, so that [`Options::idle`] matters.

@@ -54,6 +54,10 @@ impl Decoder {
         Decoder { bare: decoder.only_field_besides(&[]), ..decoder }
     }
 
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
     pub fn sender(&self) -> Option<&Place> {
         self.sender.as_ref()
     }

@@ -143,6 +143,7 @@ fn sep_line(line: &[u8]) -> Option<u8> {
 /// The columns under which these cells could be a row of data.
 fn columns(cells: &[String], layout: &Layout) -> Option<Columns> {
     let all = (0..layout.schema().fields().len()).map(|at| layout.schema().place_at(at));
+    let all = all.filter(|it| it.name != crate::DELETED);
     let fields = |keep: &dyn Fn(&Place) -> bool| all.clone().filter(keep).map(Some).collect();
     let choices: Vec<Vec<_>> = match &layout.columns {
         Some(given) => vec![given.clone()],

@@ -32,6 +32,9 @@ pub use text::{NOT_TEXT, read_text, text, toml_hint};
 pub use time::{DateOrder, Recent, TimeUnit, When, Zone, check_format, parse_time};
 pub use value::are_alike;
 
+/// The field that deletes a table's row. No file is expected to have it.
+pub const DELETED: &str = "_deleted";
+
 /// The most that one published message may hold, and so one event.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 

@@ -40,7 +40,7 @@ pub(crate) fn rows<'a>(
     for field in layout.schema().leaves() {
         let (name, is_time) = (&field.name, layout.time() == Some(&field));
         match columns.iter().flatten().filter(|column| field.path.starts_with(&column.path)).count() {
-            0 if layout.is_in_name(&field) => {}
+            0 if layout.is_in_name(&field) || name == crate::DELETED => {}
             0 if is_time => {
                 let problem =
                     format!("there is no column `{name}` for the time; `--columns` renames columns");

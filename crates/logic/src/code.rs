@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -17,6 +18,9 @@ pub struct Code {
     /// Only for rules with an `ext_timed_batch`: their [`Options::idle`].
     #[serde(default)]
     pub idle: Option<i64>,
+    /// The inputs that are tables, each with its key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +30,7 @@ pub enum Body {
     Wasm(ModuleFile),
 }
 
-/// A WebAssembly module. Only its hash is stored with a release, and its bytes are fetched where they are needed.
+/// A WebAssembly module, or a table's file. Only its hash is stored with a release, and its bytes are fetched where they are needed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ModuleFile {
     hash: String,
@@ -133,7 +137,9 @@ impl Code {
     pub fn compile_traced(&self, tracer: Option<&Tracer>) -> Result<Logic, CompileError> {
         match &self.body {
             Body::Epl(text) => {
-                let mut options = Options { functions: Vec::new(), upgradable: true, idle: self.idle };
+                let tables = self.tables.clone();
+                let mut options =
+                    Options { functions: Vec::new(), upgradable: true, idle: self.idle, tables };
                 for file in &self.functions {
                     options.functions.extend(file.functions()?);
                 }
@@ -204,6 +210,10 @@ impl Logic {
             Logic::Epl(program) => program.has_timers(),
             Logic::Wasm(guest) => guest.info.has_timers,
         }
+    }
+
+    pub fn table(&self, name: &str) -> Option<garoa_epl::Table<'_>> {
+        self.program()?.table(name)
     }
 
     pub fn program(&self) -> Option<&Program> {

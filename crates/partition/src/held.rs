@@ -32,6 +32,9 @@ pub struct Held {
 
 /// What the readers of a broadcast's `inlet` can hold of it.
 pub fn needs_behind(release: &Release, inlet: &Operator) -> Vec<Need> {
+    if let Some(key) = inlet.table_key() {
+        return vec![Need::Last { count: 1, by: key.into() }];
+    }
     let needs = |reader: &Operator| {
         let Some(rule) = reader.rule().filter(|rule| rule.stateful) else { return vec![Need::All] };
         let Body::Epl(text) = &rule.code.body else { return vec![Need::All] };

@@ -149,10 +149,15 @@ impl Inbox {
         }
     }
 
-    /// The next item at the origin's open valve, with its release.
-    pub fn admit(&mut self, origin: &OriginRef, wirings: &Wirings) -> Option<(ReleaseNo, Producer, Item)> {
+    /// The next item at the origin's open valve, with its release. Events and time wait while that `awaits` a table.
+    pub fn admit(
+        &mut self,
+        origin: &OriginRef,
+        wirings: &Wirings,
+        awaits: impl Fn(&Inbox, &Wiring) -> bool,
+    ) -> Option<(ReleaseNo, Producer, Item)> {
         loop {
-            if self.must_wait(origin, wirings) {
+            if self.must_wait(origin, wirings, &awaits) {
                 self.stalled.insert(origin.to_owned());
                 return None;
             }
@@ -169,7 +174,12 @@ impl Inbox {
         }
     }
 
-    fn must_wait(&self, origin: &OriginRef, wirings: &Wirings) -> bool {
+    fn must_wait(
+        &self,
+        origin: &OriginRef,
+        wirings: &Wirings,
+        awaits: impl Fn(&Inbox, &Wiring) -> bool,
+    ) -> bool {
         let Some(valve) = self.valves(origin).and_then(VecDeque::front) else { return false };
         match valve.held.front().and_then(|(_, item)| item.body.as_ref()) {
             Some(item::Body::Follows(follows)) => self.has_more_by_old_ways(origin, follows, wirings),
@@ -177,7 +187,10 @@ impl Inbox {
             Some(item::Body::Marker(_)) => self
                 .under(origin)
                 .any(|(_, valves)| valves[0].release <= valve.release && !valves[0].held.is_empty()),
-            _ => false,
+            Some(_) => wirings.get(&valve.release).and_then(Option::as_ref).is_some_and(|wiring| {
+                awaits(self, wiring) && wiring.tables().all(|it| origin.source() != Some(&it.stream))
+            }),
+            None => false,
         }
     }
 

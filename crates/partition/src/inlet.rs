@@ -22,6 +22,9 @@ pub(crate) struct Senders {
     pub digests: BTreeMap<ReleaseNo, u64>,
     #[serde(default)]
     pub early: Early,
+    /// For a table: the newest release that its rows have gone on under.
+    #[serde(default)]
+    pub table_release: ReleaseNo,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -109,11 +112,11 @@ impl Senders {
     }
 
     /// A broadcast has expired up to the batch's cursor, and what is held of that has come. A node that was absent has
-    /// missed events. One that is new has all that it needs, unless something is lacking.
+    /// missed events, unless they were a table's. One that is new has all that it needs, unless something is lacking.
     pub fn pass_expired(
         &mut self,
         batch: &Batch,
-        expired: Expired,
+        (expired, link): (Expired, &Link),
         counts: &mut Counts,
         losses: &mut Losses,
     ) {
@@ -123,7 +126,7 @@ impl Senders {
         if was_here && sender.cursor.sequence >= cursor.sequence {
             return;
         }
-        if was_here || expired.is_lacking {
+        if (was_here && link.table_key.is_none()) || expired.is_lacking {
             losses.note(Loss::Broadcast, counts);
         }
         (sender.cursor, sender.has_passed_expired) = (cursor, true);

@@ -12,6 +12,7 @@ mod history;
 mod inbox;
 mod inlet;
 mod inquiry;
+mod keeper;
 mod lateness;
 mod local;
 mod losses;
@@ -28,6 +29,7 @@ mod runner;
 mod sought;
 mod source;
 mod stalls;
+mod table;
 mod wiring;
 mod writer;
 

@@ -47,7 +47,12 @@ impl Local {
                 instances.push(Instance { operator: position, partition, log });
             }
         }
-        Ok(Local { release, instances, now })
+        let mut local = Local { release, instances, now };
+        // Tables are there before the first event.
+        if local.release.operators.iter().any(|it| it.table_key().is_some()) {
+            local.tick(now, &mut |_, _| {});
+        }
+        Ok(local)
     }
 
     /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.

@@ -9,7 +9,7 @@ use garoa_proto::{
 
 use crate::Time;
 use crate::outbox::Outbox;
-use crate::wiring::{Input, Key, Wiring};
+use crate::wiring::{Input, Key, Reader, Wiring};
 
 /// The most that a tuple may take, encoded or as JSON.
 pub(crate) const MAX_TUPLE_BYTES: usize = 2 << 20;
@@ -32,8 +32,8 @@ pub(crate) struct Output<'a> {
     pub made: usize,
     /// When the event at hand got here, by its node. What the timers that it fires give is no earlier on its way.
     pub departure: Time,
-    /// Its tuples are what is [held](crate::Held) of a broadcast, and news to nobody.
-    pub is_held: bool,
+    /// The positions of the readers that get none of its tuples.
+    skipped: Vec<usize>,
 }
 
 /// Encodes rows into shared blocks, since an allocation for each would cost as much as the encoding.
@@ -107,8 +107,13 @@ impl<'a> Output<'a> {
             path: wiring.extend(cause),
             made: 0,
             departure: Time::MIN,
-            is_held: false,
+            skipped: Vec::new(),
         }
+    }
+
+    /// From now on, tuples go only to these readers.
+    pub fn only(&mut self, wants: impl Fn(&Reader) -> bool) {
+        self.skipped = self.wiring.tuple_readers().filter(|(_, it)| !wants(it)).map(|(at, _)| at).collect();
     }
 
     pub fn emit(&mut self, stamp @ Stamp { time, lag, timeline, skew }: Stamp, key: &Key, values: &[Value]) {
@@ -156,14 +161,14 @@ impl<'a> Output<'a> {
 
     fn send(&mut self, mut tuple: Tuple, key: &Key, values: &[Value], path: Option<&[Hop]>) {
         let path = path.unwrap_or(&self.path);
-        let is_held = self.is_held;
-        let mut readers = self.wiring.tuple_readers().filter(|(_, it)| it.remembers || !is_held).peekable();
+        let mut readers = self.wiring.tuple_readers().filter(|(at, _)| !self.skipped.contains(at)).peekable();
         while let Some((index, reader)) = readers.next() {
             let partitions = reader.partitions_for(values);
             for partition in partitions.clone() {
                 let is_last = partition + 1 == partitions.end && readers.peek().is_none();
                 let row = if is_last { std::mem::take(&mut tuple.row) } else { tuple.row.clone() };
-                let tuple = Tuple { key: if reader.wants_key { key.clone() } else { None }, row, ..tuple };
+                // A sink files results under their producer's key, and a link may lead to one.
+                let tuple = Tuple { key: if reader.is_rule { None } else { key.clone() }, row, ..tuple };
                 self.outbox.push_tuple(self.wiring, index, partition, self.origin, path, tuple);
             }
         }
@@ -235,7 +240,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    fn tell_all_partitions(&mut self, body: item::Body, wants: fn(&crate::wiring::Reader) -> bool) {
+    fn tell_all_partitions(&mut self, body: item::Body, wants: fn(&Reader) -> bool) {
         for (index, reader) in self.wiring.readers.iter().enumerate().filter(|(_, reader)| wants(reader)) {
             for partition in 0..reader.partitions {
                 self.outbox.push(self.wiring, index, partition, self.origin, body.clone());

@@ -10,6 +10,7 @@ use garoa_proto::Progress;
 use serde::{Deserialize, Serialize};
 
 use crate::absences::Absences;
+use crate::keeper::Keeper;
 use crate::lateness::{Clocks, Waiting, Waits};
 use crate::outliers::{Dated, is_unset};
 use crate::output::{Output, Stamp};
@@ -27,6 +28,9 @@ pub(crate) struct Arrivals {
     pub clocks: Clocks,
     #[serde(default)]
     pub absences: Absences,
+    /// For a table's source or inlet.
+    #[serde(default)]
+    pub keeper: Keeper,
     /// Only while dead letters are taken again: whether they are taken even if they are late.
     #[serde(skip)]
     pub is_never_late: Option<bool>,
@@ -41,6 +45,7 @@ impl Arrivals {
     pub fn advance(&mut self, entry: &Entry, source: &Source, output: &mut Output) {
         (self.now, self.skew) = (self.now.max(self.time_of(entry)), entry.skew.or(self.skew));
         self.clocks.forget_absent(self.now);
+        source.table.iter().for_each(|table| self.keeper.follow(table, output));
         self.release(self.now, source, output);
     }
 
@@ -146,7 +151,10 @@ impl Arrivals {
         output: &mut Output,
     ) -> Result<(), String> {
         let wiring = output.wiring;
-        if source.watch.is_none() {
+        if source.table.is_some() {
+            output.counts.ignored_fields += u64::from(reading.ignored_fields);
+            return self.keeper.publish(&reading.values, self.stamp(), output);
+        } else if source.watch.is_none() {
             self.absences.note(&reading, wiring, self.stamp().time);
         }
         let (Some(field), Some(decoder)) = (&source.time, &wiring.decoder) else {

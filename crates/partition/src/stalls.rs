@@ -24,6 +24,8 @@ pub(crate) enum Wait {
     Stream,
     /// The marker of this release, behind which newer tuples are held.
     Marker(ReleaseNo),
+    /// This table to come, without which a rule takes no event.
+    Table(String),
     /// Its own node, to have the release that this one has sent under.
     Release(NodeId, ReleaseNo),
 }
@@ -111,6 +113,9 @@ impl Wait {
                 node.to_string(),
                 format!("what {node} sent has waited for this node to have release {release}"),
             ),
+            Wait::Table(name) => {
+                (ProblemKind::TableOverdue, name.clone(), format!("events have waited for the table {name}"))
+            }
             Wait::Marker(release) => (
                 MarkerOverdue,
                 release.to_string(),

@@ -9,11 +9,12 @@ use garoa_epl::Tracer;
 use garoa_event::{Place, Row, Schema, Value, decode_row};
 use garoa_input::Decoder;
 use garoa_logic::Logic;
-use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Spec, Timing, VersionNo, subject};
+use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Timing, VersionNo, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
 use crate::runner::batch_gap;
+use crate::table::Shape;
 
 /// By release. `None` for one that this lineage is no part of.
 pub(crate) type Wirings = BTreeMap<ReleaseNo, Option<Wiring>>;
@@ -27,6 +28,8 @@ pub(crate) struct Wiring {
     /// For a source: how it reads its events, and the field whose values each have a clock.
     pub decoder: Option<Decoder>,
     pub clock_key: Option<Place>,
+    /// For a table, or an end of its link.
+    pub table: Option<Shape>,
     pub inputs: Vec<Input>,
     /// The last is the writer of dead letters.
     pub readers: Vec<Reader>,
@@ -59,6 +62,7 @@ pub(crate) struct Input {
     /// Which of the rule's inputs it is.
     pub position: usize,
     pub is_broadcast: bool,
+    pub table: Option<Shape>,
     /// Where the rule's fields are in `schema`, if the rule was compiled against another.
     projection: Option<Vec<Option<usize>>>,
     pub key: Option<Place>,
@@ -66,13 +70,14 @@ pub(crate) struct Input {
 
 pub(crate) struct Reader {
     pub name: String,
+    /// Names its lineage.
+    pub id: String,
     pub subject: String,
     pub partitions: u32,
     /// Where its key is in this operator's output.
     pub key: Option<Place>,
-    /// A sink files results under their producer's key, and a link may lead to one.
-    pub wants_key: bool,
     pub is_broadcast: bool,
+    pub is_rule: bool,
     pub is_inlet: bool,
     pub takes_letters: bool,
     /// It, or something downstream, has state that a broadcast may have left something in.
@@ -117,6 +122,7 @@ impl Wiring {
             operator: operator.clone(),
             logic,
             decoder: operator.decoder(),
+            table: Shape::of(operator),
             clock_key: operator.source().and_then(|source| operator.output.place(source.clock_key.as_ref()?)),
             inputs: producers.iter().map(|producer| Input::new(producer, operator)).collect(),
             readers: release
@@ -175,6 +181,11 @@ impl Wiring {
         path.iter().filter_map(current).collect()
     }
 
+    /// The inputs that are tables.
+    pub fn tables(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().filter(|input| input.table.is_some())
+    }
+
     /// The readers of its tuples, with their positions.
     pub fn tuple_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
         self.readers.iter().enumerate().filter(|(_, reader)| !reader.takes_letters)
@@ -200,6 +211,7 @@ impl Input {
             schema: schema.clone(),
             position,
             is_broadcast: reader.broadcasts(producer.stream()),
+            table: Shape::of(producer).filter(|_| reader.rule().is_some()),
             projection,
             key: key_in(producer, reader),
         }
@@ -232,10 +244,11 @@ impl Reader {
             wants_clocks: (timing.follows_clocks || timing.passes_clocks)
                 && !reader.broadcasts(producer.stream()),
             name: reader.name.clone(),
+            id: reader.id(),
+            is_rule: reader.rule().is_some(),
             subject,
             partitions: reader.partitions,
             key: key_in(producer, reader),
-            wants_key: !matches!(reader.spec, Spec::Rule(_)),
             // A rule with no state has no keys to tell apart, so once is enough.
             is_broadcast: reader.is_stateful() && reader.broadcasts(producer.stream()),
             is_inlet: reader.inlet().is_some(),

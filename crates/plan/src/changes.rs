@@ -73,6 +73,7 @@ pub(crate) fn change(
 
 pub(crate) fn removal(old: &Operator) -> Change {
     let note = match old.spec {
+        _ if old.table_key().is_some() => "its rows are deleted",
         Spec::Source(_) => "its retained input is deleted once processed",
         Spec::Sink(_) => "its results stay",
         _ if old.is_stateful() => "state is dropped",
@@ -84,7 +85,7 @@ pub(crate) fn removal(old: &Operator) -> Change {
 fn of(operator: &Operator, note: String) -> Change {
     Change {
         operator: operator.name.clone(),
-        kind: operator.kind().to_string(),
+        kind: operator.table_key().map_or(operator.kind().to_string(), |_| "table".into()),
         layer: operator.layer,
         old_version: None,
         new_version: None,

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use garoa_event::Schema;
 
-use crate::file::{File, OperatorTable, SourceTable, Word};
+use crate::file::{File, OperatorTable, SourceTable, TableTable, Word};
 use crate::release::Says;
 use crate::report::{Refusal, Report};
 use crate::settings::{self, Role};
 use crate::{
     Assignments, DEAD_LETTERS, Layer, Operator, Paths, Rule, Source, Spec, bridge, clocks, code, graph,
-    layers, poll, spelling, timing, variables, watch,
+    layers, poll, spelling, table, timing, variables, watch,
 };
 
 /// Each is a process.
@@ -28,6 +28,8 @@ pub(crate) fn operators(report: &mut Report, file: &File) -> Result<Vec<Operator
     for name in order(report, file)? {
         let operator = if let Some((heading, table)) = file.source.get_key_value(name) {
             watch::schema(report, heading, table).map(|schema| source(report, name, table, schema))
+        } else if let Some((heading, table)) = file.table.get_key_value(name) {
+            self::table(report, heading, table)
         } else if let Some(table) = file.operator.get(name) {
             rule(report, name, table, &done)
         } else {
@@ -75,7 +77,11 @@ pub(crate) fn span_of(file: &File, name: &str) -> Range<usize> {
 }
 
 fn headings(file: &File) -> impl Iterator<Item = &Word> {
-    file.source.keys().chain(file.operator.keys()).chain(file.sink.keys())
+    producers(file).chain(file.sink.keys())
+}
+
+fn producers(file: &File) -> impl Iterator<Item = &Word> {
+    file.source.keys().chain(file.table.keys()).chain(file.operator.keys())
 }
 
 fn names<'a>(words: impl IntoIterator<Item = &'a Word>) -> BTreeSet<String> {
@@ -91,7 +97,7 @@ fn check_names(report: &mut Report, file: &File) {
     for (count, word) in headings(file).enumerate() {
         settings::name(report, word);
         if !seen.insert(word.get_ref()) {
-            let help = "sources, operators and sinks each need a name of their own".to_owned();
+            let help = "sources, tables, operators and sinks each need a name of their own".to_owned();
             report.error(word.span(), format!("the name `{word}` is used twice"), Some(help));
         }
         if count == MAX_OPERATORS {
@@ -102,21 +108,29 @@ fn check_names(report: &mut Report, file: &File) {
 }
 
 fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusal> {
-    let producers: Vec<&str> =
-        file.source.keys().chain(file.operator.keys()).map(|w| w.get_ref().as_str()).collect();
+    let producers: Vec<&str> = producers(file).map(|w| w.get_ref().as_str()).collect();
     let mut reads: BTreeMap<&str, BTreeSet<&str>> =
         producers.iter().map(|name| (*name, BTreeSet::new())).collect();
     let operators = file.operator.iter().map(|(name, table)| (name, &table.from, table.inputs().collect()));
     let sinks =
         file.sink.iter().map(|(name, table)| (name, &table.from, Vec::from_iter(table.from.get_ref())));
     for (name, from, inputs) in operators.chain(sinks) {
-        if inputs.is_empty() {
-            report.error(from.span(), format!("`{name}` reads from nothing"), None);
+        if inputs.iter().all(|word| file.table.contains_key(*word)) {
+            let help =
+                (!inputs.is_empty()).then(|| "a table sets nothing off; add a source or an operator".into());
+            report.error(from.span(), format!("`{name}` reads from nothing"), help);
         }
+        let has_rule = file.operator.get(name).is_some_and(|it| it.wasm.is_none());
         for word in inputs {
             let input = word.get_ref().as_str();
             if file.sink.contains_key(input) {
                 report.error(word.span(), format!("`{input}` is a sink, so nothing can read from it"), None);
+            } else if file.table.contains_key(input) && !has_rule {
+                report.error(
+                    word.span(),
+                    format!("`{input}` is a table, which only rules in EPL read"),
+                    None,
+                );
             } else if !producers.contains(&input) {
                 report.unknown(word, format!("there is no source or operator `{input}`"), producers.clone());
             } else if !reads.entry(name.get_ref()).or_default().insert(input) {
@@ -136,9 +150,12 @@ fn order<'f>(report: &mut Report, file: &'f File) -> Result<Vec<&'f str>, Refusa
 /// An operator with the defaults that follow from its place in the graph.
 fn wire(name: &str, from: BTreeSet<String>, spec: Spec, done: &[Operator]) -> Operator {
     let inputs = done.iter().filter(|operator| from.contains(&operator.name));
+    // A table is in no tuple's path.
+    let mut depends_on = graph::upstream(done, &from);
+    depends_on.retain(|name| done.iter().any(|it| it.name == *name && it.table_key().is_none()));
     Operator {
         origins: inputs.flat_map(|input| input.origins.iter().cloned()).collect(),
-        depends_on: graph::upstream(done, &from),
+        depends_on,
         ..Operator::new(name.to_owned(), from, spec)
     }
 }
@@ -164,6 +181,7 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
         polls: poll::check(report, name, table, &schema),
         watch: table.watch,
         spelling: spelling::check(report, table),
+        table: None,
     });
     let layer = table.on.unwrap_or_default();
     let origins = BTreeSet::from([name.to_owned()]);
@@ -171,10 +189,27 @@ fn source(report: &mut Report, name: &str, table: &SourceTable, schema: Schema) 
     Operator { layer, origins, output: schema, bridges, ..wire(name, BTreeSet::new(), spec, &[]) }
 }
 
+fn table(report: &mut Report, heading: &Word, table: &TableTable) -> Option<Operator> {
+    let (name, as_source) = (heading.get_ref(), table.as_source());
+    let schema = watch::schema(report, heading, &as_source)?;
+    let schema = table::with_deleted(report, heading, &schema);
+    let mut operator = source(report, name, &as_source, schema);
+    let table = Some(table::check(report, name, table, &operator.decoder()?));
+    if let Spec::Source(source) = &mut operator.spec {
+        // No rule's keys go by its clock.
+        (source.table, source.idle) = (table, Some(Duration::ZERO));
+    }
+    Some(operator)
+}
+
 /// `None` after an error, here or in an input.
 fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator]) -> Option<Operator> {
     let partitions = settings::partitions(report, table);
-    let (from, broadcast) = (names(table.inputs()), names(&table.broadcast));
+    // A rule reads the tables that it names, whether they are listed or not.
+    let tables = Vec::from_iter(done.iter().filter(|it| it.table_key().is_some() && table.wasm.is_none()));
+    let [mut from, broadcast] = [names(table.inputs()), names(&table.broadcast)].map(|all| {
+        BTreeSet::from_iter(all.into_iter().filter(|name| tables.iter().all(|it| it.name != *name)))
+    });
     let output_of =
         |input: &String| Some(done.iter().find(|operator| &operator.name == input)?.output.clone());
     let inputs =
@@ -190,7 +225,8 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
 
     let upstream = graph::upstream(done, &from);
     let idle = timing::idle(done.iter().filter(|it| upstream.contains(&it.name)));
-    let (code, logic) = code::compile(report, table, inputs, idle.max(timing::GRACE))?;
+    let (code, logic) = code::compile(report, table, (inputs, &tables), idle.max(timing::GRACE))?;
+    from.extend(code.tables.keys().cloned());
     let forget_after = settings::forget_after(report, table).filter(|_| logic.is_stateful());
     let spec = Spec::Rule(Rule {
         code,
@@ -225,9 +261,12 @@ fn rule(report: &mut Report, name: &str, table: &OperatorTable, done: &[Operator
 
 fn warn_of_dead_ends(report: &mut Report, file: &File, operators: &[Operator]) {
     let readers = || operators.iter().filter(|operator| operator.name != DEAD_LETTERS);
-    for word in file.source.keys().chain(file.operator.keys()) {
+    for word in producers(file) {
         if !readers().any(|reader| reader.from.contains(word.get_ref())) {
-            let help = format!(r#"add a sink with `from = ["{word}"]`"#);
+            let help = match file.table.contains_key(word) {
+                true => "join it in a rule".to_owned(),
+                false => format!(r#"add a sink with `from = ["{word}"]`"#),
+            };
             report.warning(word.span(), format!("nothing reads from `{word}`"), Some(help));
         }
     }

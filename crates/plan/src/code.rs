@@ -5,20 +5,25 @@ use garoa_event::Schema;
 use garoa_logic::{Body, Code, CompileError, Logic, ModuleFile};
 
 use crate::Assignments;
+use crate::Operator;
 use crate::file::{OperatorTable, Word};
 use crate::report::Report;
+use crate::table::without_deleted;
 
 pub(crate) fn compile(
     report: &mut Report,
     table: &OperatorTable,
-    inputs: Vec<(String, Schema)>,
+    (mut inputs, tables): (Vec<(String, Schema)>, &[&Operator]),
     idle: i64,
 ) -> Option<(Code, Logic)> {
     let (word, body) = body(report, table)?;
     let functions = table.functions.iter().map(|word| module(report, word)).collect::<Option<_>>()?;
-    let mut code = Code { body, functions, inputs, idle: Some(idle) };
+    inputs.extend(tables.iter().map(|it| (it.name.clone(), without_deleted(&it.output))));
+    let tables = tables.iter().filter_map(|it| Some((it.name.clone(), it.table_key()?.to_vec()))).collect();
+    let mut code = Code { body, functions, inputs, idle: Some(idle), tables };
 
-    let (logic, mut diagnostics) = match code.compile() {
+    let (logic, mut diagnostics) = match code.compile().and_then(|logic| less_unread_tables(&mut code, logic))
+    {
         Ok(logic) => {
             let warnings = logic.program().map(|program| program.warnings().to_vec());
             (Some(logic), warnings.unwrap_or_default())
@@ -44,6 +49,15 @@ pub(crate) fn compile(
     // Otherwise an edit of `idle` would be a new version of every rule.
     code.idle.take_if(|_| !logic.program().is_some_and(Program::has_stamped_batches));
     Some((code, logic))
+}
+
+fn less_unread_tables(code: &mut Code, logic: Logic) -> Result<Logic, CompileError> {
+    let is_unread = |name: &String| logic.table(name).is_some_and(|it| !it.is_read());
+    if code.inputs.extract_if(.., |(name, _)| is_unread(name)).count() == 0 {
+        return Ok(logic);
+    }
+    code.tables.retain(|name, _| !is_unread(name));
+    code.compile()
 }
 
 fn body<'t>(report: &mut Report, table: &'t OperatorTable) -> Option<(&'t Word, Body)> {

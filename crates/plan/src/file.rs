@@ -36,11 +36,13 @@ impl PipelineText {
         Ok(self.parse()?.operator.into_values().filter_map(|table| Some(table.file?.into_inner())).collect())
     }
 
-    /// The same for `modules`.
+    /// The same for `modules`, which has the tables' files too.
     pub fn named_modules(&self) -> Result<BTreeSet<String>, Refusal> {
-        let tables = self.parse()?.operator.into_values();
-        Ok(tables
+        let File { operator, table, .. } = self.parse()?;
+        Ok(operator
+            .into_values()
             .flat_map(|table| table.wasm.into_iter().chain(table.functions))
+            .chain(table.into_values().filter_map(|table| table.file))
             .map(Word::into_inner)
             .collect())
     }
@@ -53,7 +55,9 @@ impl PipelineText {
         }
         if self.modules.values().map(|module| module.bytes().len()).sum::<usize>() > MAX_MODULES_BYTES {
             let name = &self.file_name;
-            return Err(Refusal(format!("error: the modules of {name} are over the limit of 12 MiB")));
+            return Err(Refusal(format!(
+                "error: the modules and tables' files of {name} are over the limit of 12 MiB"
+            )));
         }
         toml::from_str(&self.text).map_err(|error| {
             let mut report = Report::new(self);
@@ -76,6 +80,8 @@ pub(crate) struct File {
     #[serde(default)]
     pub source: BTreeMap<Word, SourceTable>,
     #[serde(default)]
+    pub table: BTreeMap<Word, TableTable>,
+    #[serde(default)]
     pub operator: BTreeMap<Word, OperatorTable>,
     #[serde(default)]
     pub sink: BTreeMap<Word, SinkTable>,
@@ -84,6 +90,28 @@ pub(crate) struct File {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TableTable {
+    pub schema: Word,
+    /// One field or a list.
+    pub key: Spanned<toml::Value>,
+    pub file: Option<Word>,
+    pub missing: Option<Spanned<toml::Value>>,
+    pub decimal: Option<Word>,
+    pub dates: Option<Word>,
+    #[serde(default)]
+    pub retain: RetainTable,
+}
+
+impl TableTable {
+    pub fn as_source(&self) -> SourceTable {
+        let (missing, decimal, dates) = (self.missing.clone(), self.decimal.clone(), self.dates.clone());
+        let (schema, retain) = (Some(self.schema.clone()), self.retain.clone());
+        SourceTable { schema, retain, missing, decimal, dates, ..SourceTable::default() }
+    }
+}
+
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceTable {
     pub schema: Option<Word>,
@@ -226,7 +254,7 @@ pub(crate) struct DeadTable {
     pub retain: RetainTable,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { age = "7d", size = "1GB" }"#)]
 pub(crate) struct RetainTable {
     pub age: Option<Word>,

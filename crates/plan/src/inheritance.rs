@@ -71,8 +71,7 @@ impl Heir<'_> {
     /// State is filed under the text of its key.
     fn check_keys(&self, assigned: &[(String, String)]) -> Result<(), String> {
         let Some(key) = &self.is.key else { return Ok(()) };
-        for (name, schema) in self.is.code.inputs.iter().filter(|(name, _)| !self.is.broadcast.contains(name))
-        {
+        for (name, schema) in self.is.code.inputs.iter().filter(|(name, _)| !self.is.is_for_all_keys(name)) {
             let holds_key =
                 |field: &str| key.strip_prefix(field).is_some_and(|it| it.is_empty() || it.starts_with('.'));
             if assigned.iter().any(|(stream, field)| stream == name && holds_key(field)) {
@@ -115,7 +114,15 @@ impl Heir<'_> {
 
     fn report_one_way(&self, report: &mut Report, file: &File) {
         // One source's old tuples all come before its new ones. Those of several, or of several nodes, mingle.
-        if matches!(Vec::from_iter(&self.old.origins)[..], [only] if crate::is_name(only)) {
+        let is_table = |origin: &&String| {
+            self.was
+                .code
+                .tables
+                .keys()
+                .any(|name| *origin == name || origin.starts_with(&format!("_{name}-in-")))
+        };
+        if matches!(Vec::from_iter(self.old.origins.iter().filter(|it| !is_table(it)))[..], [only] if crate::is_name(only))
+        {
             return;
         }
         let (name, span) = (&self.new.name, span_of(file, &self.new.name));

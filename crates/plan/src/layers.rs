@@ -71,6 +71,7 @@ fn ends(producer: &Operator, from: BTreeSet<String>, to: Layer) -> [Operator; 2]
         from: producer.layer,
         to,
         retain: producer.source().map_or(settings::DEFAULT_RETAIN, |source| source.retain),
+        table_key: producer.table_key().map(<[String]>::to_vec),
     };
     let end = |name, layer, from, spec| Operator {
         layer,

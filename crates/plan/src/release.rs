@@ -124,6 +124,9 @@ pub struct Link {
     pub to: Layer,
     /// How much of a broadcast is kept for nodes that are away.
     pub retain: Retain,
+    /// If it carries a table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table_key: Option<Vec<String>>,
 }
 
 impl Link {
@@ -164,6 +167,8 @@ pub struct Source {
     pub watch: Option<crate::Watch>,
     #[serde(default, skip_serializing_if = "Spelling::is_plain")]
     pub spelling: Spelling,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<crate::Table>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -186,6 +191,13 @@ pub struct Rule {
     pub(crate) says: Says,
     /// The last two versions of its lineage that had a transform, for a rollback to undo.
     pub(crate) transformed: Vec<(VersionNo, Assignments)>,
+}
+
+impl Rule {
+    /// Whether an input is a broadcast or a table.
+    pub fn is_for_all_keys(&self, stream: &str) -> bool {
+        self.broadcast.contains(stream) || self.code.tables.contains_key(stream)
+    }
 }
 
 /// A `transform`, and the `adapter` that undoes it.
@@ -339,11 +351,12 @@ impl Release {
     /// Every mention of a module, or only those of one operator.
     pub fn modules_mut<'a>(&'a mut self, only: Option<&'a str>) -> impl Iterator<Item = &'a mut ModuleFile> {
         let chosen = self.operators.iter_mut().filter(move |it| only.is_none_or(|name| it.name == name));
-        let rules = chosen.filter_map(|operator| match &mut operator.spec {
-            Spec::Rule(rule) => Some(rule.code.modules_mut()),
-            _ => None,
+        let own = chosen.flat_map(|operator| match &mut operator.spec {
+            Spec::Rule(rule) => Vec::from_iter(rule.code.modules_mut()),
+            Spec::Source(Source { table: Some(table), .. }) => Vec::from_iter(&mut table.file),
+            _ => Vec::new(),
         });
-        rules.flatten().chain(self.text.modules.values_mut().filter(move |_| only.is_none()))
+        own.chain(self.text.modules.values_mut().filter(move |_| only.is_none()))
     }
 
     /// Everything whose tuples can reach `operator`.
@@ -460,7 +473,7 @@ impl Operator {
 
     /// Whether the events of this stream go to all of its keys.
     pub fn broadcasts(&self, stream: &str) -> bool {
-        self.rule().is_some_and(|rule| rule.broadcast.contains(stream))
+        self.rule().is_some_and(|rule| rule.is_for_all_keys(stream))
     }
 
     pub fn is_stateful(&self) -> bool {

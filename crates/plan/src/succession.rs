@@ -98,7 +98,9 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
             let same = old.output == new.output && was.sender == is.sender && was.time == is.time;
             let polls = (was.polls != is.polls).then_some("what it polls changed");
             let spelling = (was.spelling != is.spelling).then_some("how it reads its events changed");
-            (!same).then_some("its fields changed").or(spelling).or(polls)
+            let key = (old.table_key() != new.table_key()).then_some("its key changed");
+            let file = (was.table != is.table).then_some("its file changed");
+            (!same).then_some("its fields changed").or(key).or(file).or(spelling).or(polls)
         }
         (Spec::Rule(was), Spec::Rule(is)) => {
             let names = |rule: &Rule| Vec::from_iter(rule.code.inputs.iter().map(|(name, _)| name.clone()));
@@ -108,6 +110,8 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
                 "its partitions changed"
             } else if names(was) != names(is) || was.broadcast != is.broadcast {
                 "it reads from other operators"
+            } else if was.code.tables != is.code.tables {
+                "the key of a table changed"
             } else if !is_same_code(&was.code, &is.code) {
                 if is.code.is_module() { "its module changed" } else { "its rule changed" }
             } else if was.code.idle != is.code.idle {
@@ -129,6 +133,12 @@ pub(crate) fn difference(old: &Operator, new: &Operator, is_rollback: bool) -> O
             })
         }
         (Spec::Sink(_), Spec::Sink(_)) | (Spec::DeadLetters(_), Spec::DeadLetters(_)) => None,
+        // A node that stays behind hears all of a broadcast, and could not read the new rows.
+        _ if old.table_key() != new.table_key()
+            || (old.table_key().is_some() && old.output != new.output) =>
+        {
+            Some("its table changed")
+        }
         (Spec::Outlet(was), Spec::Outlet(is)) | (Spec::Inlet(was), Spec::Inlet(is))
             if was.from == is.from =>
         {
@@ -151,7 +161,7 @@ fn reads_common_fields(was: &Rule, is: &Rule, output: &Schema) -> bool {
         (name.clone(), Schema::new(fields.cloned().collect()))
     };
     let inputs: Vec<_> = was.code.inputs.iter().zip(&is.code.inputs).map(common).collect();
-    let mut keyed = inputs.iter().filter(|(name, _)| !was.broadcast.contains(name));
+    let mut keyed = inputs.iter().filter(|(name, _)| !was.is_for_all_keys(name));
     let has_key = was.key.as_ref().is_none_or(|key| keyed.all(|(_, schema)| schema.place(key).is_some()));
     let compiles_alike =
         || Code { inputs, ..was.code.clone() }.compile().is_ok_and(|logic| logic.output() == Some(output));

@@ -49,6 +49,8 @@ kinds! {
     OutputRefused = "output_refused", "Mend that reader's problems.";
     /// The stream of results or dead letters takes nothing.
     NotStoring = "not_storing", "Check the node's disk, and read `broker.log` in its directory.";
+    /// Events wait for a rule's first copy of a table.
+    TableOverdue = "table_overdue", "It comes from the cloud. Check the node's link, and the table in `garoa status {pipeline}`.";
     /// Events wait for an upgrade's marker.
     MarkerOverdue = "marker_overdue", "An old version upstream is stuck or behind. `garoa status {pipeline}` shows its backlog.";
     /// A step of a deployment or an upgrade fails.

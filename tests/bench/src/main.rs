@@ -6,6 +6,7 @@
 mod report;
 
 mod admin;
+mod bridges;
 mod chain;
 mod durability;
 mod failover;
@@ -74,6 +75,8 @@ enum Benchmark {
     Syncing,
     /// What a device writes to its disk, and latency on a slow one
     Disks,
+    /// MQTT to MQTT against eKuiper, and rows into PostgreSQL
+    Bridges,
     /// What paths cost
     Paths,
     /// Latency through chains of operators that alternate between two nodes
@@ -106,6 +109,7 @@ impl Benchmark {
             Benchmark::Throughput => saturation::throughput(garoa, report),
             Benchmark::Syncing => durability::syncing(garoa, report),
             Benchmark::Disks => durability::disks(garoa, report),
+            Benchmark::Bridges => bridges::run(garoa, report),
             Benchmark::Paths => saturation::paths(garoa, report),
             Benchmark::Chains => chain::run(garoa, report),
             Benchmark::Keys => keys::run(garoa, report),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::{Node, Process, Signal, until};
+use crate::{Node, Process, Signal, output, until};
 
 /// `EXT4_IOC_SHUTDOWN`, with the flag that flushes nothing. Rust needs `unsafe` for it.
 const SHUT_DOWN: &str = "import fcntl, os, struct, sys
@@ -21,27 +21,23 @@ pub struct Disk {
     image: NamedTempFile,
 }
 
-fn run(command: &mut Command) -> Result<()> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
-}
-
 impl Disk {
     /// Restarts the node, with a copy of its directory or of a folder in that.
     pub fn under(node: &mut Node, folder: &str, megabytes: u64) -> Result<Disk> {
         node.stop(Signal::TERM)?;
         let disk = Disk { path: node.folder().join("node").join(folder), image: NamedTempFile::new()? };
         disk.image.as_file().set_len(megabytes << 20)?;
-        run(Command::new("mkfs.ext4")
-            .args(["-q", "-m0", "-b4096", "-d"])
-            .args([&disk.path, disk.image.path()]))?;
+        output(
+            Command::new("mkfs.ext4")
+                .args(["-q", "-m0", "-b4096", "-d"])
+                .args([&disk.path, disk.image.path()]),
+        )?;
         disk.mount()?;
         node.start_again().map(|()| disk)
     }
 
     fn mount(&self) -> Result<()> {
-        run(Command::new("mount").args(["-o", "loop"]).args([self.image.path(), &self.path]))
+        output(Command::new("mount").args(["-o", "loop"]).args([self.image.path(), &self.path])).map(drop)
     }
 
     /// Each disk loses what was not synced, and from then on fails every read and write.
@@ -53,7 +49,9 @@ impl Disk {
             nodes.iter().map(|(node, _)| node.process("broker.conf")).collect::<Result<Vec<_>>>()?;
         brokers.iter().for_each(|broker| broker.signal(Signal::STOP));
         until("the brokers to stop", || Ok(brokers.iter().all(Process::is_still)))?;
-        run(Command::new("python3").args(["-Sc", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)))?;
+        output(
+            Command::new("python3").args(["-Sc", SHUT_DOWN]).args(nodes.iter().map(|(_, disk)| &disk.path)),
+        )?;
         brokers.iter().for_each(|broker| broker.signal(Signal::CONT));
         Ok(())
     }
@@ -64,7 +62,7 @@ impl Disk {
         std::thread::sleep(outlives);
         nodes.iter_mut().try_for_each(|(node, _)| node.stop(Signal::KILL))?;
         for (_, disk) in nodes {
-            until("the disk to be free", || run(Command::new("umount").arg(&disk.path)).map(|()| true))?;
+            until("the disk to be free", || output(Command::new("umount").arg(&disk.path)).map(|_| true))?;
             disk.mount()?;
         }
         Ok(())

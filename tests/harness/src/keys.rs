@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use async_nats::ConnectOptions;
 use tempfile::TempDir;
 
@@ -39,8 +39,6 @@ impl Keys {
     }
 
     fn run(&self, args: &[&str]) -> Result<()> {
-        let output = Command::new(&self.program).arg("keys").args(args).current_dir(&self.folder).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        crate::output(Command::new(&self.program).arg("keys").args(args).current_dir(&self.folder)).map(drop)
     }
 }

@@ -1,8 +1,6 @@
 //! MQTT, webhooks and databases, against servers of the tests' own on loopback.
 
-pub mod mosquitto;
 mod mqtt;
-pub mod postgres;
 pub mod server;
 mod sql;
 mod topics;

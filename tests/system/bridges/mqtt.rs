@@ -2,10 +2,9 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use garoa_harness::{Signal, until};
+use garoa_harness::{Mosquitto, Signal, until};
 use serde_json::json;
 
-use super::mosquitto::Mosquitto;
 use super::{cloud, crash_during, is_well, pipeline, reports};
 use crate::{numbers, results, send, with_file};
 

@@ -3,10 +3,9 @@
 use std::process::Command;
 
 use anyhow::Result;
-use garoa_harness::{Node, Signal, until};
+use garoa_harness::{Node, Postgres, Signal, until};
 use serde_json::json;
 
-use super::postgres::{PASSWORD, Postgres};
 use super::{cloud, is_well, pipeline, reports};
 use crate::dead::{has_letters, replay};
 use crate::forks::go_back;
@@ -94,7 +93,7 @@ fn postgresql_has_each_result_once_also_through_its_crashes() -> Result<()> {
     let shown = node.garoa(&["status"])?
         + &node.garoa(&["history", "p", "--json"])?
         + &std::fs::read_to_string(node.folder().join("node.log"))?;
-    assert!(!shown.contains(PASSWORD) && !shown.contains("p%40ss"), "{shown}");
+    assert!(!shown.contains(Postgres::PASSWORD) && !shown.contains("p%40ss"), "{shown}");
     postgres.start_again()?;
     has_each_once(&|sql| postgres.query(sql), 20_001)?;
     node.garoa(&["acknowledge", "p"]).and(is_well(&node))

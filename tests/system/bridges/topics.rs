@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
 use anyhow::Result;
-use garoa_harness::{Port, until};
+use garoa_harness::{Mosquitto, Port, until};
 use serde_json::{Value, json};
 
-use super::mosquitto::Mosquitto;
 use super::{deployed, is_well, pipeline, reports};
 use crate::reading::{has_rows, messy, ways};
 use crate::{numbers, results, send};

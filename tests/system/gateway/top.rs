@@ -29,7 +29,7 @@ fn once_prints_plain_rates_hosts_and_problems() -> Result<()> {
 
     let client = node.client().clone();
     node.spawn(async move {
-        while client.request("garoa.p.in.events.a", "{}".into()).await.is_ok() {
+        while client.request("garoa.p.in.events.a", r#"{"note":""}"#.into()).await.is_ok() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     });

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
-use garoa_event::{Field, Value};
+use garoa_event::{Field, Schema, Value};
 
 use super::aggregate::AGGREGATES;
 use super::catalog::{Variable, schema_of};
 use super::expression::conjunction;
 use super::names::{Names, Relation};
 use super::select::columns_schema;
-use super::{Checked, Compiler, Draft, address, error};
+use super::{COMMON, Checked, Compiler, Draft, address, error};
 use crate::engine::machine::Partitioning;
 use crate::engine::table::Table;
-use crate::engine::window::Window;
+use crate::engine::window::{Keep, Window};
 use crate::expr::Expr;
 use crate::outline;
 use crate::syntax::ast::{self, Call, Declaration, Name, Shape, TypeName};
@@ -41,7 +41,23 @@ impl Compiler<'_> {
         for (name, ty) in fields {
             all.push((name.clone(), self.catalog.resolve(ty)?));
         }
-        self.input(name, schema_of(all.iter().map(|(name, ty)| (name, ty.clone())))?)
+        self.input(name, schema_of(all.iter().map(|(name, ty)| (name, ty.clone())))?, None)
+    }
+
+    pub(super) fn create_common(
+        &mut self,
+        name: &Name,
+        schema: &Schema,
+        key: &[String],
+    ) -> Checked<(usize, usize)> {
+        let field = |field: &String| {
+            let index = schema.index_of(field);
+            let lacking = || error(&name.span, format!("`{}` has no field `{field}`", name.text));
+            index.map(|index| Expr::Field { slot: 0, index }).ok_or_else(lacking)
+        };
+        let unique = Some((key.iter().map(field).collect::<Checked<_>>()?, Keep::Last));
+        let window = Some(Window { unique, shared: true, ..Window::default() });
+        Ok((COMMON, self.compiled.plan.common.add(Table { window, ..Table::default() })))
     }
 
     pub(super) fn create_window(&mut self, name: &Name, windows: &[Call], shape: &Shape) -> Checked<()> {

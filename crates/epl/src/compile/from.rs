@@ -9,7 +9,7 @@ use super::pattern::PatternDraft;
 use super::select::Input;
 use super::summary::{is_summary, summary};
 use super::types::Typed;
-use super::{Checked, Compiler, error};
+use super::{COMMON, Checked, Compiler, error};
 use crate::diagnostic::Span;
 use crate::engine::aggregate::Departures;
 use crate::engine::join::Join;
@@ -71,8 +71,12 @@ impl Compiler<'_> {
     /// The named window that `source` is, if it is one.
     pub(super) fn named_window(&self, source: &ast::Source) -> Checked<Option<(Stream, (usize, usize))>> {
         let Origin::Stream(name, _) = &source.origin else { return Ok(None) };
-        let stream = self.readable(name)?;
+        let stream = self.catalog.stream(name)?;
+        stream.table.map_or(Ok(()), |(scope, _)| self.reach(scope, &name.text, &name.span))?;
         match (stream.table, source.windows.first()) {
+            (Some((COMMON, _)), Some(window)) => {
+                Err(error(&window.span, format!("`{}` is a table, and takes no window", name.text)))
+            }
             (Some(_), Some(window)) => {
                 Err(error(&window.span, format!("`{}` is a named window, and takes no other", name.text)))
             }

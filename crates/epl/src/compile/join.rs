@@ -5,9 +5,10 @@ use super::from::{Feed, Opened};
 use super::lookup::Searched;
 use super::names::{Names, Relation, Wanted, position};
 use super::select::Input;
-use super::{Checked, Compiler, address, error};
+use super::{COMMON, Checked, Compiler, address, error};
 use crate::engine::aggregate::Departures;
 use crate::engine::join::{Join, Step};
+use crate::engine::results::Shape;
 use crate::engine::source::Source;
 use crate::engine::statement::Action;
 use crate::engine::window::Window;
@@ -42,13 +43,14 @@ impl Compiler<'_> {
     pub(super) fn join_statement(&mut self, select: &ast::Select, on_select: bool) -> Checked<()> {
         let sources = &select.sources;
         let mut triggers = sources.iter().enumerate().filter(|(_, source)| source.unidirectional);
-        let trigger = triggers.next().map(|(number, _)| number);
+        let marked = triggers.next().map(|(number, _)| number);
         if let Some((_, second)) = triggers.next() {
             return Err(error(&second.span, "more than one `unidirectional` stream is not supported"));
         }
         if sources.len() > limit::STREAMS {
             return Err(error(&select.span, format!("a join has at most {} streams", limit::STREAMS)));
         }
+        let trigger = marked.map_or_else(|| self.trigger_of_tables(select), |it| Ok(Some(it)))?;
         let side = |(slot, source)| self.side(source, slot, trigger);
         let mut sides = sources.iter().enumerate().map(side).collect::<Checked<Vec<Side>>>()?;
         let relations: Vec<Relation> = sides.iter().map(|side| side.opened.relation.clone()).collect();
@@ -88,6 +90,10 @@ impl Compiler<'_> {
             select,
             Input { names, departures, unidirectional: trigger.is_some(), partition_keys: Vec::new() },
         )?;
+        if trigger != marked && compiled.results.shape != Shape::Plain {
+            let help = "`insert into` a stream first, or mark the stream `unidirectional` to aggregate each event's rows";
+            return Err(error(&select.span, "aggregating a join with a table is not supported").help(help));
+        }
         for (side, source) in sides.iter().zip(sources) {
             let mut lookbacks = side.opened.relation.lookbacks.iter().flat_map(Wanted::to_vec);
             if lookbacks.any(|lookback| lookback.reads_window()) {
@@ -108,6 +114,21 @@ impl Compiler<'_> {
             Action::Select(Box::new(compiled)),
         );
         Ok(())
+    }
+
+    /// A table's changes set nothing off, so a join with one needs no `unidirectional`.
+    fn trigger_of_tables(&self, select: &ast::Select) -> Checked<Option<usize>> {
+        let is_table = |source| matches!(self.named_window(source), Ok(Some((_, (COMMON, _)))));
+        let streams = Vec::from_iter(select.sources.iter().enumerate().filter(|(_, it)| !is_table(it)));
+        select.sources.iter().try_for_each(|it| self.named_window(it).map(drop))?;
+        match streams[..] {
+            _ if streams.len() == select.sources.len() => Ok(None),
+            [(slot, stream)] if stream.windows.is_empty() => Ok(Some(slot)),
+            _ => {
+                Err(error(&select.span, "a join with a table needs one stream with no window, to set it off")
+                    .help("mark one `unidirectional`; or `insert into` a stream, and put the window on that"))
+            }
+        }
     }
 
     fn side(&mut self, source: &ast::Source, slot: usize, trigger: Option<usize>) -> Checked<Side> {
@@ -195,10 +216,11 @@ impl Compiler<'_> {
         conjuncts.extend(filter.iter().cloned());
         let (filing, mut lookup) = self.lookup(conjuncts, Searched(source), &what);
         let window = match *table {
-            Some((scope, index)) => &mut self.drafts[scope].scope.tables[index].window,
+            Some(table) => &mut self.table_mut(table).window,
             None => &mut opened.source.window,
         };
         let window = window.get_or_insert_default();
+        lookup.is_ordered = table.is_some_and(|(scope, _)| scope == COMMON);
         lookup.filing = position(&mut window.filings, filing);
         let residual =
             lookup.residual.as_ref().and_then(|residual| on_checked(residual, source, &mut window.checked));

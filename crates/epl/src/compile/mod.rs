@@ -34,6 +34,7 @@ use crate::engine::Address;
 use crate::engine::machine::{Context, Partitioning, Plan};
 use crate::engine::router::{Port, Router};
 use crate::engine::scope::Scope;
+use crate::engine::table::Table;
 use crate::expr::Expr;
 use crate::outline::{self, Outline};
 use crate::program::{Options, StatementInfo};
@@ -48,8 +49,11 @@ fn error(span: &Span, message: impl Into<String>) -> Diagnostic {
 
 /// Of the variable or table with this index in this scope.
 fn address((scope, index): (usize, usize)) -> Address {
-    Address { in_context: scope > 0, index }
+    Address { in_context: ![0, COMMON].contains(&scope), is_common: scope == COMMON, index }
 }
+
+/// In place of a scope, for the tables that are common to all instances.
+const COMMON: usize = usize::MAX;
 
 #[derive(Default)]
 pub struct Compiled {
@@ -118,8 +122,9 @@ pub fn compile<'t>(
         }
     }
     for (name, schema) in inputs {
+        let key = options.tables.get(name).map(Vec::as_slice);
         compiler
-            .input(&Name { text: name.clone(), span: 0..0 }, schema.clone())
+            .input(&Name { text: name.clone(), span: 0..0 }, schema.clone(), key)
             .map_err(|error| vec![error])?;
     }
     let mut errors = Vec::new();
@@ -181,15 +186,17 @@ impl<'t> Compiler<'t> {
         }
     }
 
-    fn input(&mut self, name: &Name, schema: Schema) -> Checked<()> {
-        self.compiled.input_streams.push(self.catalog.declare(name, schema.clone(), None)?);
+    /// One that has a `key` is a table.
+    fn input(&mut self, name: &Name, schema: Schema, key: Option<&[String]>) -> Checked<()> {
+        let table = key.map(|key| self.create_common(name, &schema, key)).transpose()?;
+        self.compiled.input_streams.push(self.catalog.declare(name, schema.clone(), table)?);
         self.compiled.inputs.push((name.text.clone(), schema));
         Ok(())
     }
 
     /// Checks that something declared in `scope` can be used from the current one.
     fn reach(&self, scope: usize, name: &str, span: &Span) -> Checked<()> {
-        if scope == 0 || scope == self.scope {
+        if [0, COMMON, self.scope].contains(&scope) {
             return Ok(());
         }
         let context = &self.drafts[scope].outline.name;
@@ -197,8 +204,23 @@ impl<'t> Compiler<'t> {
             .help(format!("begin this statement with `context {context}`")))
     }
 
+    /// A named window that the current statement changes, or hears from.
     fn table(&self, table: (usize, usize), name: &Name) -> Checked<Address> {
+        if table.0 == COMMON {
+            return Err(error(
+                &name.span,
+                format!("`{}` is a table, in which rules only look rows up", name.text),
+            )
+            .help("join a stream with it, or read it in a subquery"));
+        }
         self.reach(table.0, &name.text, &name.span).map(|()| address(table))
+    }
+
+    fn table_mut(&mut self, (scope, index): (usize, usize)) -> &mut Table {
+        match scope {
+            COMMON => &mut self.compiled.plan.common.tables[index],
+            _ => &mut self.drafts[scope].scope.tables[index],
+        }
     }
 
     fn context(&self, name: &Name) -> Checked<usize> {

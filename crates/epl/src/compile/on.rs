@@ -72,6 +72,7 @@ impl Compiler<'_> {
     pub(super) fn merge_statement(&mut self, merge: &ast::Merge) -> Checked<()> {
         let opened = self.trigger(&merge.trigger)?;
         let (stream, table) = self.target(&merge.window)?;
+        self.table(table, &ast::Name { text: stream.name.clone(), span: merge.window.span.clone() })?;
         let row = Relation::of(&stream, merge.window.alias.as_ref(), 1);
         let initial = Relation { alias: Some("initial".into()), slot: 2, qualified: true, ..row.clone() };
         let unmatched = Names { slots: 3, ..Names::of(vec![opened.relation.clone()]) };
@@ -85,10 +86,7 @@ impl Compiler<'_> {
         let order = conjuncts.iter().find_map(|conjunct| Searched(1).bounded(&conjunct.expr)).cloned();
         let (filing, mut lookup) = self.lookup(conjuncts, Searched(1), &format!("finds {}", stream.name));
         let order = order.filter(|_| lookup.keys.is_empty());
-        lookup.filing = position(
-            &mut self.drafts[table.0].scope.tables[table.1].window.get_or_insert_default().filings,
-            filing,
-        );
+        lookup.filing = position(&mut self.table_mut(table).window.get_or_insert_default().filings, filing);
 
         let mut clauses = Vec::new();
         for clause in &merge.clauses {

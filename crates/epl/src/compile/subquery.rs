@@ -11,7 +11,7 @@ use super::lookup::Searched;
 use super::names::{Names, Place, Relation, position};
 use super::select::columns_schema;
 use super::types::Typed;
-use super::{Checked, Compiler, address, error};
+use super::{COMMON, Checked, Compiler, address, error};
 use crate::diagnostic::Span;
 use crate::engine::aggregate::{Aggregate, Aggregation, Departures};
 use crate::engine::router::{Owner, Port};
@@ -97,7 +97,7 @@ impl Compiler<'_> {
             [_] => return refused("a pattern"),
             _ => return refused("a join"),
         };
-        let (stream, slot, terms) = (self.readable(name)?, outer.slots, self.terms);
+        let (stream, slot, terms) = (self.catalog.stream(name)?, outer.slots, self.terms);
         if slot >= limit::SLOTS {
             return Err(error(&select.span, "this subquery is inside too many streams"));
         }
@@ -145,25 +145,26 @@ impl Compiler<'_> {
         having: Option<Expr>,
         answer: Answer,
     ) -> Checked<Expr> {
-        let Rows { table: (scope, index), slot, conjuncts, stream, terms, span, text } = rows;
+        let Rows { table, slot, conjuncts, stream, terms, span, text } = rows;
         let inputs = aggregates.iter().flat_map(Aggregate::inputs);
         let is_independent = inputs
             .chain(conjuncts.iter().map(|conjunct| &conjunct.expr))
             .all(|expr| expr.is_pure() && expr.slots() & !(1 << slot) == 0);
-        let search = if !aggregates.is_empty() && is_independent {
+        // The rounding of a running total would depend on the rows that have come and gone.
+        let search = if !aggregates.is_empty() && is_independent && table.0 != COMMON {
             self.note(format!("a subquery keeps running totals of {stream}"));
-            let totals = &mut self.drafts[scope].scope.tables[index].totals;
+            let totals = &mut self.table_mut(table).totals;
             let aggregation = Aggregation { aggregates, ..Aggregation::default() };
             totals.push(Total { slot, condition: conjunction(conjuncts), aggregation });
             Search::Total(totals.len() - 1)
         } else {
             let (filing, mut lookup) =
                 self.lookup(conjuncts, Searched(slot), &format!("a subquery finds {stream}"));
-            let Some(window) = &mut self.drafts[scope].scope.tables[index].window else {
+            let Some(window) = &mut self.table_mut(table).window else {
                 return Err(error(&span, "this subquery needs a window")
                     .help("add one, such as `#lastevent` or `#unique(…)`"));
             };
-            window.shared = true;
+            (window.shared, lookup.is_ordered) = (true, table.0 == COMMON);
             lookup.filing = position(&mut window.filings, filing);
             aggregates.iter_mut().for_each(|aggregate| aggregate.departures = Departures::InOrder);
             match aggregates.is_empty() {
@@ -172,7 +173,7 @@ impl Compiler<'_> {
             }
         };
         Ok(Expr::Subquery(Rc::new(Subquery {
-            table: address((scope, index)),
+            table: address(table),
             slot,
             search,
             having,

@@ -137,7 +137,9 @@ impl<'a> Lens<'a> {
         let stream = self.diff.to.outline.home(self.scope, address).variables[address.index];
         let origin = &self.diff.layouts[stream].origins[0];
         match self.diff.old_variable(stream) {
-            Some((scope, index)) => origin.over(|_| Expr::Variable(Address { in_context: scope > 0, index })),
+            Some((scope, index)) => {
+                origin.over(|_| Expr::Variable(Address { in_context: scope > 0, is_common: false, index }))
+            }
             None => Origin { expr: None, change: origin.change.clone() },
         }
     }
@@ -149,10 +151,11 @@ impl<'a> Lens<'a> {
         let reads = aggregates.iter().fold(value.slots(), |slots, it| slots | it.value.slots());
         let outer =
             self.slots.iter().enumerate().filter(|(slot, _)| *slot < subquery.slot && reads >> slot & 1 == 1);
-        let table = &self.diff.to.outline.home(self.scope, subquery.table).tables[subquery.table.index];
+        let table = Some(subquery.table).filter(|it| !it.is_common);
+        let table = table.map(|it| &self.diff.to.outline.home(self.scope, it).tables[it.index]);
         outer
             .map(|(_, (_, layout))| layout)
-            .chain([&self.diff.layouts[table.stream]])
+            .chain(table.map(|it| &self.diff.layouts[it.stream]))
             .find_map(Layout::change)
     }
 }

@@ -37,6 +37,8 @@ pub struct Lookup {
     pub place: Option<Place>,
     /// What the index does not vouch for.
     pub residual: Option<Expr>,
+    /// Whether cells are read in an order that does not depend on the rows that have come and gone.
+    pub is_ordered: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -123,7 +125,8 @@ impl Files {
             None => (self.bucket(lookup, env), Vec::new()),
             Some(place) => (
                 List::default(),
-                env.key(&lookup.keys, |key| self.cells(key, place, env)).unwrap_or_default(),
+                env.key(&lookup.keys, |key| self.cells(key, (place, lookup.is_ordered), env))
+                    .unwrap_or_default(),
             ),
         };
         Found { bucket: self.index.members(first), rest }
@@ -135,7 +138,7 @@ impl Files {
     }
 
     #[inline(never)]
-    fn cells(&self, key: &[Value], place: &Place, env: &Env) -> Option<Vec<List>> {
+    fn cells(&self, key: &[Value], (place, is_ordered): (&Place, bool), env: &Env) -> Option<Vec<List>> {
         let (position, radius) = (place.position(env)?, place.radius.number(env));
         let mut key = key.to_vec();
         let mut buckets = Vec::new();
@@ -145,16 +148,25 @@ impl Files {
                 position.map(|middle| cell(middle - reach, level)..cell(middle + reach, level) + 1);
             let count: f64 = [&xs, &ys, &zs].map(|cells| (cells.end - cells.start) as f64).iter().product();
             if count > self.index.bucket_count().max(27) as f64 {
-                return Some(self.index.buckets().collect());
+                buckets = self
+                    .index
+                    .buckets()
+                    .map(|(key, bucket)| (key.last().and_then(Value::as_i64), bucket))
+                    .collect();
+                break;
             }
             for (x, y) in xs.flat_map(|x| ys.clone().map(move |y| (x, y))) {
                 for z in zs.clone() {
                     key.push(cell_key(level, [x, y, z]));
-                    buckets.extend(Some(self.index.bucket(&key)).filter(|bucket| bucket.len() > 0));
-                    key.pop();
+                    let bucket = self.index.bucket(&key);
+                    let cell = key.pop().as_ref().and_then(Value::as_i64);
+                    buckets.extend((bucket.len() > 0).then_some((cell, bucket)));
                 }
             }
         }
-        Some(buckets)
+        if is_ordered {
+            buckets.sort_by_key(|(cell, _)| *cell);
+        }
+        Some(buckets.into_iter().map(|(_, bucket)| bucket).collect())
     }
 }

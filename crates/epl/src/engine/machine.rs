@@ -5,6 +5,7 @@ use garoa_event::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::World;
+use super::common::{Common, Contents};
 use super::effects::{Effects, Home, Pending, queued_weight};
 use super::scope::{Scope, ScopeState, States};
 use super::table::Edit;
@@ -17,6 +18,7 @@ use crate::store::{Agenda, Handle, Keyed, shift};
 pub struct Plan {
     pub top: Scope,
     pub contexts: Vec<Context>,
+    pub common: Common,
 }
 
 impl Plan {
@@ -106,7 +108,8 @@ impl Machine {
     }
 
     pub fn send(&mut self, plan: &Plan, stream: usize, row: &Row, effects: &mut Effects) {
-        let mut turn = self.turn(plan);
+        let common = plan.common.contents();
+        let mut turn = self.turn(plan, &common);
         turn.deliver(stream, row, effects);
         if effects.has_queued() {
             turn.work_off(effects);
@@ -115,7 +118,8 @@ impl Machine {
 
     /// Fires all that is due by now.
     pub fn expire(&mut self, plan: &Plan, effects: &mut Effects) {
-        let mut turn = self.turn(plan);
+        let common = plan.common.contents();
+        let mut turn = self.turn(plan, &common);
         plan.top.expire(&mut turn.top, &mut turn.world, effects);
         for context in 0..plan.contexts.len() {
             while let Some(partition) = turn.contexts[context].agenda.first_due(turn.world.now) {
@@ -126,11 +130,12 @@ impl Machine {
     }
 
     #[inline(always)]
-    fn turn<'a>(&'a mut self, plan: &'a Plan) -> Turn<'a> {
+    fn turn<'a>(&'a mut self, plan: &'a Plan, common: &'a Contents) -> Turn<'a> {
         let (shared, top) = self.top.split();
         let world = World {
             shared: [shared, None],
             tables: [&plan.top.tables, &[]],
+            common: common.tables(),
             ..World::bare(self.now, &self.meter)
         };
         Turn { plan, top, contexts: &mut self.contexts, world }

@@ -7,6 +7,7 @@
 
 pub mod aggregate;
 pub mod batch;
+pub mod common;
 pub mod effects;
 pub mod join;
 pub mod lookup;

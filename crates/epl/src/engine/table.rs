@@ -14,6 +14,8 @@ use crate::store::{Agenda, Handle};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Address {
     pub in_context: bool,
+    /// It is neither, but [common](super::common) to all instances.
+    pub is_common: bool,
     pub index: usize,
 }
 

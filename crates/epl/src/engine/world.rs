@@ -15,13 +15,14 @@ pub struct World<'a> {
     pub shared: [Option<&'a mut Shared>; 2],
     /// The plans of their tables.
     pub tables: [&'a [Table]; 2],
+    pub common: &'a [TableState],
 }
 
 impl<'a> World<'a> {
     /// Enough for pure expressions.
     #[inline]
     pub fn bare(now: i64, meter: &'a Meter) -> World<'a> {
-        World { now, meter, key: &[], shared: [None, None], tables: [&[]; 2] }
+        World { now, meter, key: &[], shared: [None, None], tables: [&[]; 2], common: &[] }
     }
 
     /// The same, inside one of the top's partitions.
@@ -33,12 +34,13 @@ impl<'a> World<'a> {
         tables: &'b [Table],
     ) -> World<'b> {
         let shared = [self.shared[0].as_deref_mut(), shared];
-        World { now: self.now, meter: self.meter, key, shared, tables: [self.tables[0], tables] }
+        let tables = [self.tables[0], tables];
+        World { now: self.now, meter: self.meter, key, shared, tables, common: self.common }
     }
 
     /// The address of a table in the scope that is running.
     pub fn here(&self, index: usize) -> Address {
-        Address { in_context: !self.key.is_empty(), index }
+        Address { in_context: !self.key.is_empty(), is_common: false, index }
     }
 
     fn shared(&self, address: Address) -> &Shared {
@@ -52,7 +54,11 @@ impl<'a> World<'a> {
     }
 
     pub fn table(&self, address: Address) -> &TableState {
-        &self.shared(address).tables[address.index]
+        if address.is_common {
+            &self.common[address.index]
+        } else {
+            &self.shared(address).tables[address.index]
+        }
     }
 
     /// The first of this scope's tables that has something to expire.

@@ -51,8 +51,8 @@ impl Index {
         self.buckets[self.members[handle as usize].1]
     }
 
-    pub fn buckets(&self) -> impl Iterator<Item = List> {
-        self.buckets.handles().map(|bucket| self.buckets[bucket])
+    pub fn buckets(&self) -> impl Iterator<Item = (&[Value], List)> {
+        self.buckets.handles().map(|bucket| (self.buckets.key(bucket), self.buckets[bucket]))
     }
 
     pub fn bucket_count(&self) -> usize {

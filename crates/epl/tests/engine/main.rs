@@ -9,6 +9,7 @@ mod looking;
 mod numbers;
 mod places;
 mod state;
+mod tables;
 
 use garoa_epl::{Emitted, Instance, LimitReached, Program, parse_schema};
 use serde_json::{Value, json};

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use garoa_plan::{Numbers, ReleaseNo, Spec};
 use garoa_proto::{Batch, Follows, Item, Letter, Origin, OriginRef, Tuples, WHOLE_NODE, item, record};
 
+use super::tables::awaited;
 use super::{Partition, UnknownRelease, wiring};
 use crate::checkpoint::State;
-use crate::inbox::Producer;
+use crate::inbox::{Inbox, Producer};
 use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::output::{MAX_TUPLE_BYTES, Output};
@@ -71,6 +72,7 @@ impl Partition {
             (Content::Record(record::Body::Batch(batch)), _) => self.receive(batch.clone()),
             _ => self.set_aside("this log does not take such a record".into(), &Bytes::new()),
         }
+        self.tend_tables();
         self.date_problems(entry.date());
         let oldest = self.oldest_release();
         if self.wirings.first_key_value().is_some_and(|(first, _)| *first < oldest) {
@@ -195,7 +197,9 @@ impl Partition {
 
     pub(super) fn open_valve(&mut self, origin: &OriginRef) {
         while !self.keys.is_spent() {
-            let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings) else {
+            let awaits = |inbox: &Inbox, wiring: &Wiring| awaited(wiring, &self.keys, inbox).is_some();
+            let Some((release, producer, item)) = self.state.inbox.admit(origin, &self.wirings, awaits)
+            else {
                 return;
             };
             self.admit(release, producer, item);
@@ -242,6 +246,9 @@ impl Partition {
         origin: Origin,
         mut run: Tuples,
     ) {
+        if self.take_rows(release, &producer, &origin, &run) {
+            return;
+        }
         if let Some(last) = run.tuples.last() {
             self.note_skew(&origin, last.skew);
         }

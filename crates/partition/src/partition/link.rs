@@ -9,6 +9,7 @@ use crate::losses::Loss;
 use crate::numbering::tuples_in;
 use crate::outliers::is_unset;
 use crate::output::{Output, Stamp};
+use crate::table::Shape;
 use crate::{Entry, Time};
 
 /// An outlet's first reader is its inlet.
@@ -98,10 +99,11 @@ impl Partition {
 
     /// Takes a batch from another node.
     pub(super) fn take_in(&mut self, mut batch: Batch, entry: &Entry) {
-        let State { counts, senders, losses, .. } = &mut self.state;
+        let State { counts, senders, losses, arrivals, .. } = &mut self.state;
         let Some(link) = self.operator.inlet() else { return };
         if let Some(expired) = batch.expired.filter(|_| link.is_broadcast()) {
-            return senders.pass_expired(&batch, expired, counts, losses);
+            Shape::of(&self.operator).iter().for_each(|shape| arrivals.keeper.pass_expired(shape));
+            return senders.pass_expired(&batch, (expired, link), counts, losses);
         }
         senders.take(&mut batch, link, counts, losses);
         if link.is_broadcast() && senders.is_forked(&batch) && batch.items.iter().any(|it| tuples_in(it) > 0)
@@ -164,6 +166,12 @@ impl Partition {
             match body {
                 Some(item::Body::Marker(_)) => self.pass_marker(batch.node(), &origin, batch.release()),
                 Some(item::Body::Follows(_)) if is_broadcast => {}
+                Some(item::Body::Tuples(run)) if self.operator.table_key().is_some() => {
+                    self.state.counts.received += tuples;
+                    self.serve_table(batch.node(), under, |it, output| {
+                        it.pass_on(&run.tuples, batch.is_held, output)
+                    });
+                }
                 Some(mut body) => {
                     let Some(wiring) = wiring(&self.wirings, Some(under)) else { continue };
                     if let (item::Body::Tuples(run), true) = (&mut body, is_broadcast) {
@@ -173,7 +181,8 @@ impl Partition {
                     counts.received += tuples;
                     let origin = origin.behind(&self.operator.name, batch.node());
                     let mut output = Output::new(wiring, outbox, counts, &origin, &[]);
-                    output.is_held = is_broadcast && batch.is_held;
+                    // What is held of a broadcast is news to nobody.
+                    output.only(|reader| reader.remembers || !(is_broadcast && batch.is_held));
                     output.pass_on(body);
                 }
                 None => {}

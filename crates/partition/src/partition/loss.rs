@@ -79,6 +79,7 @@ impl Partition {
         }
         // So a fork shows there at once, even if nothing more is sent.
         self.introduce();
+        self.doubt_copies();
     }
 
     /// Numbers its output in a new epoch, so that none is taken for a copy. That follows from the epoch before and

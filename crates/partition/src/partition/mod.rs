@@ -9,6 +9,7 @@ mod loss;
 mod problems;
 mod releases;
 mod resent;
+mod tables;
 mod take_over;
 mod time;
 
@@ -194,9 +195,21 @@ impl Partition {
     pub(crate) fn waits(&self) -> Waits {
         let State { inbox, outbox, writer, .. } = &self.state;
         let stream = (writer.waiting() > 0).then_some((Wait::Stream, writer.stored.number));
-        // Tuples that were put off wait for no marker.
-        let markers = inbox.waits().filter(|_| self.state.put_off.is_empty());
-        outbox.waits().chain(stream).chain(markers).chain(self.state.senders.early.wait()).collect()
+        let live = self.wirings.range(..=self.state.horizon).filter_map(|(_, it)| it.as_ref());
+        let table = live
+            .filter_map(|it| tables::awaited(it, &self.keys, inbox))
+            .next()
+            .filter(|_| inbox.waiting() > 0);
+        // Tuples that were put off, or that wait for a table, wait for no marker.
+        let markers = inbox.waits().filter(|_| self.state.put_off.is_empty() && table.is_none());
+        let table = table.map(|input| (Wait::Table(input.stream.clone()), 0));
+        outbox
+            .waits()
+            .chain(stream)
+            .chain(table)
+            .chain(markers)
+            .chain(self.state.senders.early.wait())
+            .collect()
     }
 
     pub fn put_checkpoint_off(&mut self, pause: Time) {

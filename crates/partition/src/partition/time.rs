@@ -186,9 +186,11 @@ impl Partition {
         }
     }
 
-    /// Whether it has tuples that only another entry in its own log will let it go on with.
+    /// Whether it has tuples that only another entry in its own log will let it go on with, or a table to start.
     pub fn needs_tick(&self, now: Time) -> bool {
-        !self.state.put_off.is_empty() || self.keys.holds().impatient(now).is_some()
+        !self.state.put_off.is_empty()
+            || self.keys.holds().impatient(now).is_some()
+            || self.has_table_to_start()
     }
 
     /// The bytes of state that it takes before it refuses any key.

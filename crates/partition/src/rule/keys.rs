@@ -15,6 +15,7 @@ use super::holds::Holds;
 use super::saving::Saving;
 use super::slot::{Cause, Rare, Slot};
 use super::sweep::Sweep;
+use super::tables::Tables;
 use super::turn::Turn;
 use super::versions::Versions;
 use super::witness::Witness;
@@ -51,6 +52,8 @@ pub(super) struct Common {
     pub broadcasts: Broadcasts,
     pub holds: Holds,
     pub room: Option<u64>,
+    #[serde(default)]
+    pub tables: Tables,
 }
 
 /// What is known of all the keys together.
@@ -97,6 +100,9 @@ impl Census {
 impl Keys {
     /// Makes a version known, and gives its logic.
     pub fn learn(&mut self, operator: &Operator, rule: &Rule, logic: Rc<Logic>) -> Result<Rc<Logic>, Fault> {
+        if self.versions.get(operator.version).is_none() {
+            self.common.tables.fill(&logic);
+        }
         self.versions.learn(operator, rule, logic)
     }
 

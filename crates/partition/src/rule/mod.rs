@@ -7,6 +7,7 @@ mod limits;
 mod saving;
 mod slot;
 mod sweep;
+mod tables;
 mod timers;
 mod turn;
 mod versions;

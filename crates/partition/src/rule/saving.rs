@@ -108,6 +108,7 @@ impl Keys {
         let Header { sweep, mut has_template, mut has_earliest, common } =
             crate::checkpoint::take(&mut rest)?;
         (self.sweep, self.common) = (sweep, common);
+        self.versions.all().for_each(|logic| self.common.tables.fill(logic));
         while !rest.is_empty() {
             let (key, trace, cause): (Key, Trace, Option<Mention>) = crate::checkpoint::take(&mut rest)?;
             let cause = cause.map(|mention| match mention {

@@ -54,6 +54,10 @@ impl Versions {
         Some(&self.0.get(&number)?.logic)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Logic> {
+        self.0.values().map(|version| &*version.logic)
+    }
+
     pub fn forget_after(&self, number: VersionNo) -> Option<Time> {
         self.0.get(&number)?.forget_after
     }

@@ -61,9 +61,12 @@ impl Ticks {
         }
     }
 
-    /// What a rule puts in its own log. Going by the log, every other copy and every restart does the same.
+    /// What a rule or a table puts in its own log. Going by the log, every other copy and every restart does the same.
     pub fn tell_own_log(&mut self, partition: &Partition, wall: Time) -> Option<Effect> {
-        partition.operator().rule().filter(|_| !self.is_ticking)?;
+        let operator = partition.operator();
+        if self.is_ticking || (operator.rule().is_none() && operator.table_key().is_none()) {
+            return None;
+        }
         self.is_ticking = partition.needs_tick(wall) && !partition.is_backed_up();
         if self.is_ticking {
             return Some(Effect::Tick);

@@ -151,10 +151,13 @@ impl Kind {
 impl<D: Database> Table<D> {
     /// It makes only what is lacking, so a role that may only write to its tables will do.
     async fn prepare(&mut self, wanted: Vec<(String, Kind)>) -> Result<()> {
-        if self.database.columns(&self.places).await?.is_empty() {
-            self.database
-                .execute(format!("create table {} (id text primary key, place text not null)", self.places))
-                .await?;
+        let create = format!("create table {} (id text primary key, place text not null)", self.places);
+        if self.database.columns(&self.places).await?.is_empty()
+            && let Err(error) = self.database.execute(create).await
+            // Another sink may have made it meanwhile.
+            && self.database.columns(&self.places).await?.is_empty()
+        {
+            return Err(error);
         }
         self.place = self.database.place(&self.places, &self.id).await?;
         self.columns = self.database.columns(&self.name).await?;

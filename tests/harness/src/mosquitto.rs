@@ -6,10 +6,9 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Port, Process, Signal, until};
 use tempfile::TempDir;
 
-use crate::Running;
+use crate::{Port, Process, Running, Signal, until};
 
 const SETTINGS: &str = "user root\npersistence true\nmax_queued_messages 0\nlog_dest stderr\nlog_type subscribe\n\
                         log_type unsubscribe\nlog_type notice\nlog_type error\nper_listener_settings true\n";
@@ -81,7 +80,7 @@ impl Mosquitto {
         })
     }
 
-    fn client(&self, program: &str, topic: &str, more: &[&str]) -> Command {
+    pub fn client(&self, program: &str, topic: &str, more: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(["-h", "127.0.0.1", "-p", &self.port.to_string(), "-q", "1", "-t", topic]).args(more);
         command

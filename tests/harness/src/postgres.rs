@@ -7,12 +7,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use garoa_harness::{Port, Process, Signal, until};
 use tempfile::TempDir;
 
-use crate::{Running, output};
+use crate::{Port, Process, Running, Signal, output, until};
 
-pub const PASSWORD: &str = "p@ss/w:rd";
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
@@ -23,6 +21,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    pub const PASSWORD: &str = "p@ss/w:rd";
+
     pub fn start() -> Result<Postgres> {
         let versions = fs::read_dir("/usr/lib/postgresql").context("PostgreSQL is not installed")?;
         let programs =
@@ -30,7 +30,7 @@ impl Postgres {
         let mut postgres =
             Postgres { process: None, port: Port::free()?, programs, folder: tempfile::tempdir()? };
         fs::set_permissions(&postgres.folder, fs::Permissions::from_mode(0o777))?;
-        fs::write(postgres.folder.path().join("password"), PASSWORD)?;
+        fs::write(postgres.folder.path().join("password"), Postgres::PASSWORD)?;
         output(postgres.command("initdb")?.args([
             "data",
             "--no-sync",
@@ -52,7 +52,7 @@ impl Postgres {
         command
             .current_dir(&self.folder)
             .env("PGPORT", self.port.number.to_string())
-            .env("PGPASSWORD", PASSWORD)
+            .env("PGPASSWORD", Postgres::PASSWORD)
             .env("LC_ALL", "C");
         if self.folder.path().metadata()?.uid() == 0 {
             command.uid(NOBODY).gid(NOBODY);
