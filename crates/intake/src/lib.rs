@@ -16,7 +16,7 @@ pub use answer::{Answer, Answers, Refusal};
 pub use ids::{RETRY_WINDOW, ids_of};
 pub use pace::Pace;
 pub use queue::{Group, Queue};
-pub use request::{Request, header};
+pub use request::{BUNDLE, Request, header};
 pub use sequences::Sequences;
 pub use wire::{Delivery, Frame, Malformed};
 

@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use garoa_proto::{EntryIds, Message, Published};
 
 use crate::ids::Ids;
+use crate::request::Part;
 use crate::{Answer, Answers, Delivery, Refusal, Request, Sequences, ids_of};
 
 /// Past this, senders are refused.
@@ -50,12 +51,22 @@ impl Queue {
     pub fn offer(&mut self, sender: &[u8], delivery: &Delivery) {
         let has_room = if self.bytes < QUEUE_BYTES { Ok(()) } else { Err(Refusal::too_many()) };
         match Request::check(delivery, &self.answers.stream).and(has_room) {
-            Ok(()) => {
-                let request = Request::new(sender, delivery);
-                self.bytes += request.size();
-                self.waiting.push_back(request);
-            }
+            Ok(()) => match Request::unbundle(delivery) {
+                Some(requests) => requests.into_iter().for_each(|request| self.push(request)),
+                None => self.push(Request::new(sender, delivery)),
+            },
             Err(refusal) => self.answers.give(&delivery.reply, &Answer::Refused(refusal)),
+        }
+    }
+
+    fn push(&mut self, request: Request) {
+        self.bytes += request.size();
+        self.waiting.push_back(request);
+    }
+
+    fn answer(&mut self, request: &Request, answer: &Answer) {
+        if request.part != Part::OfBundle {
+            self.answers.give(&request.reply, answer);
         }
     }
 
@@ -81,16 +92,20 @@ impl Queue {
     /// What to append next. Copies of what is stored are answered here.
     pub fn group(&mut self, now: i64) -> Option<Group> {
         self.ids.expire(now);
-        let (mut group, mut own, mut bytes) = (Vec::new(), HashSet::default(), 0);
-        while bytes < GROUP_BYTES
+        let (mut group, mut own, mut bytes) = (Vec::<(Request, bool)>::new(), HashSet::default(), 0);
+        while (bytes < GROUP_BYTES || group.last().is_some_and(|(it, _)| it.part == Part::OfBundle))
             && let Some(request) = self.waiting.pop_front()
         {
             self.bytes -= request.size();
             if let Some(sequence) = request.id().and_then(|id| self.ids.sequence(&id)) {
-                self.answers.give(&request.reply, &Answer::Stored { sequence, is_copy: true });
+                match request.part {
+                    Part::Whole => self.answer(&request, &Answer::Stored { sequence, is_copy: true }),
+                    // The others may be new.
+                    _ => group.push((request, true)),
+                }
             } else if request.follows.is_some_and(|id| !own.contains(&id) && self.ids.sequence(&id).is_none())
             {
-                self.answers.give(&request.reply, &Answer::Refused(Refusal::out_of_turn()));
+                self.answer(&request, &Answer::Refused(Refusal::out_of_turn()));
             } else {
                 let is_copy = request.id().is_some_and(|id| !own.insert(id));
                 bytes += request.size();
@@ -104,18 +119,20 @@ impl Queue {
     }
 
     pub fn stored(&mut self, Group(group): Group, sequence: u64, now: i64) {
-        if let Some(entry) = ids_of(sequence, now, group.iter().map(|(request, _)| &request.message)) {
+        if let Some(entry) =
+            ids_of(sequence, now, group.iter().filter(|(_, is_copy)| !is_copy).map(|(it, _)| &it.message))
+        {
             self.ids.add(entry);
         }
         for (request, is_copy) in group {
             let is_copy = is_copy || self.note_sequence(&request.message, now);
-            self.answers.give(&request.reply, &Answer::Stored { sequence, is_copy });
+            self.answer(&request, &Answer::Stored { sequence, is_copy });
         }
     }
 
     /// For a group that is known not to be stored.
     pub fn refuse(&mut self, Group(group): Group, answer: &Answer) {
-        group.iter().for_each(|(request, _)| self.answers.give(&request.reply, answer));
+        group.iter().for_each(|(request, _)| self.answer(request, answer));
     }
 
     /// Another intake got in first. Its messages go again, once that one's ids are known.

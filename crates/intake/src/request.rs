@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use garoa_input::{MAX_MESSAGE_BYTES, inflate};
 use garoa_plan::subject;
-use garoa_proto::Message;
+use garoa_proto::{Message, Published};
 
 use crate::{Delivery, Refusal, ids};
 
@@ -16,7 +16,19 @@ pub struct Request {
     pub(crate) reply: Bytes,
     /// From `Nats-Expected-Last-Msg-Id`: it is refused unless the message with this id has been stored.
     pub(crate) follows: Option<ids::Id>,
+    pub(crate) part: Part,
 }
+
+/// Garoa's own bridges send many messages, of any senders, as one **bundle**. It is stored whole, and has one answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Part {
+    Whole,
+    OfBundle,
+    LastOfBundle,
+}
+
+/// This header says that the payload is a [`Published`], whose ids are yet to be hashed. No gate lets a client's through.
+pub const BUNDLE: &str = "Garoa-Bundle";
 
 fn fields(headers: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     headers.split(|byte| *byte == b'\n').skip(1).filter_map(|line| {
@@ -41,7 +53,21 @@ impl Request {
             // The source sets aside what cannot be unpacked.
             payload: inflate(payload).unwrap_or_else(|_| payload.clone()),
         };
-        Request { message, reply: reply.clone(), follows: id("Nats-Expected-Last-Msg-Id") }
+        Request { message, reply: reply.clone(), follows: id("Nats-Expected-Last-Msg-Id"), part: Part::Whole }
+    }
+
+    /// `None` unless it is a bundle. The source sets aside one that cannot be read.
+    pub(crate) fn unbundle(Delivery { reply, headers, payload, .. }: &Delivery) -> Option<Vec<Request>> {
+        let Published { messages } =
+            header(headers, BUNDLE).and_then(|_| prost::Message::decode(payload.clone()).ok())?;
+        let last = messages.len().checked_sub(1)?;
+        let request = |(at, message): (usize, Message)| Request {
+            message: Message { id: Bytes::copy_from_slice(&ids::hash(&message.id)), ..message },
+            reply: reply.clone(),
+            follows: None,
+            part: if at == last { Part::LastOfBundle } else { Part::OfBundle },
+        };
+        Some(messages.into_iter().enumerate().map(request).collect())
     }
 
     /// To store it without a condition that it sets would be to lie to its sender.

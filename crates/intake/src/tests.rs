@@ -72,6 +72,25 @@ fn an_id_makes_a_copy_for_two_minutes() {
 }
 
 #[test]
+fn a_bundle_is_stored_whole_less_its_copies_and_answered_once_that_is_done() {
+    let mut queue = queue();
+    offer(&mut queue, "Nats-Msg-Id: c", "c");
+    store(&mut queue, 1, 0);
+    let message = |id: &'static str| garoa_proto::Message {
+        id: id.into(),
+        payload: id.repeat(300_000).into(),
+        ..Default::default()
+    };
+    let payload = prost::Message::encode_to_vec(&garoa_proto::Published {
+        messages: ["a", "b", "c"].map(message).into(),
+    });
+    let (reply, headers) = ("inbox".into(), "NATS/1.0\r\nGaroa-Bundle: 1\r\n\r\n".into());
+    queue.offer(b"", &Delivery { reply, headers, payload: payload.into(), ..Delivery::default() });
+    assert_eq!(Vec::from_iter(store(&mut queue, 2, 0).iter().map(|it| &it[..1])), ["a", "b"]);
+    assert_eq!(Vec::from_iter(answers(&mut queue).iter().map(|it| &it["seq"])), [1, 2]);
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_with_jetstreams_codes() {
     let mut queue = queue();
     offer(&mut queue, "Nats-Expected-Stream: other", "");

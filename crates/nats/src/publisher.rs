@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::time::sleep;
 
-use crate::{Bus, Rejected, header};
+use crate::{Bus, Rejected};
 
 const RETRY: Duration = Duration::from_millis(20);
 const LONGEST_FLIGHT: usize = 1000;
@@ -23,16 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Publication {
     pub subject: String,
-    /// It makes a retry safe, and so may the sender's own `sequence`.
-    pub id: String,
-    pub sequence: Option<u64>,
+    /// It makes a retry safe.
+    id: String,
     pub payload: Bytes,
 }
 
 impl Publication {
     /// With an id that no other has.
     pub fn new(subject: String, payload: Bytes) -> Publication {
-        Publication { subject, id: format!("{:032x}", fastrand::u128(..)), sequence: None, payload }
+        Publication { subject, id: format!("{:032x}", fastrand::u128(..)), payload }
     }
 
     fn source(&self) -> &str {
@@ -62,7 +61,7 @@ impl Publisher<'_> {
     }
 
     /// Says how many of the first messages are known to be stored, or why none is. A flight goes to one source.
-    pub async fn fly(self, messages: &[Publication]) -> Result<usize, Rejected> {
+    async fn fly(self, messages: &[Publication]) -> Result<usize, Rejected> {
         let (mut flight, mut bytes, mut before) = (FuturesOrdered::new(), 0, None::<&Publication>);
         for message in messages.iter().take(LONGEST_FLIGHT) {
             if bytes >= FLIGHT_BYTES || before.is_some_and(|it| it.source() != message.source()) {
@@ -72,9 +71,6 @@ impl Publisher<'_> {
             headers.insert(NATS_MESSAGE_ID, message.id.as_str());
             if let Some(before) = before.replace(message) {
                 headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, before.id.as_str());
-            }
-            if let Some(sequence) = message.sequence {
-                headers.insert(header::SEQ, sequence.to_string());
             }
             flight.push_back(self.0.publish(message.subject.clone(), headers, message.payload.clone()));
             bytes += message.payload.len();

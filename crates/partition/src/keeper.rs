@@ -6,14 +6,14 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use garoa_event::{Row, Value, decode_row};
+use garoa_event::{Row, Schema, Value, decode_row};
 use garoa_plan::{MAX_TABLE_BYTES, Table};
 use garoa_proto::Tuple;
 use serde::{Deserialize, Serialize};
 
 use crate::output::{Output, Stamp, json};
 use crate::table::{Change, Replica, Rows, Shape, deleting};
-use crate::wiring::{Reader, Wiring};
+use crate::wiring::{Reader, Wiring, key_text};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Keeper {
@@ -27,6 +27,18 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub fn is_whole(&self) -> bool {
         self.replica.whole.is_some()
+    }
+
+    /// As JSON: all, or those that have this value in their key.
+    pub fn rows(&self, key: Option<&str>) -> impl Iterator<Item = Bytes> {
+        self.replica.whole.iter().flat_map(move |(shape, rows)| {
+            let fields = Schema::new(shape.schema.fields().split_last().map_or(&[][..], |it| it.1).into());
+            let places = Vec::from_iter(shape.key.iter().filter_map(|name| fields.index_of(name)));
+            let is_wanted = move |row: &Row| {
+                key.is_none() || places.iter().any(|at| key_text(&row[*at]).as_deref() == key)
+            };
+            rows.iter().filter(is_wanted).filter_map(move |row| json(&fields, &row[..row.len() - 1]))
+        })
     }
 
     /// The others may have missed changes, or lost their copies.
@@ -97,7 +109,10 @@ impl Keeper {
     /// Makes the changes that were made to the file, so what has been published since stays unless those are about it.
     fn read_file(&mut self, table: &Table, shape: &Shape, output: &mut Output) -> Rows {
         let (before, mut now) = (std::mem::take(&mut self.file.1), Rows::default());
-        let put = |row: Row| Ok(now.apply(shape, &row));
+        let put = |row: Row| {
+            now.apply(shape, &row);
+            Ok(())
+        };
         if let Some(Err(problem)) = output.wiring.decoder.as_ref().map(|it| table.read_file(it, put)) {
             output.counts.received += 1;
             output.set_aside(format!("cannot read its file: {problem}"), Bytes::new());

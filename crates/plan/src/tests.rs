@@ -510,3 +510,28 @@ fn a_rule_that_starts_without_earlier_broadcasts_gets_a_warning() {
     assert!(warns(&[&limited, &reset]));
     assert!(!warns(&[&limited]) && !warns(&[&limited, &edit(&limited, "100.4", "101")]));
 }
+
+#[test]
+fn mistakes_in_tables_are_refused_with_their_cause() {
+    let text = "name = 'p'\nsource.s.schema = 'id int'\nsink.out.from = ['o']\n\
+                table.t = { schema = 'id int, v double', key = 'id', file = 't.csv' }\n\
+                operator.o = { from = ['s'], epl = 'select v from s, t where s.id = t.id' }";
+    let planned = |text: &str, file: &'static str| {
+        let modules = [("t.csv".into(), garoa_logic::ModuleFile::new(file.into()))].into();
+        plan(&PipelineText { text: text.into(), modules, ..PipelineText::default() }, [], Terms::default())
+    };
+    assert!(planned(text, "id,v\n1,2").unwrap().warnings.is_empty());
+    assert!(planned(text, "id,w\n1,2").unwrap().warnings[0].contains("has a value for `v`"));
+    for (text, file, cause) in [
+        (text.into(), "id,v\n1,2\n2,high", "line 3"),
+        (text.into(), "id,v\n,2", "line 2: its key, `id`, is missing"),
+        (text.replace("t.csv", "u.csv"), "", "no such file"),
+        (text.replace("key = 'id'", "key = ['id', 'w']"), "", "no field `w`"),
+        (text.replace("key = 'id'", "key = []"), "", "a key is a field"),
+        (text.replace("['o']", "['o', 't']"), "", "only rules in EPL read"),
+        (text.replace("['s']", "['t']"), "", "a table sets nothing off"),
+    ] {
+        let refusal = planned(&text, file).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

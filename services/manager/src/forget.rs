@@ -109,6 +109,9 @@ impl Eraser<'_> {
             garoa_nats::now().checked_add(garoa_partition::longest_stay(it).as_millis().try_into().ok()?)
         });
         match &operator.spec {
+            Spec::Source(source) if source.table.is_some() => {
+                self.remains(name, "any rows of this table, until they are deleted".into(), None)
+            }
             Spec::Source(source) => self.remains(name, "its logged events".into(), until(&source.retain)),
             Spec::Outlet(link) if link.is_broadcast() => self.remains(
                 operator.stream(),

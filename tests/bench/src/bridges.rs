@@ -16,8 +16,11 @@ const ROUNDS: usize = 3;
 /// Mosquitto's clients have no more packet ids.
 const MESSAGES: usize = 60_000;
 const ROWS: u64 = 500_000;
-/// So that its defaults hold neither side back.
-const BROKER: &str = "max_inflight_messages 0\nset_tcp_nodelay true";
+/// Each also queues any number of messages.
+const BROKERS: [(&str, &str); 2] = [
+    ("Its defaults", ""),
+    ("No limit in flight, and no delay in TCP", "max_inflight_messages 0\nset_tcp_nodelay true"),
+];
 
 fn event(n: u64) -> String {
     json!({ "n": n, "truck": format!("truck-{}", n % 100), "temp": 4.5 + (n % 7) as f64 }).to_string() + "\n"
@@ -40,8 +43,8 @@ fn through(broker: &Mosquitto) -> Result<f64> {
     Ok(rate)
 }
 
-fn through_garoa(garoa: &Path) -> Result<f64> {
-    let (broker, node) = (Mosquitto::with(BROKER, "")?, Node::start(garoa)?);
+fn through_garoa(garoa: &Path, settings: &str) -> Result<f64> {
+    let (broker, node) = (Mosquitto::with(settings, "")?, Node::start(garoa)?);
     let mqtt = |topic| format!("mqtt = {{ url = 'mqtt://127.0.0.1:{}', topic = '{topic}' }}", broker.port);
     let pipeline = format!(
         "name = 'p'\nsource.events = {{ schema = 'n long, truck string, temp double', {} }}\n\
@@ -55,11 +58,13 @@ fn through_garoa(garoa: &Path) -> Result<f64> {
 }
 
 /// `installed` has its `bin` and `etc`. It has its defaults, but for listening only on loopback and dropping nothing.
-fn through_ekuiper(installed: &Path) -> Result<f64> {
+fn through_ekuiper(installed: &Path, settings: &str) -> Result<f64> {
     let (broker, home, ports) =
-        (Mosquitto::with(BROKER, "")?, tempfile::tempdir()?, [Port::free()?, Port::free()?]);
+        (Mosquitto::with(settings, "")?, tempfile::tempdir()?, [Port::free()?, Port::free()?]);
     output(Command::new("cp").arg("-r").arg(installed.join("etc")).arg(home.path()))?;
-    ["data", "log", "plugins"].iter().try_for_each(|name| fs::create_dir(home.path().join(name)))?;
+    let folders =
+        ["data", "log", "plugins/sources", "plugins/sinks", "plugins/functions", "plugins/portable"];
+    folders.iter().try_for_each(|name| fs::create_dir_all(home.path().join(name)))?;
     let (server, [rest, rpc]) =
         (format!("tcp://127.0.0.1:{}", broker.port), ports.each_ref().map(|it| it.number.to_string()));
     let mut command = Command::new(installed.join("bin/kuiperd"));
@@ -127,24 +132,23 @@ fn into_postgres(garoa: &Path) -> Result<f64> {
 /// Needs Mosquitto, PostgreSQL and curl. Without `GAROA_EKUIPER`, there is no peer.
 pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
     let ekuiper = std::env::var_os("GAROA_EKUIPER").map(PathBuf::from);
-    let round = |_| {
-        Ok([
-            through_garoa(garoa)?,
-            ekuiper.as_deref().map_or(Ok(f64::NAN), through_ekuiper)?,
-            into_postgres(garoa)?,
-        ])
-    };
-    let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
-    let [own, peer, rows] = [0, 1, 2].map(|at| Figures::of(rounds.iter().map(|it| it[at])));
-
     report.say("Every event passes the rule, and each is an MQTT message at QoS 1. Medians of three rounds, which take turns.");
-    report.table("| A second | Its range");
-    row!(report, "MQTT in, a rule and MQTT out, synced", own.median, own.range());
-    row!(report, "Rows into PostgreSQL, from a file", rows.median, rows.range());
-    if ekuiper.is_some() {
-        row!(report, "MQTT to MQTT by eKuiper, which stores nothing", peer.median, peer.range());
-        report.at_least("the ratio to eKuiper", 2.0, own.median / peer.median);
+    report.table("Mosquitto has | Messages a second, synced | Its range | eKuiper, which stores nothing | Its range | Ratio");
+    let mut ratios = Vec::new();
+    for (name, settings) in BROKERS {
+        let peer = || ekuiper.as_deref().map_or(Ok(f64::NAN), |it| through_ekuiper(it, settings));
+        let rounds = (0..ROUNDS)
+            .map(|_| Ok([through_garoa(garoa, settings)?, peer()?]))
+            .collect::<Result<Vec<_>>>()?;
+        let [own, peer] = [0, 1].map(|at| Figures::of(rounds.iter().map(|it| it[at])));
+        row!(report, name, own.median, own.range(), peer.median, peer.range(), own.median / peer.median);
+        ratios.push(own.median / peer.median);
     }
-    report.at_least("rows a second", 30_000.0, rows.median);
+    if ekuiper.is_some() {
+        report.at_least("the lower ratio to eKuiper", 2.0, Figures::of(ratios).least);
+    }
+    let rows = Figures::of((0..ROUNDS).map(|_| into_postgres(garoa)).collect::<Result<Vec<_>>>()?);
+    report.say(&format!("From a file into PostgreSQL go {} rows a second.", rows.range()));
+    report.at_least("their median", 30_000.0, rows.median);
     Ok(())
 }

@@ -85,6 +85,14 @@ impl Disk {
         Ok(())
     }
 
+    /// Fills all but so many megabytes.
+    pub fn leave(&self, megabytes: u64) -> Result<()> {
+        let room = rustix::fs::statvfs(&self.path)?;
+        let bytes = (room.f_bavail * room.f_frsize).saturating_sub(megabytes << 20);
+        let filler = File::create(self.path.join("filler"))?;
+        Ok(rustix::fs::fallocate(filler, rustix::fs::FallocateFlags::empty(), 0, bytes)?)
+    }
+
     pub fn free(&self) -> Result<()> {
         Ok(fs::remove_file(self.path.join("filler"))?)
     }

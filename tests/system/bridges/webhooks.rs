@@ -135,6 +135,21 @@ fn results_wait_past_their_retain_until_the_receiver_is_back() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs root, for a disk that fills"]
+fn results_that_wait_are_given_up_when_the_disk_is_needed_and_that_is_said() -> Result<()> {
+    let (server, mut node) = (Server::start(|_| Some("503 Down"))?, super::cloud()?);
+    let disk = garoa_harness::Disk::under(&mut node, "", 200)?;
+    let sink = sink("out", &server, ", backoff = '1ms'").replace("from", "retain.size = '10KB', from");
+    crate::with_file(&node, "deploy", &pipeline("", &sink))?;
+    send(&node, "a", String::from_iter((1..=300).map(|n| format!("{n}\n"))))?;
+    assert_eq!(results(&node, 300)?.len(), 300);
+    disk.leave(40)?;
+    reports(&node, "results expired before they could be delivered")?;
+    assert!(node.results("p", "out")?.len() < 100);
+    Ok(())
+}
+
+#[test]
 fn a_sink_that_fails_is_reported_and_holds_up_no_other() -> Result<()> {
     let server = Server::start(|request| match &*request.path {
         "/silent" => None,

@@ -105,6 +105,15 @@ fn upgrades_keep_the_rows_and_give_them_to_new_rules() -> Result<()> {
     assert_eq!(found(&bed, &cloud, "far")?, json!([10, 20, 30, null]));
     change(&cloud, json!([{ "bed": 1, "most": 11 }, { "bed": 4, "most": 40 }])).and(until_idle(&cloud))?;
 
+    let row = crate::ask(&cloud, &["state", "limits", "4"])?;
+    assert_eq!((&row["count"], &row["rows"]), (&json!(1), &json!([{ "bed": 4, "most": 40 }])));
+    fs::write(cloud.folder().join("beds.csv"), "bed\n2\n4")?;
+    fs::write(cloud.folder().join("more.csv"), "4,44")?;
+    let ran =
+        cloud.garoa(&["run", "pipeline.toml", "--input", "events=beds.csv", "--input", "limits=more.csv"])?;
+    assert!(ran.contains(r#""found":20"#) && ran.contains(r#""found":44"#), "{ran}");
+    assert!(cloud.garoa(&["diff", "p", "p", "--input", "events=beds.csv"])?.contains("2 in both"));
+
     // A new layer, and then new rules where the table already is.
     let mut rules = vec![far, near];
     release(&cloud, "upgrade", file, &pipeline("most int", &rules))?;

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use garoa_clock::{Stamp, Time};
 use garoa_plan::{Layer, NodeIdRef, Operator, ReleaseNo, subject};
 use garoa_proto::{
-    Acknowledge, Batch, Floor, Forget, Item, Letter, Origin, Replayed, Resent, Room, Switch, Target, Tick,
-    WHOLE_NODE, item, path_text, record,
+    Acknowledge, Batch, Floor, Forget, Item, Letter, Message, Origin, Published, Replayed, Resent, Room,
+    Switch, Target, Tick, WHOLE_NODE, item, path_text, record,
 };
 use serde_json::json;
 
@@ -20,6 +20,9 @@ pub use reader::{Discontinuity, Traced};
 
 use crate::clock::stamped;
 use crate::{Bus, Extent, Rejected, SourceLog, header, retry, streams};
+
+/// Unless its one message is larger.
+const BUNDLE_BYTES: usize = 512 << 10;
 
 /// More than a marker takes, with its subject and headers.
 const MARKER_BYTES: i64 = 1024;
@@ -186,8 +189,21 @@ impl Log {
         self.bus.publish(self.input_of(Some(sender)), with_id(id), payload).await.map(drop)
     }
 
+    /// Publishes the first of these to a source as one bundle, and says how many. Their ids make a retry safe.
+    pub async fn publish_bundle(&self, messages: &[Message]) -> Result<usize, Rejected> {
+        let (mut bytes, mut headers) = (0, HeaderMap::new());
+        let fits = |message: &&Message| {
+            bytes += prost::Message::encoded_len(*message);
+            bytes <= BUNDLE_BYTES
+        };
+        let count = messages.iter().take_while(fits).count().max(1).min(messages.len());
+        let payload = prost::Message::encode_to_vec(&Published { messages: messages[..count].into() });
+        headers.insert(garoa_intake::BUNDLE, "1");
+        self.bus.publish(self.input_of(None), headers, payload.into()).await.map(|_| count)
+    }
+
     /// The subject on which a sender publishes to a source.
-    pub fn input_of(&self, sender: Option<&str>) -> String {
+    fn input_of(&self, sender: Option<&str>) -> String {
         format!("{}.{}", self.input, subject::token(sender))
     }
 

@@ -27,6 +27,11 @@ impl Partition {
         self.keys.inspect(&key.map(str::to_owned), limit)
     }
 
+    /// A table's, as JSON: all, or those that have this value in their key.
+    pub fn rows(&self, key: Option<&str>) -> impl Iterator<Item = bytes::Bytes> {
+        self.state.arrivals.keeper.rows(key)
+    }
+
     /// Those that have state, in order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.keys.names()

@@ -18,6 +18,7 @@ mod live;
 mod paths;
 mod running;
 pub mod simulation;
+mod tables;
 mod time;
 mod world;
 

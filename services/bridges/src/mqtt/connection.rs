@@ -1,9 +1,12 @@
 //! One connection to a broker. It never reconnects, so that nothing is acknowledged on a later one.
 
+use std::os::fd::AsFd;
+use std::os::linux::net::TcpStreamExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use garoa_plan::{Mqtt, MqttVersion, topic};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
@@ -17,7 +20,7 @@ use crate::job::{Job, Spec};
 const CONNECT_WITHIN: Duration = Duration::from_secs(15);
 /// With this much waiting to be stored, the socket is not read.
 const MAX_UNREAD_BYTES: usize = 16 << 20;
-const READ_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 64 << 10;
 const LOST: &str = "the connection was lost";
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -39,6 +42,9 @@ pub struct Connection {
     codec: &'static dyn Codec,
     reader: ReadHalf<Box<dyn Socket>>,
     writer: WriteHalf<Box<dyn Socket>>,
+    tcp: std::net::TcpStream,
+    /// In the last exchange.
+    has_read: bool,
     unread: BytesMut,
     unsent: BytesMut,
     is_flushed: bool,
@@ -56,18 +62,20 @@ pub fn client_id(job: &Job, settings: &Mqtt) -> String {
     }
 }
 
-async fn dial(settings: &Mqtt) -> Result<Box<dyn Socket>> {
+/// Also gives a second handle on its TCP socket.
+async fn dial(settings: &Mqtt) -> Result<(Box<dyn Socket>, std::net::TcpStream)> {
     let url = environment::url(&settings.url)?;
     ensure!(["mqtt", "mqtts"].contains(&url.scheme()), "with its secrets, it is not a URL of MQTT");
     let (host, is_tls) =
         (url.host_str().unwrap_or_default().trim_matches(['[', ']']), url.scheme() == "mqtts");
     let socket = TcpStream::connect((host, url.port().unwrap_or(if is_tls { 8883 } else { 1883 }))).await?;
     socket.set_nodelay(true)?;
+    let tcp = socket.as_fd().try_clone_to_owned()?.into();
     if !is_tls {
-        return Ok(Box::new(socket));
+        return Ok((Box::new(socket), tcp));
     }
     let connector = TlsConnector::from(std::sync::Arc::new(environment::tls(&settings.tls)?));
-    Ok(Box::new(connector.connect(host.to_owned().try_into()?, socket).await?))
+    Ok((Box::new(connector.connect(host.to_owned().try_into()?, socket).await?), tcp))
 }
 
 impl Connection {
@@ -80,13 +88,16 @@ impl Connection {
             MqttVersion::V5 => (&v5::V5, "5"),
         };
         let connect = async {
-            let ((reader, writer), now) = (tokio::io::split(dial(settings).await?), Instant::now());
+            let (socket, tcp) = dial(settings).await?;
+            let ((reader, writer), now) = (tokio::io::split(socket), Instant::now());
             let (granted, unread, unsent) = Default::default();
             let mut it = Connection {
                 granted,
                 codec,
                 reader,
                 writer,
+                tcp,
+                has_read: false,
                 unread,
                 unsent,
                 is_flushed: true,
@@ -147,6 +158,15 @@ impl Connection {
         Ok(())
     }
 
+    /// Lets messages gather in the socket, and then reads them at once.
+    pub async fn gather(&mut self, pause: Duration) -> Result<()> {
+        tokio::time::sleep(pause).await;
+        while self.unread.len() < MAX_UNREAD_BYTES
+            && self.exchange(true).now_or_never().transpose()?.is_some()
+        {}
+        Ok(())
+    }
+
     /// Keeps the connection alive, and what comes for later.
     pub async fn tend(&mut self) -> anyhow::Error {
         loop {
@@ -160,10 +180,26 @@ impl Connection {
     async fn exchange(&mut self, may_read: bool) -> Result<()> {
         let seconds =
             self.granted.keep_alive_seconds.filter(|it| *it > 0).unwrap_or(u16::MAX).min(KEEP_ALIVE_SECONDS);
-        let Connection { codec, reader, writer, unread, unsent, is_flushed, pinged_at, heard_at, .. } = self;
+        let Connection {
+            codec,
+            reader,
+            writer,
+            tcp,
+            has_read,
+            unread,
+            unsent,
+            is_flushed,
+            pinged_at,
+            heard_at,
+            ..
+        } = self;
         let pause = Duration::from_secs(seconds.into());
         unread.reserve(READ_BYTES);
         let must_write = !unsent.is_empty() || !*is_flushed;
+        if std::mem::take(has_read) && !must_write {
+            // Mosquitto holds its last small packets back until TCP has acknowledged those before, which would take 40 ms.
+            tcp.set_quickack(true).context(LOST)?;
+        }
         let write = async {
             match unsent.is_empty() {
                 true => writer.flush().await.map(|()| true),
@@ -175,7 +211,7 @@ impl Connection {
             written = write, if must_write => *is_flushed = written.context(LOST)?,
             read = reader.read_buf(unread), if may_read => {
                 ensure!(read.context(LOST)? > 0, "{LOST}: the broker hung up");
-                *heard_at = Instant::now();
+                (*heard_at, *has_read) = (Instant::now(), true);
             }
             () = sleep_until(*pinged_at + pause) => {
                 if may_read && *heard_at + pause < *pinged_at {

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use garoa_input::{Fill, MAX_MESSAGE_BYTES};
-use garoa_nats::{BridgeState, Log, Publication, Publisher, header};
+use garoa_nats::{BridgeState, Log, header};
 use garoa_plan::Mqtt;
 use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_plan::topic::{self, Levels};
@@ -29,6 +30,11 @@ const KEPT_BYTES: usize = 1024;
 /// What is stored together is cut at the first message past either of these.
 const ROUND_MESSAGES: usize = 1000;
 const ROUND_BYTES: usize = 4 << 20;
+/// A round costs each later stage a sync, however small it is. So after one of this many messages, which is more than brokers
+/// with small windows send, there is a pause. It is in proportion, so that no window is held to under 10,000 a second.
+const BUSY_ROUND: usize = 40;
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(30);
 /// Past this, a retained message can be taken twice.
 const MAX_RETAINED_TOPICS: usize = 100_000;
 /// A broker that keeps a session for less than this loses messages in an ordinary outage.
@@ -127,7 +133,7 @@ impl Subscriber<'_> {
                     event = connection.ready_event()?;
                 }
             }
-            let _busy = self.job.busy.lock().await;
+            let busy = self.job.busy.lock().await;
             {
                 // The connection is kept alive for as long as the source is full.
                 let mut storing = pin!(self.store(&messages));
@@ -141,6 +147,10 @@ impl Subscriber<'_> {
                 connection.request(Request::Acknowledge(id))?;
             }
             connection.flush().await?;
+            drop(busy);
+            if (BUSY_ROUND..ROUND_MESSAGES * 3 / 4).contains(&messages.len()) && bytes < ROUND_BYTES / 4 {
+                connection.gather(LONGEST_PAUSE.min(PAUSE_FOR_EACH * messages.len() as u32)).await?;
+            }
         }
     }
 
@@ -177,10 +187,10 @@ impl Subscriber<'_> {
                 None => id,
             };
             match self.read(message, levels) {
-                Ok((payload, sequence)) => publications.push(Publication {
-                    subject: self.input.input_of(sender.as_deref()),
-                    id,
-                    sequence,
+                Ok((payload, sequence)) => publications.push(garoa_proto::Message {
+                    sender,
+                    id: id.into(),
+                    sender_sequence: sequence.map(|it| it.to_string()),
                     payload,
                 }),
                 Err(reason) => {
@@ -201,7 +211,7 @@ impl Subscriber<'_> {
         }
         let mut rest = publications.as_slice();
         while !rest.is_empty() {
-            rest = &rest[self.job.store("a message", || Publisher(&self.job.bus).fly(rest)).await..];
+            rest = &rest[self.job.store("a message", || self.input.publish_bundle(rest)).await..];
         }
         if std::mem::take(&mut self.is_changed) {
             state(self.job).save(Some(&self.session)).await?;

@@ -40,7 +40,7 @@ pub enum Data {
     /// Read to the end, so that a file that cannot be read stops it all before it begins.
     Loaded { events: Sorter<Event, File>, count: u64, start: Option<Time> },
     /// A pipe, whose events go on as they come.
-    Live(Input),
+    Live(Box<Input>),
 }
 
 impl Data {
@@ -48,15 +48,16 @@ impl Data {
     pub fn open(mut inputs: Vec<Input>, options: &Options, may_be_live: bool) -> Result<Data> {
         let sizes = Vec::from_iter(inputs.iter().flat_map(|input| &input.files).map(|file| size(file)));
         if may_be_live && sizes == [None] {
-            return Ok(Data::Live(inputs.remove(0)));
+            return Ok(Data::Live(inputs.remove(0).into()));
         }
         let mut reader = Reader::new(progress::bytes(sizes.into_iter().sum()));
         let (mut events, mut count, mut start) = (Sorter::new(MEMORY_BYTES, tempfile::tempfile), 0, None);
         let mut unordered = None;
         for (index, Input { layout, files }) in inputs.iter().enumerate() {
             for file in files {
-                // An event with no time stays behind the one before it, and files with none come first.
-                let mut place = Time::MIN;
+                // An event with no time stays behind the one before it, and files with none come first, after the tables.
+                let mut place =
+                    Time::MIN + Time::from(layout.schema().index_of(garoa_input::DELETED).is_none());
                 reader.read(file, layout, |event| {
                     let event = Event::new(index, event);
                     if let Some(time) = event.time.filter(|_| !options.keep_order) {
@@ -93,7 +94,8 @@ impl Data {
     pub fn drain(self, mut each: impl FnMut(Event) -> Result<()>) -> Result<()> {
         match self {
             Data::Loaded { events, .. } => events.drain(each),
-            Data::Live(Input { layout, files }) => {
+            Data::Live(input) => {
+                let Input { layout, files } = *input;
                 let mut reader = Reader::new(ProgressBar::hidden());
                 reader.read(&files[0], &layout, |event| each(Event::new(0, event)))?;
                 reader.finish();

@@ -1,4 +1,4 @@
-//! `garoa state`: what a rule holds for a key, once it has read all that is in its log now.
+//! `garoa state`: what a rule or a table holds for a key, once it has read all that is in its log now.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
@@ -18,6 +18,9 @@ const ATTEMPTS: usize = 10;
 pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Result<()> {
     let target = Target::find(server, &operator).await?;
     let (operator, title) = (&target.operator, target.title());
+    if operator.table_key().is_some() {
+        return rows(&target, key.as_deref(), limit, json).await;
+    }
     let rule = operator
         .rule()
         .with_context(|| format!("{title} is a {}, and only a rule holds state", operator.kind()))?;
@@ -90,6 +93,20 @@ pub async fn run(Args { operator, key, limit, json }: Args, server: &str) -> Res
         "pipeline": target.pipeline(), "operator": operator.name, "version": operator.version, "node": target.bus.node(),
         "partition": index, "key": key, "state": state, "near": near, "notes": notes,
     });
+    text::print(json, whole, lines)
+}
+
+/// The newest of a table's rows.
+async fn rows(target: &Target, key: Option<&str>, limit: usize, json: bool) -> Result<()> {
+    ensure!(target.log(&target.operator, 0).exists().await?, target.elsewhere(&target.operator));
+    let mut rows = Vec::from_iter(copy(target, 0).await?.rows(key));
+    let (count, newest) = (rows.len(), rows.split_off(rows.len().saturating_sub(limit)));
+    let newest: Vec<serde_json::Value> =
+        newest.iter().map(|row| serde_json::from_slice(row)).collect::<Result<_, _>>()?;
+    let whose = key.map_or(String::new(), |key| format!(" for `{}`", escaped(key)));
+    let head = format!("{} has {count} row(s){whose}", target.title());
+    let lines = [head].into_iter().chain(newest.iter().map(|row| format!("  {row}"))).collect();
+    let whole = json!({ "pipeline": target.pipeline(), "table": target.operator.name, "count": count, "rows": newest });
     text::print(json, whole, lines)
 }
 
