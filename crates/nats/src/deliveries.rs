@@ -114,7 +114,9 @@ impl Courier<'_> {
             .in_history(extent.history.clone())
             .follow();
         let (history, round, (read, resent)) = (extent.history, self.round(), Default::default());
-        let mut deliveries = Deliveries { state, round, place, history, end, messages, read, resent };
+        let bus = bus.clone();
+        let mut deliveries =
+            Deliveries { bus, stream, state, round, place, history, end, messages, read, resent };
         deliveries.skip_to(extent.expired + 1);
         deliveries.take_resent().await.map(|()| Some(deliveries))
     }
@@ -137,6 +139,8 @@ impl Place {
 }
 
 pub struct Deliveries {
+    bus: Bus,
+    stream: String,
     state: BridgeState<Place>,
     round: BridgeState<Round>,
     place: Place,
@@ -172,6 +176,13 @@ impl Deliveries {
         if let Some(letter) = self.resent.front() {
             return Ok(vec![letter.clone()]);
         }
+        // Or it would learn what a full disk has taken only when its receiver is back.
+        if self.place.attempts > 0
+            && let Some(Extent { expired, .. }) = self.bus.stream(&self.stream).extent().await?
+        {
+            self.read.retain(|(sequence, _)| *sequence > expired);
+            self.skip_to(expired + 1);
+        }
         let (end, mut bytes) =
             (self.place.batch_end, self.read.iter().map(|it| it.1.payload.len()).sum::<usize>());
         loop {
@@ -184,8 +195,10 @@ impl Deliveries {
                 },
             };
             let message = message.context("the results have ended")??;
-            bytes += message.payload.len();
-            self.read.push_back((message.sequence, self.delivery(message)));
+            if message.sequence > self.place.sequence {
+                bytes += message.payload.len();
+                self.read.push_back((message.sequence, self.delivery(message)));
+            }
         }
         self.skip_to(self.read[0].0);
         let count = match self.read.partition_point(|(sequence, _)| *sequence <= end) {
