@@ -37,7 +37,7 @@ fn rules_find_the_latest_rows_and_no_instance_holds_them() {
 
 #[test]
 fn rows_are_found_in_the_same_order_when_only_the_latest_are_put_again() {
-    let rules = "select id from R, T as t where distance(t.at, 0, 0, 0) < v * 1e5; select id from R, T as t where t.dev = R.dev";
+    let rules = "select id from R, T as t where distance(t.at, t.at, 0, 0) < v * 1e5; select id from R, T as t where t.dev = R.dev";
     for seed in 0..20 {
         let (mut rng, mut latest) = (fastrand::Rng::with_seed(seed), Vec::<Row>::new());
         let [mut lived, mut restored] = [(); 2].map(|()| Engine::of(compile(rules).unwrap(), 0));
