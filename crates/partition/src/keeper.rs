@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use garoa_event::{Row, Schema, Value, decode_row};
-use garoa_plan::{MAX_TABLE_BYTES, Table};
+use garoa_event::{Row, Value, decode_row};
+use garoa_plan::{MAX_TABLE_BYTES, Table, without_deleted};
 use garoa_proto::Tuple;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Keeper {
     /// As JSON: all, or those that have this value in their key.
     pub fn rows(&self, key: Option<&str>) -> impl Iterator<Item = Bytes> {
         self.replica.whole.iter().flat_map(move |(shape, rows)| {
-            let fields = Schema::new(shape.schema.fields().split_last().map_or(&[][..], |it| it.1).into());
+            let fields = without_deleted(&shape.schema);
             let places = Vec::from_iter(shape.key.iter().filter_map(|name| fields.index_of(name)));
             let is_wanted = move |row: &Row| {
                 key.is_none() || places.iter().any(|at| key_text(&row[*at]).as_deref() == key)
@@ -160,7 +160,7 @@ impl Keeper {
         output.counts.processed += tuples.len() as u64;
         let rows =
             tuples.iter().filter_map(|it| decode_row(&it.row).ok()).filter(|it| shape.schema.admits(it));
-        for row in rows.filter(|row| !is_held || shape.key_of(row).is_ok()) {
+        for row in rows.filter(|row| !is_held || shape.has_key(row)) {
             match self.take(shape, &row) {
                 true => output.emit(Stamp::default(), &None, &row),
                 false if self.served.is_empty() => self.serve(output),

@@ -31,13 +31,20 @@ impl Shape {
 
     /// The error is the field that is missing.
     pub fn key_of(&self, row: &[Value]) -> Result<Bytes, &str> {
-        let value = |name| row.get(self.schema.index_of(name)?).filter(|it| !it.is_null()).cloned();
-        let values = self.key.iter().map(|name| value(name).ok_or(name.as_str()));
+        let values = self.key.iter().map(|name| self.value(row, name).cloned().ok_or(name.as_str()));
         Ok(encoded(&values.collect::<Result<Vec<_>, _>>()?))
     }
 
+    pub fn has_key(&self, row: &[Value]) -> bool {
+        self.key.iter().all(|name| self.value(row, name).is_some())
+    }
+
+    fn value<'r>(&self, row: &'r [Value], name: &str) -> Option<&'r Value> {
+        row.get(self.schema.index_of(name)?).filter(|it| !it.is_null())
+    }
+
     pub fn change(&self, row: &[Value]) -> Change {
-        match (self.key_of(row).is_ok(), row.last() == Some(&Value::Bool(true))) {
+        match (self.has_key(row), row.last() == Some(&Value::Bool(true))) {
             (true, false) => Change::Put,
             (true, true) => Change::Delete,
             (false, true) => Change::Begin,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use garoa_epl::Tracer;
-use garoa_event::{Place, Row, Schema, Value, decode_row};
+use garoa_event::{Field, Place, Row, Schema, Value, decode_row};
 use garoa_input::Decoder;
 use garoa_logic::Logic;
 use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Timing, VersionNo, subject};
@@ -64,8 +64,21 @@ pub(crate) struct Input {
     pub is_broadcast: bool,
     pub table: Option<Shape>,
     /// Where the rule's fields are in `schema`, if the rule was compiled against another.
-    projection: Option<Vec<Option<usize>>>,
+    projection: Option<Projection>,
     pub key: Option<Place>,
+}
+
+/// Gives rows the fields that a rule was compiled for. Those that they lack are null.
+pub(crate) struct Projection(Vec<Option<usize>>);
+
+impl Projection {
+    pub fn new(wanted: &[Field], given: &Schema) -> Projection {
+        Projection(wanted.iter().map(|field| given.fields().iter().position(|own| own == field)).collect())
+    }
+
+    pub fn apply(&self, row: &Row) -> Row {
+        self.0.iter().map(|at| at.map_or(Value::Null, |at| row[at].clone())).collect()
+    }
 }
 
 pub(crate) struct Reader {
@@ -197,14 +210,8 @@ impl Input {
         let schema = &producer.output;
         let compiled = reader.rule().map_or(&[][..], |rule| &rule.code.inputs);
         let position = compiled.iter().position(|(name, _)| name == producer.stream()).unwrap_or(0);
-        let projection =
-            compiled.get(position).filter(|(_, compiled)| compiled != schema).map(|(_, compiled)| {
-                compiled
-                    .fields()
-                    .iter()
-                    .map(|field| schema.fields().iter().position(|own| own == field))
-                    .collect()
-            });
+        let other = compiled.get(position).filter(|(_, compiled)| compiled != schema);
+        let projection = other.map(|(_, compiled)| Projection::new(compiled.fields(), schema));
         Input {
             name: producer.name.clone(),
             stream: producer.stream().to_owned(),
@@ -227,8 +234,7 @@ impl Input {
 
     /// The row as the rule expects it. Fields that are gone are ones that the rule does not read.
     pub fn project(&self, row: &Row) -> Row {
-        let Some(projection) = &self.projection else { return row.clone() };
-        projection.iter().map(|at| at.map_or(Value::Null, |at| row[at].clone())).collect::<Vec<_>>().into()
+        self.projection.as_ref().map_or_else(|| row.clone(), |projection| projection.apply(row))
     }
 }
 

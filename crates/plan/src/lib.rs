@@ -53,7 +53,7 @@ pub use routes::{Route, Routes};
 pub use running::{processes, versions};
 pub use settings::{is_name, parse_duration};
 pub use switching::SwitchPoint;
-pub use table::{MAX_TABLE_BYTES, Table};
+pub use table::{MAX_TABLE_BYTES, Table, without_deleted};
 pub use timing::{GRACE, Timing};
 pub use variables::{SECRET_PREFIX, Secrets, fill_secrets, secret};
 pub use watch::Watch;

@@ -64,7 +64,7 @@ pub(crate) fn with_deleted(report: &mut Report, heading: &Word, schema: &Schema)
 }
 
 /// A table's fields, as rules see them.
-pub(crate) fn without_deleted(schema: &Schema) -> Schema {
+pub fn without_deleted(schema: &Schema) -> Schema {
     Schema::new(schema.fields().iter().filter(|field| field.name != DELETED).cloned().collect())
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use garoa_event::{Row, Value};
 use garoa_logic::Logic;
 use garoa_plan::ReleaseNo;
 use garoa_proto::Tuple;
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Keys;
 use crate::output::Output;
 use crate::table::{Change, Replica, Shape};
-use crate::wiring::{Input, Wiring};
+use crate::wiring::{Input, Projection, Wiring};
 
 /// By name, each with the release in which it last came whole.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,16 +26,9 @@ impl Tables {
 fn fill(logic: &Logic, name: &str, replica: &Replica) {
     if let (Some(table), Some((shape, rows))) = (logic.table(name), &replica.whole) {
         table.clear();
-        let project = projection(table.fields(), shape);
-        rows.iter().for_each(|row| table.put(project(&row)));
+        let projection = Projection::new(table.fields(), &shape.schema);
+        rows.iter().for_each(|row| table.put(projection.apply(&row)));
     }
-}
-
-/// A version may have been compiled for other fields than the table now has.
-fn projection(fields: &[garoa_event::Field], shape: &Shape) -> impl Fn(&Row) -> Row + use<> {
-    let places =
-        Vec::from_iter(fields.iter().map(|it| shape.schema.fields().iter().position(|own| own == it)));
-    move |row| places.iter().map(|at| at.map_or(Value::Null, |at| row[at].clone())).collect()
 }
 
 impl Keys {
@@ -49,17 +41,16 @@ impl Keys {
     ) -> bool {
         let (since, replica) = self.common.tables.0.entry(from.stream.clone()).or_default();
         let tables = self.versions.all().filter_map(|logic| logic.table(&from.stream));
-        let tables = Vec::from_iter(tables.map(|table| (projection(table.fields(), shape), table)));
+        let tables =
+            Vec::from_iter(tables.map(|table| (Projection::new(table.fields(), &shape.schema), table)));
         let mut has_come = false;
         for tuple in tuples {
             let row = from.decode(&tuple.row).map_err(|reason| output.set_aside(reason, tuple.row.clone()));
             let Ok(row) = row else { continue };
             output.counts.processed += 1;
             match replica.take(shape, &row) {
-                Some(Change::Put) => tables.iter().for_each(|(project, table)| table.put(project(&row))),
-                Some(Change::Delete) => {
-                    tables.iter().for_each(|(project, table)| table.delete(project(&row)))
-                }
+                Some(Change::Put) => tables.iter().for_each(|(fit, table)| table.put(fit.apply(&row))),
+                Some(Change::Delete) => tables.iter().for_each(|(fit, table)| table.delete(fit.apply(&row))),
                 Some(Change::End) => {
                     self.versions.all().for_each(|logic| fill(logic, &from.stream, replica));
                     (*since, has_come) = (output.wiring.release, true);

@@ -31,7 +31,7 @@ const KEPT_BYTES: usize = 1024;
 const ROUND_MESSAGES: usize = 1000;
 const ROUND_BYTES: usize = 4 << 20;
 /// A round costs each later stage a sync, however small it is. So after one of this many messages, which is more than brokers
-/// with small windows send, there is a pause. It is in proportion, so that no window is held to under 10,000 a second.
+/// with small windows send, there is a pause. It is in proportion, so that it holds a larger window to little under 10,000 a second at worst.
 const BUSY_ROUND: usize = 40;
 const PAUSE_FOR_EACH: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(30);
