@@ -27,6 +27,28 @@ expect out {"last": 36.6}
 "#;
 
 #[test]
+fn a_case_sees_the_results_of_events_that_wait() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let pipeline = "name = 'p'\nsource.a = { schema = 'ts long', time = 'ts' }\n\
+        source.b = { schema = 'ts long', time = 'ts' }\nsink.out.from = ['both']\n\
+        operator.both = { from = ['a', 'b'], epl = 'select a.ts as ts from a unidirectional left outer join b#lastevent on a.ts = b.ts' }";
+    let test = |pipeline: &str, steps: &str| {
+        fs::write(folder.path().join("p.toml"), pipeline)?;
+        fs::write(
+            folder.path().join("p.cases"),
+            format!("pipeline p.toml\ncase c\nsend a {{\"ts\":5}}\n{steps}"),
+        )?;
+        output(Command::new(GAROA).args(["test", "p.cases"]).current_dir(&folder))
+    };
+    test(pipeline, "expect out {\"ts\":5}\nat 5")?;
+    assert!(
+        test(&pipeline.replace("time = 'ts'", "time = 'ts', lateness = '5s'"), "").is_err(),
+        "it passes with no alarm"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_pipeline_is_checked_tested_and_run_with_no_server() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let broken = (PIPELINE.replace("v.temp", "v.tmp"), CASES.replace("36.6", "37"));

@@ -106,13 +106,12 @@ pub fn check_counts(status: &Value) -> Result<()> {
 /// Only the current release may have processes, logs and mappings.
 pub fn check_nothing_is_left(node: &Node, status: &Value) -> Result<()> {
     let operators = status["operators"].as_array().context("no operators")?;
-    let pids: BTreeSet<u64> = operators.iter().filter_map(|it| it["pid"].as_u64()).collect();
+    let mut pids = Vec::from_iter(operators.iter().filter_map(|it| it["pid"].as_u64()));
+    pids.sort();
     let running = node.processes().into_iter().filter(|process| process.command.starts_with("operator "));
-    ensure!(
-        running.map(|process| process.pid.into()).collect::<BTreeSet<u64>>() == pids,
-        "left over: {:?}",
-        node.processes()
-    );
+    let mut running = Vec::from_iter(running.map(|process| u64::from(process.pid)));
+    running.sort();
+    ensure!(running == pids, "left over: {:?}", node.processes());
 
     let logs: Vec<_> = node
         .stream_names()?

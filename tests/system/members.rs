@@ -38,7 +38,8 @@ fn spread(members: &[Node]) -> Result<usize> {
         let status = members[0].status("p")?;
         let all = status["operators"].as_array().context("no operators")?;
         let partitions: u64 = all.iter().filter_map(|it| it["partitions"].as_u64()).sum();
-        let running = members.iter().flat_map(operators).map(|it| it.command.matches("--partitions").count());
+        let running =
+            members.iter().flat_map(operators).map(|it| it.command.matches("--partitions").count().max(1));
         ensure!(running.sum::<usize>() as u64 == partitions, "{status}");
         Ok(status["phase"] == "running")
     })?;

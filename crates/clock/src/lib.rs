@@ -6,11 +6,13 @@
 mod ages;
 mod backoff;
 mod elapsed;
+mod spacing;
 mod ticks;
 
 pub use ages::Ages;
 pub use backoff::Backoff;
 pub use elapsed::{Machine, SAVE_EVERY, Saved, Setting, Stamp};
+pub use spacing::Spacing;
 pub use ticks::{Alarms, Asked};
 
 /// In milliseconds.

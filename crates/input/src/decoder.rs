@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use garoa_event::{Place, ReadError, Schema, Type, Value, shortened};
+use serde::Deserialize;
 
 use crate::number::Numbers;
 use crate::value::{Reader, object, quoted};
-use crate::{Format, Piece, Spelling, When, are_alike, lines, senml, split, tidy, time};
+use crate::{Decimal, Format, Piece, Spelling, When, are_alike, lines, senml, split, tidy, time};
 
 /// How one source reads its events.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,13 +27,25 @@ pub struct Decoder {
 }
 
 /// One event.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Reading {
     pub values: Vec<Value>,
     /// How many of its fields the schema lacks.
     pub ignored_fields: u32,
     /// Until it is [settled](Decoder::settle), its field has the earlier one.
     pub time: Option<When>,
+}
+
+impl Reading {
+    /// Of the fields above, in their order.
+    pub(crate) fn encode(values: &[Value], ignored_fields: u32, time: Option<When>, out: &mut Vec<u8>) {
+        postcard::to_io(&(values, ignored_fields, time), out).expect("writing to a vector cannot fail");
+    }
+
+    /// From a payload of that [form](crate::Form::Reading).
+    pub fn decode(payload: &[u8]) -> Option<Reading> {
+        postcard::from_bytes(payload).ok()
+    }
 }
 
 impl Decoder {
@@ -112,7 +125,15 @@ impl Decoder {
     pub(crate) fn split(&self, message: &[u8], mut each: impl FnMut(&[u8], Result<&str, ReadError>)) {
         let message = tidy(message);
         let text = str::from_utf8(&message).unwrap_or_default().trim_start_matches('\u{feff}').trim();
-        if !text.is_empty() && !text.starts_with('[') && !lines(text.as_bytes()).any(|it| it.starts_with('{'))
+        // Such as `[ERR] probe`.
+        let is_bracketed = || {
+            self.bare.as_ref().is_some_and(|it| it.ty == Type::String)
+                && text[1..].starts_with(char::is_alphabetic)
+                && !is_json(text)
+        };
+        if !text.is_empty()
+            && (!text.starts_with('[') || is_bracketed())
+            && !lines(text.as_bytes()).any(|it| it.starts_with('{'))
         {
             let first = text.lines().next().unwrap_or_default();
             match (self.is_form(first), &self.bare) {
@@ -139,6 +160,22 @@ impl Decoder {
         let mut reader = Reader::new(self);
         let values = reader.row(&self.resolve(&self.as_object(text)?, now)?)?;
         Ok(Reading { values, ignored_fields: reader.ignored, time: reader.time })
+    }
+
+    /// Whether it reads the time in a row of its own as that is.
+    pub(crate) fn reads_own_times(&self) -> bool {
+        self.spelling.is_plain() || self.time.as_ref().is_none_or(|place| place.ty == Type::String)
+    }
+
+    /// Text that it would read as this, for an event that has come as none.
+    pub fn write(&self, Reading { values, time, .. }: &Reading) -> Vec<u8> {
+        let (mut values, mut json) = (values.clone(), Vec::new());
+        let iso = time.filter(|_| !self.reads_own_times()).and_then(|when| time::write_time(when.earlier));
+        if let Some((place, iso)) = self.time.as_ref().zip(iso) {
+            self.schema.set(&mut values, &place.path, iso.as_str().into());
+        }
+        self.schema.write_json(&values, &mut json);
+        json
     }
 
     /// Gives the event one of the two times that it may have.
@@ -181,11 +218,12 @@ impl Decoder {
             return Ok(self.form(form_urlencoded::parse(text.as_bytes())).into());
         }
         let bare = self.bare.as_ref().ok_or_else(|| ReadError::NotAnObject(shortened(text)))?;
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-        Ok(object([(&bare.name, if is_json { text.into() } else { quoted(text) })]).into())
+        // In JSON, a point would be decimal whatever the source says.
+        let is_spelt = self.spelling.decimal == Some(Decimal::Comma) && text.parse::<f64>().is_ok();
+        Ok(object([(&bare.name, if is_json(text) && !is_spelt { text.into() } else { quoted(text) })]).into())
     }
 
-    fn is_form(&self, text: &str) -> bool {
+    pub(crate) fn is_form(&self, text: &str) -> bool {
         let keys = text.split('&').filter(|pair| pair.contains('='));
         !text.starts_with(['"', '['])
             && keys.flat_map(|pair| form_urlencoded::parse(pair.as_bytes())).any(|it| self.has_field(&it.0))
@@ -208,4 +246,8 @@ impl Decoder {
         let arrays = arrays.into_iter().map(|(name, items)| (name, format!("[{}]", items.join(","))));
         object(members.into_iter().chain(arrays))
     }
+}
+
+pub(crate) fn is_json(text: impl AsRef<[u8]>) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(text.as_ref()).is_ok()
 }

@@ -1,33 +1,27 @@
 //! A data file holds JSON, as a message would, or a table. It may be in gzip.
+//!
+//! Its rows are cut out one after another, and converted in batches on all cores. What one row shows can change how later
+//! ones are read, so a core's share counts only if it began with all that was known by then. The rest goes again, in turn.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::rc::Rc;
+use std::thread;
 
+use csv::ByteRecord;
 use flate2::bufread::MultiGzDecoder;
-use garoa_event::Place;
 
 use crate::convert::Converter;
+use crate::events::{Event, Events};
 use crate::head::{Head, Kind};
-use crate::{Layout, MAX_MESSAGE_BYTES, is_gzip, json, table, text};
+use crate::{Layout, is_gzip, json, table, text};
 
 /// How far a file is read on, for a value that settles an ambiguous one.
 const AHEAD_ROWS: usize = 20_000;
 const AHEAD_BYTES: usize = 32 << 20;
-
-/// An event as it would be published. It may well be malformed: the source is the judge of that.
-#[derive(Debug, Default)]
-pub struct Event {
-    pub line: u64,
-    pub payload: Vec<u8>,
-    pub sender: Option<String>,
-    /// Milliseconds since 1970.
-    pub time: Option<i64>,
-    /// Why the source will set it aside.
-    pub problem: Option<String>,
-    /// What the user should know of how it was read. Other events and files may have the same to say.
-    pub notes: Vec<String>,
-}
+/// So many go in turn first. They settle most that there is to settle, and a small file needs no threads.
+const FIRST_ROWS: usize = if cfg!(test) { 1 } else { 1000 };
+const BATCH_ROWS: usize = if cfg!(test) { 5 } else { 8000 };
+const BATCH_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -43,16 +37,16 @@ impl FileError {
     }
 }
 
-/// An event as its file has it.
+/// What a file has at one place.
 pub(crate) struct Row {
     pub line: u64,
-    pub note: Option<&'static str>,
     pub content: Content,
 }
 
 pub(crate) enum Content {
-    /// Each with its field.
-    Cells(Vec<(Rc<Place>, String)>),
+    Cells(ByteRecord),
+    /// Most often one event, but it has yet to be looked at.
+    Line(Vec<u8>),
     Json(String),
     Broken {
         text: Vec<u8>,
@@ -60,78 +54,161 @@ pub(crate) enum Content {
     },
 }
 
-pub(crate) type Rows<'a> = Box<dyn Iterator<Item = Result<Row, FileError>> + 'a>;
+/// Gives the next row, in the memory of one that is spent.
+pub(crate) type Rows<'a> = Box<dyn FnMut(Option<Content>) -> Result<Option<Row>, FileError> + 'a>;
 
-/// The events in a file, as they are read. `name` is the file's, less its extension.
-pub fn read_file<'a>(
-    file: impl Read + 'a,
-    name: Option<&'a str>,
-    layout: &'a Layout,
-) -> Result<impl Iterator<Item = Result<Event, FileError>> + 'a, FileError> {
+/// Gives `each` the events in a file, in order. `name` is the file's, less its extension.
+pub fn read_file<E: From<FileError>>(
+    file: impl Read,
+    name: Option<&str>,
+    layout: &Layout,
+    mut each: impl FnMut(Event) -> Result<(), E>,
+) -> Result<(), E> {
     let mut file = BufReader::new(file);
-    let file: Box<dyn Read> =
-        if is_gzip(file.fill_buf()?) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let is_packed = is_gzip(file.fill_buf().map_err(FileError::from)?);
+    let file: Box<dyn Read> = if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     let (mut file, mut notes) = (text(file), Vec::new());
-    let Head { lines, start, kind } = Head::read(&mut file, layout, &mut notes)?;
-    let (rest, line) = (Cursor::new(lines[start..].concat()).chain(file), start as u64 + 1);
-    let (rows, separator) = match kind {
-        Kind::Json => (json::rows(&lines[..start], rest, layout.source.spelling.format), None),
-        Kind::Table(table) => {
-            let separator = Some(table.separator);
-            (table::rows(table, line, rest, layout, &mut notes)?, separator)
-        }
+    let Head { lines, start, mut kind } = Head::read(&mut file, layout, &mut notes)?;
+    let rest = Cursor::new(lines[start..].concat()).chain(file);
+    let rows = match &mut kind {
+        Kind::Table(table) => table::rows(table, start as u64 + 1, rest, layout, &mut notes)?,
+        kind => json::rows(&lines[..start], rest, layout.source.spelling.format, matches!(kind, Kind::Json)),
     };
-    Ok(Events { rows, ahead: VecDeque::new(), converter: Converter::new(layout, name, separator), notes })
+    let mut file = File {
+        rows: Ahead { rows, read: VecDeque::new(), spent: Vec::new(), end: None },
+        converter: Converter::new(layout, name, &kind),
+        each: |mut event: Event| {
+            event.notes.append(&mut notes);
+            each(event)
+        },
+    };
+    // The hour that comes twice is settled by the order of all rows.
+    let is_parallel = layout.is_parallel && layout.all_spelling().time_zone.is_none();
+    let mut in_turn = if is_parallel { FIRST_ROWS } else { usize::MAX };
+    while file.take_in_turn(in_turn)? {
+        in_turn = file.take_in_batches()?;
+    }
+    file.rows.end.into_iter().try_for_each(|end| Ok(end?))
 }
 
-struct Events<'a> {
+/// A file's rows, of which some may have been read before their turn.
+struct Ahead<'a> {
     rows: Rows<'a>,
-    ahead: VecDeque<Row>,
-    converter: Converter<'a>,
-    /// Of the whole file, for its first event to carry.
-    notes: Vec<String>,
+    read: VecDeque<Row>,
+    spent: Vec<Content>,
+    /// How it has ended, which counts only after the rows before.
+    end: Option<Result<(), FileError>>,
 }
 
-impl Iterator for Events<'_> {
-    type Item = Result<Event, FileError>;
+impl Ahead<'_> {
+    /// The first that has not been read.
+    fn unread(&mut self) -> Option<Row> {
+        match self.end.is_none().then(|| (self.rows)(self.spent.pop()))? {
+            Ok(Some(row)) => return Some(row),
+            end => self.end = Some(end.map(drop)),
+        }
+        None
+    }
 
-    fn next(&mut self) -> Option<Self::Item> {
-        let row = self.ahead.pop_front().map(Ok).or_else(|| self.rows.next())?;
-        Some(row.and_then(|row| {
-            let mut event = self.converter.event(&row).or_else(|_| self.settle(&row))?;
-            if event.payload.len() > MAX_MESSAGE_BYTES {
-                return Err(FileError::at(row.line, "an event is over the limit of 1 MiB"));
-            }
-            event.notes.append(&mut self.notes);
-            Ok(event)
-        }))
+    fn next(&mut self) -> Option<Row> {
+        self.read.pop_front().or_else(|| self.unread())
+    }
+
+    fn batch(&mut self) -> Vec<Row> {
+        let (mut batch, mut bytes) = (Vec::with_capacity(BATCH_ROWS), 0);
+        while batch.len() < BATCH_ROWS
+            && bytes < BATCH_BYTES
+            && let Some(row) = self.next()
+        {
+            bytes += row.bytes();
+            batch.push(row);
+        }
+        batch
+    }
+
+    fn recycle(&mut self, rows: impl IntoIterator<Item = Row>) {
+        let is_small =
+            |row: &Row| matches!(row.content, Content::Cells(_) | Content::Line(_)) && row.bytes() < 1024;
+        self.spent.extend(rows.into_iter().filter(is_small).map(|row| row.content));
     }
 }
 
-impl Events<'_> {
+struct File<'a, F> {
+    rows: Ahead<'a>,
+    converter: Converter<'a>,
+    each: F,
+}
+
+impl<E: From<FileError>, F: FnMut(Event) -> Result<(), E>> File<'_, F> {
+    /// False at the file's end.
+    fn take_in_turn(&mut self, count: usize) -> Result<bool, E> {
+        let mut events = Events::default();
+        for _ in 0..count {
+            let Some(row) = self.rows.next() else { return Ok(false) };
+            if self.converter.convert(std::slice::from_ref(&row), &mut events).is_err() {
+                self.settle(&row, &mut events)?;
+            }
+            events.drain(&mut self.each)?;
+            self.rows.recycle([row]);
+        }
+        Ok(true)
+    }
+
     /// Reads on until the file shows how an ambiguous row is meant.
-    fn settle(&mut self, row: &Row) -> Result<Event, FileError> {
-        let mut bytes: usize = self.ahead.iter().map(Row::bytes).sum();
-        while !self.converter.study(row) && self.ahead.len() < AHEAD_ROWS && bytes < AHEAD_BYTES {
-            let Some(next) = self.rows.next().transpose()? else { break };
-            self.converter.study(&next);
-            bytes += next.bytes();
-            self.ahead.push_back(next);
+    fn settle(&mut self, row: &Row, events: &mut Events) -> Result<(), FileError> {
+        let File { rows, converter, .. } = self;
+        let (mut count, mut bytes) = (0, 0);
+        while !converter.study(row) && count < AHEAD_ROWS && bytes < AHEAD_BYTES {
+            if count == rows.read.len() {
+                let Some(next) = rows.unread() else { break };
+                rows.read.push_back(next);
+            }
+            converter.study(&rows.read[count]);
+            (count, bytes) = (count + 1, bytes + rows.read[count].bytes());
         }
         // With no decimal comma in sight, a point is what it usually is.
-        self.converter.learnt.numbers.doubts_points = false;
-        self.converter.event(row).map_err(|doubt| FileError::at(row.line, doubt))
+        converter.learnt.numbers.doubts_points = false;
+        converter.convert(std::slice::from_ref(row), events)
+    }
+
+    /// Until the file ends, or something is to be learnt or settled. Says how many rows must then go in turn.
+    fn take_in_batches(&mut self) -> Result<usize, E> {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let (mut batch, mut done) = (self.rows.batch(), Vec::<Events>::new());
+        while !batch.is_empty() {
+            let (known, share) = (self.converter.clone(), batch.len().div_ceil(cores));
+            let convert = |rows| {
+                let (mut converter, mut events) = (known.clone(), Events::default());
+                let is_sure =
+                    converter.convert(rows, &mut events).is_ok() && converter.learnt == known.learnt;
+                is_sure.then_some(events)
+            };
+            let next;
+            (next, done) = thread::scope(|scope| {
+                let shares =
+                    Vec::from_iter(batch.chunks(share).map(|rows| scope.spawn(move || convert(rows))));
+                done.iter_mut().try_for_each(|events| events.drain(&mut self.each))?;
+                let next = self.rows.batch();
+                Ok::<_, E>((next, Vec::from_iter(shares.into_iter().map_while(|it| it.join().ok()?))))
+            })?;
+            let unsure = batch.split_off(batch.len().min(done.len() * share));
+            self.rows.recycle(std::mem::replace(&mut batch, next));
+            if !unsure.is_empty() {
+                let again = unsure.into_iter().chain(batch.drain(..));
+                again.rev().for_each(|row| self.rows.read.push_front(row));
+            }
+        }
+        done.iter_mut().try_for_each(|events| events.drain(&mut self.each))?;
+        Ok(BATCH_ROWS)
     }
 }
 
 impl Row {
     fn bytes(&self) -> usize {
         match &self.content {
-            Content::Cells(cells) => {
-                cells.iter().map(|(_, cell)| size_of::<(Rc<Place>, String)>() + cell.len()).sum()
-            }
+            Content::Cells(cells) => cells.as_slice().len() + size_of::<usize>() * cells.len(),
             Content::Json(json) => json.len(),
-            Content::Broken { text, .. } => text.len(),
+            Content::Line(text) | Content::Broken { text, .. } => text.len(),
         }
     }
 }

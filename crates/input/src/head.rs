@@ -5,9 +5,10 @@ use std::io::{BufRead, Read};
 use garoa_event::{Place, Type};
 
 use crate::layout::Columns;
+use crate::number::Numbers;
 use crate::table::{Table, cells, named};
 use crate::text::NOT_TEXT;
-use crate::{FileError, Layout, MAX_MESSAGE_BYTES, time};
+use crate::{Decimal, FileError, Layout, MAX_MESSAGE_BYTES, time};
 
 /// A line may hold a whole JSON document.
 pub(crate) const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -31,6 +32,8 @@ pub(crate) struct Head {
 
 pub(crate) enum Kind {
     Json,
+    /// Lines of forms or bare values.
+    Messages,
     Table(Table),
 }
 
@@ -45,20 +48,21 @@ impl Head {
         let (mut lines, mut seen) = (Vec::new(), Vec::new());
         // The line that names the most fields, and the lines that could be data with no header.
         let (mut header, mut rows) = (None::<(usize, usize, u8)>, Vec::new());
-        while seen.len() < LINES
-            && let Some(line) = next_line(file, lines.len() as u64 + 1)?
-        {
+        let mut line = Vec::new();
+        while seen.len() < LINES && read_line(file, lines.len() as u64 + 1, &mut line)? {
             let at = lines.len();
             if at == ALL_LINES {
                 return Err(FileError::at(1, format!("no data starts in the first {ALL_LINES} lines")));
             }
-            lines.push(line);
+            lines.push(std::mem::take(&mut line));
             let line = lines[at].trim_ascii();
             if line.is_empty() {
                 lines[at] = Vec::from(b"\n");
                 continue;
             } else if header.is_none() && is_json(line) {
                 return Ok(Head { lines, start: at, kind: Kind::Json });
+            } else if seen.is_empty() && is_bare(line, layout) {
+                return Ok(Head { lines, start: at, kind: Kind::Messages });
             } else if (seen.is_empty() && line.contains(&0)) || line.starts_with(b"PK\x03") {
                 return Err(FileError::at(at as u64 + 1, format!("{NOT_TEXT}, in CSV or JSON")));
             } else if let Some(separator) = sep_line(&lines[at]) {
@@ -71,8 +75,7 @@ impl Head {
             }
 
             let readings = Vec::from_iter(separators.iter().map(|it| (*it, cells(&lines[at], *it))));
-            let row =
-                readings.iter().find_map(|(separator, cells)| Some((*separator, columns(cells, layout)?)));
+            let (row, is_in_doubt) = as_row(&readings, layout);
             let is_data =
                 row.as_ref().is_some_and(|(_, columns)| columns.iter().any(|it| is_typed(it, layout)));
             for (separator, cells) in &readings {
@@ -81,7 +84,7 @@ impl Head {
                     header = Some((named, at, *separator));
                 }
             }
-            rows.extend(row.map(|(separator, columns)| (at, separator, columns)));
+            rows.extend(row.map(|(separator, columns)| (at, separator, columns, is_in_doubt)));
             let is_header = header.is_some_and(|(named, ..)| named >= layout.schema().fields().len().min(2));
             if is_header || (is_data && (rows.len() >= ROWS || layout.columns.is_some())) {
                 break;
@@ -90,10 +93,12 @@ impl Head {
 
         let (start, table) = match (header, rows.into_iter().next(), seen.first()) {
             (_, _, None) => return Ok(Head { start: 0, lines: Vec::new(), kind: Kind::Json }),
-            (Some((_, at, separator)), ..) => {
-                (at, Table { separator, has_header: true, columns: layout.columns.clone() })
+            (Some((_, at, separator)), ..) => (at, Table::new(separator, true, layout.columns.clone())),
+            (None, Some((at, .., true)), _) => {
+                let problem = "with no header, this may be two values or one; `--decimal point` or `--decimal comma` says which";
+                return Err(FileError::at(at as u64 + 1, problem));
             }
-            (None, Some((at, separator, columns)), _) => {
+            (None, Some((at, separator, columns, _)), _) => {
                 let start = first_row(&lines[..at], separator, columns.len(), layout)?;
                 if layout.columns.is_none() {
                     let names = Vec::from_iter(columns.iter().flatten().map(|field| &*field.name));
@@ -102,7 +107,12 @@ impl Head {
                         names.join(", ")
                     ));
                 }
-                (start, Table { separator, has_header: false, columns: Some(columns) })
+                (start, Table::new(separator, false, Some(columns)))
+            }
+            (None, None, Some(&start))
+                if layout.source.is_form(String::from_utf8_lossy(&lines[start]).trim()) =>
+            {
+                return Ok(Head { lines, start, kind: Kind::Messages });
             }
             (None, None, Some(first)) => return Err(FileError::at(*first as u64 + 1, no_layout(layout))),
         };
@@ -117,13 +127,38 @@ impl Head {
     }
 }
 
-/// With its line break. `None` at the end of the file.
-pub(crate) fn next_line(file: &mut impl BufRead, number: u64) -> Result<Option<Vec<u8>>, FileError> {
-    let mut line = Vec::new();
-    match file.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64 {
-        0 => Ok(None),
+/// In place of what `line` had, with its line break. False at the end of the file.
+pub(crate) fn read_line(file: &mut impl BufRead, number: u64, line: &mut Vec<u8>) -> Result<bool, FileError> {
+    line.clear();
+    match file.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64 {
         MAX_LINE_BYTES => Err(FileError::at(number, "the line is over the limit of 256 MiB")),
-        _ => Ok(Some(line)),
+        length => Ok(length > 0),
+    }
+}
+
+/// As a device would send it, and as no table has it.
+fn is_bare(line: &[u8], layout: &Layout) -> bool {
+    let is_array = || line.starts_with(b"[") && crate::decoder::is_json(line);
+    let is_ended = matches!(line.iter().position(|byte| *byte == 0), Some(at @ 1..) if line[at..].iter().all(|it| *it == 0));
+    layout.source.bare.is_some() && (is_ended || is_array())
+}
+
+/// The first way in which a line could be a row. `101,4` may be two values, or one with a decimal comma.
+fn as_row(readings: &[(u8, Vec<String>)], layout: &Layout) -> (Option<(u8, Columns)>, bool) {
+    let mut fitting =
+        readings.iter().filter_map(|(separator, cells)| Some((*separator, columns(cells, layout)?)));
+    let first = fitting.next();
+    let is_one_number = |columns: &Columns| matches!(&columns[..], [only] if is_typed(only, layout));
+    let wider = fitting.find(|(separator, columns)| *separator == b',' && columns.len() == 2);
+    match wider.filter(|_| first.as_ref().is_some_and(|(_, columns)| is_one_number(columns))) {
+        None => (first, false),
+        Some(wider) => {
+            match (layout.all_spelling().decimal, Numbers::new(Some(Decimal::Comma)).read(&readings[0].1[0]))
+            {
+                (Some(Decimal::Point), _) | (_, Err(_)) => (Some(wider), false),
+                (decimal, _) => (first, decimal.is_none()),
+            }
+        }
     }
 }
 

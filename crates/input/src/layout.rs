@@ -20,6 +20,10 @@ pub struct Layout {
     pub from_name: Option<Place>,
     /// The field of each column, whatever a header says.
     pub columns: Option<Columns>,
+    /// Rows are converted in batches, on all cores. An event then waits for those behind it.
+    pub is_parallel: bool,
+    /// For a source in the same process, which is spared reading an event again.
+    pub wants_readings: bool,
 }
 
 /// The time may have two, for a date and a time of day.
@@ -28,7 +32,17 @@ pub(crate) type Columns = Vec<Option<Place>>;
 impl Layout {
     pub fn new(source: Decoder) -> Layout {
         let (spelling, separator, order_by, clock, from_name, columns) = Default::default();
-        Layout { source, spelling, separator, order_by, clock, from_name, columns }
+        Layout {
+            source,
+            spelling,
+            separator,
+            order_by,
+            clock,
+            from_name,
+            columns,
+            is_parallel: false,
+            wants_readings: false,
+        }
     }
 
     pub fn schema(&self) -> &Schema {

@@ -5,6 +5,7 @@
 
 mod convert;
 mod decoder;
+mod events;
 mod file;
 mod fill;
 mod head;
@@ -21,7 +22,8 @@ mod time;
 mod value;
 
 pub use decoder::{Decoder, Reading};
-pub use file::{Event, FileError, read_file};
+pub use events::{Event, Form};
+pub use file::{FileError, read_file};
 pub use fill::Fill;
 pub use layout::Layout;
 pub use message::{Piece, Uninflated, inflate, is_gzip, lines, split, tidy};

@@ -1,5 +1,6 @@
 //! Numbers with either decimal mark, and with marks between their thousands.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ impl FromStr for Decimal {
 }
 
 /// Reads one file's numbers. Those that can mean only one thing say how to read the others.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Numbers {
     given: Option<Decimal>,
     /// Semicolons are what spreadsheets separate with where the comma is decimal, so `1.234` is in doubt too.
@@ -41,8 +42,27 @@ impl Numbers {
         Numbers { given, ..Numbers::default() }
     }
 
-    /// The number as JSON, with all of its digits and no needless zeros.
-    pub fn read(&mut self, text: &str) -> Result<String, Unread> {
+    /// The number with all of its digits, and a point for its only mark.
+    pub fn read<'t>(&mut self, text: &'t str) -> Result<Cow<'t, str>, Unread> {
+        let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+        match unsigned.split_at(digits(unsigned)) {
+            ([_, ..], []) => return Ok(text.into()),
+            (whole @ [first, ..], [b'.', fraction @ ..])
+                if !fraction.is_empty() && digits(fraction) == fraction.len() =>
+            {
+                let may_be_grouped = fraction.len() == 3 && whole.len() <= 3 && *first != b'0';
+                self.has_points |= !may_be_grouped;
+                if !may_be_grouped || self.decide(true) == Some(Decimal::Point) {
+                    return Ok(text.into());
+                }
+            }
+            _ => {}
+        }
+        self.rewrite(text).map(Cow::Owned)
+    }
+
+    fn rewrite(&mut self, text: &str) -> Result<String, Unread> {
         let (sign, rest) = match text.strip_prefix(['-', '−']) {
             Some(rest) => ("-", rest),
             None => ("", text.strip_prefix('+').unwrap_or(text)),
@@ -54,9 +74,17 @@ impl Numbers {
         let (whole, fraction) = match (parts(digits, '.'), parts(digits, ',')) {
             (None, None) => return Err(Unread::Invalid),
             (Some(point), Some(comma)) if point == comma => point,
-            (Some(point), Some(comma)) => match self.decide(digits, &point, &comma)? {
-                Decimal::Point => point,
-                Decimal::Comma => comma,
+            (Some(point), Some(comma)) => match self.decide(digits.contains('.')) {
+                Some(Decimal::Point) => point,
+                Some(Decimal::Comma) => comma,
+                None => {
+                    let show =
+                        |(whole, fraction): Parts| format!("{whole}.{fraction}").trim_end_matches('.').into();
+                    return Err(Unread::Ambiguous(
+                        "decimal",
+                        [(show(point), "point"), (show(comma), "comma")],
+                    ));
+                }
             },
             (Some(point), None) => {
                 self.has_points = true;
@@ -74,18 +102,13 @@ impl Numbers {
     }
 
     /// For a number such as `1,234`, whose one mark may be either kind.
-    fn decide(&mut self, digits: &str, point: &Parts, comma: &Parts) -> Result<Decimal, Unread> {
+    fn decide(&mut self, is_point: bool) -> Option<Decimal> {
         self.has_decided |= self.given.is_none();
         match (self.given, self.has_points, self.has_commas) {
-            (Some(given), ..) => Ok(given),
-            (_, true, false) => Ok(Decimal::Point),
-            (_, false, true) => Ok(Decimal::Comma),
-            _ if digits.contains('.') && (self.has_points || !self.doubts_points) => Ok(Decimal::Point),
-            _ => {
-                let show =
-                    |(whole, fraction): &Parts| format!("{whole}.{fraction}").trim_end_matches('.').into();
-                Err(Unread::Ambiguous("decimal", [(show(point), "point"), (show(comma), "comma")]))
-            }
+            (Some(given), ..) => Some(given),
+            (_, true, false) => Some(Decimal::Point),
+            (_, false, true) => Some(Decimal::Comma),
+            _ => (is_point && (self.has_points || !self.doubts_points)).then_some(Decimal::Point),
         }
     }
 }

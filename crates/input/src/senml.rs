@@ -9,10 +9,12 @@ use std::collections::BTreeMap;
 use garoa_event::{ReadError, each_member};
 use serde_json::value::RawValue;
 
-use crate::value::{Raw, object, quoted};
+use crate::value::{Raw, Reader, object, quoted};
 use crate::{Decoder, Piece};
 
 const BASE_FIELDS: [&str; 5] = ["bn", "bt", "bu", "bv", "bs"];
+/// Those that are added up, in any letter case.
+const LABELS: [&str; 10] = ["bn", "bt", "bu", "bv", "bs", "n", "t", "u", "v", "s"];
 /// Every record gets a copy of them.
 const MAX_BASE_BYTES: usize = 512;
 /// Times below this count from now.
@@ -27,6 +29,7 @@ impl Base {
     pub fn inherit(&mut self, record: &str) -> Result<Option<String>, ReadError> {
         let mut own = Vec::new();
         each_member(record, |key, json| {
+            let key = LABELS.into_iter().find(|it| key.eq_ignore_ascii_case(it)).map_or(key, Cow::from);
             match BASE_FIELDS.contains(&&*key) {
                 true => _ = self.0.insert(key.into(), json.into()),
                 false => own.push((key, Raw::Json(json).json())),
@@ -69,7 +72,11 @@ pub(crate) fn resolve(record: &str, decoder: &Decoder, now: Option<i64>) -> Resu
         None => Ok(()),
         Some(_) => Err(ReadError::Repeated { field: String::new() }.inside(&key)),
     })?;
-    let number = |key: &str| members.get(key).and_then(|json| json.parse::<f64>().ok());
+    let number = |key: &str| {
+        let Some(json) = members.get(key).filter(|json| *json != "null") else { return Ok(None) };
+        let value = Reader::new(decoder).number_in(json).map_err(|error| error.inside(key))?;
+        Ok::<_, ReadError>(value.as_f64())
+    };
     let text = |key: &str| members.get(key).and_then(|json| serde_json::from_str::<String>(json).ok());
     let mut resolved = Vec::new();
     if let Some(base) = text("bn").filter(|_| !decoder.has_field("bn")) {
@@ -77,13 +84,16 @@ pub(crate) fn resolve(record: &str, decoder: &Decoder, now: Option<i64>) -> Resu
     }
     resolved.extend(text("bu").filter(|_| !members.contains_key("u")).map(|unit| ("u", quoted(&unit))));
     for (base, own) in [("bv", "v"), ("bs", "s")] {
-        let sum = number(base).zip(number(own)).map(|(base, own)| serde_json::Value::from(base + own));
-        resolved.extend(sum.map(|sum| (own, sum.to_string())));
+        if let Some(base) = number(base)? {
+            resolved.extend(number(own)?.map(|it| (own, serde_json::Value::from(base + it).to_string())));
+        }
     }
     // A time that is no number is left for the source to read, as any other's is.
     let name = decoder.time().map_or("t", |place| &place.name);
-    if ["t", name].iter().all(|key| !members.contains_key(*key) || number(key).is_some()) {
-        let time = number("bt").unwrap_or(0.0) + number("t").unwrap_or(0.0);
+    if ["t", name].iter().all(|key| number(key).is_ok()) {
+        let date = text("bt").and_then(|it| crate::parse_time(&it)).map(|millis| millis as f64 / 1000.0);
+        let base = number("bt").or_else(|error| date.map(Some).ok_or(error))?;
+        let time = base.unwrap_or(0.0) + number("t")?.unwrap_or(0.0);
         let time = if time < FIRST_ABSOLUTE { now.map(|now| now as f64 / 1000.0 + time) } else { Some(time) };
         let json = serde_json::Value::from(time).to_string();
         resolved.extend(

@@ -1,69 +1,85 @@
-//! Puts more things in time order than memory holds.
+//! Puts more records in time order than memory holds.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+const BUFFER_BYTES: usize = 64 << 10;
 
-/// Things of equal time keep their order. Whenever its room is full, it writes them to a scratch file.
-pub struct Sorter<T, F> {
+/// Records of equal time keep their order. Whenever its room is full, it writes them to a scratch file.
+pub struct Sorter<F> {
     scratch: fn() -> io::Result<F>,
     room: usize,
-    held: Vec<(i64, T)>,
-    bytes: usize,
+    bytes: Vec<u8>,
+    /// Each one's time, and where in those it starts and ends.
+    held: Vec<(i64, u32, u32)>,
     /// Each is in order, and holds this many.
     runs: Vec<(F, usize)>,
 }
 
-type Run<T> = Box<dyn Iterator<Item = io::Result<(i64, T)>>>;
+/// Puts its next record in place of the last, and gives its time.
+type Run = Box<dyn FnMut(&mut Vec<u8>) -> io::Result<Option<i64>>>;
 
-impl<T: Serialize + DeserializeOwned + 'static, F: Read + Write + Seek + 'static> Sorter<T, F> {
+impl<F: Read + Write + Seek + 'static> Sorter<F> {
+    /// `room` is in bytes, and under 2 GiB.
     pub fn new(room: usize, scratch: fn() -> io::Result<F>) -> Self {
-        Sorter { scratch, room, held: Vec::new(), bytes: 0, runs: Vec::new() }
+        Sorter { scratch, room, bytes: Vec::with_capacity(room), held: Vec::new(), runs: Vec::new() }
     }
 
-    /// `bytes` is what the thing holds outside itself.
-    pub fn push(&mut self, time: i64, thing: T, bytes: usize) -> io::Result<()> {
-        self.held.push((time, thing));
-        self.bytes += size_of::<(i64, T)>() + bytes;
-        if self.bytes < self.room {
+    /// `write` appends the record.
+    pub fn push(&mut self, time: i64, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let start = self.bytes.len() as u32;
+        write(&mut self.bytes);
+        self.held.push((time, start, self.bytes.len() as u32));
+        if self.bytes.len() + size_of_val(&self.held[..]) < self.room {
             return Ok(());
         }
-        self.held.sort_by_key(|(time, _)| *time);
-        let mut file = BufWriter::new((self.scratch)()?);
-        self.held
-            .iter()
-            .try_for_each(|it| rmp_serde::encode::write(&mut file, it))
-            .map_err(io::Error::other)?;
+        self.held.sort_by_key(|(time, ..)| *time);
+        let (mut file, count) = (BufWriter::with_capacity(BUFFER_BYTES, (self.scratch)()?), self.held.len());
+        for (time, start, end) in self.held.drain(..) {
+            file.write_all(&time.to_le_bytes())?;
+            file.write_all(&(end - start).to_le_bytes())?;
+            file.write_all(&self.bytes[start as usize..end as usize])?;
+        }
         file.rewind()?;
-        self.runs.push((file.into_inner()?, self.held.len()));
-        self.held.clear();
-        self.bytes = 0;
+        self.runs.push((file.into_inner()?, count));
+        self.bytes.clear();
         Ok(())
     }
 
     /// Gives `each` everything, earliest first.
-    pub fn drain<E: From<io::Error>>(mut self, mut each: impl FnMut(T) -> Result<(), E>) -> Result<(), E> {
-        let read_back = |(file, count): (F, usize)| -> Run<T> {
-            let mut file = BufReader::new(file);
-            Box::new((0..count).map(move |_| rmp_serde::from_read(&mut file).map_err(io::Error::other)))
-        };
-        self.held.sort_by_key(|(time, _)| *time);
-        let mut runs = Vec::from_iter(self.runs.into_iter().map(read_back));
-        runs.push(Box::new(self.held.into_iter().map(Ok)));
-
-        // Every run starts with nothing at its head, as if before all time.
-        let mut heads = Vec::from_iter(runs.iter().map(|_| None));
-        let mut order = BinaryHeap::from_iter((0..runs.len()).map(|run| Reverse((None, run))));
-        while let Some(Reverse((_, run))) = order.pop() {
-            heads[run].take().map_or(Ok(()), &mut each)?;
-            if let Some((time, thing)) = runs[run].next().transpose()? {
-                heads[run] = Some(thing);
-                order.push(Reverse((Some(time), run)));
+    pub fn drain<E: From<io::Error>>(self, mut each: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        let Sorter { bytes, mut held, runs, .. } = self;
+        held.sort_by_key(|(time, ..)| *time);
+        let mut runs = Vec::from_iter(runs.into_iter().map(|run| (read_back(run), Vec::new())));
+        let mut order = BinaryHeap::new();
+        for (at, (run, head)) in runs.iter_mut().enumerate() {
+            order.extend(run(head)?.map(|time| Reverse((time, at))));
+        }
+        for next in held.into_iter().map(Some).chain([None]) {
+            let is_first = |time: i64| next.is_none_or(|(next, ..)| time <= next);
+            while let Some(mut first) = order.peek_mut().filter(|it| is_first(it.0.0)) {
+                let (run, head) = &mut runs[first.0.1];
+                each(head)?;
+                match run(head)? {
+                    Some(time) => first.0.0 = time,
+                    None => drop(std::collections::binary_heap::PeekMut::pop(first)),
+                }
             }
+            next.map_or(Ok(()), |(_, start, end)| each(&bytes[start as usize..end as usize]))?;
         }
         Ok(())
     }
+}
+
+fn read_back((file, mut count): (impl Read + 'static, usize)) -> Run {
+    let mut file = BufReader::with_capacity(BUFFER_BYTES, file);
+    Box::new(move |record| {
+        let (mut time, mut length) = ([0; 8], [0; 4]);
+        let Some(left) = count.checked_sub(1) else { return Ok(None) };
+        count = left;
+        file.read_exact(&mut time).and_then(|()| file.read_exact(&mut length))?;
+        record.resize(u32::from_le_bytes(length) as usize, 0);
+        file.read_exact(record).map(|()| Some(i64::from_le_bytes(time)))
+    })
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::Read;
-use std::rc::Rc;
 
 use csv::{ByteRecord, ReaderBuilder};
 use garoa_event::Place;
+use smallvec::SmallVec;
 
 use crate::file::{Content, FileError, Row, Rows};
 use crate::layout::Columns;
@@ -19,24 +19,34 @@ type Cell<'a> = Cow<'a, [u8]>;
 
 pub(crate) struct Table {
     pub separator: u8,
-    pub has_header: bool,
-    /// The field of each, unless the header is to say.
-    pub columns: Option<Columns>,
+    has_header: bool,
+    header: Option<ByteRecord>,
+    /// The field of each, unless the header has yet to say.
+    columns: Option<Columns>,
+    /// The time, if two columns make it.
+    joined: Option<Place>,
+}
+
+/// A row's values, each with its field.
+pub(crate) struct Cells<'a> {
+    pub values: SmallVec<[(&'a Place, Cow<'a, str>); 12]>,
+    pub is_total: bool,
 }
 
 /// `file` starts at `first_line`, with the header if there is one.
 pub(crate) fn rows<'a>(
-    Table { separator, has_header, columns }: Table,
+    table: &mut Table,
     first_line: u64,
     file: impl Read + 'a,
-    layout: &'a Layout,
+    layout: &Layout,
     notes: &mut Vec<String>,
 ) -> Result<Rows<'a>, FileError> {
-    let mut records = records(file, separator, first_line);
-    let header = if has_header { records.next().transpose()?.map(|(_, header)| header) } else { None };
-    let titles = header.iter().flat_map(|header| trimmed(header, separator));
+    let Table { separator, has_header, header, columns, joined } = table;
+    let mut records = records(file, *separator, first_line);
+    *header = if *has_header { records(ByteRecord::new())?.map(|(_, header)| header) } else { None };
+    let titles = header.iter().flat_map(|header| trimmed(header, *separator));
     let titles = Vec::from_iter(titles.map(|title| String::from_utf8_lossy(&title).into_owned()));
-    let columns = columns.unwrap_or_else(|| named(&titles, layout));
+    let columns = columns.get_or_insert_with(|| named(&titles, layout));
     for field in layout.schema().leaves() {
         let (name, is_time) = (&field.name, layout.time() == Some(&field));
         match columns.iter().flatten().filter(|column| field.path.starts_with(&column.path)).count() {
@@ -48,28 +58,55 @@ pub(crate) fn rows<'a>(
             }
             0 => notes.push(format!("there is no column `{name}`, so that field is null")),
             1 => {}
-            2 if is_time => {}
+            2 if is_time => *joined = Some(field.clone()),
             _ => return Err(FileError::at(first_line, format!("the header has `{name}` twice"))),
         }
     }
-    let columns = Vec::from_iter(columns.into_iter().map(|field| field.map(Rc::new)));
+    Ok(Box::new(move |spent| {
+        let spent = if let Some(Content::Cells(record)) = spent { record } else { ByteRecord::new() };
+        Ok(records(spent)?.map(|(line, record)| Row { line, content: Content::Cells(record) }))
+    }))
+}
 
-    Ok(Box::new(records.filter_map(move |record| {
-        let (line, record) = match record {
-            Ok(record) => record,
-            Err(error) => return Some(Err(error)),
-        };
-        let cells = trimmed(&record, separator);
-        // Files that were joined repeat their header.
+impl Table {
+    pub fn new(separator: u8, has_header: bool, columns: Option<Columns>) -> Table {
+        Table { separator, has_header, header: None, columns, joined: None }
+    }
+
+    /// `None` if the row is empty, or the header again, as in files that were joined.
+    pub fn cells<'a>(&'a self, record: &'a ByteRecord) -> Option<Result<Cells<'a>, String>> {
+        let cells = trimmed(record, self.separator);
         let first =
-            cells.iter().find(|cell| !cell.is_empty()).filter(|_| Some(&record) != header.as_ref())?;
+            cells.iter().find(|cell| !cell.is_empty()).filter(|_| Some(record) != self.header.as_ref())?;
         let is_total = ["total", "totals", "grand total", "sum"]
             .iter()
             .any(|it| first.eq_ignore_ascii_case(it.as_bytes()));
-        let note = is_total.then_some("a row looks like totals, and is read as an event all the same");
-        let broken = |problem| Content::Broken { text: Vec::from_iter(&record).join(&separator), problem };
-        Some(Ok(Row { line, note, content: values(&cells, &columns).map_or_else(broken, Content::Cells) }))
-    })))
+        let columns = self.columns.as_deref().unwrap_or_default();
+        let (count, width) = (cells.len(), columns.len());
+        if cells.iter().skip(width).any(|cell| !cell.is_empty()) || (count == 1 && width > 2) {
+            return Some(Err(format!("the row has {count} value(s), and the table has {width} columns")));
+        }
+        let mut values = SmallVec::<[(&Place, Cow<str>); 12]>::new();
+        for (cell, field) in
+            cells.into_iter().zip(columns).filter_map(|(cell, field)| Some((cell, field.as_ref()?)))
+        {
+            let text = match cell {
+                Cow::Borrowed(cell) => str::from_utf8(cell).map(|text| Cow::from(text.trim())),
+                Cow::Owned(cell) => str::from_utf8(&cell).map(|text| text.trim().to_owned().into()),
+            };
+            let Ok(text) = text else { return Some(Err(format!("`{}`: {NOT_TEXT}", field.name))) };
+            let joined = self.joined.as_ref().filter(|it| it.path == field.path);
+            match joined.and_then(|_| values.iter_mut().find(|(other, _)| other.path == field.path)) {
+                Some((_, first)) => *first = date_and_time(first, &text).into(),
+                None => values.push((field, text)),
+            }
+        }
+        Some(Ok(Cells { values, is_total }))
+    }
+
+    pub fn text(&self, record: &ByteRecord) -> Vec<u8> {
+        Vec::from_iter(record).join(&self.separator)
+    }
 }
 
 /// The field of each title. Columns called `date` and `time` go to the time together, unless another field has one of them.
@@ -108,17 +145,16 @@ fn dialect(separator: u8) -> ReaderBuilder {
     builder
 }
 
-/// Each with its line.
+/// Gives the next with its line, in the memory of the one that it is given.
 fn records(
     file: impl Read,
     separator: u8,
     first_line: u64,
-) -> impl Iterator<Item = Result<(u64, ByteRecord), FileError>> {
+) -> impl FnMut(ByteRecord) -> Result<Option<(u64, ByteRecord)>, FileError> {
     // One more line break ends the last record. Only an open quote reads on to a second.
     let file = file.chain(&b"\n"[..]).chain(&b"\n"[..]).take(0);
     let mut reader = dialect(separator).from_reader(file);
-    std::iter::from_fn(move || {
-        let mut record = ByteRecord::new();
+    move |mut record| {
         reader.get_mut().set_limit(MAX_ROW_BYTES);
         let is_read = reader.read_byte_record(&mut record);
         // Counted from its end, since the position of its start is before any blank lines.
@@ -127,21 +163,21 @@ fn records(
         let has_ended = reader.get_ref().get_ref().get_ref().1.is_empty();
         match is_read {
             _ if reader.get_ref().limit() == 0 => {
-                Some(Err(FileError::at(line, "a row is over the limit of 8 MiB, or a quote is not closed")))
+                Err(FileError::at(line, "a row is over the limit of 8 MiB, or a quote is not closed"))
             }
-            Ok(false) => None,
-            _ if has_ended => Some(Err(FileError::at(line, "a quote is not closed"))),
-            Ok(true) => Some(Ok((line - 1, record))),
-            Err(error) => Some(Err(FileError::Io(error.into()))),
+            Ok(false) => Ok(None),
+            _ if has_ended => Err(FileError::at(line, "a quote is not closed")),
+            Ok(true) => Ok(Some((line - 1, record))),
+            Err(error) => Err(FileError::Io(error.into())),
         }
-    })
+    }
 }
 
 /// The cells without the spaces around them. A quote that follows a space is plain text to the library, so
 /// such a cell is put together again here.
-fn trimmed(record: &ByteRecord, separator: u8) -> Vec<Cell<'_>> {
+fn trimmed(record: &ByteRecord, separator: u8) -> SmallVec<[Cell<'_>; 16]> {
     let is_closed = |cell: &[u8]| cell.iter().filter(|byte| **byte == b'"').count() % 2 == 0;
-    let (mut cells, mut parts) = (Vec::with_capacity(record.len()), record.iter());
+    let (mut cells, mut parts) = (SmallVec::new(), record.iter());
     while let Some(part) = parts.next() {
         if !matches!((part, part.trim_ascii()), ([b' ', ..], [b'"', ..])) {
             cells.push(part.trim_ascii().into());
@@ -157,22 +193,6 @@ fn trimmed(record: &ByteRecord, separator: u8) -> Vec<Cell<'_>> {
         cells.push(inside.map_or(cell.trim_ascii().to_vec(), |it| it.replace("\"\"", "\"").into()).into());
     }
     cells
-}
-
-fn values(cells: &[Cell], columns: &[Option<Rc<Place>>]) -> Result<Vec<(Rc<Place>, String)>, String> {
-    let (count, width) = (cells.len(), columns.len());
-    if cells.iter().skip(width).any(|cell| !cell.is_empty()) || (count == 1 && width > 2) {
-        return Err(format!("the row has {count} value(s), and the table has {width} columns"));
-    }
-    let mut values = Vec::<(Rc<Place>, String)>::with_capacity(width);
-    for (cell, field) in cells.iter().zip(columns).filter_map(|(cell, field)| Some((cell, field.as_ref()?))) {
-        let text = str::from_utf8(cell).map_err(|_| format!("`{}`: {NOT_TEXT}", field.name))?.trim();
-        match values.iter_mut().find(|(other, _)| other.path == field.path) {
-            Some((_, first)) => *first = date_and_time(first, text),
-            None => values.push((field.clone(), text.to_owned())),
-        }
-    }
-    Ok(values)
 }
 
 /// From two cells, in either order. If neither is just a time of day, the longer has both.

@@ -154,7 +154,7 @@ impl From<Zone> for String {
 }
 
 /// Milliseconds since 1970. The two differ for a local time in the hour that comes twice, when clocks are put back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct When {
     pub earlier: i64,
     pub later: i64,
@@ -200,11 +200,13 @@ type Reading = (DateTime, Option<Offset>);
 /// A date that can be read in only one `order` settles that for the rest of its file.
 pub(crate) fn read(text: &str, spelling: &Spelling, order: &mut Option<DateOrder>) -> Result<When, Unread> {
     // No format may change what ISO 8601 in UTC means, since times are passed on as that.
-    let utc = text.ends_with('Z').then(|| iso(text)).flatten();
+    if let Some(Ok(instant)) = text.ends_with('Z').then(|| text.parse::<Timestamp>()) {
+        return Ok(When::at(instant.as_millisecond()));
+    }
     let given = || formatted(spelling.time_format.as_ref()?, text).ok();
     let mail = || rfc2822::parse(text).ok().map(|it| (it.datetime(), Some(it.offset())));
     let named = || DATES.iter().find_map(|date| spelt(&text.replace(", ", " "), date));
-    let (time, offset) = match utc.or_else(given).or_else(|| iso(text)).or_else(named).or_else(mail) {
+    let (time, offset) = match given().or_else(|| iso(text)).or_else(named).or_else(mail) {
         Some(reading) => reading,
         None => numeric(&text.replace(", ", " "), order)?,
     };

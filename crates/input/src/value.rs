@@ -34,7 +34,7 @@ pub(crate) enum Unread {
 }
 
 /// How numbers and dates are written, as the settings and the values so far have shown.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Learnt {
     pub numbers: Numbers,
     dates: Option<DateOrder>,
@@ -132,6 +132,11 @@ impl<'a> Reader<'a> {
         self.value(ty, raw, self.time_path().and_then(|time| time.strip_prefix(path)))
     }
 
+    /// A value that is no field's.
+    pub fn number_in(&mut self, json: &str) -> Result<Value, ReadError> {
+        self.value(&Type::Double, Raw::Json(json), None)
+    }
+
     fn time_path(&self) -> TimePath<'a> {
         self.decoder.time.as_ref().map(|place| &place.path[..])
     }
@@ -150,6 +155,7 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
+    #[inline]
     fn value(&mut self, ty: &Type, raw: Raw, time: TimePath) -> Result<Value, ReadError> {
         let is_time = time.is_some_and(<[usize]>::is_empty);
         if let (Raw::Json(json), false, true) = (raw, is_time, self.decoder.spelling.missing.is_empty())
@@ -160,6 +166,11 @@ impl<'a> Reader<'a> {
         {
             return ty.read_json(json, &mut self.ignored);
         }
+        self.spelt_value(ty, raw, time)
+    }
+
+    fn spelt_value(&mut self, ty: &Type, raw: Raw, time: TimePath) -> Result<Value, ReadError> {
+        let is_time = time.is_some_and(<[usize]>::is_empty);
         let wrong_type = || ReadError::WrongType {
             field: String::new(),
             found: shortened(&raw.json()),
@@ -225,12 +236,12 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// As JSON.
+    /// With a point for its only mark.
     fn number<'t>(&mut self, raw: Raw, text: &'t str) -> Result<Cow<'t, str>, Unread> {
         match raw {
             // JSON leaves no doubt of its decimal mark.
             Raw::Json(json) if json.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => Ok(text.into()),
-            _ => self.learnt.numbers.read(text).map(Cow::Owned),
+            _ => self.learnt.numbers.read(text),
         }
     }
 
@@ -250,13 +261,17 @@ impl<'a> Reader<'a> {
             (self.decoder, *ty == Type::String);
         // Digits alone can be a date too, such as 20260131.
         let may_be_date = spelling.time_format.is_some() || (is_string && spelling.unit().is_none());
-        let number = match self.number(raw, text) {
+        // No number has a colon, and most dates do.
+        let number = match if text.contains(':') { Err(Unread::Invalid) } else { self.number(raw, text) } {
             Err(Unread::Invalid) => None,
             _ if may_be_date && self.date(text).is_ok() => None,
             number => Some(number?),
         };
         if number.as_ref().is_some_and(|it| self.is_marker(it)) {
             return Ok(Value::Null);
+        } else if number.is_some() && spelling.time_format.is_some() && spelling.unit().is_none() {
+            // It is a date that misses its format, and no count.
+            return Err(Unread::Invalid);
         }
         self.count = number.as_ref().and_then(|number| number.parse().ok());
         let when = match self.count {
@@ -268,8 +283,9 @@ impl<'a> Reader<'a> {
             time::parse_iso(text)
                 .is_some_and(|(millis, is_local)| millis == when.earlier && (!is_local || *keeps_local_time))
         };
-        let as_written = number.filter(|_| !is_string && (!rewrites_time || spelling.unit().is_none()));
-        match as_written.and_then(|number| ty.read_json(&number, &mut 0).ok()) {
+        let as_written =
+            number.as_ref().filter(|_| !is_string && (!rewrites_time || spelling.unit().is_none()));
+        match as_written.and_then(|number| ty.read_json(number, &mut 0).ok()) {
             Some(value) => Ok(value),
             None if is_string && (!rewrites_time || is_iso()) => Ok(text.into()),
             None => time::value(ty, when.earlier).ok_or(Unread::Invalid),

@@ -7,13 +7,16 @@
 
 use std::time::Duration;
 
+use garoa_clock::Spacing;
+use garoa_plan::Layer;
+
 /// A group leaves once in this many times as long as one takes to be stored, which rises as the machine gets busy.
 const SPACING: u32 = 3;
 const LONGEST_INTERVAL: Duration = Duration::from_millis(8);
 const MOST_SKIPPED: u32 = 256;
 
-#[derive(Default)]
 pub struct Pace {
+    spacing: Option<Spacing>,
     /// The usual time to store a group.
     storing: Duration,
     /// How many groups have no pause after one that was in vain, and how many of those are left.
@@ -22,14 +25,20 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// After a group that `took` this long to be stored.
-    pub fn pause(&mut self, took: Duration) -> Option<Duration> {
+    pub fn new(layer: Layer) -> Pace {
+        let spacing = (layer == Layer::Device).then_some(Spacing::ON_A_DEVICE);
+        Pace { spacing, storing: Duration::ZERO, skipped: 0, to_skip: 0 }
+    }
+
+    /// After a group that was `sent` then, by any clock that does not step, and `took` this long to be stored.
+    pub fn pause(&mut self, sent: Duration, took: Duration) -> Option<Duration> {
+        let spaced = self.spacing.as_mut().map(|spacing| spacing.after(sent));
         self.storing = (self.storing * 7 + took.min(LONGEST_INTERVAL)) / 8;
         if self.to_skip > 0 {
             self.to_skip -= 1;
             return None;
         }
-        (self.storing * SPACING).min(LONGEST_INTERVAL).checked_sub(took)
+        spaced.unwrap_or(LONGEST_INTERVAL.min(self.storing * SPACING)).checked_sub(took)
     }
 
     /// After a pause that `lasted` this long, at whose end no message had come for `silence`.
@@ -46,10 +55,10 @@ mod tests {
     const MILLI: Duration = Duration::from_millis(1);
 
     /// The mean time from one group to the next. `silence` gives that at the end of a pause.
-    fn interval(took: Duration, silence: fn(Duration) -> Duration) -> f64 {
-        let (mut pace, mut total) = (Pace::default(), Duration::ZERO);
+    fn interval(layer: Layer, took: Duration, silence: fn(Duration) -> Duration) -> f64 {
+        let (mut pace, mut total) = (Pace::new(layer), Duration::ZERO);
         for _ in 0..2000 {
-            let pause = pace.pause(took).inspect(|pause| pace.learn(*pause, silence(*pause)));
+            let pause = pace.pause(total, took).inspect(|pause| pace.learn(*pause, silence(*pause)));
             total += took + pause.unwrap_or_default();
         }
         total.div_duration_f64(MILLI) / 2000.0
@@ -59,9 +68,11 @@ mod tests {
     fn only_a_steady_stream_is_spaced_out() {
         let (steady, answering) = (|_| Duration::ZERO, |pause| pause);
         let is_near = |interval: f64, expected: f64| (interval / expected - 1.0).abs() < 0.02;
-        assert!(is_near(interval(MILLI, steady), 3.0));
-        assert!(is_near(interval(5 * MILLI, steady), 8.0));
-        assert!(is_near(interval(30 * MILLI, steady), 30.0));
-        assert!(is_near(interval(MILLI, answering), 1.0));
+        assert!(is_near(interval(Layer::Cloud, MILLI, steady), 3.0));
+        assert!(is_near(interval(Layer::Cloud, 5 * MILLI, steady), 8.0));
+        assert!(is_near(interval(Layer::Cloud, 30 * MILLI, steady), 30.0));
+        assert!(is_near(interval(Layer::Cloud, MILLI, answering), 1.0));
+        assert!(is_near(interval(Layer::Device, MILLI, steady), 9.0));
+        assert!(interval(Layer::Device, MILLI, answering) < 1.1);
     }
 }

@@ -107,7 +107,8 @@ impl Queue {
             {
                 self.answer(&request, &Answer::Refused(Refusal::out_of_turn()));
             } else {
-                let is_copy = request.id().is_some_and(|id| !own.insert(id));
+                let is_copy = request.id().is_some_and(|id| own.contains(&id));
+                own.extend(request.id().filter(|_| !request.message.id.is_empty()));
                 bytes += request.size();
                 group.push((request, is_copy));
             }

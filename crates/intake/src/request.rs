@@ -17,6 +17,8 @@ pub struct Request {
     /// From `Nats-Expected-Last-Msg-Id`: it is refused unless the message with this id has been stored.
     pub(crate) follows: Option<ids::Id>,
     pub(crate) part: Part,
+    /// For a part with no id of its own: its bundle's. Only the last such part is stored with that.
+    shared_id: Option<ids::Id>,
 }
 
 /// Garoa's own bridges send many messages, of any senders, as one **bundle**. It is stored whole, and has one answer.
@@ -53,7 +55,13 @@ impl Request {
             // The source sets aside what cannot be unpacked.
             payload: inflate(payload).unwrap_or_else(|_| payload.clone()),
         };
-        Request { message, reply: reply.clone(), follows: id("Nats-Expected-Last-Msg-Id"), part: Part::Whole }
+        Request {
+            message,
+            reply: reply.clone(),
+            follows: id("Nats-Expected-Last-Msg-Id"),
+            part: Part::Whole,
+            shared_id: None,
+        }
     }
 
     /// `None` unless it is a bundle. The source sets aside one that cannot be read.
@@ -61,8 +69,18 @@ impl Request {
         let Published { messages } =
             header(headers, BUNDLE).and_then(|_| prost::Message::decode(payload.clone()).ok())?;
         let last = messages.len().checked_sub(1)?;
+        let shared = header(headers, "Nats-Msg-Id").map(ids::hash);
+        let bearer = messages.iter().rposition(|it| it.id.is_empty());
+        let stored_id = |at, id: &[u8]| match id {
+            [] => shared.filter(|_| Some(at) == bearer),
+            own => Some(ids::hash(own)),
+        };
         let request = |(at, message): (usize, Message)| Request {
-            message: Message { id: Bytes::copy_from_slice(&ids::hash(&message.id)), ..message },
+            shared_id: shared.filter(|_| message.id.is_empty()),
+            message: Message {
+                id: stored_id(at, &message.id).map(|id| Bytes::copy_from_slice(&id)).unwrap_or_default(),
+                ..message
+            },
             reply: reply.clone(),
             follows: None,
             part: if at == last { Part::LastOfBundle } else { Part::OfBundle },
@@ -85,7 +103,7 @@ impl Request {
     }
 
     pub(crate) fn id(&self) -> Option<ids::Id> {
-        self.message.id[..].try_into().ok()
+        self.message.id[..].try_into().ok().or(self.shared_id)
     }
 
     /// With what it takes to keep one, so that empty messages fill a queue too.

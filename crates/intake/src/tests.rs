@@ -91,6 +91,20 @@ fn a_bundle_is_stored_whole_less_its_copies_and_answered_once_that_is_done() {
 }
 
 #[test]
+fn a_bundle_that_is_sent_again_is_known_by_one_id() {
+    let mut queue = queue();
+    let message = |text: &'static str| garoa_proto::Message { payload: text.into(), ..Default::default() };
+    let bundle = garoa_proto::Published { messages: ["a", "b", "c"].map(message).into() };
+    let (headers, payload) =
+        ("NATS/1.0\r\nGaroa-Bundle: 1\r\nNats-Msg-Id: x\r\n\r\n", prost::Message::encode_to_vec(&bundle));
+    let delivery = Delivery { headers: headers.into(), payload: payload.into(), ..Delivery::default() };
+    (0..2).for_each(|_| queue.offer(b"", &delivery));
+    assert_eq!(store(&mut queue, 1, 0), ["a", "b", "c"]);
+    queue.offer(b"", &delivery);
+    assert_eq!(store(&mut queue, 2, 0), [""; 0]);
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_with_jetstreams_codes() {
     let mut queue = queue();
     offer(&mut queue, "Nats-Expected-Stream: other", "");

@@ -199,6 +199,11 @@ impl Bus {
         self.node != self.broker
     }
 
+    /// Whether it sees a node with one broker, is connected to that, and is nobody's guest.
+    pub(crate) fn is_near(&self) -> bool {
+        self.local.as_ref() == Some(&self.node) && self.member().is_none()
+    }
+
     /// `None` unless it is connected to a replicated cloud, and sees that.
     pub fn member(&self) -> Option<&str> {
         self.member.as_deref().filter(|_| self.node.is_cloud())

@@ -227,6 +227,12 @@ impl Deliveries {
 
     /// For the first of those that [`next`](Self::next) gave.
     pub async fn done(&mut self, count: usize) -> Result<()> {
+        self.pass(count).await?;
+        if count == 0 { Ok(()) } else { self.save().await }
+    }
+
+    /// The same, but after a crash they come again until it has been [saved](Self::save).
+    pub async fn pass(&mut self, count: usize) -> Result<()> {
         if count == 0 {
             return Ok(());
         } else if self.resent.pop_front().is_none() {
@@ -240,7 +246,7 @@ impl Deliveries {
             self.place.resent.1 += 1;
         }
         self.place.attempts = 0;
-        self.save().await
+        Ok(())
     }
 
     /// The attempts at the next one that have failed.
@@ -264,7 +270,7 @@ impl Deliveries {
         self.place.sequence >= self.end && self.resent.is_empty()
     }
 
-    async fn save(&mut self) -> Result<()> {
+    pub async fn save(&mut self) -> Result<()> {
         self.place.epoch = self.history.epoch_of(self.place.sequence).id;
         self.state.save(Some(&self.place)).await
     }

@@ -11,7 +11,7 @@ use async_nats::jetstream::stream::{Config, Info};
 use garoa_clock::{Ages, Time};
 use garoa_proto::Cursor;
 
-use crate::{Bus, Courier, Extent, encode};
+use crate::{Bus, Courier, Extent, encode, uptime};
 
 /// In a stream's metadata: for how many milliseconds it retains a message.
 const AGE: &str = "garoa.age";
@@ -21,6 +21,8 @@ pub(crate) const BYTES: &str = "garoa.bytes";
 const SHORTEST_PAUSE: Time = 200;
 /// Also how often a stream's ages are stored at most. Those that a crash takes only keep messages for longer.
 const LONGEST_PAUSE: Time = 2000;
+/// For a stream that has taken nothing since the last look, if its age allows. New streams are found as often.
+const QUIET_PAUSE: Time = 30_000;
 
 /// Takes a stream's `max_age` out of the broker's hands.
 pub(crate) fn take_over(config: &mut Config) {
@@ -65,6 +67,9 @@ fn key(stream: &str) -> String {
 pub struct Expiry {
     bus: Bus,
     streams: BTreeMap<String, Watched>,
+    /// When each is next looked at, by the machine's uptime, and its last sequence.
+    looks: BTreeMap<String, (Time, u64)>,
+    list_at: Time,
 }
 
 struct Watched {
@@ -77,11 +82,35 @@ struct Watched {
 
 impl Expiry {
     pub fn new(bus: &Bus) -> Expiry {
-        Expiry { bus: bus.clone(), streams: BTreeMap::new() }
+        Expiry { bus: bus.clone(), streams: BTreeMap::new(), looks: BTreeMap::new(), list_at: 0 }
+    }
+
+    /// The streams or their settings may have changed.
+    pub fn look_anew(&mut self) {
+        self.list_at = 0;
+        self.looks.clear();
     }
 
     /// Removes what is due, and says when to call again. A stream that fails holds up no other.
     pub async fn expire(&mut self) -> Result<Duration> {
+        let now = uptime();
+        if now >= self.list_at {
+            self.list().await?;
+            self.list_at = now + QUIET_PAUSE;
+        }
+        for (name, (_, last)) in Vec::from_iter(self.looks.clone().into_iter().filter(|(_, it)| it.0 <= now))
+        {
+            let looked = self.look_at(&name, last).await;
+            let looked =
+                looked.inspect_err(|error| tracing::warn!("cannot remove old messages of {name}: {error:#}"));
+            let (pause, last) = looked.unwrap_or((LONGEST_PAUSE, last));
+            self.looks.insert(name, (now + pause, last));
+        }
+        let next = self.looks.values().fold(self.list_at, |next, (due, _)| next.min(*due));
+        Ok(Duration::from_millis((next - uptime()).max(SHORTEST_PAUSE) as u64))
+    }
+
+    async fn list(&mut self) -> Result<()> {
         let mut names = self.bus.catalog().streams_on(">").await?;
         // Logs are trimmed by their readers.
         names.retain(|name| {
@@ -90,23 +119,31 @@ impl Expiry {
         for (gone, _) in Vec::from_iter(self.streams.extract_if(.., |name, _| !names.contains(name))) {
             self.bus.store().erase(&key(&gone)).await?;
         }
-        let mut pause = LONGEST_PAUSE;
-        for name in names {
-            match self.expire_in(&name).await {
-                Ok(age) => pause = age.map_or(pause, |age| pause.min(Ages::<Cursor>::step(age))),
-                Err(error) => tracing::warn!("cannot remove old messages of {name}: {error:#}"),
-            }
-        }
-        Ok(Duration::from_millis(pause.max(SHORTEST_PAUSE) as u64))
+        let look = |name: String| (name.clone(), self.looks.get(&name).copied().unwrap_or_default());
+        self.looks = names.into_iter().map(look).collect();
+        Ok(())
     }
 
-    /// Gives its age, if it has one and holds anything.
-    async fn expire_in(&mut self, name: &str) -> Result<Option<Time>> {
-        let Expiry { bus, streams } = self;
-        let Some(info) = bus.stream(name).info().await?.filter(|it| it.state.messages > 0) else {
-            return Ok(None);
+    /// Gives the pause until the next look, and the stream's last sequence, which was `last` at the one before.
+    async fn look_at(&mut self, name: &str, last: u64) -> Result<(Time, u64)> {
+        let Some(info) = self.bus.stream(name).info().await? else { return Ok((QUIET_PAUSE, 0)) };
+        let Some(age) = info.config.metadata.get(AGE).and_then(|it| it.parse().ok()) else {
+            return Ok((QUIET_PAUSE, 0));
         };
-        let Some(age) = info.config.metadata.get(AGE).and_then(|it| it.parse().ok()) else { return Ok(None) };
+        if info.state.messages > 0 {
+            self.expire_in(&info, age).await?;
+        }
+        // A broadcast must be held before its stream is full, and a sink that is over its size waits for its bridges.
+        let is_quiet = info.state.last_sequence == last
+            && !name.contains(":broadcast:")
+            && excess(&info).is_none()
+            && self.streams.get(name).is_none_or(|it| it.is_stored);
+        let longest = if is_quiet { QUIET_PAUSE } else { LONGEST_PAUSE };
+        Ok((longest.min(Ages::<Cursor>::step(age)), info.state.last_sequence))
+    }
+
+    async fn expire_in(&mut self, info: &Info, age: Time) -> Result<()> {
+        let (Expiry { bus, streams, .. }, name) = (self, info.config.name.as_str());
         if !streams.contains_key(name) {
             let stored = bus.store().get_bytes(&key(name)).await?;
             let ages = stored.and_then(|it| crate::decode(&it).ok()).unwrap_or_default();
@@ -114,19 +151,19 @@ impl Expiry {
                 .insert(name.to_owned(), Watched { ages, expired: None, stored_at: None, is_stored: true });
         }
         let Some(Watched { ages, expired, stored_at, is_stored }) = streams.get_mut(name) else {
-            return Ok(None);
+            return Ok(());
         };
 
         // Read after the stream's end, so that nothing is taken for older than it is.
-        let (extent, now) = (Extent::of(&info), bus.time().stamp().await?.time);
+        let (extent, now) = (Extent::of(info), bus.time().stamp().await?.time);
         *is_stored &= !ages.note(now, age, extent.end());
         *expired = ages.expire(now, age).or(*expired);
-        let mut due = expired.and_then(|it| extent.resume(it)).max(excess(&info));
+        let mut due = expired.and_then(|it| extent.resume(it)).max(excess(info));
         if let Some(last) = due.as_mut().filter(|last| **last > extent.expired) {
-            *last = delivered(bus, &info).await?.min(*last);
+            *last = delivered(bus, info).await?.min(*last);
         }
         let due = due.filter(|it| *it > extent.expired);
-        crate::held::hold(bus, &info, due).await?;
+        crate::held::hold(bus, info, due).await?;
         if let Some(last) = due {
             bus.stream(name).purge(None, Some(last + 1)).await?;
         }
@@ -134,6 +171,6 @@ impl Expiry {
             bus.store().put_bytes(key(name), encode(ages)?).await?;
             (*stored_at, *is_stored) = (Some(now), true);
         }
-        Ok(Some(age))
+        Ok(())
     }
 }

@@ -27,6 +27,20 @@ pub struct Load {
     pub round_trip: Duration,
 }
 
+/// What a copy, or any other service, tells the orchestrator that has started it.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum News {
+    Alive,
+    Ready,
+    /// Another copy of its partitions could stop.
+    #[strum(serialize = "caught up")]
+    CaughtUp,
+    /// It has nothing to do, so its [`Load`] stays as it is until it stirs.
+    Rests,
+    Stirs,
+}
+
 /// A member of a replicated cloud asks its own copies.
 pub(crate) fn load_verb(bus: &Bus, host: &str) -> String {
     format!("load-{}", bus.member().filter(|_| host == bus.node().as_str()).unwrap_or(host))

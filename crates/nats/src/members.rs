@@ -18,9 +18,6 @@ use tokio::time::{sleep, timeout};
 use crate::store::subject_of;
 use crate::{Bus, decode, encode};
 
-/// What the process of a share prints, after `ready`, once it has read all that its logs hold.
-pub const CAUGHT_UP: &str = "caught up";
-
 /// No link carries `local`.
 const PRESENCE: &str = "local.presence";
 const MANAGER: &str = "manager";

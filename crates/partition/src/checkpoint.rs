@@ -1,5 +1,5 @@
 //! The stored form of a partition: a format number, the releases whose versions its keys need, the rest of
-//! its state in MessagePack with named fields, and then the keys.
+//! its state in MessagePack with named fields, and then [layers](crate::keyed) of a rule's keys or a source's clocks.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,9 @@ use crate::source::Arrivals;
 use crate::writer::Writer;
 use crate::{End, Fault, Forgetting, Time};
 
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
+/// Each layer begins with this, which is MessagePack's nil.
+pub(crate) const NEXT_LAYER: u8 = 0xc0;
 /// A row takes two levels for each of its own. The library's limit would overflow a small stack.
 const MAX_DEPTH: usize = 8 * garoa_event::MAX_NESTING;
 
@@ -27,11 +29,31 @@ const MAX_DEPTH: usize = 8 * garoa_event::MAX_NESTING;
 /// so it can be taken at any moment, even while a reader is down.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
+    /// All of it, unless it has a layer.
     pub bytes: Bytes,
+    /// The keys of a large state. Unless these are all, the stored checkpoint's layers follow them.
+    pub layer: Option<Bytes>,
+    /// If so: the rank since which these are the ones that have changed.
+    pub since: Option<(u32, u64)>,
     /// Orders checkpoints: the generation, then the position.
     pub rank: (u32, u64),
     /// Once this is stored, the log may lose its entries up to here.
     pub trim: u64,
+}
+
+impl Checkpoint {
+    /// Whether it can take the place of a stored one of this rank, which has layers or not. Any copy's will do, since all
+    /// hold the same at the same place in the log.
+    pub fn fits_over(&self, stored: Option<((u32, u64), bool)>) -> bool {
+        self.since.is_none_or(|since| {
+            stored.is_some_and(|(rank, has_layers)| has_layers && (since..=self.rank).contains(&rank))
+        })
+    }
+
+    /// As it is read back, if it has all keys.
+    pub fn joined(&self) -> Vec<u8> {
+        [&self.bytes, self.layer.as_deref().unwrap_or_default()].concat()
+    }
 }
 
 /// Everything but the keys, which need their logic to be saved.
@@ -133,6 +155,11 @@ pub(crate) fn encode(releases: &[ReleaseNo], state: &State) -> Vec<u8> {
         .and_then(|()| rmp_serde::encode::write_named(&mut bytes, state))
         .expect("writing to a vector cannot fail");
     bytes
+}
+
+/// Appends one value, with its fields by position.
+pub(crate) fn put(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    rmp_serde::encode::write(bytes, value).expect("writing to a vector cannot fail");
 }
 
 /// Reads one value off the front.

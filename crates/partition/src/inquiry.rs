@@ -111,7 +111,13 @@ impl Inquiry {
         let Inquiry { local, sought, sources, near } = self;
         let Some(stage) = sources.iter_mut().find(|stage| stage.operator == source) else { return };
         let mut own = Vec::new();
-        for piece in split(&tidy(&message.payload)) {
+        // Once the key has come, the others' names are of no use.
+        let is_narrowed = |it: &&Sought| stage.events > 0 && message.sender.as_ref() != Some(&it.key);
+        let payload = sought.as_ref().filter(is_narrowed).and_then(|it| it.narrow(&message.payload));
+        for piece in split(&tidy(payload.as_deref().unwrap_or(&message.payload)))
+            .into_iter()
+            .filter(|_| payload.as_ref().is_none_or(|it| !it.is_empty()))
+        {
             let names =
                 sought.as_ref().map(|sought| (sought.names_in(message.sender.as_deref(), &piece), sought));
             match names {
@@ -127,7 +133,7 @@ impl Inquiry {
 
         let repeated = |local: &Local| local.partition(source).map(Partition::repeated);
         let (before, mut letters) = (repeated(local), Vec::new());
-        local.send(source, message.clone(), &mut |_, written| letters.extend(letter_of(source, written)));
+        local.send(source, message.into(), &mut |_, written| letters.extend(letter_of(source, written)));
         // A retry that the source has dropped is no event.
         if repeated(local) == before {
             own.into_iter().for_each(|event| stage.arrive(time, event));

@@ -6,13 +6,15 @@
 //!
 //! This happens at the source, before a tuple has a release, so an upgrade disturbs none of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
 
 use garoa_input::Recent;
 use garoa_proto::KeyClock;
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::{NEXT_LAYER, put, take};
+use crate::keyed::{Changes, Keyed};
 use crate::outliers::{Dated, Pace, Verdict};
 use crate::output::Stamp;
 use crate::wiring::Key;
@@ -37,7 +39,9 @@ pub(crate) struct Waits {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Clocks {
-    clocks: HashMap<Key, Clock>,
+    /// They are saved in layers.
+    #[serde(default, skip_serializing)]
+    clocks: Keyed<Clock>,
     /// When, by the node's clock, each key's wait is next over.
     due: BTreeSet<(Time, Key)>,
     /// Numbers the events, so that those with equal times keep their order.
@@ -52,6 +56,7 @@ pub(crate) struct Clocks {
     ready: VecDeque<(Result<Stamp, String>, Waiting)>,
 }
 
+/// Stored by position, so new fields go last.
 #[derive(Serialize, Deserialize)]
 struct Clock {
     /// Anything earlier is late.
@@ -118,6 +123,10 @@ impl Clock {
             event,
         ))
     }
+}
+
+fn write(bytes: &mut Vec<u8>, key: &Key, clock: Option<&Clock>) {
+    put(&(key, clock), bytes);
 }
 
 /// One key's clock at work.
@@ -223,9 +232,9 @@ impl Turn<'_> {
 
 impl Clocks {
     fn turn<T>(&mut self, key: &Key, now: Time, waits: Waits, work: impl FnOnce(&mut Turn) -> T) -> T {
-        let clock = match self.clocks.get_mut(key) {
+        let clock = match self.clocks.change(key, write) {
             Some(clock) => clock,
-            None => self.clocks.entry(key.clone()).or_insert_with(|| Clock::new(now)),
+            None => self.clocks.insert(key, Clock::new(now), write),
         };
         clock.due().map(|due| self.due.remove(&(due, key.clone())));
         let (taken, bytes, ready) = (&mut self.taken, &mut self.waiting_bytes, &mut self.ready);
@@ -249,7 +258,7 @@ impl Clocks {
         event: impl FnOnce() -> Waiting,
     ) -> Result<Option<Stamp>, String> {
         let count = self.clocks.len();
-        if count >= CLOCKS && count.is_multiple_of(CLOCKS / 10) && !self.clocks.contains_key(key) {
+        if count >= CLOCKS && count.is_multiple_of(CLOCKS / 10) && self.clocks.get(key).is_none() {
             self.forget_half();
         }
         self.turn(key, dated.arrival, waits, |turn| match is_alone {
@@ -294,8 +303,7 @@ impl Clocks {
             let suspect = clock.doubt.as_ref().and_then(|doubt| doubt.events.first());
             suspect.is_some_and(|(dated, _)| !dated.is_early() && dated.time >= clock.time)
         };
-        let keys =
-            self.due.iter().map(|(_, key)| key).filter(|key| self.clocks.get(*key).is_some_and(is_gap));
+        let keys = self.due.iter().map(|(_, key)| key).filter(|key| self.clocks.get(key).is_some_and(is_gap));
         for key in Vec::from_iter(keys.cloned()) {
             self.turn(&key, now, waits, |turn| turn.weigh(true));
         }
@@ -318,7 +326,7 @@ impl Clocks {
     pub fn forget(&mut self, sought: &Sought) -> u64 {
         let mut erased = 0;
         for (_, key) in std::mem::take(&mut self.due) {
-            let Some(clock) = self.clocks.get_mut(&key) else { continue };
+            let Some(clock) = self.clocks.change(&key, write) else { continue };
             let doubted =
                 clock.doubt.iter_mut().flat_map(|it| it.events.extract_if(.., |it| it.1.is_of(sought)));
             let waiting = clock.waiting.extract_if(.., |_, event| event.is_of(sought));
@@ -332,7 +340,7 @@ impl Clocks {
         }
         let key = Some(sought.key.clone());
         if self.clocks.get(&key).is_some_and(|clock| clock.due().is_none()) {
-            self.clocks.remove(&key);
+            self.clocks.remove(&key, write);
             self.unannounced.iter_mut().for_each(|(_, keys)| _ = keys.remove(&key));
         }
         erased
@@ -342,8 +350,49 @@ impl Clocks {
     pub fn forget_absent(&mut self, now: Time) {
         if now - self.swept_at > ABSENCE {
             self.swept_at = now;
-            self.clocks.retain(|_, clock| now - clock.heard_at < ABSENCE || clock.due().is_some());
+            self.forget_if(|clock| now - clock.heard_at >= ABSENCE && clock.due().is_none());
         }
+    }
+
+    fn forget_if(&mut self, is_over: impl Fn(&Clock) -> bool) {
+        let over =
+            Vec::from_iter(self.clocks.iter().filter(|(_, it)| is_over(it)).map(|(key, _)| key.clone()));
+        over.iter().for_each(|key| _ = self.clocks.remove(key, write));
+    }
+
+    /// Begins anew, once no event waits. A layer that is under way is still of the clocks as they were.
+    pub fn clear(&mut self) {
+        self.forget_if(|_| true);
+        *self = Clocks { clocks: std::mem::take(&mut self.clocks), ..Clocks::default() };
+    }
+
+    pub fn changes(&mut self) -> &mut Changes {
+        &mut self.clocks.changes
+    }
+
+    pub fn begin_saving(&mut self, layer: Vec<u8>) {
+        self.clocks.begin_layer(layer);
+    }
+
+    pub fn go_on_saving(&mut self) -> Option<Vec<u8>> {
+        self.clocks.go_on(write)
+    }
+
+    /// From layers, the newest first.
+    pub fn restore(&mut self, mut rest: &[u8]) -> anyhow::Result<()> {
+        let mut gone = HashSet::new();
+        while let Some((&first, after)) = rest.split_first() {
+            if first == NEXT_LAYER {
+                rest = after;
+                continue;
+            }
+            match take::<(Key, Option<Clock>)>(&mut rest)? {
+                (key, None) => _ = gone.insert(key),
+                (key, _) if gone.contains(&key) || self.clocks.get(&key).is_some() => {}
+                (key, Some(clock)) => _ = self.clocks.insert(&key, clock, write),
+            }
+        }
+        Ok(())
     }
 
     /// Their next events are then not judged by those before, which is all that is lost.
@@ -351,7 +400,11 @@ impl Clocks {
         let quiet = self.clocks.iter().filter(|(_, clock)| clock.due().is_none());
         let mut quiet = Vec::from_iter(quiet.map(|(key, clock)| (clock.heard_at, key.clone())));
         if quiet.len() > CLOCKS / 2 {
-            quiet.select_nth_unstable(CLOCKS / 2).0.iter().for_each(|(_, key)| _ = self.clocks.remove(key));
+            quiet
+                .select_nth_unstable(CLOCKS / 2)
+                .0
+                .iter()
+                .for_each(|(_, key)| _ = self.clocks.remove(key, write));
         }
     }
 

@@ -13,6 +13,7 @@ mod inbox;
 mod inlet;
 mod inquiry;
 mod keeper;
+mod keyed;
 mod lateness;
 mod local;
 mod losses;
@@ -42,7 +43,7 @@ pub use garoa_proto::{Message, Written};
 pub use held::{Held, needs_behind};
 pub use history::{Epoch, History};
 pub use inquiry::{Cause, Inquiry, Seen, Stage, Stop};
-pub use local::Local;
+pub use local::{Local, Sent};
 pub use outbox::{Channel, Transmit};
 pub use outliers::FAR_AHEAD;
 pub use partition::{

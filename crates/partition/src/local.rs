@@ -3,14 +3,18 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use garoa_input::Reading;
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Batch, Counts, Problem, Target, Tick, record};
 
+use crate::partition::{Handed, Route};
 use crate::rule::Witness;
 use crate::{ABSENCE, Content, End, Entry, Epoch, Fault, Message, Partition, Time, Transmit, Written};
 
 /// What a stride leaves of its gap, so that timers that one tick has no room for still fire before its end.
 const STRIDE_SHORT_BY: Time = 1000;
+
+const CATCHING_UP: Time = 1;
 
 pub struct Local {
     release: Release,
@@ -18,12 +22,44 @@ pub struct Local {
     instances: Vec<Instance>,
     /// Stands in for the broker's clock. Only [`Local::advance`] and [`Local::finish`] move it.
     now: Time,
+    /// Those that rows have taken so far.
+    routes: Vec<(Route, Vec<Turning>)>,
+    handed: Vec<Handed>,
+}
+
+/// What a source is given.
+#[derive(Clone)]
+pub enum Sent<'a> {
+    Message(Message),
+    /// One event that has been read already, with its sender.
+    Reading(Option<&'a str>, Reading),
+}
+
+impl From<Message> for Sent<'_> {
+    fn from(message: Message) -> Self {
+        Sent::Message(message)
+    }
 }
 
 struct Instance {
     operator: usize,
     partition: Partition,
-    log: VecDeque<Content>,
+    log: VecDeque<Next>,
+    /// For a source.
+    route: Option<usize>,
+}
+
+enum Next {
+    Record(record::Body),
+    /// With the route that it has come by.
+    Row(usize, Handed),
+}
+
+/// From one route to the next.
+struct Turning {
+    reader: (usize, u32),
+    instance: usize,
+    route: usize,
 }
 
 impl Local {
@@ -43,11 +79,11 @@ impl Local {
                 partition.call_witness(witness(operator));
                 partition.learn(&release)?;
                 let target = operator.outlet().map(|link| Target { node: link.from.to_string() });
-                let log = target.map(record::Body::Target).map(Content::Record).into_iter().collect();
-                instances.push(Instance { operator: position, partition, log });
+                let log = target.map(record::Body::Target).map(Next::Record).into_iter().collect();
+                instances.push(Instance { operator: position, partition, log, route: None });
             }
         }
-        let mut local = Local { release, instances, now };
+        let mut local = Local { release, instances, now, routes: Vec::new(), handed: Vec::new() };
         // Tables are there before the first event.
         if local.release.operators.iter().any(|it| it.table_key().is_some()) {
             local.tick(now, &mut |_, _| {});
@@ -56,10 +92,27 @@ impl Local {
     }
 
     /// Takes a message through the pipeline. `out` gets each result with its sink, and each dead letter.
-    pub fn send(&mut self, source: &str, message: Message, out: &mut impl FnMut(&Operator, &Written)) {
-        if let Some(instance) = self.instances_of(source).next() {
-            self.instances[instance].log.push_back(Content::Messages(vec![message]));
-            self.settle(out);
+    pub fn send(&mut self, source: &str, sent: Sent, out: &mut impl FnMut(&Operator, &Written)) {
+        let is_it = |it: &Instance| self.release.operators[it.operator].name == source;
+        let Some(index) = self.instances.iter().position(is_it) else { return };
+        let Instance { partition, route, .. } = &mut self.instances[index];
+        partition.begin_handing(self.now);
+        if route.is_none() {
+            let Some(own) = partition.route(None) else { return };
+            *route = Some(self.routes.len());
+            self.routes.push((own, Vec::new()));
+        }
+        let Some(route) = *route else { return };
+        partition.take_sent(&self.routes[route].0, sent, self.now, &mut self.handed);
+        self.hand_on(index, route);
+        self.send_on(index, out);
+        self.settle(out);
+    }
+
+    /// Moves the clock on by the moment for which an event waits for those on other routes, if one does.
+    pub fn let_routes_catch_up(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
+        if self.instances.iter().any(|instance| instance.partition.holds_events()) {
+            self.advance(self.now.saturating_add(CATCHING_UP), out);
         }
     }
 
@@ -67,16 +120,14 @@ impl Local {
     pub(crate) fn deliver(&mut self, batch: Batch, out: &mut impl FnMut(&Operator, &Written)) {
         let inlet = self.release.readers(&batch.operator).find(|reader| reader.inlet().is_some());
         if let Some(instance) = inlet.and_then(|inlet| self.instances_of(&inlet.name).next()) {
-            self.instances[instance].log.push_back(Content::Record(record::Body::Batch(batch)));
+            self.instances[instance].log.push_back(Next::Record(record::Body::Batch(batch)));
             self.settle(out);
         }
     }
 
     /// Puts a record in every log.
     pub(crate) fn tell_all(&mut self, record: record::Body) {
-        self.instances
-            .iter_mut()
-            .for_each(|instance| instance.log.push_back(Content::Record(record.clone())));
+        self.instances.iter_mut().for_each(|instance| instance.log.push_back(Next::Record(record.clone())));
         self.settle(&mut |_, _| {});
     }
 
@@ -92,7 +143,9 @@ impl Local {
 
     /// Moves the clock on to `time`, firing each timer on the way.
     pub fn advance(&mut self, time: Time, out: &mut impl FnMut(&Operator, &Written)) {
-        while let Some(due) = self.next_tick(time) {
+        while time > self.now
+            && let Some(due) = self.next_tick(time)
+        {
             self.tick(due, out);
         }
         self.now = self.now.max(time);
@@ -116,7 +169,7 @@ impl Local {
             .iter_mut()
             .filter(|instance| self.release.operators[instance.operator].source().is_some())
         {
-            instance.log.push_back(Content::Record(record::Body::Tick(Tick {})));
+            instance.log.push_back(Next::Record(record::Body::Tick(Tick {})));
         }
         self.settle(out);
     }
@@ -152,37 +205,106 @@ impl Local {
         self.instances_of(name).next().map(|instance| &self.instances[instance].partition)
     }
 
-    /// A rule that has put tuples off goes on once the others have taken its output.
+    /// A rule that has given all the output that it may goes on once the others have taken that.
     fn settle(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
-        self.pass(out);
-        while let Some(instance) =
-            self.instances.iter_mut().rfind(|instance| instance.partition.needs_tick(Time::MIN))
-        {
-            instance.log.push_back(Content::Record(record::Body::Tick(Tick {})));
-            self.pass(out);
+        let mut first = 0;
+        loop {
+            let mut is_left = false;
+            for index in first..self.instances.len() {
+                if !self.instances[index].log.is_empty() {
+                    self.read(index, out);
+                    self.send_on(index, out);
+                    is_left |= self.instances[index].has_more();
+                }
+            }
+            let is_any_left = is_left || first > 0;
+            let Some(index) =
+                is_any_left.then(|| self.instances.iter().rposition(Instance::has_more)).flatten()
+            else {
+                return;
+            };
+            let Instance { partition, log, .. } = &mut self.instances[index];
+            if partition.needs_tick(Time::MIN) {
+                log.push_front(Next::Record(record::Body::Tick(Tick {})));
+            }
+            first = index;
         }
     }
 
-    fn pass(&mut self, out: &mut impl FnMut(&Operator, &Written)) {
-        for index in 0..self.instances.len() {
-            let Instance { operator, partition, log } = &mut self.instances[index];
-            for content in log.drain(..) {
-                let (sequence, epoch) = (partition.position() + 1, Epoch::default());
-                let entry = Entry { sequence, epoch, time: self.now, skew: Some(0), size: 0, content };
-                partition.apply(&entry).expect("no entry here mentions another release");
+    fn read(&mut self, index: usize, out: &mut impl FnMut(&Operator, &Written)) {
+        let mut has_begun = false;
+        loop {
+            let Instance { operator, partition, log, .. } = &mut self.instances[index];
+            if matches!(log.front(), Some(Next::Row(..))) {
+                if !std::mem::replace(&mut has_begun, true) {
+                    partition.begin_handing(self.now);
+                }
+                if partition.is_spent() {
+                    return;
+                }
             }
-            let written =
-                partition.unstored().inspect(|(_, written)| out(&self.release.operators[*operator], written));
-            let last = written.fold(0, |_, (number, _)| number);
-            partition.stored_up_to(End { sequence: last, number: last });
+            match log.pop_front() {
+                None => return,
+                Some(Next::Record(record)) => {
+                    let (sequence, epoch, content) =
+                        (partition.position() + 1, Epoch::default(), Content::Record(record));
+                    let entry = Entry { sequence, epoch, time: self.now, skew: Some(0), size: 0, content };
+                    partition.apply(&entry).expect("no entry here mentions another release");
+                    self.send_on(index, out);
+                }
+                Some(Next::Row(route, Handed { tuple, row, .. })) => {
+                    match partition.take_handed(&mut self.routes[route].0, (&tuple, &row), &mut self.handed) {
+                        Some(written) => out(&self.release.operators[*operator], written),
+                        None => self.hand_on(index, route),
+                    }
+                }
+            }
+        }
+    }
 
-            while let Some(Transmit { channel, reader, partition, batch, .. }) =
-                self.instances[index].partition.transmit()
-            {
-                let receiver = self.instances_of(&reader).start + partition as usize;
-                self.instances[receiver].log.push_back(Content::Record(record::Body::Batch(batch)));
-                self.instances[index].partition.acknowledged(channel);
+    /// Gives its readers the rows that an instance has just made of what came by a route.
+    fn hand_on(&mut self, index: usize, route: usize) {
+        let mut handed = std::mem::take(&mut self.handed);
+        for row in handed.drain(..) {
+            let reader = (row.reader, row.partition);
+            let known =
+                self.routes[route].1.iter().find(|it| it.reader == reader).map(|it| (it.instance, it.route));
+            if let Some((instance, next)) = known.or_else(|| self.turn(index, route, reader)) {
+                self.instances[instance].log.push_back(Next::Row(next, row));
             }
+        }
+        self.handed = handed;
+    }
+
+    #[cold]
+    fn turn(&mut self, index: usize, route: usize, reader: (usize, u32)) -> Option<(usize, usize)> {
+        let producer = &self.instances[index].partition;
+        let instance = self.instances_of(producer.readers().nth(reader.0)?).start + reader.1 as usize;
+        let onward = self.instances[instance]
+            .partition
+            .route(Some((&producer.operator().name, &self.routes[route].0)))?;
+        let next = self.routes.len();
+        self.routes.push((onward, Vec::new()));
+        self.routes[route].1.push(Turning { reader, instance, route: next });
+        Some((instance, next))
+    }
+
+    /// Passes on what an instance has not given by hand.
+    fn send_on(&mut self, index: usize, out: &mut impl FnMut(&Operator, &Written)) {
+        let Instance { operator, partition, .. } = &mut self.instances[index];
+        if !partition.has_output() {
+            return;
+        }
+        let written =
+            partition.unstored().inspect(|(_, written)| out(&self.release.operators[*operator], written));
+        let last = written.fold(0, |_, (number, _)| number);
+        partition.stored_up_to(End { sequence: last, number: last });
+        while let Some(Transmit { channel, reader, partition, batch, .. }) =
+            self.instances[index].partition.transmit()
+        {
+            let receiver = self.instances_of(&reader).start + partition as usize;
+            self.instances[receiver].log.push_back(Next::Record(record::Body::Batch(batch)));
+            self.instances[index].partition.acknowledged(channel);
         }
     }
 
@@ -190,5 +312,11 @@ impl Local {
         let is_it = |instance: &Instance| self.release.operators[instance.operator].name == name;
         let start = self.instances.iter().position(is_it).unwrap_or(0);
         start..self.instances.iter().rposition(is_it).map_or(0, |last| last + 1)
+    }
+}
+
+impl Instance {
+    fn has_more(&self) -> bool {
+        !self.log.is_empty() || self.partition.needs_tick(Time::MIN)
     }
 }

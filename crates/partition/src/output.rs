@@ -1,7 +1,10 @@
 //! Where an operator's work goes: to its readers, or to the dead letters.
 
+use std::borrow::Cow;
+
 use bytes::{Bytes, BytesMut};
-use garoa_event::{Schema, Value, decode_row, encode_row};
+use garoa_event::{Row, Schema, Value, decode_row, encode_row};
+use garoa_plan::subject::MAX_KEY_BYTES;
 use garoa_proto::{
     Arrival, Counts, Follows, Hop, KeyClock, KeyClocks, Letter, Marker, OriginRef, Progress, Tuple, Tuples,
     item,
@@ -9,6 +12,8 @@ use garoa_proto::{
 
 use crate::Time;
 use crate::outbox::Outbox;
+use crate::partition::Handed;
+use crate::rule::Cause;
 use crate::wiring::{Input, Key, Reader, Wiring};
 
 /// The most that a tuple may take, encoded or as JSON.
@@ -16,6 +21,8 @@ pub(crate) const MAX_TUPLE_BYTES: usize = 2 << 20;
 
 /// What a tuple costs while it waits, besides its values.
 const TUPLE_OVERHEAD: usize = 96;
+/// Of the rows that one event or message hands on. More wait encoded.
+const HANDED_BYTES: usize = 8 << 20;
 /// As many of the longest keys make a quarter of a batch.
 const CLOCKS_IN_AN_ITEM: usize = 200;
 
@@ -27,7 +34,9 @@ pub(crate) struct Output<'a> {
     pub origin: &'a OriginRef,
     /// The path up to this operator, and the path on from it.
     pub cause: &'a [Hop],
-    path: Vec<Hop>,
+    path: Cow<'a, [Hop]>,
+    /// Where rows go as they are, for as long as nothing waits in the outbox.
+    handed: Option<&'a mut Vec<Handed>>,
     /// The memory that all it has taken needs, by an estimate that is the same on every platform.
     pub made: usize,
     /// When the event at hand got here, by its node. What the timers that it fires give is no earlier on its way.
@@ -50,6 +59,16 @@ impl Rows {
     fn encode(&mut self, values: &[Value]) -> Bytes {
         self.scratch.clear();
         encode_row(values, &mut self.scratch);
+        self.keep()
+    }
+
+    pub fn json(&mut self, schema: &Schema, values: &[Value]) -> Bytes {
+        self.scratch.clear();
+        schema.write_json(values, &mut self.scratch);
+        self.keep()
+    }
+
+    fn keep(&mut self) -> Bytes {
         if self.scratch.len() > Rows::BLOCK_BYTES / 4 {
             return std::mem::take(&mut self.scratch).into();
         }
@@ -98,17 +117,32 @@ impl<'a> Output<'a> {
         origin: &'a OriginRef,
         cause: &'a [Hop],
     ) -> Self {
+        let (path, skipped) = (wiring.extend(cause).into(), Vec::new());
         Output {
             wiring,
             outbox,
             counts,
             origin,
             cause,
-            path: wiring.extend(cause),
+            path,
+            handed: None,
             made: 0,
             departure: Time::MIN,
-            skipped: Vec::new(),
+            skipped,
         }
+    }
+
+    /// For rows that can go [by hand](crate::partition::Handed), with the causes of what it takes and of what it gives.
+    pub fn by_hand(
+        wiring: &'a Wiring,
+        outbox: &'a mut Outbox,
+        counts: &'a mut Counts,
+        (Cause { origin, path: cause, .. }, onward): (&'a Cause, &'a Cause),
+        handed: &'a mut Vec<Handed>,
+    ) -> Self {
+        let (path, handed, skipped) =
+            (Cow::Borrowed(&onward.path[..]), Some(handed).filter(|_| wiring.may_hand), Vec::new());
+        Output { wiring, outbox, counts, origin, cause, path, handed, made: 0, departure: Time::MIN, skipped }
     }
 
     /// From now on, tuples go only to these readers.
@@ -117,6 +151,12 @@ impl<'a> Output<'a> {
     }
 
     pub fn emit(&mut self, stamp @ Stamp { time, lag, timeline, skew }: Stamp, key: &Key, values: &[Value]) {
+        let time = lag.map_or(stamp.arrival(), |_| time);
+        let lag = lag.map(|lag| lag.max(self.departure.saturating_sub(time)));
+        let tuple = Tuple { time, lag, timeline, skew, key: None, row: Bytes::new() };
+        if self.handed.is_some() && self.hand(&tuple, key, values) {
+            return;
+        }
         let row = self.outbox.rows.encode(values);
         if row.len() > MAX_TUPLE_BYTES {
             self.counts.received += 1;
@@ -127,9 +167,36 @@ impl<'a> Output<'a> {
         }
         self.counts.emitted += 1;
         self.made += TUPLE_OVERHEAD + row.len();
-        let time = lag.map_or(stamp.arrival(), |_| time);
-        let lag = lag.map(|lag| lag.max(self.departure.saturating_sub(time)));
-        self.send(Tuple { time, lag, timeline, skew, key: None, row }, key, values, None);
+        self.send(Tuple { row, ..tuple }, key, values, None);
+    }
+
+    /// False if it must go through the outbox, where all limits are checked.
+    fn hand(&mut self, tuple: &Tuple, key: &Key, values: &[Value]) -> bool {
+        let size = size_of_val(values) + values.iter().map(Value::heap_size).sum::<usize>();
+        let fits = size < MAX_TUPLE_BYTES / 64
+            && self.made < HANDED_BYTES
+            && key.as_ref().is_none_or(|it| it.len() <= MAX_KEY_BYTES);
+        let Some(handed) = self.handed.as_mut().filter(|_| fits && self.outbox.bytes() == 0) else {
+            return false;
+        };
+        let row = Row::from(values);
+        for (index, reader) in self.wiring.tuple_readers() {
+            for partition in reader.partitions_for(values) {
+                let tuple = Tuple {
+                    key: if reader.is_rule { None } else { key.clone() },
+                    row: Bytes::new(),
+                    ..*tuple
+                };
+                handed.push(Handed { reader: index, partition, tuple, row: row.clone() });
+            }
+        }
+        self.counts.emitted += 1;
+        self.made += TUPLE_OVERHEAD + size / 2;
+        true
+    }
+
+    pub fn encode(&mut self, values: &[Value]) -> Bytes {
+        self.outbox.rows.encode(values)
     }
 
     /// An outlet or an inlet passes things on as they came, and is no part of their path.

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Time};
 
-/// Bounds the rereading after a crash. A large state adds a second for each megabyte.
+/// Bounds the rereading after a crash.
 const CHECKPOINT_EVERY: Time = 5000;
+/// A larger checkpoint waits until it saves rereading as much as it writes, or until the log is quiet.
+const CHEAP_BYTES: u64 = 1 << 20;
 
 /// Retained input expires in about this many steps.
 const SEGMENTS: u64 = 64;
@@ -40,9 +42,9 @@ pub(crate) struct Trail {
     expired_up_to: u64,
     #[serde(skip)]
     unsaved_bytes: u64,
-    /// The size of the last checkpoint.
+    /// Those as they were last seen to grow, and when.
     #[serde(skip)]
-    saved_bytes: u64,
+    grown: (u64, Time),
     #[serde(skip)]
     is_hurried: bool,
     #[serde(skip)]
@@ -82,14 +84,20 @@ impl Trail {
         }
     }
 
-    pub fn checkpoint_due(&mut self, now: Time, room: u64) -> bool {
-        let next = self.next_checkpoint.get_or_insert(now + CHECKPOINT_EVERY);
-        *next = (*next).max(now + std::mem::take(&mut self.pause));
-        let is_time = now >= *next;
+    /// It would take these `bytes`.
+    pub fn checkpoint_due(&mut self, now: Time, bytes: u64, room: u64) -> bool {
+        let next =
+            self.next_checkpoint.unwrap_or(now + CHECKPOINT_EVERY).max(now + std::mem::take(&mut self.pause));
+        self.next_checkpoint = Some(next);
+        if self.grown.0 != self.unsaved_bytes {
+            self.grown = (self.unsaved_bytes, now);
+        }
+        let is_quiet = now - self.grown.1 >= CHECKPOINT_EVERY + (bytes / 1000) as Time;
+        let is_worth_it = bytes <= CHEAP_BYTES.max(self.unsaved_bytes) || is_quiet;
         // Writing a large state costs more than the log that it frees, so that log may be longer.
         self.is_hurried
-            || self.unsaved_bytes >= self.saved_bytes.clamp(room / 4, room / 2)
-            || (is_time && (self.unsaved_bytes > 0 || self.first_is_too_old(now)))
+            || self.unsaved_bytes >= bytes.clamp(room / 4, room / 2)
+            || (now >= next && ((self.unsaved_bytes > 0 && is_worth_it) || self.first_is_too_old(now)))
     }
 
     /// The last entry that may be deleted once the state as it is now has been stored.
@@ -117,16 +125,19 @@ impl Trail {
 
     /// Makes one due in the usual time, even if nothing is read. The stored one may be damaged or lack its spare.
     pub fn renew(&mut self) {
-        self.unsaved_bytes = 1;
+        self.unsaved_bytes = self.unsaved_bytes.max(1);
     }
 
     pub fn begin_saving(&mut self) {
         (self.unsaved_bytes, self.is_hurried) = (0, false);
     }
 
-    pub fn saved(&mut self, now: Time, state_bytes: usize) {
-        self.saved_bytes = state_bytes as u64;
-        self.next_checkpoint = Some(now + CHECKPOINT_EVERY + (state_bytes / 1000) as Time);
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried
+    }
+
+    pub fn saved(&mut self, now: Time) {
+        self.next_checkpoint = Some(now + CHECKPOINT_EVERY);
     }
 
     /// Starts over in a log that is not the one that was read.
@@ -141,8 +152,16 @@ impl Trail {
         };
     }
 
+    pub fn is_saved(&self) -> bool {
+        self.unsaved_bytes == 0 && !self.is_hurried
+    }
+
+    pub fn next_expiry(&self) -> Option<Time> {
+        let (first, retain) = self.segments.front().zip(self.retain)?;
+        Some(first.times.1.saturating_add(retain.age.as_millis() as Time).saturating_add(1))
+    }
+
     fn first_is_too_old(&self, now: Time) -> bool {
-        let first = self.segments.front().zip(self.retain);
-        first.is_some_and(|(segment, retain)| now - segment.times.1 > retain.age.as_millis() as Time)
+        self.next_expiry().is_some_and(|due| due <= now)
     }
 }

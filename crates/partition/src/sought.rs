@@ -72,6 +72,18 @@ impl Sought {
         names
     }
 
+    /// The lines of a message that may be the key's, if it has one object to a line and spells nothing in a roundabout way.
+    pub(crate) fn narrow(&self, message: &[u8]) -> Option<Vec<u8>> {
+        let is_object = |line: &str| line.starts_with('{') && line.ends_with('}');
+        let is_double = self.key.parse::<i64>().is_err() && self.key.parse::<f64>().is_ok();
+        if is_double || message.contains(&b'\\') || !garoa_input::lines(message).all(is_object) {
+            return None;
+        }
+        let key = memchr::memmem::Finder::new(&self.key);
+        let own = garoa_input::lines(message).filter(|line| key.find(line.as_bytes()).is_some());
+        Some(Vec::from_iter(own).join("\n").into())
+    }
+
     /// Whether a message, a result or a dead letter has an event of the key's.
     pub fn is_in(&self, sender: Option<&str>, payload: &[u8]) -> bool {
         self.count_in_text(sender, payload) > 0

@@ -14,7 +14,7 @@ use crate::keeper::Keeper;
 use crate::lateness::{Clocks, Waiting, Waits};
 use crate::outliers::{Dated, is_unset};
 use crate::output::{Output, Stamp};
-use crate::wiring::{Key, Wiring, check_length, key_at};
+use crate::wiring::{Key, Wiring, check_length, key_at, key_text};
 use crate::{Entry, Message, Time};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl Arrivals {
     /// Lets every waiting event go, and forgets the clocks.
     pub fn flush(&mut self, source: &Source, output: &mut Output) {
         self.release(Time::MAX, source, output);
-        self.clocks = Clocks::default();
+        self.clocks.clear();
     }
 
     fn release(&mut self, now: Time, source: &Source, output: &mut Output) {
@@ -92,18 +92,12 @@ impl Arrivals {
     }
 
     pub fn take(&mut self, message: &Message, source: &Source, output: &mut Output) {
-        let set_aside = |output: &mut Output, reason, text: &[u8]| {
-            // One that is too long stays so, and is refused again if the letter is replayed.
-            let sender =
-                message.sender.as_ref().map(|it| it[..it.ceil_char_boundary(MAX_KEY_BYTES + 1)].to_owned());
-            output.set_aside_from(sender, reason, Bytes::copy_from_slice(text));
-        };
         match self.is_new(message) {
             Ok(true) => {}
             Ok(false) => return output.counts.repeated += split(&message.payload).len() as u64,
             Err(reason) => {
                 output.counts.received += 1;
-                return set_aside(output, reason, &message.payload);
+                return set_aside(&message.sender, reason, &message.payload, output);
             }
         }
         let (sender, wiring) = (&message.sender, output.wiring);
@@ -111,8 +105,9 @@ impl Arrivals {
         let (is_as_logged, now) = (self.skew.is_none(), self.stamp().time);
         let mut take = |text: &[u8], reading: Result<Reading, String>| {
             output.counts.received += 1;
-            if let Err(reason) = reading.and_then(|it| self.event(it, text, sender, source, output)) {
-                set_aside(output, reason, text);
+            match reading {
+                Ok(reading) => self.take_event(reading, Some(text), sender, source, output),
+                Err(reason) => set_aside(sender, reason, text, output),
             }
         };
         match is_as_logged {
@@ -123,6 +118,51 @@ impl Arrivals {
                 Piece::Json(json) => take(json.as_bytes(), read_as_logged(json, sender, wiring)),
                 Piece::Malformed { text, reason } => take(text, Err(reason)),
             }),
+        }
+    }
+
+    /// An event that has been read already, in the same process.
+    pub fn take_reading(
+        &mut self,
+        sender: Option<&str>,
+        mut reading: Reading,
+        source: &Source,
+        output: &mut Output,
+    ) {
+        let Some(decoder) = &output.wiring.decoder else { return };
+        let own = decoder.sender().and_then(|field| field.get(&reading.values)?.as_str());
+        let sender = sender.filter(|it| Some(*it) != own || it.len() > MAX_KEY_BYTES).map(str::to_owned);
+        output.counts.received += 1;
+        let signed = sender.iter().try_for_each(|sender| decoder.sign(&mut reading, sender));
+        match check_length("sender", &sender).and(signed) {
+            Ok(()) => self.take_event(reading, None, &sender, source, output),
+            Err(reason) => set_aside(&sender, reason, &decoder.write(&reading), output),
+        }
+    }
+
+    fn take_event(
+        &mut self,
+        mut reading: Reading,
+        text: Option<&[u8]>,
+        sender: &Key,
+        source: &Source,
+        output: &mut Output,
+    ) {
+        let Some(decoder) = &output.wiring.decoder else { return };
+        let as_it_came = |reading: &Reading| {
+            let own = || decoder.sender()?.get(&reading.values).and_then(key_text);
+            let text = text.map_or_else(|| decoder.write(reading), <[u8]>::to_vec);
+            let json =
+                String::from_utf8(text).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into());
+            Waiting {
+                sender: sender.clone().or_else(|| own().filter(|it| it.len() <= MAX_KEY_BYTES)),
+                json,
+                lag: None,
+            }
+        };
+        if let Err(reason) = self.event(&mut reading, as_it_came, source, output) {
+            let Waiting { sender, json, .. } = as_it_came(&reading);
+            set_aside(&sender, reason, json.as_bytes(), output);
         }
     }
 
@@ -144,9 +184,8 @@ impl Arrivals {
 
     fn event(
         &mut self,
-        mut reading: Reading,
-        text: &[u8],
-        sender: &Key,
+        reading: &mut Reading,
+        as_it_came: impl Fn(&Reading) -> Waiting,
         source: &Source,
         output: &mut Output,
     ) -> Result<(), String> {
@@ -155,10 +194,10 @@ impl Arrivals {
             output.counts.ignored_fields += u64::from(reading.ignored_fields);
             return self.keeper.publish(&reading.values, self.stamp(), output);
         } else if source.watch.is_none() {
-            self.absences.note(&reading, wiring, self.stamp().time);
+            self.absences.note(reading, wiring, self.stamp().time);
         }
         let (Some(field), Some(decoder)) = (&source.time, &wiring.decoder) else {
-            self.emit(self.stamp(), &reading, output);
+            self.emit(self.stamp(), reading, output);
             return Ok(());
         };
 
@@ -174,22 +213,16 @@ impl Arrivals {
         if time < 0 {
             return Err(format!("its time, `{field}`, is before 1970"));
         }
-        decoder.settle(&mut reading, time);
-        let reading = &reading;
+        decoder.settle(reading, time);
         output.counts.times_in_seconds += u64::from(garoa_epl::looks_like_seconds(time));
         check_length("key", &key)?;
         if self.is_never_late == Some(true) && self.clocks.has_passed(&key, time) {
             self.emit(Stamp { time, ..self.stamp() }, reading, output);
             return Ok(());
         }
-        let waiting = || Waiting {
-            sender: sender.clone(),
-            json: String::from_utf8_lossy(text).into_owned(),
-            lag: None,
-        };
         let when = Dated { time, arrival: self.now, wall: self.wall() };
         let is_alone = self.is_never_late.is_some() || output.wiring.is_as_logged;
-        match self.clocks.take(&key, (when, is_alone), waits(source, output), waiting)? {
+        match self.clocks.take(&key, (when, is_alone), waits(source, output), || as_it_came(reading))? {
             Some(stamp) => self.emit(stamp, reading, output),
             None => self.release(self.now, source, output),
         }
@@ -201,6 +234,12 @@ impl Arrivals {
         output.counts.ignored_fields += u64::from(reading.ignored_fields);
         output.emit(Stamp { skew: self.stamp().skew, ..stamp }, &None, &reading.values);
     }
+}
+
+fn set_aside(sender: &Key, reason: String, text: &[u8], output: &mut Output) {
+    // One that is too long stays so, and is refused again if the letter is replayed.
+    let sender = sender.as_ref().map(|it| it[..it.ceil_char_boundary(MAX_KEY_BYTES + 1)].to_owned());
+    output.set_aside_from(sender, reason, Bytes::copy_from_slice(text));
 }
 
 fn waits(source: &Source, output: &Output) -> Waits {

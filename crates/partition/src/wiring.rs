@@ -9,7 +9,7 @@ use garoa_epl::Tracer;
 use garoa_event::{Field, Place, Row, Schema, Value, decode_row};
 use garoa_input::Decoder;
 use garoa_logic::Logic;
-use garoa_plan::{Layer, Operator, Paths, Release, ReleaseNo, Rule, Timing, VersionNo, subject};
+use garoa_plan::{Kind, Layer, Operator, Paths, Release, ReleaseNo, Rule, Timing, VersionNo, subject};
 use garoa_proto::Hop;
 
 use crate::Fault;
@@ -47,6 +47,8 @@ pub(crate) struct Wiring {
     pub batch_gap: Option<Duration>,
     /// It rereads what Garoa 0.1 logged. That waited for no key, and its output must come again as it was numbered.
     pub is_as_logged: bool,
+    /// Its rows are no table's, and go only to rules and sinks.
+    pub may_hand: bool,
     later_timing: Timing,
     /// The version and the layer of every operator in the release.
     versions: BTreeMap<String, (VersionNo, Layer)>,
@@ -128,6 +130,10 @@ impl Wiring {
             },
             is_as_logged,
             later_timing,
+            may_hand: Shape::of(operator).is_none()
+                && release
+                    .readers(&operator.name)
+                    .all(|it| it.takes_letters() || matches!(it.kind(), Kind::Rule | Kind::Sink)),
             batch_gap: batch_gap(release, operator),
             pipeline: release.pipeline.clone(),
             release: release.number,

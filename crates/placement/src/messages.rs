@@ -90,7 +90,7 @@ pub enum Effect {
 }
 
 /// One version's process on one node, which should be asked for its load.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Question {
     pub work: Work,
     pub version: VersionNo,

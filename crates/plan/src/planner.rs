@@ -106,6 +106,10 @@ fn plan_release(
             release.former_fog_logs.insert(subject::logs(&release.pipeline, old));
         }
     }
+    for (sink, warning) in running.into_iter().flat_map(|old| crate::bridge::retyped_columns(old, &release)) {
+        let help = "alter the column, or give the field or the table another name".to_owned();
+        report.warning(check::span_of(&file, sink), warning, Some(help));
+    }
     ways::compare(running, &mut release);
     switching::connect(running, &mut release);
     let content = serde_json::to_vec(&(&release.operators, release.paths, &release.terms.canary));

@@ -13,11 +13,17 @@ const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// A key or a sender as one subject token.
 pub fn token(text: Option<&str>) -> String {
+    let mut token = String::new();
+    push_token(text, &mut token);
+    token
+}
+
+pub fn push_token(text: Option<&str>, subject: &mut String) {
     match text {
-        None => NONE.into(),
-        Some("") => EMPTY.into(),
-        Some(NONE) => "%5F".into(),
-        Some(text) => utf8_percent_encode(text, ENCODED).to_string(),
+        None => subject.push_str(NONE),
+        Some("") => subject.push_str(EMPTY),
+        Some(NONE) => subject.push_str("%5F"),
+        Some(text) => subject.extend(utf8_percent_encode(text, ENCODED)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Tables. One is a source in the cloud that keeps the latest row for each key, and rules look rows up in copies of it.
 
 use garoa_event::{Field, Row, Schema, Type, encode_row};
-use garoa_input::{DELETED, Decoder, Layout, read_file};
+use garoa_input::{DELETED, Decoder, FileError, Layout, read_file};
 use garoa_logic::{MAX_MODULE_BYTES, ModuleFile};
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
@@ -42,15 +42,14 @@ impl Table {
         mut each: impl FnMut(Row) -> Result<(), String>,
     ) -> Result<(), String> {
         let (Some(file), layout) = (&self.file, Layout::new(decoder.clone())) else { return Ok(()) };
-        for event in read_file(&file.bytes()[..], None, &layout).map_err(|it| it.to_string())? {
-            let event = event.map_err(|it| it.to_string())?;
-            let read = || decoder.read(&String::from_utf8_lossy(&event.payload), None);
-            let reading = event.problem.clone().map_or_else(|| read().map_err(|it| it.to_string()), Err);
+        let outcome = read_file(&file.bytes()[..], None, &layout, |event| {
+            let read = || decoder.read(&String::from_utf8_lossy(event.payload), None);
+            let reading = event.problem.map_or_else(|| read().map_err(|it| it.to_string()), Err);
             reading
                 .and_then(|it| each(it.values.into()))
-                .map_err(|it| format!("line {}: {it}", event.line))?;
-        }
-        Ok(())
+                .map_err(|problem| FileError::Line { line: event.line, problem })
+        });
+        outcome.map_err(|error| error.to_string())
     }
 }
 

@@ -535,3 +535,20 @@ fn mistakes_in_tables_are_refused_with_their_cause() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn what_a_receiver_would_get_wrong_is_said_by_the_plan() {
+    let text =
+        "name = 'p'\nsource.s.schema = 'temp int'\nsink.out = { from = ['s'], sql.url = 'sqlite:///a.db' }";
+    let warnings = |new: &str| through(&[text, new]).unwrap().warnings.concat();
+    assert!(warnings(&edit(text, "int", "double")).contains("from int to double, and its column does not"));
+    assert_eq!(warnings(&edit(text, "int", "long")), "");
+    assert!(
+        warnings(&edit(text, "sql.url = 'sqlite:///a.db'", "webhook.url = 'https://a.example/{temp}'"))
+            .contains("`{temp}` is sent as it is")
+    );
+    assert!(
+        through(&[&edit(text, "int", "int, Temp int")])
+            .is_err_and(|it| it.to_string().contains("one column"))
+    );
+}

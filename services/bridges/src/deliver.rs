@@ -6,7 +6,8 @@ use anyhow::Result;
 use garoa_clock::Backoff;
 use garoa_nats::{Deliveries, Delivery};
 use garoa_proto::{Arrival, Hop, Letter};
-use tokio::time::sleep;
+use tokio::sync::MutexGuard;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::job::Job;
 use crate::problems::Task;
@@ -39,6 +40,8 @@ pub struct Terms {
     /// How many attempts a result gets, if they count, and the pause after the first.
     pub attempts: Option<u32>,
     pub backoff: Duration,
+    /// In a steady stream, its place is stored only this often. What has gone since comes again after a crash.
+    pub save_every: Duration,
 }
 
 pub enum Failure {
@@ -63,16 +66,36 @@ impl Failure {
 }
 
 /// Returns after a failure, or once a removed sink has nothing left.
-pub async fn deliver(job: &Job, mut deliveries: Deliveries, mut endpoint: impl Endpoint) -> Result<()> {
-    let terms = endpoint.terms();
+pub async fn deliver(job: &Job, mut deliveries: Deliveries, endpoint: impl Endpoint) -> Result<()> {
+    let mut unsaved = None;
+    let outcome = send_all(job, &mut deliveries, endpoint, &mut unsaved).await;
+    if unsaved.is_some() {
+        deliveries.save().await?;
+    }
+    outcome
+}
+
+/// While its place is `unsaved`, the job stays busy.
+async fn send_all<'a>(
+    job: &'a Job,
+    deliveries: &mut Deliveries,
+    mut endpoint: impl Endpoint,
+    unsaved: &mut Option<MutexGuard<'a, ()>>,
+) -> Result<()> {
+    let (terms, mut save_at) = (endpoint.terms(), Instant::now());
     let mut most = if deliveries.attempts() > 0 { 1 } else { terms.batch };
     job.problems.succeed(Task::Reach);
-    while !job.is_over(&deliveries) {
+    while !job.is_over(deliveries) {
+        if unsaved.is_some() && Instant::now() >= save_at {
+            deliveries.save().await?;
+            (*unsaved, save_at) = (None, Instant::now() + terms.save_every);
+        }
         let batch = tokio::select! {
             biased;
             error = endpoint.broken() => return Err(error),
             () = job.resent.notified() => None,
             batch = deliveries.next(most) => Some(batch?),
+            () = sleep_until(save_at), if unsaved.is_some() => continue,
         };
         let Some(batch) = batch else {
             deliveries.take_resent().await?;
@@ -82,9 +105,15 @@ pub async fn deliver(job: &Job, mut deliveries: Deliveries, mut endpoint: impl E
         if terms.has_batch_ids {
             deliveries.fix(&batch).await?;
         }
-        let busy = job.busy.lock().await;
+        if unsaved.is_none() {
+            *unsaved = Some(job.busy.lock().await);
+        }
         let (taken, failure) = endpoint.send(&batch).await;
-        deliveries.done(taken).await?;
+        deliveries.pass(taken).await?;
+        let busy = unsaved.take_if(|_| failure.is_some());
+        if busy.is_some() && (taken > 0 || !terms.save_every.is_zero()) {
+            deliveries.save().await?;
+        }
         let rest = &batch[taken..];
         let (given_up, reason) = match failure {
             None => {

@@ -8,7 +8,7 @@ use garoa_clock::Backoff;
 use garoa_event::Field;
 use garoa_input::Decoder;
 use garoa_nats::{Bus, Courier, Deliveries, Log, Rejected};
-use garoa_plan::Bridge;
+use garoa_plan::{Bridge, Layer};
 use garoa_proto::{Cursor, Letter};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinHandle;
@@ -32,6 +32,7 @@ pub struct Spec {
     pub pipeline: String,
     pub deployment: u64,
     pub operator: String,
+    pub layer: Layer,
     pub is_source: bool,
     pub bridge: Bridge,
     /// Only for a source whose messages must have fields filled in.
@@ -119,6 +120,7 @@ impl Job {
         if let (Bridge::Mqtt(settings), Some(input)) = (&self.spec.bridge, &self.input) {
             return mqtt::receive(self, settings, input).await;
         }
+        // Before it connects, since a sink that is gone or through needs no receiver.
         let Some(deliveries) = self.deliveries(None).await? else { return Ok(()) };
         match &self.spec.bridge {
             Bridge::Mqtt(settings) => {

@@ -118,6 +118,7 @@ impl Pipeline {
                     pipeline: self.name.clone(),
                     deployment: self.deployment,
                     operator: operator.name.clone(),
+                    layer: operator.layer,
                     is_source: input.is_some(),
                     bridge: bridge.clone(),
                     is_retired: *release < rollout.oldest,

@@ -113,7 +113,13 @@ impl Endpoint for Hook<'_> {
     fn terms(&self) -> Terms {
         let &Webhook { batch, attempts, backoff, .. } = self.settings;
         let attempts = Some(attempts).filter(|it| *it != FOR_EVER);
-        Terms { batch: batch.unwrap_or(1) as usize, has_batch_ids: batch.is_some(), attempts, backoff }
+        Terms {
+            save_every: Duration::ZERO,
+            batch: batch.unwrap_or(1) as usize,
+            has_batch_ids: batch.is_some(),
+            attempts,
+            backoff,
+        }
     }
 
     async fn send(&mut self, batch: &[Delivery]) -> (usize, Option<Failure>) {

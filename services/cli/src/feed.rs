@@ -1,21 +1,18 @@
 //! `garoa feed`: publishes files' events, each exactly once and all in order.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use garoa_input::{MAX_MESSAGE_BYTES, Piece, split};
-use garoa_nats::{Bus, Publication, Publisher};
+use garoa_nats::{Bus, Publisher};
 use garoa_plan::{Kind, Release, subject};
 use garoa_proto::StatusReport;
-use tokio::sync::mpsc;
 
-use crate::data::{self, Data, Event, Input};
+use crate::data::{self, Data, Input};
 use crate::pace::Pace;
+use crate::round::Round;
 use crate::{admin, inputs, progress};
-
-/// The most events sent before their acknowledgements are awaited.
-const ROUND: usize = 1000;
 
 /// How often progress is reported where there is no terminal for a bar.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
@@ -62,19 +59,21 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
     let total = data.count();
 
     // Reading and pacing block, and may do so for hours.
-    let ((queue, mut events), mut wait) = (mpsc::channel(ROUND), args.pace.start());
+    let subjects = Vec::from_iter(inputs.iter().map(|(source, _)| subject::input(&args.pipeline, source)));
+    let (round, mut wait) = (Arc::new(Round::new(subjects, args.sender)), args.pace.start());
+    let filled = round.clone();
     let reader = std::thread::spawn(move || {
-        data.drain(|event| {
+        let outcome = data.drain(|event| {
             wait(event.time);
-            queue.blocking_send(event).map_err(|_| anyhow!("the publisher has stopped"))
-        })
+            filled.add(&event);
+            Ok(())
+        });
+        filled.close();
+        outcome
     });
 
-    let subjects = Vec::from_iter(inputs.iter().map(|(source, _)| subject::input(&args.pipeline, source)));
-    let (progress, mut reported, mut round) = (progress::events(total), Instant::now(), Vec::new());
-    while events.recv_many(&mut round, ROUND).await > 0 {
-        let count = round.len() as u64;
-        let messages = messages(&subjects, args.sender.as_deref(), round.drain(..));
+    let (progress, mut reported) = (progress::events(total), Instant::now());
+    while let Some((messages, count)) = round.take().await {
         let sent = tokio::select! {
             sent = Publisher(&bus).publish(&messages) => sent,
             revoked = bus.until_revoked() => Err(revoked),
@@ -107,37 +106,4 @@ fn source<'a>(report: &StatusReport, release: &'a Release, name: &str) -> Result
         missing()
     );
     Ok(data::Source { operator, schema: operator.output.clone() })
-}
-
-/// `inputs` are the sources' subjects. A sender's consecutive events share a message, as JSON lines.
-fn messages(
-    inputs: &[String],
-    only_sender: Option<&str>,
-    events: impl Iterator<Item = Event>,
-) -> Vec<Publication> {
-    let mut messages: Vec<(String, Vec<u8>)> = Vec::new();
-    let mut last_joins = false;
-    for Event { input, sender, payload: json, .. } in events {
-        // Still too long for the source, which sets it aside, but short enough for a subject.
-        let sender = only_sender
-            .or(sender.as_deref())
-            .map(|it| &it[..it.ceil_char_boundary(subject::MAX_KEY_BYTES + 1)]);
-        let subject = format!("{}.{}", inputs[input], subject::token(sender));
-        // Anything but an object goes alone, so that it cannot run into its neighbours.
-        let joins = json.starts_with(b"{") && matches!(split(&json)[..], [Piece::Json(_)]);
-        match messages.last_mut() {
-            Some((last, lines))
-                if joins
-                    && last_joins
-                    && *last == subject
-                    && lines.len() + json.len() < MAX_MESSAGE_BYTES / 4 =>
-            {
-                lines.push(b'\n');
-                lines.extend_from_slice(&json);
-            }
-            _ => messages.push((subject, json.into())),
-        }
-        last_joins = joins;
-    }
-    messages.into_iter().map(|(subject, payload)| Publication::new(subject, payload.into())).collect()
 }

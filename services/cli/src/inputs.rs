@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use garoa_event::{Field, Schema, Type};
-use garoa_partition::{Message, Time};
+use garoa_input::{Form, Reading};
+use garoa_partition::{Message, Sent, Time};
 use garoa_plan::{Operator, Release};
 
 use crate::data::{self, Data, Event};
@@ -47,7 +49,12 @@ impl Messages {
             let operator = versions.iter().rev().max_by_key(says).unwrap_or(&versions[0]);
             sources.push(data::Source { operator, schema: all_fields(&versions) });
         }
-        let layouts = options.layouts(&sources)?;
+        let mut layouts = options.layouts(&sources)?;
+        for (layout, data::Source { operator, .. }) in layouts.iter_mut().zip(&sources) {
+            // An event that waits for its turn does so as text.
+            layout.wants_readings =
+                releases.len() == 1 && operator.source().is_some_and(|it| it.lateness.is_zero());
+        }
         let may_be_live = options.keep_order || layouts.iter().all(|layout| layout.time().is_none());
         let with_files = |(layout, input): (_, &Input)| {
             Ok(data::Input { layout, files: data::list(std::slice::from_ref(&input.path))? })
@@ -63,12 +70,21 @@ impl Messages {
 
     /// Gives `each` every message with its source and its arrival. Events in time order arrive at their own
     /// times, as they would have live. Others all arrive now.
-    pub fn drain(self, mut each: impl FnMut(&str, Time, Message) -> Result<()>) -> Result<()> {
+    pub fn drain(self, mut each: impl FnMut(&str, Time, Sent) -> Result<()>) -> Result<()> {
         let start = self.data.start();
         let mut arrival = start.unwrap_or_else(garoa_nats::now).max(0);
-        self.data.drain(|Event { input, sender, time, payload }| {
+        self.data.drain(|Event { input, sender, time, form, payload }| {
             arrival = start.and(time).map_or(arrival, |time| time.max(arrival));
-            each(&self.sources[input], arrival, Message { sender, payload, ..Message::default() })
+            let sent = match form {
+                Form::Reading => {
+                    Sent::Reading(sender, Reading::decode(payload).context("a temporary file is damaged")?)
+                }
+                _ => {
+                    let (sender, payload) = (sender.map(Into::into), Bytes::copy_from_slice(payload));
+                    Sent::Message(Message { sender, payload, ..Message::default() })
+                }
+            };
+            each(&self.sources[input], arrival, sent)
         })
     }
 }

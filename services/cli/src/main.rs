@@ -2,6 +2,7 @@
 
 mod admin;
 mod backup;
+mod builtins;
 mod data;
 mod dead;
 mod decode;
@@ -16,6 +17,7 @@ mod pace;
 mod print;
 mod progress;
 mod replay;
+mod round;
 mod run;
 mod setup;
 mod tail;
@@ -34,7 +36,10 @@ use garoa_nats::{Bus, retry};
 use garoa_orchestrator::{Orders, announce_failure, beat, end_with_parent};
 use garoa_trace::Parent;
 
-use crate::telemetry::announce_ready;
+use crate::telemetry::{announce, announce_ready};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Stream and complex-event pipelines that are upgraded while they run
 #[derive(Parser)]
@@ -115,6 +120,9 @@ enum Command {
         /// Room for its next command line
         blanks: String,
     },
+    /// Runs a node's sources, sinks, link ends and dead letters
+    #[command(hide = true)]
+    Builtins,
     /// Becomes the broker, so that it too ends with the orchestrator
     #[command(hide = true)]
     Broker { program: PathBuf, config: PathBuf },
@@ -154,10 +162,12 @@ fn dispatch(Cli { server, command }: Cli) -> Result<ExitCode> {
         Command::Service(args) => service("supervisor", garoa_orchestrator::run_service(args)),
         Command::Manager(args) => service("manager", garoa_manager::run(args, announce_ready)),
         Command::Gateway(args) => service("gateway", garoa_gateway::run(args, announce_ready)),
-        Command::Operator(args) => {
-            service(&args.service_name(), garoa_operator::run(args, None, announce_ready))
-        }
+        Command::Operator(args) => service(&args.service_name(), garoa_operator::run(args, None, announce)),
         Command::Spare { nats, .. } => block_on(spare(&nats)),
+        Command::Builtins => {
+            end_with_parent()?;
+            block_on(telemetry::watch("builtins", None, builtins::run()))
+        }
         Command::Broker { program, config } => {
             end_with_parent()?;
             garoa_orchestrator::prepare_store(config.parent().unwrap_or(&config))?;
@@ -203,20 +213,20 @@ async fn spare(nats: &str) -> Result<()> {
     let Orders { args, env } = Orders::receive().await?;
     let (args, parent) =
         (garoa_operator::Args::try_parse_from(args)?, Parent::inherited(|it| env.get(it).cloned()));
-    serve(&args.service_name(), parent, garoa_operator::run(args, Some(bus), announce_ready)).await
+    serve(&args.service_name(), parent, garoa_operator::run(args, Some(bus), announce)).await
 }
 
 async fn serve(name: &str, parent: Option<Parent>, work: impl Future<Output = Result<()>>) -> Result<()> {
     let work = async {
         tokio::select! {
             outcome = work => outcome,
-            () = beat() => Ok(()),
+            () = beat(|| !garoa_operator::Worker::any_is_stuck()) => Ok(()),
         }
     };
     telemetry::watch(name, parent, work).await.inspect_err(announce_failure).context(name.to_owned())
 }
 
-/// One thread each: the services are many, and a partition is sequential anyway.
+/// One thread each: the services are many, and the threads of a pool would only wake one another.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

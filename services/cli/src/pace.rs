@@ -26,6 +26,9 @@ impl Pace {
     pub fn start(self) -> impl FnMut(Option<Time>) + Send {
         let (mut began, mut due, mut latest) = (None, 0.0, None);
         move |time| {
+            if self.rate.or(self.speed).is_none() {
+                return;
+            }
             let recorded =
                 time.zip(latest).map_or(0, |(time, latest): (Time, Time)| time.saturating_sub(latest));
             latest = latest.max(time);

@@ -13,6 +13,9 @@ use indicatif::ProgressBar;
 use crate::inputs::{Input, Messages};
 use crate::{data, pipeline_file, print, progress};
 
+/// In events. The bar would read the clock for each.
+const PROGRESS_EVERY: u64 = 256;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The pipeline file
@@ -36,16 +39,25 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut local = Local::new(plan.release.clone().without_idle(), 0)?;
     let messages = Messages::open(&args.input, &args.options, &[&plan.release])?;
-    let mut printer = Printer::new(BufWriter::new(io::stdout().lock()));
+    let mut printer = Printer::new(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
     // On a terminal, the results show the progress.
-    if !io::stdout().is_terminal() {
+    let is_terminal = io::stdout().is_terminal();
+    if !is_terminal {
         printer.progress = progress::events(messages.count());
     }
+    let (mut count, is_live) = (0, messages.count().is_none());
     messages.drain(|source, arrival, message| {
         let out = &mut |writer: &Operator, written: &Written| printer.print(writer, written);
         local.advance(arrival, out);
         local.send(source, message, out);
-        printer.progress.inc(1);
+        count += 1;
+        if count % PROGRESS_EVERY == 0 {
+            printer.progress.set_position(count);
+        }
+        // The next event of a pipe may be hours in coming.
+        if is_live && is_terminal {
+            printer.stdout.flush()?;
+        }
         Ok(printer.failure.take().map_or(Ok(()), Err)?)
     })?;
     local.finish(millis(args.linger), &mut |writer, written| printer.print(writer, written));
@@ -103,11 +115,15 @@ impl<W: Write> Printer<W> {
 
     /// Results go to standard output, and dead letters to standard error.
     pub fn print(&mut self, writer: &Operator, written: &Written) {
-        let payload = String::from_utf8_lossy(&written.payload);
         self.letters += u64::from(written.reason.is_some());
         let printed = match &written.reason {
-            None => writeln!(self.stdout, r#"{{"sink":"{}","event":{payload}}}"#, writer.name),
+            None => {
+                let parts =
+                    [br#"{"sink":""#, writer.name.as_bytes(), br#"","event":"#, &written.payload, b"}\n"];
+                parts.into_iter().try_for_each(|part| self.stdout.write_all(part))
+            }
             Some(reason) => self.progress.suspend(|| {
+                let payload = String::from_utf8_lossy(&written.payload);
                 writeln!(io::stderr(), "set aside by {}: {reason}: {payload:.200}", set_aside_by(written))
             }),
         };

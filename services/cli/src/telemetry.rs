@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use garoa_nats::News;
 use garoa_trace::Parent;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
@@ -11,7 +12,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::{Certificate, ClientTlsConfig};
-use tracing::{Level, Metadata, Span};
+use tracing::{Dispatch, Level, Metadata, Span};
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
@@ -32,7 +33,10 @@ pub async fn watch(
     work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let provider = garoa_trace::is_on().then(|| provider(service)).transpose()?;
-    subscribe(provider.as_ref())?;
+    let log = dispatch(provider.as_ref())?;
+    // The first is also for the threads that have none of their own.
+    tracing::dispatcher::set_global_default(log.clone()).ok();
+    let _log = tracing::dispatcher::set_default(&log);
     let Some(provider) = provider else { return work.await };
 
     STARTING.set(parent.map(|parent| parent.adopt(tracing::debug_span!("start"))));
@@ -50,10 +54,21 @@ pub async fn watch(
     outcome
 }
 
+/// Gives it back, to be passed on.
+pub fn note(news: News) -> News {
+    if news == News::Ready {
+        STARTING.take();
+    }
+    news
+}
+
+pub fn announce(news: News) {
+    garoa_orchestrator::announce(note(news));
+}
+
 /// For a service to call once it works.
 pub fn announce_ready() {
-    STARTING.take();
-    garoa_orchestrator::announce_ready();
+    announce(News::Ready);
 }
 
 fn provider(service: &str) -> Result<SdkTracerProvider> {
@@ -77,7 +92,7 @@ fn provider(service: &str) -> Result<SdkTracerProvider> {
         .build())
 }
 
-fn subscribe(provider: Option<&SdkTracerProvider>) -> Result<()> {
+fn dispatch(provider: Option<&SdkTracerProvider>) -> Result<Dispatch> {
     let filter: Targets = std::env::var("GAROA_LOG").unwrap_or_else(|_| "garoa=info".into()).parse()?;
     let log = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
@@ -85,7 +100,7 @@ fn subscribe(provider: Option<&SdkTracerProvider>) -> Result<()> {
         .log_internal_errors(false);
     let registry = tracing_subscriber::registry();
     let Some(provider) = provider else {
-        return Ok(registry.with(log).with(filter).try_init()?);
+        return Ok(registry.with(log).with(filter).into());
     };
     let is_traced =
         |it: &Metadata| it.target().starts_with("garoa") && (it.is_span() || *it.level() <= Level::INFO);
@@ -94,5 +109,5 @@ fn subscribe(provider: Option<&SdkTracerProvider>) -> Result<()> {
         .with_location(false)
         .with_threads(false)
         .with_filter(filter_fn(is_traced));
-    Ok(registry.with(log.with_filter(filter)).with(otlp).try_init()?)
+    Ok(registry.with(log.with_filter(filter)).with(otlp).into())
 }

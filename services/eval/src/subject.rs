@@ -13,7 +13,8 @@ use crate::events::{Step, label, write_values};
 
 pub enum Subject {
     Rules(Box<Program>, Instance),
-    Pipeline(Rc<Release>, Box<Local>),
+    /// With the time by the case's steps, which the pipeline's may have passed by a moment.
+    Pipeline(Rc<Release>, Box<Local>, i64),
 }
 
 /// A row that came out.
@@ -47,18 +48,26 @@ impl Actual {
 impl Subject {
     pub fn start(case: &Case, now: i64, log: &mut dyn Write) -> Result<Subject> {
         if let Some(release) = &case.pipeline {
-            return Ok(Subject::Pipeline(release.clone(), Local::new(Release::clone(release), now)?.into()));
+            return Ok(Subject::Pipeline(
+                release.clone(),
+                Local::new(Release::clone(release), now)?.into(),
+                now,
+            ));
         }
         let program = case.rules.compile(log)?;
         let instance = Instance::new(&program, now);
         Ok(Subject::Rules(program.into(), instance))
     }
 
-    /// The step's rows, up to the first that is one too many.
-    pub fn take(&mut self, CaseStep { action, expected, .. }: &CaseStep) -> Result<Vec<Actual>> {
+    /// The step's rows, up to the first that is one too many. No event still waits after the last.
+    pub fn take(
+        &mut self,
+        CaseStep { action, expected, .. }: &CaseStep,
+        is_last: bool,
+    ) -> Result<Vec<Actual>> {
         let now = match self {
             Subject::Rules(_, instance) => instance.now(),
-            Subject::Pipeline(_, local) => local.now(),
+            Subject::Pipeline(.., now) => *now,
         };
         let (time, event) = match action {
             Action::At(time) => (*time, None),
@@ -76,8 +85,9 @@ impl Subject {
                 ensure!(unknown_fields == 0, "the event has a field that its schema lacks");
                 step.take(program, instance, &mut |row| note(&|| Actual::of_rule(program, row)))?;
             }
-            Subject::Pipeline(release, local) => {
+            Subject::Pipeline(release, local, clock) => {
                 let out = &mut |sink: &Operator, written: &Written| note(&|| Actual::of_sink(sink, written));
+                *clock = time;
                 local.advance(time, out);
                 if let Some((address, json)) = event {
                     let (source, sender) = address
@@ -88,12 +98,17 @@ impl Subject {
                         decoder.with_context(|| format!("the pipeline has no source `{source}`"))?;
                     // As in `garoa run`, an event that brings its own time arrives then.
                     let own = decoder.read(json, Some(now)).ok().and_then(|reading| reading.time);
-                    local.advance(own.map_or(now, |when| when.earlier), out);
+                    *clock = own.map_or(now, |when| now.max(when.earlier));
+                    local.advance(*clock, out);
                     local.send(
                         source,
-                        Message { sender, payload: json.clone().into(), ..Message::default() },
+                        Message { sender, payload: json.clone().into(), ..Message::default() }.into(),
                         out,
                     );
+                    local.let_routes_catch_up(out);
+                }
+                if is_last {
+                    local.finish(0, out);
                 }
             }
         }

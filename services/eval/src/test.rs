@@ -101,9 +101,10 @@ fn check(case: &Case, mut subject: Subject) -> Result<(), Diagnostic> {
     if case.steps.is_empty() {
         return Err(Diagnostic::error(case.span.clone(), "this case has no steps"));
     }
-    for step in &case.steps {
-        let rows =
-            subject.take(step).map_err(|cause| Diagnostic::error(step.span.clone(), cause.to_string()))?;
+    for (number, step) in (1..).zip(&case.steps) {
+        let rows = subject
+            .take(step, number == case.steps.len())
+            .map_err(|cause| Diagnostic::error(step.span.clone(), cause.to_string()))?;
         for (i, expected) in step.expected.iter().enumerate() {
             let message = match rows.get(i) {
                 Some(row) if row.satisfies(expected) => continue,

@@ -17,6 +17,7 @@ use futures_util::future::{Fuse, FusedFuture, FutureExt};
 use garoa_credentials::Guard;
 use garoa_intake::Delivery;
 use garoa_nats::{Bus, Clock};
+use garoa_plan::Layer;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::{LocalSet, spawn_local};
 
@@ -37,13 +38,13 @@ type Sources = BTreeSet<(String, String)>;
 
 impl Intake {
     /// On a thread of its own, so that no sender waits for the orchestrator's other work. Returns once it listens.
-    pub async fn start(url: &str, guard: &Guard, clock: &Clock) -> Result<Intake> {
+    pub async fn start(url: &str, guard: &Guard, clock: &Clock, layer: Layer) -> Result<Intake> {
         let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), oneshot::channel());
         let (url, guard, clock) = (url.to_owned(), guard.clone(), clock.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (full, told) = watch::channel(Sources::new());
         let work = move || async move {
-            match Server::connect(&url, guard, clock, told).await {
+            match Server::connect(&url, guard, clock, layer, told).await {
                 Err(error) => drop(ready.send(Err(error))),
                 Ok(server) => {
                     ready.send(Ok(())).ok();
@@ -76,6 +77,7 @@ struct Answered {
 struct Server {
     bus: Bus,
     clock: Clock,
+    layer: Layer,
     full: watch::Receiver<Sources>,
     connection: Connection,
     /// By number. Twice that, and the next, are its subscriptions.
@@ -89,6 +91,7 @@ impl Server {
         url: &str,
         guard: Guard,
         clock: Clock,
+        layer: Layer,
         full: watch::Receiver<Sources>,
     ) -> Result<Server> {
         let mut connection = Connection::new(url, guard.secret());
@@ -99,6 +102,7 @@ impl Server {
         let mut server = Server {
             bus,
             clock,
+            layer,
             full,
             connection,
             sources: BTreeMap::new(),
@@ -153,14 +157,7 @@ impl Server {
         for name in open {
             if self.sources.values().all(|source| source.name != name) {
                 self.last_number += 1;
-                let (source, subjects) = Source::start(
-                    &self.bus,
-                    &self.clock,
-                    &self.full,
-                    name,
-                    self.last_number,
-                    self.answered.clone(),
-                );
+                let (source, subjects) = Source::start(self, name);
                 for (subscription, subject) in (self.last_number * 2..).zip(subjects) {
                     self.connection.subscribe(subscription, &subject, self.bus.member().is_some());
                 }

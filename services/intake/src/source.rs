@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use garoa_intake::{Answer, Answers, Delivery, Pace, Queue, Refusal};
-use garoa_nats::{Appended, Bus, Clock, Rejected, SourceLog};
+use garoa_nats::{Appended, Clock, Rejected, SourceLog};
 use garoa_proto::record;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use crate::{Answered, Sources};
+use crate::{Answered, Server};
 
 const TRY_AGAIN: Duration = Duration::from_millis(100);
 /// How often a quiet source lets go of old ids, and a refusing one says so.
@@ -37,15 +37,9 @@ struct Shared {
 }
 
 impl Source {
-    /// Also gives the subjects to subscribe to.
-    pub fn start(
-        bus: &Bus,
-        clock: &Clock,
-        full: &watch::Receiver<Sources>,
-        name: (String, String),
-        number: u64,
-        answered: Rc<Answered>,
-    ) -> (Source, [String; 2]) {
+    /// It has the server's last number. Also gives the subjects to subscribe to.
+    pub fn start(server: &Server, name: (String, String)) -> (Source, [String; 2]) {
+        let Server { bus, clock, full, .. } = server;
         let log = SourceLog::new(bus, &name.0, &name.1);
         let (queue, subjects) =
             (Queue::new(Answers::new(log.stream(), bus.node().as_str())).into(), log.subjects());
@@ -54,11 +48,13 @@ impl Source {
             clock: clock.clone(),
             offered: Notify::new(),
             offered_at: Instant::now().into(),
-            number,
-            answered,
+            number: server.last_number,
+            answered: server.answered.clone(),
         });
         let (full, own) = (full.clone(), name.clone());
-        let task = spawn_local(shared.clone().run(log, move || full.borrow().contains(&own)));
+        let task = spawn_local(
+            shared.clone().run(log, Pace::new(server.layer), move || full.borrow().contains(&own)),
+        );
         (Source { name, prefix: subjects[1].len(), shared, task }, subjects)
     }
 
@@ -84,9 +80,9 @@ impl Drop for Source {
 }
 
 impl Shared {
-    async fn run(self: Rc<Self>, mut log: SourceLog, is_full: impl Fn() -> bool) {
+    async fn run(self: Rc<Self>, mut log: SourceLog, mut pace: Pace, is_full: impl Fn() -> bool) {
         let now = || self.clock.now();
-        let (mut warned_at, mut pace) = (None, Pace::default());
+        let (mut warned_at, began) = (None, Instant::now());
         self.recall(&mut log).await;
         loop {
             self.warn_of_unheard(&log, &mut warned_at);
@@ -112,7 +108,7 @@ impl Shared {
                 Appended::Unknown => self.recall(&mut log).await,
             }
             self.pass_answers_on();
-            if let Some(pause) = pace.pause(sent_at.elapsed()) {
+            if let Some(pause) = pace.pause(sent_at - began, sent_at.elapsed()) {
                 self.gather(pause, &mut pace).await;
             }
         }

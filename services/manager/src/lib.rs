@@ -179,7 +179,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
         TcpIncoming::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
     manager.resume(&manager.bus.store().pipelines().await?).await?;
     tokio::spawn(manager.clone().feed_watching_sources());
-    tokio::spawn(expiry::run(manager.bus.clone()));
+    tokio::spawn(expiry::run(manager.bus.clone(), manager.committed.subscribe()));
     if manager.layer == Layer::Device {
         tokio::spawn(manager.clone().follow_fog());
     }

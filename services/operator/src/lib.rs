@@ -1,24 +1,28 @@
-//! The operator service: one process for one version, with a driver for each of its partitions.
+//! The operator service: one version, with a driver for each of its partitions.
 
+mod crew;
 mod driver;
 mod fetch;
 mod meter;
 mod poll;
 mod requests;
 mod throttle;
+mod worker;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures_util::future::{OptionFuture, join, join_all, join4, try_join_all};
-use garoa_nats::{Bus, Log, PartitionStorage, Requests};
-use garoa_plan::{CLOUD, NodeId, Operator, Phase, ReleaseNo, VersionNo};
+use futures_util::future::{OptionFuture, join, join_all, join5};
+use garoa_nats::{Bus, Log, News, Requests};
+use garoa_plan::{CLOUD, NodeId, Operator, ReleaseNo, VersionNo};
+use tokio::sync::watch;
 
-use crate::driver::Driver;
+use crate::crew::Crew;
 use crate::fetch::Fetcher;
 use crate::poll::Poller;
 use crate::requests::Process;
 use crate::throttle::Throttle;
+pub use crate::worker::Worker;
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -60,7 +64,7 @@ impl Args {
 /// Runs until it is killed. It keeps nothing that is not in its logs, so no orderly stop is needed.
 ///
 /// A process that was a spare has its `connection` already.
-pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> Result<()> {
+pub async fn run(args: Args, connection: Option<Bus>, tell: impl Fn(News)) -> Result<()> {
     let (name, is_guest) = (args.service_name(), args.home != args.host);
     let bus = match connection {
         Some(bus) => bus.at(&args.home),
@@ -81,27 +85,23 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
     let count = operator.partitions;
     anyhow::ensure!(partitions.iter().all(|index| *index < count), "it has only {count} partition(s)");
 
-    let throttle = Rc::new(Throttle::default());
-    let open = async |&index| {
-        let storage = PartitionStorage::new(&bus, &args.pipeline, operator, index);
-        if !is_guest && operator.rule().is_some() {
-            storage.log.until_made().await?;
-        }
-        Driver::open(storage, &release, index, throttle.clone()).await
-    };
-    let (mut drivers, handles): (Vec<_>, Vec<_>) =
-        try_join_all(partitions.iter().map(open)).await?.into_iter().unzip();
-    let rollout = drivers[0].rollout.filter(|_| operator.version != operator.lineage);
-    // The plan has checked a rule's conversion. A module's can only be tried.
-    let is_module = operator.rule().is_some_and(|rule| rule.code.is_module());
-    if is_module && rollout.is_some_and(|it| it.phase == Phase::Starting && it.release == operator.since) {
-        try_join_all(drivers.iter_mut().map(|it| it.rehearse(&release))).await?;
-    }
+    let crew = Arc::new(Crew {
+        bus: bus.clone(),
+        release: release.clone(),
+        operator: operator.clone(),
+        is_guest,
+        throttle: Throttle::default(),
+        awake: watch::Sender::new(partitions.len()),
+    });
+    let (handles, running) = crew.start(&partitions).await?;
+    let (throttle, rollout) =
+        (&crew.throttle, handles[0].rollout.filter(|_| operator.version != operator.lineage));
+
     // Only now, or a request that another copy could answer would wait for this one's checkpoint.
     let requests = Requests::listen(&bus, &args.pipeline, operator, args.host.as_str(), &partitions).await?;
     // Whoever hears that it is ready may write to it at once.
     bus.client().flush().await?;
-    ready();
+    tell(News::Ready);
 
     let log = Log::new(&bus, &args.pipeline, operator, 0);
     let pollers = pollers(&args, operator);
@@ -113,14 +113,14 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         inlet: operator,
         outlet,
         log: log.clone(),
-        cursors: drivers[0].runner.partition.cursors(),
+        cursors: handles[0].cursors.clone(),
         held: Default::default(),
         is_remembered: !garoa_partition::needs_behind(&release, operator).is_empty(),
         problem: &fetch_problem,
-        switched_to: drivers[0].switched_to.subscribe(),
+        switched_to: handles[0].switched_to.clone(),
     });
     let collecting = join(
-        join_all(pollers.iter().map(|poller| poller.run(&log, &throttle))),
+        join_all(pollers.iter().map(|poller| poller.run(&log, throttle))),
         OptionFuture::from(fetcher.map(Fetcher::run)),
     );
     let process = Process {
@@ -128,16 +128,26 @@ pub async fn run(args: Args, connection: Option<Bus>, ready: impl FnOnce()) -> R
         notices: Default::default(),
         pollers: &pollers,
         fetch_problem: &fetch_problem,
-        throttle: &throttle,
+        throttle,
     };
     let earlier = rollout.map(|rollout| rollout.oldest..operator.since).unwrap_or_default();
     let standing_in = process.stand_in(&bus, &args.pipeline, operator, earlier);
-    let catching_up = args.partitions.is_some().then(|| process.catch_up());
+    let catching_up = args.partitions.is_some().then_some(async {
+        process.catch_up().await;
+        tell(News::CaughtUp);
+    });
+    let resting = async {
+        let mut awake = crew.awake.subscribe();
+        for news in [News::Rests, News::Stirs].into_iter().cycle() {
+            awake.wait_for(|count| (*count == 0) == (news == News::Rests)).await.ok();
+            tell(news);
+        }
+    };
     // A release that is confirmed just before its marker must reach the drivers first.
     tokio::select! {
         biased;
-        _ = join4(process.serve(requests), collecting, standing_in, OptionFuture::from(catching_up)) => Ok(()),
-        stopped = try_join_all(drivers.into_iter().map(Driver::run)) => stopped.map(drop),
+        _ = join5(process.serve(requests), collecting, standing_in, OptionFuture::from(catching_up), resting) => Ok(()),
+        failed = running => failed,
     }
 }
 

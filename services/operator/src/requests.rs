@@ -2,19 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Bus, CAUGHT_UP, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
+use garoa_nats::{Bus, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
 use garoa_partition::{Goal, Input};
-use garoa_plan::{Numbers, Operator, Release, ReleaseNo};
-use garoa_proto::{Frontier, Origin, Problem, Span};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use garoa_plan::{NodeId, Numbers, Operator, Release, ReleaseNo, Rollout};
+use garoa_proto::{Cursor, Frontier, Origin, Problem, Span};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::meter::Responses;
@@ -31,7 +30,7 @@ pub enum Ask {
     Load(u32, oneshot::Sender<(Load, Responses)>),
     Frontier(BTreeSet<Origin>, oneshot::Sender<Frontier>),
     Until(Goal, oneshot::Sender<()>),
-    Prepare(Rc<Release>),
+    Prepare(Arc<Release>),
     Confirm { number: ReleaseNo, digest: u64 },
     End(ReleaseNo),
     Handle(Input),
@@ -40,8 +39,13 @@ pub enum Ask {
 /// One of the process's partitions.
 pub struct Handle {
     pub index: u32,
-    pub storage: Rc<PartitionStorage>,
+    pub storage: Arc<PartitionStorage>,
     pub asks: mpsc::Sender<Ask>,
+    /// These two are as they were at the start.
+    pub rollout: Option<Rollout>,
+    pub cursors: BTreeMap<NodeId, Cursor>,
+    /// For whoever fetches an inlet's broadcast.
+    pub switched_to: watch::Receiver<ReleaseNo>,
 }
 
 pub struct Process<'a> {
@@ -84,7 +88,7 @@ impl Process<'_> {
         try_join_all(earlier.values().map(stand_in)).await.map(drop)
     }
 
-    /// Tells the orchestrator when another copy of these partitions could stop. Any such is near the end of its log.
+    /// Returns when another copy of these partitions could stop. Any such is near the end of its log.
     pub async fn catch_up(&self) {
         loop {
             let ends = self
@@ -97,7 +101,7 @@ impl Process<'_> {
                         .reach(None, Goal::CaughtUp(ends.iter().copied().collect()), LEVEL_WITHIN)
                         .await =>
                 {
-                    return drop(writeln!(std::io::stdout(), "{CAUGHT_UP}"));
+                    return;
                 }
                 Ok(_) => {}
                 Err(_) => sleep(LEVEL_WITHIN).await,
@@ -144,7 +148,7 @@ impl Process<'_> {
         match notice {
             Notice::Stored { number, sealed } => {
                 if let Ok(release) = self.partitions[0].storage.open(number, &sealed).await {
-                    let release = Rc::new(release);
+                    let release = Arc::new(release);
                     tell_all(&|| Ask::Prepare(release.clone()));
                 }
             }

@@ -1,70 +1,34 @@
-//! A child process that is restarted whenever it dies or hangs, and that ends with the orchestrator.
+//! A child that is restarted whenever it dies or hangs, and that ends with the orchestrator.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use futures_util::future::OptionFuture;
 use garoa_clock::Backoff;
 use garoa_credentials::Guard;
-use garoa_nats::CAUGHT_UP;
+use garoa_nats::News;
 use garoa_proto::Readiness;
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::timeout;
 
-use crate::pulse::{Activity, BEAT_EVERY, LOOK_EVERY, Pulse};
-use crate::spares::hand_over;
+use crate::builtins::Builtins;
+use crate::life::{Life, Place, send};
+use crate::pulse::{LOOK_EVERY, Pulse};
+use crate::voice::PARENT;
 
-/// Tells a child which process it must not outlive.
-const PARENT: &str = "GAROA_PARENT";
-const READY: &str = "ready";
-const ALIVE: &str = "alive";
 /// A service that has not been heard for this long has missed a beat or two.
 const SILENCE: Duration = Duration::from_secs(5);
 const RESTARTS: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
 const START_WITHIN: Duration = Duration::from_secs(30);
-const STOP_WITHIN: Duration = Duration::from_secs(20);
 /// A child that dies this often before it is ready has failed to start, though it is still retried.
 const START_ATTEMPTS: u32 = 7;
 /// Left to itself, glibc raises both to the size of the largest checkpoint, and then keeps that memory.
 const RETURN_MEMORY: [(&str, &str); 2] =
     [("MALLOC_MMAP_THRESHOLD_", "1048576"), ("MALLOC_TRIM_THRESHOLD_", "2097152")];
-
-/// For a service to call first. If the orchestrator started it, it will die with the orchestrator.
-pub fn end_with_parent() -> Result<()> {
-    let Ok(parent) = std::env::var(PARENT) else { return Ok(()) };
-    #[cfg(target_os = "linux")]
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    anyhow::ensure!(parent == std::os::unix::process::parent_id().to_string(), "the orchestrator has gone");
-    Ok(())
-}
-
-/// For a service to call once it works.
-pub fn announce_ready() {
-    writeln!(std::io::stdout(), "{READY}").ok();
-}
-
-/// For a service to run on its thread from the start, or the orchestrator takes it for hung. Never returns.
-pub async fn beat() {
-    while std::env::var_os(PARENT).is_some() {
-        writeln!(std::io::stdout(), "{ALIVE}").ok();
-        sleep(BEAT_EVERY).await;
-    }
-    std::future::pending().await
-}
-
-/// For a service to call as it gives up, so that whoever waits for it can be told why.
-pub fn announce_failure(error: &anyhow::Error) {
-    if std::env::var_os(PARENT).is_some() {
-        writeln!(std::io::stdout(), "{:.1000}", format!("{error:#}").replace('\n', " ")).ok();
-    }
-}
 
 /// Dropping it stops the process.
 pub struct Child {
@@ -87,6 +51,7 @@ pub struct State {
     pub has_been_ready: bool,
     pub restarts: u32,
     has_caught_up: bool,
+    resting_since: Option<Instant>,
     /// When a process that was ready last spoke, in milliseconds since 1970.
     heard_at: Option<(Instant, i64)>,
     /// Why it last failed to start, if it said.
@@ -118,7 +83,11 @@ impl Child {
     pub fn service_in(spare: Option<tokio::process::Child>, name: &str, command: Command) -> Child {
         // Services keep nothing to flush but spans, so without those they are simply killed.
         let stop_with = if garoa_trace::is_on() { Signal::TERM } else { Signal::KILL };
-        Child::spawn(name, command, spare, stop_with, Some(Pulse::default()))
+        Child::spawn(name, command, Place::Process { stop_with, spare }, Some(Pulse::default()))
+    }
+
+    pub fn built_in(builtins: &Builtins, name: &str, command: Command) -> Child {
+        Child::spawn(name, command, Place::Thread(builtins.clone()), Some(Pulse::default()))
     }
 
     /// One that becomes another program, and so has no pulse.
@@ -131,19 +100,13 @@ impl Child {
     ) -> Result<Child> {
         let mut command = own_command(args)?;
         command.envs(env).current_dir(dir);
-        Ok(Child::spawn(name, command, None, stop_with, None))
+        Ok(Child::spawn(name, command, Place::Process { stop_with, spare: None }, None))
     }
 
-    fn spawn(
-        name: &str,
-        command: Command,
-        spare: Option<tokio::process::Child>,
-        stop_with: Signal,
-        pulse: Option<Pulse>,
-    ) -> Child {
+    fn spawn(name: &str, command: Command, place: Place, pulse: Option<Pulse>) -> Child {
         let (state, receiver) = watch::channel(State::default());
         let (stop, stopped) = watch::channel(false);
-        tokio::spawn(supervise(name.to_owned(), command, spare, state, stopped, stop_with, pulse));
+        tokio::spawn(supervise(name.to_owned(), command, place, state, stopped, pulse));
         Child { health: Health { name: name.to_owned(), started: Instant::now(), state: receiver }, stop }
     }
 
@@ -186,6 +149,12 @@ impl Health {
         Some(if by_now.abs_diff(date) < 1000 { date } else { by_now / 1000 * 1000 })
     }
 
+    /// Since when it has had nothing to do, if it has missed no beat.
+    pub fn resting_since(&self) -> Option<Instant> {
+        let state = self.state.borrow();
+        state.resting_since.filter(|_| state.heard_at.is_some_and(|(at, _)| at.elapsed() < LOOK_EVERY))
+    }
+
     pub fn readiness(&self) -> Readiness {
         let State { has_been_ready, has_caught_up, restarts, .. } = self.now();
         let has_failed =
@@ -220,34 +189,25 @@ impl Health {
 async fn supervise(
     name: String,
     mut command: Command,
-    mut spare: Option<tokio::process::Child>,
+    mut place: Place,
     state: watch::Sender<State>,
     mut stop: watch::Receiver<bool>,
-    stop_with: Signal,
     mut pulse: Option<Pulse>,
 ) {
     let mut backoff = RESTARTS;
     loop {
         let started = Instant::now();
-        let handed = OptionFuture::from(spare.take().map(|it| hand_over(it, &command))).await.flatten();
-        let ending = match handed.map_or_else(|| command.spawn(), Ok) {
-            Ok(mut process) => {
-                let ended = tokio::select! {
-                    ending = watch_over(&mut process, &state, &mut pulse) => Some(ending),
-                    _ = stop.changed() => None,
-                };
-                match ended {
-                    Some(ending) => ending,
-                    None => return end(process, stop_with).await,
-                }
-            }
+        let ending = match place.start(&mut command).await {
+            Ok(mut life) => tokio::select! {
+                ending = watch_over(&mut life, &state, &mut pulse) => ending,
+                _ = stop.changed() => return life.end().await,
+            },
             Err(error) => error.to_string(),
         };
         state.send_modify(|state| {
             (state.pid, state.restarts) = (0, state.restarts + 1);
-            (state.is_ready, state.has_caught_up) = (false, false);
+            (state.is_ready, state.has_caught_up, state.resting_since) = (false, false, None);
         });
-
         if timeout(backoff.after_run(started.elapsed()), stop.changed()).await.is_ok() {
             return;
         }
@@ -257,62 +217,43 @@ async fn supervise(
     }
 }
 
-/// Says how the process ended.
-async fn watch_over(
-    process: &mut tokio::process::Child,
-    state: &watch::Sender<State>,
-    pulse: &mut Option<Pulse>,
-) -> String {
-    let (pid, mut hung) = (process.id().unwrap_or(0), None);
-    state.send_modify(|state| state.pid = pid);
-    if let Some(stdout) = process.stdout.as_mut() {
-        let (mut lines, mut looks) = (BufReader::new(stdout).lines(), interval(LOOK_EVERY));
-        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        pulse.iter_mut().for_each(Pulse::beat);
-        while hung.is_none() {
-            tokio::select! {
-                biased;
-                line = lines.next_line() => {
-                    let Ok(Some(line)) = line else { break };
-                    pulse.iter_mut().for_each(Pulse::beat);
-                    state.send_modify(|state| state.hear(line));
+/// Says how it ended.
+async fn watch_over(life: &mut Life, state: &watch::Sender<State>, pulse: &mut Option<Pulse>) -> String {
+    state.send_modify(|state| state.pid = life.pid());
+    pulse.iter_mut().for_each(Pulse::beat);
+    loop {
+        match (
+            timeout(pulse.as_ref().map_or(Duration::MAX, |_| LOOK_EVERY), life.next_line()).await,
+            &mut *pulse,
+        ) {
+            (Ok(None), _) => return life.ending().await,
+            (Ok(Some(line)), pulse) => {
+                pulse.iter_mut().for_each(Pulse::beat);
+                state.send_modify(|state| state.hear(line));
+            }
+            (Err(_), pulse) => {
+                if let Some(why) = pulse.as_mut().and_then(|it| it.look(life.activity()?)) {
+                    life.kill();
+                    life.ending().await;
+                    return format!("killed as hung: {why}");
                 }
-                _ = looks.tick(), if pulse.is_some() => hung = pulse.as_mut().and_then(|it| it.look(|| Activity::of(pid))),
             }
         }
     }
-    if hung.is_some() {
-        process.start_kill().ok();
-    }
-    let status = process.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-    hung.map_or(status, |why| format!("killed as hung: {why}"))
 }
 
 impl State {
     fn hear(&mut self, line: String) {
-        match line.as_str() {
-            ALIVE => {}
-            READY => (self.is_ready, self.has_been_ready) = (true, true),
-            CAUGHT_UP => self.has_caught_up = true,
-            _ => self.failure = Some(line),
+        match line.parse() {
+            Ok(News::Alive) => {}
+            Ok(News::Ready) => (self.is_ready, self.has_been_ready) = (true, true),
+            Ok(News::CaughtUp) => self.has_caught_up = true,
+            Ok(News::Rests) => self.resting_since = Some(Instant::now()),
+            Ok(News::Stirs) => self.resting_since = None,
+            Err(_) => self.failure = Some(line),
         }
         if self.is_ready {
             self.heard_at = Some((Instant::now(), garoa_nats::now()));
         }
-    }
-}
-
-/// 0 is no process.
-fn send(pid: u32, signal: Signal) {
-    if let Some(pid) = Pid::from_raw(pid as i32) {
-        kill_process(pid, signal).ok();
-    }
-}
-
-async fn end(mut process: tokio::process::Child, signal: Signal) {
-    send(process.id().unwrap_or(0), signal);
-    tokio::select! {
-        _ = process.wait() => {}
-        () = sleep(STOP_WITHIN) => drop(process.kill().await),
     }
 }

@@ -1,11 +1,14 @@
-//! The operator processes that run on this node.
+//! The operators that run on this node: a process for each version of a user's, and a thread for each of the built-in ones.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use garoa_credentials::Guard;
 use garoa_placement::{GuestId, Work};
+use garoa_plan::{Kind, VersionNo};
 use garoa_proto::Version;
 
+use crate::builtins::Builtins;
 use crate::child::{Child, service_command};
 use crate::config::Config;
 use crate::spares::Spares;
@@ -31,13 +34,17 @@ pub struct Launch<'a> {
     pub guard: &'a Guard,
 }
 
-#[derive(Default)]
 pub struct Copies {
     running: BTreeMap<Slot, Vec<(Version, Child)>>,
     pub spares: Spares,
+    builtins: Builtins,
 }
 
 impl Copies {
+    pub fn new(guard: &Guard) -> Copies {
+        Copies { running: BTreeMap::new(), spares: Spares::default(), builtins: Builtins::new(guard) }
+    }
+
     /// Runs exactly these versions. Gives the processes that are left over, which stop when dropped.
     pub fn run(&mut self, slot: Slot, versions: &[Version], launch: &Launch) -> Vec<Child> {
         let mut old = self.running.remove(&slot).unwrap_or_default();
@@ -49,7 +56,7 @@ impl Copies {
                     == (&version.operator, version.version, version.release, &version.rule)
             };
             let kept = old.iter().position(is_same).map(|index| Ok(old.swap_remove(index).1));
-            match kept.unwrap_or_else(|| launch.start(version, &slot, &mut self.spares)) {
+            match kept.unwrap_or_else(|| launch.start(version, &slot, self)) {
                 Ok(child) => running.push((version.clone(), child)),
                 Err(error) => tracing::error!("cannot start {}: {error:#}", version.operator),
             }
@@ -80,7 +87,18 @@ impl Copies {
     }
 
     pub fn take_all(&mut self) -> Vec<Child> {
-        std::mem::take(self).running.into_values().flatten().map(|(_, child)| child).collect()
+        self.spares = Spares::default();
+        std::mem::take(&mut self.running).into_values().flatten().map(|(_, child)| child).collect()
+    }
+
+    /// Of the node's own copy. A member's shares are always asked.
+    pub fn resting_since(&self, work: &Work, version: VersionNo) -> Option<Instant> {
+        let slots = [Slot::Own(work.clone()), Slot::Fixed(work.pipeline.clone())];
+        let mut all = slots.iter().flat_map(|slot| self.of(slot));
+        all.find(|(it, _)| it.operator == work.operator && it.version() == version)?
+            .1
+            .health()
+            .resting_since()
     }
 
     /// Those of a pipeline that this node is home to.
@@ -107,9 +125,9 @@ impl<'a> Launch<'a> {
 
     fn start(
         &self,
-        Version { operator, version, release, .. }: &Version,
+        own @ Version { operator, version, release, .. }: &Version,
         slot: &Slot,
-        spares: &mut Spares,
+        Copies { spares, builtins, .. }: &mut Copies,
     ) -> anyhow::Result<Child> {
         let Launch { pipeline, nats, home, host, allows_commands, guard } = *self;
         let (number, release) = (format!("v{version}"), release.to_string());
@@ -137,9 +155,13 @@ impl<'a> Launch<'a> {
         };
         let commands = allows_commands.then_some("--allow-commands");
         let args = args.into_iter().chain(commands).chain(share.iter().map(String::as_str));
+        let command = service_command(args, guard)?;
         spares.hold_off();
+        if own.kind() != Some(Kind::Rule) {
+            return Ok(Child::built_in(builtins, &name, command));
+        }
         // A guest needs a connection of its own kind.
         let spare = (home == host).then(|| spares.take()).flatten();
-        Ok(Child::service_in(spare, &name, service_command(args, guard)?))
+        Ok(Child::service_in(spare, &name, command))
     }
 }

@@ -4,6 +4,7 @@
 mod alone;
 mod broker;
 mod buffers;
+mod builtins;
 mod child;
 mod clock;
 mod config;
@@ -13,6 +14,7 @@ mod discovery;
 mod gate;
 mod host;
 mod journal;
+mod life;
 mod measure;
 mod members;
 mod node;
@@ -29,6 +31,7 @@ mod spares;
 mod store;
 mod survey;
 mod tunnel;
+mod voice;
 mod watchdog;
 
 use std::future::pending;
@@ -55,9 +58,11 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 pub use alone::{ServiceArgs, run_service};
-pub use child::{announce_failure, announce_ready, beat, end_with_parent};
+pub use builtins::{Order, Report};
+pub use pulse::BEAT_EVERY;
 pub use spares::Orders;
 pub use store::prepare_store;
+pub use voice::{announce, announce_failure, beat, end_with_parent, one_line, say};
 
 use crate::broker::{Broker, Sync};
 use crate::child::Child;
@@ -161,7 +166,7 @@ async fn run_once(config: Config, directory: Directory, mut told_to_stop: impl F
         garoa_nats::begin_epoch(&bus).await?;
         broker.open().await?;
         garoa_nats::resume_origins(&bus, config.layer, clock.stamp()).await?;
-        intake = Some(Intake::start(&broker.url, &config.guard, &clock).await?);
+        intake = Some(Intake::start(&broker.url, &config.guard, &clock, config.layer).await?);
     }
     let orchestrator = Orchestrator::new(config, directory.path(), id, ports, broker, bus, clock)?;
 

@@ -1,5 +1,6 @@
 //! Asks the node's copies for their load, wherever they run, and keeps the state machine's time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,14 +15,25 @@ const AT_LEAST_EVERY: Duration = Duration::from_secs(1);
 /// The new copy takes over within this much of the old one's position.
 const WHILE_MOVING: Duration = Duration::from_millis(25);
 
+/// What each copy that rests has answered, and since when it had rested then. It need not be woken for that again.
+type Rested = BTreeMap<Question, (std::time::Instant, Load)>;
+
 pub async fn run(orchestrator: &Arc<Orchestrator>) {
     let sample = orchestrator.config.sample;
     let (mut next_round, mut next_sample) = (Instant::now(), Instant::now());
+    let mut rested = Rested::new();
     loop {
         let now = Instant::now();
         let is_round = now >= next_round;
         let questions = orchestrator.state().placer.questions(!is_round);
-        let answers = join_all(questions.into_iter().map(|question| ask(orchestrator, question))).await;
+        let answers = join_all(questions.iter().map(|question| ask(orchestrator, question, &rested))).await;
+        let answers = Vec::from_iter(questions.into_iter().zip(answers));
+        if is_round {
+            rested = Rested::from_iter(answers.iter().filter_map(|(question, (load, since))| {
+                Some((question.clone(), ((*since)?, Load { response: None, ..load.clone()? })))
+            }));
+        }
+        let answers = answers.into_iter().map(|(question, (load, _))| (question, load)).collect();
         orchestrator.tell(Input::Answers(answers));
         if is_round {
             if now >= next_sample {
@@ -42,12 +54,22 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) {
     }
 }
 
-async fn ask(orchestrator: &Orchestrator, question: Question) -> (Question, Option<Load>) {
-    let Question { work, version, host } = &question;
+/// Also says since when it rests, if it does.
+async fn ask(
+    orchestrator: &Orchestrator,
+    question @ Question { work, version, host }: &Question,
+    rested: &Rested,
+) -> (Option<Load>, Option<std::time::Instant>) {
+    let since = (*host == orchestrator.config.name)
+        .then(|| orchestrator.state().copies.resting_since(work, *version))
+        .flatten();
+    if let Some((_, load)) = rested.get(question).filter(|(then, _)| Some(*then) == since) {
+        return (Some(load.clone()), since);
+    }
     let pause = orchestrator.state().placer.checkpoint_pause(work);
     let load = orchestrator.bus.control(&work.pipeline).load(&work.operator, *version, host, pause).await;
     let load = load.map(|garoa_nats::Load { position, events, busy, state_bytes, response, round_trip }| {
         Load { position, events, busy, state_bytes, response, round_trip }
     });
-    (question, load)
+    (load, since)
 }

@@ -106,7 +106,7 @@ impl Orchestrator {
         let (is_drained, fog) = (memory.is_drained, watch::Sender::new(memory.fog.clone()));
         let state = Mutex::new(State {
             placer: Placer::new(config.settings()),
-            copies: Copies::default(),
+            copies: Copies::new(&config.guard),
             journal: Journal::open(dir)?,
             adviser,
             guests: BTreeMap::new(),

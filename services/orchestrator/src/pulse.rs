@@ -1,16 +1,14 @@
 //! Tells a service that has hung from one that is busy.
 //!
-//! A service has one thread, which prints a line at each turn of a timer. One that misses its beats and sleeps, or is
+//! A service prints a line at each turn of a timer, unless a thread of its is stuck. One that misses its beats and sleeps, or is
 //! stopped, has hung. One that misses them and computes, or waits for a core or for the disk, is only busy: restoring a
 //! large state, say. So that an endless loop ends too, it may use only so much CPU time between two beats. That measure
 //! does not depend on the machine's load, and it doubles at each replacement, so that any finite work gets done.
 
 use std::time::Duration;
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
-
 pub const BEAT_EVERY: Duration = Duration::from_secs(2);
-/// Longer than a beat, so that each look finds one.
+/// A service that is silent for this long has missed a beat, and is looked at.
 pub const LOOK_EVERY: Duration = Duration::from_secs(3);
 /// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
 const IDLE_LOOKS: u32 = 9;
@@ -25,17 +23,16 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn of(pid: u32) -> Option<Activity> {
-        let (mut system, pid) = (System::new(), Pid::from_u32(pid));
-        let details = ProcessRefreshKind::nothing().without_tasks().with_cpu();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
-        let process = system.process(pid)?;
+    /// Of all of a process's threads, or of one.
+    pub fn of(pid: u32, thread: Option<u32>) -> Option<Activity> {
+        let task = thread.map_or(String::new(), |id| format!("/task/{id}"));
+        let stat = std::fs::read_to_string(format!("/proc/{pid}{task}/stat")).ok()?;
+        // Its state follows its name, which is in brackets. Its two CPU times are the 14th and 15th fields.
+        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+        let ticks: u64 = fields.get(11..13)?.iter().filter_map(|it| it.parse::<u64>().ok()).sum();
         Some(Activity {
-            cpu_time: Duration::from_millis(process.accumulated_cpu_time()),
-            is_working: matches!(
-                process.status(),
-                ProcessStatus::Run | ProcessStatus::UninterruptibleDiskSleep
-            ),
+            cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            is_working: matches!(fields[0], "R" | "D"),
         })
     }
 }
@@ -43,7 +40,6 @@ impl Activity {
 /// One child's, through all its processes.
 pub struct Pulse {
     allowance: Duration,
-    has_beaten: bool,
     silence: Option<Silence>,
 }
 
@@ -56,22 +52,18 @@ struct Silence {
 
 impl Default for Pulse {
     fn default() -> Pulse {
-        Pulse { allowance: FIRST_ALLOWANCE, has_beaten: false, silence: None }
+        Pulse { allowance: FIRST_ALLOWANCE, silence: None }
     }
 }
 
 impl Pulse {
     /// A new process counts as one.
     pub fn beat(&mut self) {
-        (self.has_beaten, self.silence) = (true, None);
+        self.silence = None;
     }
 
-    /// Says why the process must be replaced, if so. `activity` is asked only after a missed beat.
-    pub fn look(&mut self, activity: impl FnOnce() -> Option<Activity>) -> Option<String> {
-        if std::mem::take(&mut self.has_beaten) {
-            return None;
-        }
-        let Activity { cpu_time, is_working } = activity()?;
+    /// After a missed beat. Says why the process must be replaced, if so.
+    pub fn look(&mut self, Activity { cpu_time, is_working }: Activity) -> Option<String> {
         let silence =
             self.silence.get_or_insert(Silence { first: cpu_time, latest: cpu_time, idle_looks: 0 });
         let is_busy = std::mem::replace(&mut silence.latest, cpu_time) < cpu_time || is_working;
@@ -93,15 +85,13 @@ mod tests {
     fn replaced_at(pulse: &mut Pulse, millis: u64, is_working: bool) -> Option<u64> {
         pulse.beat();
         (1..10_000).find(|look| {
-            pulse
-                .look(|| Some(Activity { cpu_time: Duration::from_millis(millis * look), is_working }))
-                .is_some()
+            pulse.look(Activity { cpu_time: Duration::from_millis(millis * look), is_working }).is_some()
         })
     }
 
     #[test]
     fn a_process_that_sleeps_is_replaced_in_half_a_minute_and_one_that_is_starved_is_not() {
-        assert_eq!(replaced_at(&mut Pulse::default(), 0, false), Some(10));
+        assert_eq!(replaced_at(&mut Pulse::default(), 0, false), Some(9));
         assert_eq!(replaced_at(&mut Pulse::default(), 0, true), None);
         // As under a quota, where it is asleep at each look.
         assert_eq!(replaced_at(&mut Pulse::default(), 10, false), None);
@@ -110,9 +100,9 @@ mod tests {
     #[test]
     fn an_endless_loop_is_ended_by_its_cpu_time_and_each_successor_gets_twice_as_much() {
         let mut pulse = Pulse::default();
-        assert_eq!(replaced_at(&mut pulse, 3000, true), Some(42));
-        assert_eq!(replaced_at(&mut pulse, 3000, true), Some(82));
-        assert_eq!(replaced_at(&mut Pulse::default(), 300, true), Some(402));
+        assert_eq!(replaced_at(&mut pulse, 3000, true), Some(41));
+        assert_eq!(replaced_at(&mut pulse, 3000, true), Some(81));
+        assert_eq!(replaced_at(&mut Pulse::default(), 300, true), Some(401));
     }
 
     #[test]
@@ -120,10 +110,10 @@ mod tests {
         let (mut pulse, asleep) =
             (Pulse::default(), Activity { cpu_time: Duration::ZERO, is_working: false });
         for look in 0..100 {
-            if look % IDLE_LOOKS == 0 {
+            if look % (IDLE_LOOKS - 1) == 0 {
                 pulse.beat();
             }
-            assert_eq!(pulse.look(|| Some(asleep)), None);
+            assert_eq!(pulse.look(asleep), None);
         }
     }
 }

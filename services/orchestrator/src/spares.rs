@@ -64,10 +64,13 @@ pub async fn keep(orchestrator: &Orchestrator) {
     if config.layer == Layer::Device {
         return std::future::pending().await;
     }
+    let mut pause = CALM;
     loop {
-        sleep(START_EVERY).await;
+        sleep(pause).await;
         let copies = &mut orchestrator.state().copies;
-        if !copies.is_empty() && copies.spares.is_short() {
+        let is_short = !copies.is_empty() && copies.spares.is_short();
+        pause = if is_short { START_EVERY } else { CALM };
+        if is_short {
             // Without it, a version only takes longer to start.
             let spare = service_command(args, &config.guard).ok();
             copies.spares.waiting.extend(spare.and_then(|mut it| it.stdin(Stdio::piped()).spawn().ok()));
@@ -75,7 +78,7 @@ pub async fn keep(orchestrator: &Orchestrator) {
     }
 }
 
-/// What a spare is to become.
+/// What a spare, or a thread among the built-ins, is to become.
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub args: Vec<String>,
@@ -85,16 +88,19 @@ pub struct Orders {
 
 /// Makes a spare the process that `command` would start. `None` if it has died or hung.
 pub async fn hand_over(mut spare: Child, command: &Command) -> Option<Child> {
-    let (command, text) = (command.as_std(), |it: &OsStr| it.to_string_lossy().into_owned());
-    let orders = Orders {
-        args: command.get_args().map(text).collect(),
-        env: command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect(),
-    };
-    spare.stdin.take()?.write_all(&serde_json::to_vec(&orders).ok()?).await.ok()?;
+    spare.stdin.take()?.write_all(&serde_json::to_vec(&Orders::of(command)).ok()?).await.ok()?;
     timeout(ANSWER_WITHIN, spare.stdout.as_mut()?.read_u8()).await.ok()?.ok().map(|_| spare)
 }
 
 impl Orders {
+    pub(crate) fn of(command: &Command) -> Orders {
+        let (command, text) = (command.as_std(), |it: &OsStr| it.to_string_lossy().into_owned());
+        Orders {
+            args: command.get_args().map(text).collect(),
+            env: command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect(),
+        }
+    }
+
     /// For a spare to wait in.
     pub async fn receive() -> Result<Orders> {
         let (input, mut json) = (std::io::stdin().as_fd().try_clone_to_owned()?, Vec::new());

@@ -92,8 +92,13 @@ pub fn file(bytes: &[u8]) {
     let Some((layout, file)) = bytes.split_first() else { return };
     LAYOUTS.with(|layouts| {
         let layout = &layouts[usize::from(*layout) % layouts.len()];
-        let Ok(events) = read_file(file, Some("7"), layout) else { return };
-        assert!(events.map_while(Result::ok).nth(2 * file.len()).is_none(), "its events do not end");
+        let mut count = 0;
+        read_file(file, Some("7"), layout, |_| {
+            count += 1;
+            assert!(count <= 2 * file.len(), "its events do not end");
+            Ok::<_, garoa_input::FileError>(())
+        })
+        .ok();
     })
 }
 

@@ -104,6 +104,10 @@ impl Node {
         self.node.setup.program = program.as_ref().into();
     }
 
+    pub fn processes(&self) -> Vec<Process> {
+        Process::children_of(self.pid())
+    }
+
     /// Waits for the child whose command line has these words.
     pub fn process(&self, words: &str) -> Result<Process> {
         let mut found = None;

@@ -85,3 +85,60 @@ fn a_file_that_cannot_be_read_says_why() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+fn one_value(ty: Type, decimal: Option<Decimal>) -> Layout {
+    let fields = schema(&[("dev", Type::String), ("v", ty)]);
+    Layout::new(Decoder::new(fields, Some("dev"), None, Spelling { decimal, ..Spelling::default() }))
+}
+
+#[test]
+fn a_bad_row_never_passes_for_a_bare_value() {
+    for (ty, file) in [
+        (Type::String, "dev,v\nr2,open, 5 min"),
+        (Type::Double, "dev,v\n3,100,250.5"),
+        (Type::String, "{}\noops"),
+    ] {
+        let rows = rows(file, &one_value(ty, None)).unwrap();
+        assert!(rows.last().unwrap().starts_with('!'), "{rows:?}");
+    }
+}
+
+#[test]
+fn a_message_in_a_file_gives_what_it_gives_by_itself() {
+    let (number, comma) = (one_value(Type::Double, None), one_value(Type::Double, Some(Decimal::Comma)));
+    for (layout, message, last) in [
+        (&usual(), "n=4&v=0.5", r#"{"id":null,"n":4,"v":0.5}"#),
+        (&number, "4.5\0", r#"{"dev":null,"v":4.5}"#),
+        (&number, "[1,2]", r#"{"dev":null,"v":2.0}"#),
+        (&comma, "1.234", r#"{"dev":null,"v":1234.0}"#),
+        (&one_value(Type::String, None), "[ERR] probe", r#"{"dev":null,"v":"[ERR] probe"}"#),
+    ] {
+        let live = decoded(&layout.source, message);
+        assert_eq!((live.last().unwrap().as_str(), rows(message, layout)), (last, Ok(live.clone())));
+    }
+}
+
+#[test]
+fn with_no_header_a_comma_between_digits_is_settled_or_refused() {
+    let first =
+        |file: &str, decimal| rows(file, &one_value(Type::Double, decimal)).map(|rows| rows[0].clone());
+    assert!(first("101,4", None).unwrap_err().contains("two values or one"));
+    assert_eq!(first("101,4", Some(Decimal::Point)).unwrap(), r#"{"dev":"101","v":4.0}"#);
+    assert_eq!(first("101,4", Some(Decimal::Comma)).unwrap(), r#"{"dev":null,"v":101.4}"#);
+    assert_eq!(first("102,-5", None).unwrap(), r#"{"dev":"102","v":-5.0}"#);
+}
+
+/// `events` compares the ways.
+#[test]
+fn what_is_learnt_late_counts_the_same_on_any_number_of_cores() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let odd = ["1,234", "1.234", "2,5", "2.5", "hot", "", "1;2"];
+        let value =
+            |n: i32| if rng.u8(..12) == 0 { odd[rng.usize(..odd.len())].into() } else { n.to_string() };
+        let file = String::from_iter((0..60).map(value).enumerate().map(|(n, v)| format!("a;{n};{v}\n")));
+        if let Ok(events) = events(format!("id;n;v\n{file}"), &usual()) {
+            assert!(events.iter().map(|it| it.line).eq(2..62), "seed {seed}");
+        }
+    }
+}

@@ -87,6 +87,16 @@ fn senml_records_get_their_base_fields_by_message_and_by_file() {
         r#"{"n":"a","t":1799999999000,"v":null}"#
     );
 
+    for spelt in [
+        r#"[{"bn":"x1:","bt":"1772445600","bv":"10","n":"hum","t":"5,25","v":"2"}]"#,
+        r#"[{"BN":"x1:","BT":"2026-03-02T10:00:00Z","Bv":10,"N":"hum","T":5.25,"V":2}]"#,
+    ] {
+        assert_eq!(decoded(&joined, spelt), expected[1..]);
+    }
+    for unread in [r#"[{"bv":"ten","v":2}]"#, r#"[{"bv":10,"v":"two"}]"#, r#"[{"bt":"noon","v":2}]"#] {
+        assert!(decoded(&joined, unread)[0].starts_with("!field `"), "{unread}");
+    }
+
     let apart =
         source(&[("bn", Type::String), ("n", Type::String), ("bt", Type::Double)], Some("bt"), spelling);
     assert_eq!(decoded(&apart, pack)[1], r#"{"bn":"x1:","n":"hum","bt":1772445605250.0}"#);
@@ -116,4 +126,17 @@ fn gzip_is_unpacked_up_to_the_limit() {
     assert!(matches!(inflate(&packed(b"{}").slice(..12)), Err(Uninflated::Damaged(_))));
     assert!(matches!(inflate(&packed(&vec![b' '; MAX_MESSAGE_BYTES + 1])), Err(Uninflated::TooLarge)));
     assert_eq!(rows(packed(b"v\n1\n"), &layout(&[("v", Type::Int)])).unwrap(), [r#"{"v":1}"#]);
+}
+
+#[test]
+fn digits_that_miss_the_time_format_are_no_count() {
+    let spelling = Spelling { time_format: Some("%Y%m%d%H%M%S".into()), ..Spelling::default() };
+    let decoder = source(&[("ts", Type::Long)], Some("ts"), spelling);
+    assert_eq!(decoded(&decoder, r#"{"ts":"20260302100000"}"#), [r#"{"ts":1772445600000}"#]);
+    for digits in ["202603021800", "00000000000000", "20260230180000"] {
+        assert!(
+            decoded(&decoder, format!(r#"{{"ts":"{digits}"}}"#))[0].ends_with("is not a time"),
+            "{digits}"
+        );
+    }
 }

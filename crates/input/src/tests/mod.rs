@@ -65,10 +65,34 @@ fn rows(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<String>, String> 
     Ok(events(file, layout)?.iter().flat_map(|event| decoded(&layout.source, &event.payload)).collect())
 }
 
-fn events(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<Event>, String> {
-    read_file(file.as_ref(), Some("name"), layout)
-        .and_then(Iterator::collect)
-        .map_err(|error| error.to_string())
+#[derive(Debug, PartialEq)]
+struct Kept {
+    line: u64,
+    payload: Vec<u8>,
+    sender: Option<String>,
+    time: Option<i64>,
+    problem: Option<String>,
+    notes: Vec<String>,
+}
+
+/// Also checks that they are the same when converted in batches, and that readings give the same rows as JSON.
+fn events(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<Kept>, String> {
+    let read = |is_parallel, wants_readings| {
+        let (mut all, layout) = (Vec::new(), Layout { is_parallel, wants_readings, ..layout.clone() });
+        let outcome = read_file(file.as_ref(), Some("name"), &layout, |it| {
+            let Event { line, payload, form, sender, time, problem, notes } = it;
+            let reading = Reading::decode(payload).filter(|_| form == Form::Reading);
+            let payload = reading.map_or(payload.into(), |it| layout.source.write(&it));
+            all.push(Kept { line, payload, sender: sender.map(Into::into), time, problem, notes });
+            Ok::<_, FileError>(())
+        });
+        outcome.map(|()| all).map_err(|error| error.to_string())
+    };
+    let rows =
+        |all: Vec<Kept>| Vec::from_iter(all.iter().map(|it| (it.time, decoded(&layout.source, &it.payload))));
+    assert_eq!(read(true, false), read(false, false));
+    assert_eq!(read(true, true).map(rows), read(false, false).map(rows));
+    read(false, false)
 }
 
 fn payloads(file: impl AsRef<[u8]>, layout: &Layout) -> Result<Vec<String>, String> {
@@ -88,20 +112,20 @@ fn text_has_no_mark_and_one_kind_of_line_end() {
 
 #[test]
 fn sorting_is_stable_however_little_room_it_has() {
-    let mut expected = Vec::from_iter((0..1000).map(|n| (n * 7919 % 13 - 5, n)));
-    let sorted = [1, 500, usize::MAX].map(|room| {
+    let mut expected = Vec::from_iter((0..1000).map(|n: i64| (n * 7919 % 13 - 5, n.to_be_bytes().to_vec())));
+    let sorted = [1, 500, 1 << 20].map(|room| {
         let (mut sorter, mut sorted) =
             (Sorter::new(room, || Ok(std::io::Cursor::new(Vec::new()))), Vec::new());
-        expected.iter().for_each(|thing| sorter.push(thing.0, *thing, 0).unwrap());
-        let each = |thing| {
-            sorted.push(thing);
+        expected.iter().for_each(|(time, record)| sorter.push(*time, |out| out.extend(record)).unwrap());
+        let each = |record: &[u8]| {
+            sorted.push(record.to_vec());
             std::io::Result::Ok(())
         };
         sorter.drain(each).unwrap();
         sorted
     });
     expected.sort();
-    assert!(sorted.iter().all(|sorted| *sorted == expected));
+    assert!(sorted.iter().all(|sorted| sorted.iter().eq(expected.iter().map(|it| &it.1))));
 }
 
 #[test]

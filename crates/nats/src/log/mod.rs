@@ -189,9 +189,9 @@ impl Log {
         self.bus.publish(self.input_of(Some(sender)), with_id(id), payload).await.map(drop)
     }
 
-    /// Publishes the first of these to a source as one bundle, and says how many. Their ids make a retry safe.
-    pub async fn publish_bundle(&self, messages: &[Message]) -> Result<usize, Rejected> {
-        let (mut bytes, mut headers) = (0, HeaderMap::new());
+    /// Publishes the first of these to a source as one bundle, and says how many. `id` makes a retry safe.
+    pub async fn publish_bundle(&self, id: &str, messages: &[Message]) -> Result<usize, Rejected> {
+        let (mut bytes, mut headers) = (0, with_id(id));
         let fits = |message: &&Message| {
             bytes += prost::Message::encoded_len(*message);
             bytes <= BUNDLE_BYTES

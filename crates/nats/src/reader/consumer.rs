@@ -20,6 +20,8 @@ const HEARTBEAT: Duration = Duration::from_millis(400);
 const FAR_HEARTBEAT: Duration = Duration::from_secs(2);
 /// The broker ends a pull after this long, which serves as its heartbeat.
 const LONG_POLL: Duration = Duration::from_secs(1);
+/// For both kinds, on a lone broker that is the client's own. Whatever could lose a delivery there is heard of at once.
+const NEAR_HEARTBEAT: Duration = Duration::from_secs(30);
 
 pub struct Consumer {
     bus: Bus,
@@ -35,8 +37,8 @@ pub struct Consumer {
     /// The library reads a delivery's numbers only beside one of these, which is slow to clone.
     context: Option<jetstream::Context>,
     disconnects: watch::Receiver<()>,
-    /// Of a replicated log. The leader before may be about to stop.
-    elections: Option<Subscriber>,
+    /// Word that it has been deleted or, for a replicated log, of an election. The leader before may be about to stop.
+    advisories: Option<Subscriber>,
 }
 
 impl Consumer {
@@ -50,12 +52,20 @@ impl Consumer {
             "name": name, "ack_policy": "none", "mem_storage": true,
             "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
         });
-        let (mut heartbeat, mut elections) = (LONG_POLL, None);
+        let (mut heartbeat, mut advisories) = (LONG_POLL, None);
+        if bus.is_near() {
+            let deleted = format!("$JS.EVENT.ADVISORY.CONSUMER.DELETED.{stream}.{name}");
+            heartbeat = NEAR_HEARTBEAT;
+            advisories = OptionFuture::from((flow == Flow::Pushed).then(|| bus.client.subscribe(deleted)))
+                .await
+                .transpose()?;
+        } else if flow == Flow::Pushed {
+            heartbeat = if bus.is_far() { FAR_HEARTBEAT } else { HEARTBEAT };
+        }
         if let Some(subject) = subject {
             config["filter_subject"] = subject.as_str().into();
         }
         if flow == Flow::Pushed {
-            heartbeat = if bus.is_far() { FAR_HEARTBEAT } else { HEARTBEAT };
             config["deliver_subject"] = inbox.as_str().into();
             (config["flow_control"], config["idle_heartbeat"]) =
                 (true.into(), (heartbeat.as_nanos() as u64).into());
@@ -63,7 +73,7 @@ impl Consumer {
         // The stream's leader then makes it alone, so it waits for no other election and is never on a dead member.
         if flow == Flow::Pushed && bus.member().is_some() {
             config["direct"] = true.into();
-            elections = Some(
+            advisories = Some(
                 bus.client.subscribe(format!("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{stream}")).await?,
             );
         }
@@ -87,7 +97,7 @@ impl Consumer {
             bytes_left,
             context,
             disconnects,
-            elections,
+            advisories,
         })
     }
 
@@ -99,7 +109,7 @@ impl Consumer {
                 biased;
                 message = timeout(self.heartbeat * 3, self.subscriber.next()) => message.ok()??,
                 _ = self.disconnects.changed() => return None,
-                Some(_) = OptionFuture::from(self.elections.as_mut().map(StreamExt::next)) => return None,
+                Some(_) = OptionFuture::from(self.advisories.as_mut().map(StreamExt::next)) => return None,
             };
             match (message.status.map(u16::from), self.flow) {
                 (None, _) => return self.take(message),
@@ -115,7 +125,7 @@ impl Consumer {
 
     async fn pull(&mut self, waits: bool) -> Option<()> {
         let (Flow::Pulled { count, bytes }, 0) = (self.flow, self.bytes_left) else { return Some(()) };
-        let expires = if waits { LONG_POLL.as_nanos() as u64 } else { 0 };
+        let expires = if waits { self.heartbeat.as_nanos() as u64 } else { 0 };
         let request = json!({ "batch": count, "max_bytes": bytes, "expires": expires, "no_wait": !waits });
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.name);
         self.bytes_left = bytes;

@@ -84,7 +84,7 @@ impl Partition {
         Ok(())
     }
 
-    fn begin_entry(&mut self, time: Time) {
+    pub(super) fn begin_entry(&mut self, time: Time) {
         if self.state.trail.epoch > 0 {
             self.wirings.values_mut().flatten().for_each(Wiring::go_on_from_logged);
         }

@@ -1,6 +1,7 @@
 //! The state machine as its host sees it.
 
 mod apply;
+mod by_hand;
 mod forget;
 mod frontier;
 mod inspect;
@@ -9,6 +10,7 @@ mod loss;
 mod problems;
 mod releases;
 mod resent;
+mod saving;
 mod tables;
 mod take_over;
 mod time;
@@ -16,21 +18,21 @@ mod time;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
 use garoa_plan::{NodeId, NodeIdRef, Operator, ReleaseNo};
 use garoa_proto::{Batch, Counts, Cursor};
 
+pub(crate) use by_hand::{Handed, Route};
 pub use forget::Forgetting;
 pub use inspect::KeyView;
 pub use resent::partition_for;
 pub use take_over::{Lost, Storage, TakenOver};
 pub use time::SourceAt;
 
-use crate::checkpoint::{self, Saved, State};
+use crate::checkpoint::State;
 use crate::rule::Keys;
 use crate::stalls::{Wait, Waits};
 use crate::wiring::{Wiring, Wirings};
-use crate::{Channel, Checkpoint, End, Fault, History, Time, Transmit, Written};
+use crate::{Channel, End, Fault, History, Time, Transmit, Written};
 
 /// With this much output unacknowledged, a partition stops reading, and its own log fills in turn.
 const OUTPUT_BYTES: usize = 4 << 20;
@@ -45,8 +47,7 @@ pub struct Partition {
     draft: Option<releases::Draft>,
     state: State,
     keys: Keys,
-    /// A checkpoint whose keys are being written.
-    unfinished: Option<Checkpoint>,
+    saves: saving::Saves,
 }
 
 /// The entry was not applied: [`Partition::learn`] this release, and apply it again.
@@ -65,16 +66,8 @@ impl Partition {
             history: History::default(),
             state: State { horizon: operator.lineage_since - 1, ..State::default() },
             keys: Keys::default(),
-            unfinished: None,
+            saves: Default::default(),
         }
-    }
-
-    /// Puts a new partition at a checkpoint, once it has learnt that one's releases.
-    pub fn restore(&mut self, Saved { format, state, keys, .. }: Saved) -> Result<(), Fault> {
-        self.state = state;
-        self.state.migrate(format, self.operator.outlet().is_some());
-        self.state.trail.renew();
-        self.keys.restore(keys).map_err(checkpoint::unreadable)
     }
 
     pub fn operator(&self) -> &Operator {
@@ -212,37 +205,15 @@ impl Partition {
             .collect()
     }
 
-    pub fn put_checkpoint_off(&mut self, pause: Time) {
-        self.state.trail.put_off(pause);
+    /// Whether all is sent and saved, and no timer is set.
+    pub(crate) fn is_settled(&self) -> bool {
+        let has_timers = || [""].into_iter().chain(self.remote_clocks()).any(|it| self.due_by(it).is_some());
+        self.state.trail.is_saved() && !self.needs_tick(Time::MAX) && self.waits().is_empty() && !has_timers()
     }
 
-    pub fn checkpoint_due(&mut self, now: Time) -> bool {
-        self.finish_forgetting();
-        self.unfinished.is_some() || self.state.trail.checkpoint_due(now, self.operator.room)
-    }
-
-    /// Begins a checkpoint, or writes some more of it, and gives it once it is whole. Entries may be applied
-    /// between the calls, and it is still of the moment when it began.
-    pub fn checkpoint(&mut self, now: Time) -> Option<Checkpoint> {
-        if self.unfinished.is_none() {
-            let trim = self.state.trail.expire(now);
-            self.unfinished = Some(Checkpoint { bytes: Bytes::new(), rank: self.rank(), trim });
-            // A release that the log has not mentioned may yet be abandoned.
-            let releases = Vec::from_iter(self.keys.releases().filter(|it| *it <= self.state.horizon));
-            self.keys.begin_saving(checkpoint::encode(&releases, &self.state));
-            self.state.trail.begin_saving();
-        }
-        let bytes = self.keys.go_on_saving()?;
-        self.state.trail.saved(now, bytes.len());
-        Some(Checkpoint { bytes: bytes.into(), ..self.unfinished.take()? })
-    }
-
-    pub fn whole_checkpoint(&mut self, now: Time) -> Checkpoint {
-        loop {
-            if let Some(whole) = self.checkpoint(now) {
-                return whole;
-            }
-        }
+    /// When a source's oldest input is too old, by its node's elapsed time.
+    pub(crate) fn next_expiry(&self) -> Option<Time> {
+        self.state.trail.next_expiry()
     }
 }
 

@@ -252,10 +252,11 @@ impl Keys {
         let broadcasts = &self.common.broadcasts;
         let floor = if may_wait { broadcasts.0.iter().map(Kept::floor).collect() } else { broadcasts.ends() };
 
-        let keys = if is_keyed { self.slots.keys().cloned().collect() } else { vec![None] };
+        let keys =
+            if is_keyed { self.slots.iter().map(|(key, _)| key.clone()).collect() } else { vec![None] };
         let start = Stamp { lag: None, timeline: 0, ..stamp };
         // With no keys there is no template, and the first event may still be older than this.
-        let is_first = !is_keyed && self.slots.is_empty() && stamp.lag.is_some();
+        let is_first = !is_keyed && self.slots.len() == 0 && stamp.lag.is_some();
         let mut needed = broadcasts.ends();
         for key in keys {
             self.witness

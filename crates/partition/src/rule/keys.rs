@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use super::broadcast::Broadcasts;
 use super::holds::Holds;
-use super::saving::Saving;
+use super::saving::Mentions;
 use super::slot::{Cause, Rare, Slot};
 use super::sweep::Sweep;
 use super::tables::Tables;
 use super::turn::Turn;
 use super::versions::Versions;
 use super::witness::Witness;
+use crate::keyed::{Changes, Keyed};
 use crate::output::{Output, Stamp};
 use crate::wiring::Key;
 use crate::{Fault, KeyView, Time};
@@ -26,17 +27,14 @@ use crate::{Fault, KeyView, Time};
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(super) versions: Versions,
-    /// In order, so that work on all of them can stop anywhere, and is the same on every host.
-    pub(super) slots: BTreeMap<Key, Box<Slot>>,
+    pub(super) slots: Keyed<Slot>,
     pub(super) census: Census,
     /// What a key that has had only broadcast events would hold, if anything. And what it held before those that are kept.
     pub(super) template: Option<Slot>,
     pub(super) earliest: Option<Slot>,
     pub(super) common: Common,
     pub(super) sweep: Sweep,
-    pub(super) saving: Option<Saving>,
-    /// Counts the checkpoints that this host has begun.
-    pub(super) epoch: u32,
+    pub(super) mentions: Mentions,
     /// A path for each of a million keys would add up, so they share.
     pub(super) causes: HashSet<Rc<Cause>>,
     /// The bytes of output that the log's latest entry has given.
@@ -110,6 +108,10 @@ impl Keys {
         Some(&self.witness.as_ref()?.tracer)
     }
 
+    pub fn changes(&mut self) -> &mut Changes {
+        &mut self.slots.changes
+    }
+
     pub fn holds(&self) -> &Holds {
         &self.common.holds
     }
@@ -117,7 +119,7 @@ impl Keys {
     /// Whether an event or a broadcast has yet to reach its key.
     pub fn has_waiting(&self) -> bool {
         let waits = |slot: &Slot| slot.due.is_some() && slot.has_broadcasts_to_take();
-        self.common.holds.count() > 0 || self.slots.values().any(|slot| waits(slot))
+        self.common.holds.count() > 0 || self.slots.iter().any(|(_, slot)| waits(slot))
     }
 
     /// Whether a key has nothing but the memory of how far its clock has run on.
@@ -130,7 +132,7 @@ impl Keys {
     }
 
     pub fn inspect(&self, key: &Key, limit: usize) -> Option<KeyView> {
-        let Slot { state, trace, .. } = &**self.slots.get(key).filter(|slot| !self.is_blank(slot))?;
+        let Slot { state, trace, .. } = self.slots.get(key).filter(|slot| !self.is_blank(slot))?;
         Some(KeyView {
             version: trace.version,
             clock: state.now(),
@@ -148,13 +150,8 @@ impl Keys {
     }
 
     pub(super) fn erase(&mut self, key: &Key) -> bool {
-        let Some(mut slot) = self.slots.remove(key) else { return false };
-        self.census.remove(key, &slot);
-        // A checkpoint that is under way is of a moment before this.
-        if let Some(saving) = &mut self.saving {
-            saving.keep(key, &mut slot, &self.versions, self.epoch);
-        }
-        true
+        let slot = self.slots.remove(key, self.mentions.writer(&self.versions));
+        slot.inspect(|slot| self.census.remove(key, slot)).is_some()
     }
 
     /// No tuple will come for an earlier version. Those that keys are still in stay known.
@@ -180,7 +177,7 @@ impl Keys {
 
     /// Files a key anew, after its events have begun or ceased to be held.
     pub(super) fn refile(&mut self, key: &Key) {
-        if let Some(slot) = self.slots.get_mut(key) {
+        if let Some(slot) = self.slots.change(key, self.mentions.writer(&self.versions)) {
             self.census.remove(key, slot);
             self.census.add(key, slot, &self.versions, &self.common);
         }
@@ -194,17 +191,14 @@ impl Keys {
         output: Option<&mut Output>,
         change: impl FnOnce(&mut Turn) -> T,
     ) -> T {
-        let slot = match self.slots.get_mut(key) {
+        let slot = match self.slots.change(key, self.mentions.writer(&self.versions)) {
             Some(slot) => {
                 self.census.remove(key, slot);
-                if let Some(saving) = &mut self.saving {
-                    saving.keep(key, slot, &self.versions, self.epoch);
-                }
                 slot
             }
             None => {
-                let slot = Slot { epoch: self.epoch, ..self.new_slot(version, start) };
-                self.slots.entry(key.clone()).or_insert(Box::new(slot))
+                let slot = self.new_slot(version, start);
+                self.slots.insert(key, slot, self.mentions.writer(&self.versions))
             }
         };
         let (versions, broadcasts) = (&self.versions, &self.common.broadcasts);
@@ -214,7 +208,7 @@ impl Keys {
         slot.trace.rare.take_if(|rare| **rare == Rare::default());
         if self.template.is_none() && !slot.must_stay() && slot.state.is_empty(&versions[slot.trace.version])
         {
-            self.slots.remove(key);
+            self.slots.remove(key, self.mentions.writer(&self.versions));
         } else {
             self.census.add(key, slot, versions, &self.common);
         }

@@ -60,33 +60,51 @@ impl Keys {
             if taken > 0 && self.is_spent() {
                 return taken;
             }
-            let Some((key, row)) = read(from, tuple, output) else { continue };
-            let (stamp, event) = (Stamp::of(tuple), || (from.position, from.project(&row)));
-            let outcome = check_length("key", &key).map(|()| match &cause {
-                None => Some(self.witnessed(&key, (from, &row), stamp, output, |_, output| {
-                    pass(&mut stateless, logic, &key, (stamp, &event()), output)
-                })),
-                Some(cause) if from.is_broadcast => {
-                    let may_wait = !circumstances.is_upgrading && !output.wiring.is_as_logged;
-                    Some(self.broadcast((stamp, may_wait), (from, &row), &event(), cause, output))
-                }
-                Some(cause) => match self.hold_until(&key, stamp, cause, circumstances, output) {
-                    Some(due) => {
-                        let (release, cause, since) = (output.wiring.release, cause.clone(), self.logged_at);
-                        self.common
-                            .holds
-                            .push(&key, Delayed { release, input, cause, tuple: tuple.clone(), due, since });
-                        self.refile(&key);
-                        None
-                    }
-                    None => Some(self.take_own(&key, (from, &row), stamp, cause, circumstances, output)),
-                },
-            });
-            if let Some(outcome) = outcome.unwrap_or_else(|reason| Some(Err(reason))) {
-                output.account(outcome, from, &row, tuple);
+            if let Some(row) = read(from, tuple, output) {
+                self.take_row(
+                    logic,
+                    (input, tuple, &row),
+                    (cause.as_ref(), &mut stateless, circumstances),
+                    output,
+                );
             }
         }
         tuples.len()
+    }
+
+    /// A rule with state has a `cause`, and one without keeps its one instance in `stateless`.
+    pub fn take_row(
+        &mut self,
+        logic: &Logic,
+        (input, tuple, row): (usize, &Tuple, &Row),
+        (cause, stateless, circumstances): (Option<&Rc<Cause>>, &mut Option<State>, Circumstances),
+        output: &mut Output,
+    ) {
+        let from = &output.wiring.inputs[input];
+        let (key, stamp, event) =
+            (key_at(&from.key, row), Stamp::of(tuple), || (from.position, from.project(row)));
+        let outcome = check_length("key", &key).map(|()| match cause {
+            None => Some(self.witnessed(&key, (from, row), stamp, output, |_, output| {
+                pass(stateless, logic, &key, (stamp, &event()), output)
+            })),
+            Some(cause) if from.is_broadcast => {
+                let may_wait = !circumstances.is_upgrading && !output.wiring.is_as_logged;
+                Some(self.broadcast((stamp, may_wait), (from, row), &event(), cause, output))
+            }
+            Some(cause) => match self.hold_until(&key, stamp, cause, circumstances, output) {
+                Some(due) => {
+                    let (release, cause, since) = (output.wiring.release, cause.clone(), self.logged_at);
+                    let tuple = Tuple { row: output.encode(row), ..tuple.clone() };
+                    self.common.holds.push(&key, Delayed { release, input, cause, tuple, due, since });
+                    self.refile(&key);
+                    None
+                }
+                None => Some(self.take_own(&key, (from, row), stamp, cause, circumstances, output)),
+            },
+        });
+        if let Some(outcome) = outcome.unwrap_or_else(|reason| Some(Err(reason))) {
+            output.account(outcome, from, row, tuple);
+        }
     }
 
     /// The progress that an event must wait for, if an earlier one could still come by another route.
@@ -118,7 +136,8 @@ impl Keys {
 
     pub fn take_held(&mut self, held: &Delayed, circumstances: Circumstances, output: &mut Output) {
         let (from, tuple) = (&output.wiring.inputs[held.input], &held.tuple);
-        let Some((key, row)) = read(from, tuple, output) else { return };
+        let Some(row) = read(from, tuple, output) else { return };
+        let key = key_at(&from.key, &row);
         let lag = tuple.lag.map(|_| held.due.saturating_sub(tuple.time));
         let stamp = Stamp { lag, ..Stamp::of(tuple) };
         let outcome = self.take_own(&key, (from, &row), stamp, &held.cause, circumstances, output);
@@ -139,7 +158,7 @@ impl Keys {
             output.departure = stamp.time.saturating_add(lag);
         }
         if self.versions.forget_after(version).is_some() {
-            if self.slots.contains_key(key) {
+            if self.slots.get(key).is_some() {
                 self.update(key, (version, stamp), None, |turn| turn.follow_wall_clock(stamp, &cause.clock));
             }
             self.forget_before(key, stamp, output);
@@ -193,10 +212,9 @@ impl Keys {
     }
 }
 
-/// A tuple's key and values, unless it has to be set aside.
-fn read(from: &Input, tuple: &Tuple, output: &mut Output) -> Option<(Key, Row)> {
-    let row = from.decode(&tuple.row).map_err(|reason| output.set_aside(reason, tuple.row.clone())).ok()?;
-    Some((key_at(&from.key, &row), row))
+/// A tuple's values, unless it has to be set aside.
+fn read(from: &Input, tuple: &Tuple, output: &mut Output) -> Option<Row> {
+    from.decode(&tuple.row).map_err(|reason| output.set_aside(reason, tuple.row.clone())).ok()
 }
 
 /// For logic with no state, whose one instance serves every key for as long as time goes forward.

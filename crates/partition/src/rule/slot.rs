@@ -25,8 +25,6 @@ pub(super) struct Slot {
     pub cause: Option<Rc<Cause>>,
     /// Where the census has it.
     pub due: Option<Time>,
-    /// The latest checkpoint that has it, or that began before it did.
-    pub epoch: u32,
 }
 
 /// Stored by position, so new fields go last.
@@ -103,7 +101,7 @@ impl Slot {
     }
 
     pub fn of(state: State, version: VersionNo) -> Slot {
-        Slot { state, trace: Trace { version, ..Trace::default() }, cause: None, due: None, epoch: 0 }
+        Slot { state, trace: Trace { version, ..Trace::default() }, cause: None, due: None }
     }
 
     pub fn rare(&mut self) -> &mut Rare {

@@ -44,7 +44,7 @@ impl Keys {
             return;
         }
         let from = self.sweep.done_up_to.take().map_or(Bound::Unbounded, |place| Bound::Excluded(place.key));
-        let mut next = self.slots.range((from, Bound::Unbounded));
+        let mut next = self.slots.from(from);
         let mut behind = Vec::new();
         let last = next.by_ref().take(count).fold(None, |_, (key, slot)| {
             let version = reached(slot.cause.as_deref()).filter(|version| *version > slot.trace.version);
@@ -55,6 +55,7 @@ impl Keys {
             Some(key) => self.sweep.done_up_to = Some(Place { key: key.clone() }),
             None => self.sweep.passes -= 1,
         }
+        drop(next);
         for (key, version) in behind {
             // If it fails, it will again for the key's next tuple, which is set aside with the reason.
             self.update(&key, (version, Stamp::default()), None, |turn| turn.convert(version).ok());

@@ -46,7 +46,7 @@ impl Keys {
     ) {
         let Some((due, key)) = self.census.due.get(clock).and_then(BTreeSet::first).cloned() else { return };
         let version = output.wiring.operator.version;
-        let time = self.slots[&key].state.next_due().unwrap_or(due);
+        let time = self.slots.get(&key).and_then(|slot| slot.state.next_due()).unwrap_or(due);
         self.witness.iter_mut().for_each(|witness| witness.begin(&key, time, None, output.counts));
         let is_forgotten = self.update(&key, (version, Stamp::default()), Some(output), |turn| {
             turn.follow_wall_clock(Stamp::at(progress, skew), clock);

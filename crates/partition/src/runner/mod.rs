@@ -28,8 +28,10 @@ use crate::{Channel, Checkpoint, Content, End, Entry, Partition, Time, Transmit,
 
 /// The most results that are written at a time.
 const LONGEST_WRITE: usize = 1000;
-/// How often a partition with nothing to do looks whether a checkpoint is due.
+/// How often a partition that waits for something looks at it.
 const IDLE: Time = 250;
+/// One that waits for nothing at all still looks this often.
+const REST: Time = 60_000;
 /// The least time between requests to origins, and so the resolution of timers on a quiet stream.
 const ASK_EVERY: Time = 10;
 /// How long one request to slow down holds. It outlasts `IDLE`, so that the next one joins on.
@@ -54,7 +56,7 @@ pub enum Effect {
         chain: Vec<(u64, Written)>,
         is_retry: bool,
     },
-    /// Store it, and trim the log behind it: [`Input::Saved`].
+    /// Store it, and trim the log behind it: [`Input::Saved`] or [`Input::NotSaved`].
     Save(Checkpoint),
     /// Append a tick to the partition's own log: [`Input::NodeTime`] for a source, and [`Input::NotTicked`] if it fails.
     Tick,
@@ -99,6 +101,8 @@ pub enum Input {
     },
     /// With the time that it took, if it crossed a link.
     Saved(Option<Duration>),
+    /// Another copy's got in first, or is one that it does not fit over.
+    NotSaved,
     /// The elapsed time of a source's node.
     NodeTime(Time),
     NotTicked,
@@ -132,6 +136,7 @@ pub struct Runner {
     /// A source reads nothing until then, unless it has still to reach this release.
     slowed: (Time, ReleaseNo),
     give_up_until: Option<u64>,
+    rests: bool,
 }
 
 #[derive(PartialEq)]
@@ -159,11 +164,15 @@ impl Runner {
             read_at: now,
             slowed: (0, ReleaseNo::NONE),
             give_up_until: None,
+            rests: false,
         }
     }
 
     /// After a further take-over, for which all effects that were under way have been dropped.
     pub fn resume(&mut self, end: Option<End>) {
+        if self.saving == Saving::Storing {
+            self.partition.checkpoint_failed();
+        }
         (self.end, self.saving, self.ticks.is_ticking) = (end, Saving::No, false);
     }
 
@@ -183,6 +192,10 @@ impl Runner {
             Input::Saved(crossed) => {
                 self.saving = Saving::No;
                 partition.put_checkpoint_off((crossed.unwrap_or_default() * LINK_SHARE).as_millis() as Time);
+            }
+            Input::NotSaved => {
+                self.saving = Saving::No;
+                partition.checkpoint_failed();
             }
             Input::NodeTime(time) => ticks.sync(time, now),
             Input::NotTicked => ticks.is_ticking = false,
@@ -211,10 +224,11 @@ impl Runner {
     pub fn poll(&mut self, Stamp { time, wall }: Stamp) -> Vec<Effect> {
         let mut effects = Vec::new();
         self.give_up_until.take_if(|position| self.partition.give_up_until(*position, wall));
-        self.sending.poll(&mut self.partition, &mut effects);
+        self.sending.poll(&mut self.partition, time, &mut effects);
         effects.extend(self.write());
         let is_source = self.partition.operator().source().is_some();
-        if is_source {
+        // One that rests needs the time only roughly.
+        if is_source && (!self.rests || self.ticks.alarms.next().is_some()) {
             self.ticks.keep_time(time, &mut effects);
         }
         // A source's input expires by its node's time, and not before that is known.
@@ -234,7 +248,19 @@ impl Runner {
                 self.asked_at = time;
             }
         }
+        self.rests = effects.is_empty() && time - self.read_at > 2 * IDLE && self.waits_for_nothing(time);
         effects
+    }
+
+    fn waits_for_nothing(&self, now: Time) -> bool {
+        let is_timeless = self.partition.operator().source().is_some() && self.ticks.node_time(now).is_none();
+        let is_ticking = is_timeless || self.ticks.is_ticking || self.ticks.alarms.next().is_some();
+        !is_ticking && self.saving == Saving::No && self.may_read(now) && self.partition.is_settled()
+    }
+
+    /// Whether only an entry or a request, or the expiry of a source's input, can give it something to do.
+    pub fn rests(&self) -> bool {
+        self.rests
     }
 
     pub fn may_read(&self, now: Time) -> bool {
@@ -249,13 +275,18 @@ impl Runner {
         if self.saving == Saving::Encoding {
             return 0;
         }
+        if self.rests {
+            let expiry = self.partition.next_expiry().zip(self.ticks.node_time(now));
+            return expiry.map_or(REST, |(due, now)| due.saturating_sub(now).clamp(IDLE, REST));
+        }
         let longest = if self.has_put_asking_off || !self.turns.is_due(now) { ASK_EVERY } else { IDLE };
         self.ticks.until_tick(now).map_or(longest, |wait| wait.clamp(1, longest))
     }
 
-    /// The wall clock, by which they are dated, is `skew` ahead of the runner's.
-    pub fn problems(&self, skew: Time) -> Vec<Problem> {
-        self.stalls.problems(&self.partition, skew)
+    /// They are dated by the wall clock.
+    pub fn problems(&mut self, now: Stamp) -> Vec<Problem> {
+        self.stalls.watch(&self.partition, now.time);
+        self.stalls.problems(&self.partition, now.skew())
     }
 
     fn write(&mut self) -> Option<Effect> {

@@ -6,18 +6,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use garoa_clock::Backoff;
+use garoa_clock::{Backoff, Spacing};
 use garoa_link::BatchSize;
 use garoa_plan::{Layer, NodeId, NodeIdRef, Operator, Release, ReleaseNo, subject};
 use garoa_proto::{Batch, item};
 
 use super::Effect;
-use crate::{Channel, Partition};
+use crate::{Channel, Partition, Time};
 
 /// A batch costs every partition that it passes about as much with one event as with a hundred. Sent as fast as
 /// they can go, the batches of a long pipeline take all the CPU, and then queue for it at every hop.
 const GAP_FOR_EACH_PARTITION: Duration = Duration::from_micros(500);
-const LEAST_GAP_ON_A_DEVICE: Duration = Duration::from_millis(10);
 const LONGEST_GAP: Duration = Duration::from_millis(50);
 /// One with this many events is worth its cost, and a backlog must not be held up.
 const FULL_BATCH: usize = 256;
@@ -31,15 +30,17 @@ pub(super) struct Sending {
     above: BTreeMap<NodeId, ReleaseNo>,
     /// How often each channel has asked that since it last sent.
     asked: BTreeMap<Channel, u32>,
+    /// For a source on a device, whose senders may each wait for their answers and so get no pause from the intake.
+    spacings: BTreeMap<(String, u32), Spacing>,
 }
 
 impl Sending {
     pub fn new(home: &NodeIdRef) -> Sending {
-        let (size, above, asked) = Default::default();
-        Sending { home: home.to_owned(), size, above, asked }
+        let (size, above, asked, spacings) = Default::default();
+        Sending { home: home.to_owned(), size, above, asked, spacings }
     }
 
-    pub fn poll(&mut self, partition: &mut Partition, effects: &mut Vec<Effect>) {
+    pub fn poll(&mut self, partition: &mut Partition, now: Time, effects: &mut Vec<Effect>) {
         if partition.operator().is_offline_buffer() {
             partition.cut_link_batches_at(self.size.bytes());
         }
@@ -59,7 +60,14 @@ impl Sending {
                 self.asked.remove(&channel);
                 transmit.subject = subject::sent_by(&self.home, &transmit.subject);
             }
-            let gap = partition.batch_gap().filter(|_| is_light(batch));
+            let (operator, mut gap) = (partition.operator(), partition.batch_gap());
+            if operator.source().is_some() && operator.layer == Layer::Device {
+                let reader = (transmit.reader.clone(), transmit.partition);
+                let spacing = self.spacings.entry(reader).or_insert(Spacing::ON_A_DEVICE);
+                gap = gap.max(Some(spacing.after(Duration::from_millis(now.unsigned_abs()))));
+            }
+            // Timers are no finer than that.
+            let gap = gap.filter(|gap| *gap > Duration::from_millis(1) && is_light(&transmit.batch));
             effects.push(Effect::Send(transmit, gap));
         }
     }
@@ -96,10 +104,7 @@ pub(crate) fn batch_gap(release: &Release, operator: &Operator) -> Option<Durati
     operator.source()?;
     let downstream = release.downstream(&operator.name).into_iter().filter(|it| !it.takes_letters());
     let partitions: u32 = downstream.filter(|it| it.layer == operator.layer).map(|it| it.partitions).sum();
-    let least = if operator.layer == Layer::Device { LEAST_GAP_ON_A_DEVICE } else { Duration::ZERO };
-    let gap = (GAP_FOR_EACH_PARTITION * partitions).clamp(least, LONGEST_GAP);
-    // Timers are no finer than that.
-    (gap > Duration::from_millis(1)).then_some(gap)
+    Some(LONGEST_GAP.min(GAP_FOR_EACH_PARTITION * partitions))
 }
 
 /// Whether the next batch can wait.

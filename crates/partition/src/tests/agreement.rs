@@ -280,7 +280,7 @@ fn check(seed: u64) -> (usize, usize) {
     let out = &mut |_: &_, written: &Written| expected.push(written.clone());
     for event in &events {
         local.advance(event.time, out);
-        local.send(event.source, Message { payload: event.json().into(), ..Message::default() }, out);
+        local.send(event.source, Message { payload: event.json().into(), ..Message::default() }.into(), out);
     }
     local.finish(2 * TAIL, out);
     assert!(expected.iter().all(|it| it.reason.is_none()), "{expected:?}: {context}");

@@ -136,6 +136,16 @@ fn webhook(report: &mut Report, table: &WebhookTable, inputs: &[&Schema]) -> Opt
         batch: table.batch.as_ref().map(|it| number(report, it, "batch", 1..=10_000) as u32),
         url: url?.0,
     };
+    for word in table.headers.values().chain([&table.url]) {
+        let mut fields = inputs.iter().flat_map(|schema| schema.fields()).map(|it| &it.name);
+        if let Some(name) = fields.find(|name| word.get_ref().contains(&format!("{{{name}}}"))) {
+            report.warning(
+                word.span(),
+                format!("`{{{name}}}` is sent as it is, since only a `body` takes fields"),
+                None,
+            );
+        }
+    }
     if let Some(word) = &table.body {
         let template = webhook.template();
         check_fields(report, word, template.fields().filter(|name| !Subject::has(name)), inputs);
@@ -204,6 +214,12 @@ fn sql(report: &mut Report, table: &SqlTable, sink: &str, inputs: &[&Schema]) ->
             "a table's or a column's name has from 1 to {MAX_SQL_NAME_BYTES} bytes, and {unfit:.70?} does not"
         );
         report.error(table.table.as_ref().unwrap_or(word).span(), message, None);
+    }
+    let names = Vec::from_iter(inputs.iter().flat_map(|schema| schema.fields()).map(|field| &field.name));
+    let twin = |name: &&&String| names.iter().any(|other| other != *name && other.eq_ignore_ascii_case(name));
+    if let Some(name) = names.iter().find(twin).filter(|_| url.as_ref().is_some_and(is_file)) {
+        let message = format!("SQLite takes `{name}` and a field that differs only in case for one column");
+        report.error(word.span(), message, Some("rename one of them with `as`".into()));
     }
     let tls = tls(report, [&table.ca_file, &table.cert_file, &table.key_file], None);
     Some(Sql { url: Address::new(word.get_ref()), table: name, tls })

@@ -115,3 +115,29 @@ impl fmt::Display for Bridge {
         }
     }
 }
+
+/// A warning for each column of a database that a sink is now to fill with another type. Each comes with the sink's name.
+pub(crate) fn retyped_columns<'a>(old: &crate::Release, new: &'a crate::Release) -> Vec<(&'a str, String)> {
+    use garoa_event::Type::{Int, Long};
+    let columns = |release: &crate::Release, sink: &crate::Operator| {
+        let table = sink
+            .bridges
+            .iter()
+            .find_map(|it| if let Bridge::Sql(sql) = it { Some(sql.table.clone()) } else { None });
+        let inputs = sink.from.iter().filter_map(|name| release.operator(name));
+        let fields = inputs.flat_map(|input| input.output.fields()).cloned();
+        Vec::from_iter(fields.filter_map(|field| Some(((table.clone()?, field.name), field.ty))))
+    };
+    let mut warnings = Vec::new();
+    for sink in &new.operators {
+        let before = old.operator(&sink.name).map(|it| columns(old, it)).unwrap_or_default();
+        for (column @ (_, name), ty) in &columns(new, sink) {
+            let differs =
+                |was: &garoa_event::Type| was != ty && !matches!((was, ty), (Int | Long, Int | Long));
+            warnings.extend(before.iter().find(|(it, was)| it == column && differs(was)).map(|(_, was)| {
+                (sink.name.as_str(), format!("`{name}` changes from {was} to {ty}, and its column does not, so the database may refuse results"))
+            }));
+        }
+    }
+    warnings
+}

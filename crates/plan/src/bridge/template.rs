@@ -138,6 +138,7 @@ fn backslashed(text: &str, special: &str) -> String {
     let escape = |c| match c {
         '\n' => "\\n".into(),
         '\r' => "\\r".into(),
+        '\0' => char::REPLACEMENT_CHARACTER.into(),
         c if c == '\\' || special.contains(c) => format!("\\{c}"),
         c => c.to_string(),
     };

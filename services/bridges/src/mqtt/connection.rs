@@ -158,13 +158,14 @@ impl Connection {
         Ok(())
     }
 
-    /// Lets messages gather in the socket, and then reads them at once.
-    pub async fn gather(&mut self, pause: Duration) -> Result<()> {
+    /// Lets messages gather in the socket, and then reads them at once. Says whether any came.
+    pub async fn gather(&mut self, pause: Duration) -> Result<bool> {
+        let before = self.unread.len();
         tokio::time::sleep(pause).await;
         while self.unread.len() < MAX_UNREAD_BYTES
             && self.exchange(true).now_or_never().transpose()?.is_some()
         {}
-        Ok(())
+        Ok(self.unread.len() > before)
     }
 
     /// Keeps the connection alive, and what comes for later.

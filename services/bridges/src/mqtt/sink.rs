@@ -18,8 +18,8 @@ use crate::problems::Task;
 const ATTEMPTS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
-/// As many may come twice after a crash.
 const BATCH: usize = 500;
+const SAVE_EVERY: Duration = Duration::from_millis(200);
 /// A 3.1.1 broker does not say how many it takes at QoS 2, and Mosquitto drops any more than this.
 const UNRELEASED: u16 = 20;
 
@@ -98,7 +98,13 @@ impl<'a> Topic<'a> {
 
 impl Endpoint for Topic<'_> {
     fn terms(&self) -> Terms {
-        Terms { batch: BATCH, has_batch_ids: false, attempts: Some(ATTEMPTS), backoff: FIRST_PAUSE }
+        Terms {
+            batch: BATCH,
+            has_batch_ids: false,
+            attempts: Some(ATTEMPTS),
+            backoff: FIRST_PAUSE,
+            save_every: SAVE_EVERY,
+        }
     }
 
     async fn send(&mut self, batch: &[Delivery]) -> (usize, Option<Failure>) {

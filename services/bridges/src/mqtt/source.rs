@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use garoa_input::{Fill, MAX_MESSAGE_BYTES};
+use garoa_intake::Pace;
 use garoa_nats::{BridgeState, Log, header};
 use garoa_plan::Mqtt;
 use garoa_plan::subject::MAX_KEY_BYTES;
@@ -35,6 +36,8 @@ const ROUND_BYTES: usize = 4 << 20;
 const BUSY_ROUND: usize = 40;
 const PAUSE_FOR_EACH: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(30);
+/// After fewer than this, it pauses as the intake would, to which it looks like a sender that waits for each answer.
+const SMALL_ROUND: usize = 16;
 /// Past this, a retained message can be taken twice.
 const MAX_RETAINED_TOPICS: usize = 100_000;
 /// A broker that keeps a session for less than this loses messages in an ordinary outage.
@@ -125,6 +128,7 @@ fn state(job: &Job) -> BridgeState<Session> {
 
 impl Subscriber<'_> {
     async fn run(mut self, mut connection: Connection) -> Result<()> {
+        let (mut pace, began) = (Pace::new(self.job.spec.layer), Instant::now());
         loop {
             let (mut event, mut messages, mut bytes) = (Some(connection.event().await?), Vec::new(), 0);
             while let Some(next) = event.take() {
@@ -133,6 +137,7 @@ impl Subscriber<'_> {
                     event = connection.ready_event()?;
                 }
             }
+            let sent = began.elapsed();
             let busy = self.job.busy.lock().await;
             {
                 // The connection is kept alive for as long as the source is full.
@@ -150,6 +155,13 @@ impl Subscriber<'_> {
             drop(busy);
             if (BUSY_ROUND..ROUND_MESSAGES * 3 / 4).contains(&messages.len()) && bytes < ROUND_BYTES / 4 {
                 connection.gather(LONGEST_PAUSE.min(PAUSE_FOR_EACH * messages.len() as u32)).await?;
+            } else if let Some(pause) = pace
+                .pause(sent, began.elapsed() - sent)
+                .filter(|_| (1..SMALL_ROUND).contains(&messages.len()))
+            {
+                connection.gather(pause / 2).await?;
+                let has_come = connection.gather(pause / 2).await?;
+                pace.learn(pause, if has_come { Duration::ZERO } else { pause });
             }
         }
     }
@@ -173,8 +185,13 @@ impl Subscriber<'_> {
     }
 
     async fn store(&mut self, messages: &[Message]) -> Result<()> {
-        let mut publications = Vec::new();
+        let (mut publications, mut bytes) = (Vec::new(), 0);
         for message in messages {
+            // Unpacked, a round may be a thousand times as large.
+            if bytes >= ROUND_BYTES {
+                self.publish(std::mem::take(&mut publications)).await;
+                bytes = 0;
+            }
             let Some(id) = self.id(message) else { continue };
             let levels = self.session.topics.iter().find_map(|pattern| topic::read(pattern, &message.topic));
             let sender =
@@ -186,7 +203,7 @@ impl Subscriber<'_> {
                 )),
                 None => id,
             };
-            match self.read(message, levels) {
+            match self.read(message, levels).inspect(|(payload, _)| bytes += payload.len()) {
                 Ok((payload, sequence)) => publications.push(garoa_proto::Message {
                     sender,
                     id: id.into(),
@@ -205,21 +222,26 @@ impl Subscriber<'_> {
                         sender,
                         ..Letter::default()
                     };
-                    self.job.set_aside(&id, letter).await;
+                    self.job.set_aside(&if id.is_empty() { random_id() } else { id }, letter).await;
                 }
             }
         }
-        let mut rest = publications.as_slice();
-        while !rest.is_empty() {
-            rest = &rest[self.job.store("a message", || self.input.publish_bundle(rest)).await..];
-        }
+        self.publish(publications).await;
         if std::mem::take(&mut self.is_changed) {
             state(self.job).save(Some(&self.session)).await?;
         }
         Ok(())
     }
 
-    /// `None` for a retained message that is no news.
+    async fn publish(&self, messages: Vec<garoa_proto::Message>) {
+        let mut rest = messages.as_slice();
+        while !rest.is_empty() {
+            let id = random_id();
+            rest = &rest[self.job.store("a message", || self.input.publish_bundle(&id, rest)).await..];
+        }
+    }
+
+    /// Empty if its bundle's will do, and `None` for a retained message that is no news.
     fn id(&mut self, message: &Message) -> Option<String> {
         if let Some(Retained { seed, topics, pongs }) = &mut self.session.retained {
             let hash = xxh3_64_with_seed(message.topic.as_bytes(), *seed);
@@ -230,7 +252,7 @@ impl Subscriber<'_> {
                 return is_new.then(|| format!("retained-{hash:016x}"));
             }
         }
-        (!message.is_retained).then(|| format!("{:032x}", fastrand::u128(..)))
+        (!message.is_retained).then(String::new)
     }
 
     /// What to store, and its `Garoa-Seq`. Or else why it cannot be.
@@ -248,9 +270,8 @@ impl Subscriber<'_> {
         }
         let sequence = property(message, header::SEQ).map(|text| text.trim().parse()).transpose();
         let sequence = sequence.map_err(|_| format!("its {} is not a whole number", header::SEQ))?;
-        let Some(decoder) = &self.job.spec.decoder else { return Ok((payload.clone(), sequence)) };
-
         let payload = garoa_input::inflate(payload).map_err(|error| error.to_string())?;
+        let Some(decoder) = &self.job.spec.decoder else { return Ok((payload, sequence)) };
         let filled = Fill { values: &fields, overrides: true, bare: self.settings.field.as_deref() }
             .apply(decoder, &payload);
         Ok((
@@ -261,6 +282,10 @@ impl Subscriber<'_> {
             sequence,
         ))
     }
+}
+
+fn random_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }
 
 fn property<'a>(message: &'a Message, name: &str) -> Option<&'a str> {

@@ -238,7 +238,13 @@ impl<D: Database> Table<D> {
 
 impl<D: Database> Endpoint for Table<D> {
     fn terms(&self) -> Terms {
-        Terms { batch: BATCH, has_batch_ids: false, attempts: None, backoff: Duration::ZERO }
+        Terms {
+            save_every: Duration::ZERO,
+            batch: BATCH,
+            has_batch_ids: false,
+            attempts: None,
+            backoff: Duration::ZERO,
+        }
     }
 
     async fn send(&mut self, batch: &[Delivery]) -> (usize, Option<Failure>) {

@@ -41,13 +41,20 @@ impl Sqlite {
     }
 }
 
+/// As SQLite itself tells.
+fn is_real(column_type: &str) -> bool {
+    ["real", "floa", "doub"].iter().any(|part| column_type.to_ascii_lowercase().contains(part))
+}
+
 /// Arrays and records stay JSON.
-fn value(json: &str) -> Value {
+fn value(json: &str, column_type: &str) -> Value {
     match Kind::of_value(json) {
         _ if json == "null" => Value::Null,
         Kind::Boolean => Value::Integer((json == "true").into()),
         Kind::Integer => json.parse().map_or_else(|_| Value::Text(json.into()), Value::Integer),
-        Kind::Double if !json.starts_with('"') => json.parse().map_or(Value::Null, Value::Real),
+        Kind::Double if !json.starts_with('"') || is_real(column_type) => {
+            json.trim_matches('"').parse().map_or(Value::Null, Value::Real)
+        }
         Kind::Double | Kind::Text | Kind::Json => {
             Value::Text(serde_json::from_str(json).unwrap_or_else(|_| json.into()))
         }
@@ -69,7 +76,7 @@ fn insert(
         let mut values = vec![Value::Null; columns.len()];
         each_member(str::from_utf8(&row)?, |name, json| {
             let column = columns.iter().position(|(own, _)| Sqlite::is_same_column(own, &name));
-            column.into_iter().for_each(|at| values[at] = value(json));
+            column.into_iter().for_each(|at| values[at] = value(json, &columns[at].1));
             Ok(())
         })?;
         statement.execute(params_from_iter(values))?;

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use garoa_input::{Event, Layout, read_file};
+use garoa_input::{Event, FileError, Layout, read_file};
 use indicatif::ProgressBar;
 
 /// How many rows that will be set aside are named, and how many other warnings are given.
@@ -78,8 +78,7 @@ impl Reader {
             false => (Box::new(File::open(path).with_context(name)?), stem(path)),
         };
         ensure!(stem.is_some() || layout.from_name.is_none(), "standard input has no name for --from-name");
-        for event in read_file(self.progress.wrap_read(file), stem.as_deref(), layout).with_context(name)? {
-            let event = event.with_context(name)?;
+        let outcome = read_file(self.progress.wrap_read(file), stem.as_deref(), layout, |event| {
             let warn = |text: &str| self.progress.suspend(|| eprintln!("warning: {}: {text}", name()));
             for note in &event.notes {
                 if self.said.len() < MENTIONS && self.said.insert(note.clone()) {
@@ -90,9 +89,9 @@ impl Reader {
             if let Some(problem) = event.problem.as_ref().filter(|_| self.problems <= MENTIONS) {
                 warn(&format!("line {}: {problem}; it goes to the dead letters", event.line));
             }
-            each(event)?;
-        }
-        Ok(())
+            each(event)
+        });
+        outcome.map_err(|error| if error.is::<FileError>() { error.context(name()) } else { error })
     }
 
     pub fn finish(self) {

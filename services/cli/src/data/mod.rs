@@ -7,8 +7,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
-use garoa_input::{Layout, Sorter};
+use garoa_input::{Form, Layout, Sorter};
 use garoa_partition::{FAR_AHEAD, Time};
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
@@ -27,18 +26,20 @@ pub struct Input {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Event {
+pub struct Event<'a> {
     /// Which of the inputs it is from.
     pub input: usize,
-    pub sender: Option<String>,
+    pub sender: Option<&'a str>,
     /// Its own time, unless a source would refuse that.
     pub time: Option<Time>,
-    pub payload: Bytes,
+    pub form: Form,
+    #[serde(serialize_with = "as_bytes")]
+    pub payload: &'a [u8],
 }
 
 pub enum Data {
     /// Read to the end, so that a file that cannot be read stops it all before it begins.
-    Loaded { events: Sorter<Event, File>, count: u64, start: Option<Time> },
+    Loaded { events: Sorter<File>, count: u64, start: Option<Time> },
     /// A pipe, whose events go on as they come.
     Live(Box<Input>),
 }
@@ -53,22 +54,22 @@ impl Data {
         let mut reader = Reader::new(progress::bytes(sizes.into_iter().sum()));
         let (mut events, mut count, mut start) = (Sorter::new(MEMORY_BYTES, tempfile::tempfile), 0, None);
         let mut unordered = None;
+        inputs.iter_mut().for_each(|input| input.layout.is_parallel = true);
+        let now = garoa_nats::now();
         for (index, Input { layout, files }) in inputs.iter().enumerate() {
             for file in files {
                 // An event with no time stays behind the one before it, and files with none come first, after the tables.
                 let mut place =
                     Time::MIN + Time::from(layout.schema().index_of(garoa_input::DELETED).is_none());
                 reader.read(file, layout, |event| {
-                    let event = Event::new(index, event);
+                    let event = Event::new(index, event, now);
                     if let Some(time) = event.time.filter(|_| !options.keep_order) {
                         unordered = unordered.or((time < place).then_some(file));
                         (place, start) = (time, Some(time.min(start.unwrap_or(time))));
                     }
                     count += 1;
-                    let bytes = event.payload.len() + event.sender.as_ref().map_or(0, String::len);
-                    events
-                        .push(place, event, bytes)
-                        .context("cannot write a temporary file; TMPDIR says where")
+                    let write = |out: &mut Vec<u8>| drop(postcard::to_io(&event, out));
+                    events.push(place, write).context("cannot write a temporary file; TMPDIR says where")
                 })?;
             }
         }
@@ -93,11 +94,11 @@ impl Data {
 
     pub fn drain(self, mut each: impl FnMut(Event) -> Result<()>) -> Result<()> {
         match self {
-            Data::Loaded { events, .. } => events.drain(each),
+            Data::Loaded { events, .. } => events.drain(|record| each(postcard::from_bytes(record)?)),
             Data::Live(input) => {
                 let Input { layout, files } = *input;
                 let mut reader = Reader::new(ProgressBar::hidden());
-                reader.read(&files[0], &layout, |event| each(Event::new(0, event)))?;
+                reader.read(&files[0], &layout, |event| each(Event::new(0, event, garoa_nats::now())))?;
                 reader.finish();
                 Ok(())
             }
@@ -105,10 +106,15 @@ impl Data {
     }
 }
 
-impl Event {
-    fn new(input: usize, garoa_input::Event { payload, sender, time, .. }: garoa_input::Event) -> Event {
+impl<'a> Event<'a> {
+    fn new(input: usize, event: garoa_input::Event<'a>, now: Time) -> Event<'a> {
+        let garoa_input::Event { payload, form, sender, time, .. } = event;
         // Nothing should wait for a time that is plainly wrong, or hurry a clock to it.
-        let time = time.filter(|time| *time <= garoa_nats::now() + FAR_AHEAD);
-        Event { input, sender, time, payload: payload.into_boxed_slice().into() }
+        Event { input, sender, time: time.filter(|time| *time <= now + FAR_AHEAD), form, payload }
     }
+}
+
+/// Rather than one by one.
+fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use garoa_partition::{Content, Local, Message, Time, Written};
+use garoa_partition::{Content, Local, Sent, Time, Written};
 use garoa_plan::{Operator, Release};
 
 use self::columns::Columns;
@@ -90,7 +90,7 @@ impl<W: Write> Pair<W> {
             while let Some((source, time, content)) = retained.next().await? {
                 if let Content::Messages(messages) = content {
                     count += messages.len() as u64;
-                    messages.into_iter().try_for_each(|message| self.send(source, time, message))?;
+                    messages.into_iter().try_for_each(|message| self.send(source, time, message.into()))?;
                 }
             }
             // The running pipeline's timers have gone on firing since its last event.
@@ -122,7 +122,7 @@ impl<W: Write> Pair<W> {
         Ok(self.report.summary(self.comparison.tallies())?)
     }
 
-    fn send(&mut self, source: &str, time: Time, message: Message) -> Result<()> {
+    fn send(&mut self, source: &str, time: Time, message: Sent) -> Result<()> {
         self.advance(time)?;
         self.step(|local, out| local.send(source, message.clone(), out))
     }

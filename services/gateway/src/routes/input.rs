@@ -38,6 +38,11 @@ pub async fn post(mut visit: Visit, mut target: Target, headers: HeaderMap, body
         revoked = visit.revoked() => Err(revoked),
         events = read(&visit, body) => events,
     }?;
+    let content_type = header(&headers, "Content-Type")?.unwrap_or_default().to_ascii_lowercase();
+    if content_type.starts_with("multipart/") && events.starts_with(b"--") {
+        let cause = "a multipart form is not taken; send JSON, or a form as `name=value&…`";
+        return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause.to_owned()));
+    }
     store(&visit, target, &headers, key, events).await
 }
 

@@ -138,8 +138,9 @@ async fn write(
 
 async fn save(storage: &PartitionStorage, checkpoint: Checkpoint) -> Result<Input> {
     let began = Instant::now();
-    if retry(|| storage.checkpoints.save(&checkpoint)).await.context("cannot store a checkpoint")? {
-        storage.log.trim(checkpoint.trim).await?;
+    if !retry(|| storage.checkpoints.save(&checkpoint)).await.context("cannot store a checkpoint")? {
+        return Ok(Input::NotSaved);
     }
+    storage.log.trim(checkpoint.trim).await?;
     Ok(Input::Saved(storage.bus.is_far().then(|| began.elapsed())))
 }

@@ -4,7 +4,7 @@ mod effects;
 mod tracer;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,15 +13,15 @@ use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use garoa_nats::{Clock, Discontinuity, Load, PartitionStorage, Tally, Traced, now, retry};
 use garoa_partition::{Goal, Input, Lost, Partition, Runner, TakenOver};
-use garoa_plan::{Release, ReleaseNo, Rollout};
+use garoa_plan::{Release, ReleaseNo};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::tracer::Tracer;
+use crate::crew::Crew;
 use crate::meter::Meter;
 use crate::requests::{Ask, Handle};
-use crate::throttle::Throttle;
 
 /// The most entries applied before other things get a turn.
 const BURST: usize = 1000;
@@ -30,49 +30,48 @@ const BURST_TIME: Duration = Duration::from_millis(5);
 type Entries = BoxStream<'static, Result<Traced, Discontinuity>>;
 
 pub struct Driver {
-    pub runner: Runner,
-    storage: Rc<PartitionStorage>,
-    /// As it was at the start.
-    pub rollout: Option<Rollout>,
-    /// For whoever fetches an inlet's broadcast.
-    pub switched_to: watch::Sender<ReleaseNo>,
+    runner: Runner,
+    storage: Arc<PartitionStorage>,
+    switched_to: watch::Sender<ReleaseNo>,
     entries: Entries,
     asks: mpsc::Receiver<Ask>,
     pending: FuturesUnordered<LocalBoxFuture<'static, Result<Option<Input>>>>,
     waiting: Vec<(Goal, oneshot::Sender<()>)>,
     clock: Clock,
-    throttle: Rc<Throttle>,
+    crew: Arc<Crew>,
     meter: Meter,
     tracer: Tracer,
 }
 
 impl Driver {
-    pub async fn open(
-        storage: PartitionStorage,
-        release: &Release,
-        index: u32,
-        throttle: Rc<Throttle>,
-    ) -> Result<(Driver, Handle)> {
+    pub async fn open(storage: PartitionStorage, index: u32, crew: Arc<Crew>) -> Result<(Driver, Handle)> {
         let mut partition = Partition::new(&storage.pipeline, &storage.operator, index);
         let (entries, TakenOver { end, rollout, .. }) = take_over(&mut partition, &storage, 0).await?;
         // Even the release that it is started with may yet be abandoned.
-        partition.prepare(release)?;
+        partition.prepare(&crew.release)?;
+        let ((switched_to, switches), cursors) = (watch::channel(ReleaseNo::NONE), partition.cursors());
         let ((sender, asks), clock) = (mpsc::channel(64), Clock::starting_at(now()));
         let driver = Driver {
             runner: Runner::new(partition, storage.bus.node(), end, clock.now()),
             meter: Meter::new(&storage.operator),
             tracer: Tracer::new(&storage.operator, index)?,
-            storage: Rc::new(storage),
-            rollout,
-            switched_to: watch::Sender::new(ReleaseNo::NONE),
+            storage: Arc::new(storage),
+            switched_to,
             entries,
             asks,
             pending: FuturesUnordered::new(),
             waiting: Vec::new(),
             clock,
-            throttle,
+            crew,
         };
-        let handle = Handle { index, storage: driver.storage.clone(), asks: sender };
+        let handle = Handle {
+            index,
+            storage: driver.storage.clone(),
+            asks: sender,
+            rollout,
+            cursors,
+            switched_to: switches,
+        };
         Ok((driver, handle))
     }
 
@@ -91,10 +90,11 @@ impl Driver {
     pub async fn run(mut self) -> Result<()> {
         let alarm = sleep(Duration::ZERO);
         tokio::pin!(alarm);
+        let mut rests = false;
         loop {
             let stamp = self.clock.stamp();
             let time = stamp.time;
-            self.runner.handle(time, Input::Throttle(self.throttle.factor()));
+            self.runner.handle(time, Input::Throttle(self.crew.throttle.factor()));
             if self.storage.bus.is_crossing() {
                 self.runner.handle(time, Input::Crossing);
             }
@@ -110,6 +110,9 @@ impl Driver {
             over.for_each(|(_, asker)| asker.send(()).unwrap_or(()));
 
             let (may_read, patience) = (runner.may_read(time), runner.patience(time));
+            if std::mem::replace(&mut rests, runner.rests()) != rests {
+                self.crew.awake.send_modify(|count| *count = if rests { *count - 1 } else { *count + 1 });
+            }
             let wake = Instant::now() + Duration::from_millis(patience as u64);
             if alarm.is_elapsed() || wake < alarm.deadline() {
                 alarm.set(sleep_until(wake));
@@ -145,7 +148,7 @@ impl Driver {
             self.runner.partition.read(&mut entry, &*self.storage).await?;
             let time = self.clock.now();
             self.runner.note(time, &entry);
-            self.meter.note(&entry, now(), self.throttle.factor() != Some(1));
+            self.meter.note(&entry, now(), self.crew.throttle.factor() != Some(1));
 
             let has_room = taken < BURST && began.elapsed() < BURST_TIME && self.runner.may_read(time);
             let Some(Some(Some(ready))) = has_room.then(|| self.entries.next().now_or_never()) else { break };
@@ -186,8 +189,8 @@ impl Driver {
         Ok(())
     }
 
-    fn tally(&self) -> Tally {
-        let (partition, problems) = (&self.runner.partition, self.runner.problems(self.clock.stamp().skew()));
+    fn tally(&mut self) -> Tally {
+        let (problems, partition) = (self.runner.problems(self.clock.stamp()), &self.runner.partition);
         Tally { counts: partition.counts(), positions: vec![partition.position()], problems, is_short: false }
     }
 

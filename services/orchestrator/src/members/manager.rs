@@ -100,7 +100,7 @@ async fn open_cloud(
         }
         member.send_modify(|member| member.has_epoch = true);
     }
-    Intake::start(&broker.url, &config.guard, clock).await
+    Intake::start(&broker.url, &config.guard, clock, config.layer).await
 }
 
 async fn pass_on(listener: TcpListener, member: &Shared, own: SocketAddr) {

@@ -65,7 +65,7 @@ impl Host {
     }
 
     fn checkpoint(&mut self) -> Bytes {
-        std::iter::repeat_with(|| self.0.checkpoint(START)).flatten().next().unwrap().bytes
+        self.0.whole_checkpoint(START).bytes
     }
 }
 

@@ -68,7 +68,7 @@ impl Storage for Stored<'_> {
     }
 
     async fn checkpoint(&self, ahead_of: (u32, u64)) -> Result<Option<Vec<u8>>> {
-        Ok(self.log.checkpoint.as_ref().filter(|it| it.rank > ahead_of).map(|it| it.bytes.to_vec()))
+        Ok(self.log.checkpoint.as_ref().filter(|it| it.rank > ahead_of).map(crate::Checkpoint::joined))
     }
 
     async fn end_of_results(&self, _: End) -> Result<Option<End>> {
@@ -337,11 +337,20 @@ impl World {
         let process = &mut self.processes[at];
         let log = self.logs.get_mut(&process.log).unwrap();
         let checkpoint = (self.rng.u8(..3) == 0).then(|| process.partition.checkpoint(self.now)).flatten();
-        if let Some(new) =
-            checkpoint.filter(|new| log.checkpoint.as_ref().is_none_or(|old| old.rank <= new.rank))
-        {
-            log.entries.retain(|sequence, _| *sequence > new.trim);
-            log.checkpoint = Some(new);
+        let old = log.checkpoint.as_ref();
+        let Some(mut new) = checkpoint.filter(|new| old.is_none_or(|old| old.rank <= new.rank)) else {
+            return;
+        };
+        if !new.fits_over(old.map(|old| (old.rank, old.layer.is_some()))) {
+            return process.partition.checkpoint_failed();
         }
+        // The stored one has all its layers in one.
+        if let Some((layer, below)) =
+            new.layer.as_mut().zip(new.since.take().and(old.and_then(|old| old.layer.as_ref())))
+        {
+            *layer = [&layer[..], below].concat().into();
+        }
+        log.entries.retain(|sequence, _| *sequence > new.trim);
+        log.checkpoint = Some(new);
     }
 }
