@@ -1,17 +1,18 @@
 //! How fast events go from MQTT to MQTT, beside eKuiper, and results into PostgreSQL.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use garoa_harness::{Mosquitto, Node, Port, Postgres, Running, output, rises_to, until};
+use garoa_harness::{Mosquitto, Node, Postgres, Running, rises_to};
 use serde_json::json;
 
 use crate::admin::Admin;
+use crate::ekuiper::Ekuiper;
 use crate::report::{Figures, Report};
 
+pub const RULE: &str = "select n, truck, temp from events where temp > 0";
 const ROUNDS: usize = 3;
 /// Mosquitto's clients have no more packet ids.
 const MESSAGES: usize = 60_000;
@@ -22,7 +23,7 @@ const BROKERS: [(&str, &str); 2] = [
     ("No limit in flight, and no delay in TCP", "max_inflight_messages 0\nset_tcp_nodelay true"),
 ];
 
-fn event(n: u64) -> String {
+pub fn event(n: u64) -> String {
     json!({ "n": n, "truck": format!("truck-{}", n % 100), "temp": 4.5 + (n % 7) as f64 }).to_string() + "\n"
 }
 
@@ -43,63 +44,27 @@ fn through(broker: &Mosquitto) -> Result<f64> {
     Ok(rate)
 }
 
-fn through_garoa(garoa: &Path, settings: &str) -> Result<f64> {
-    let (broker, node) = (Mosquitto::with(settings, "")?, Node::start(garoa)?);
+/// MQTT in, one rule and MQTT out, all on this layer. Every event passes.
+pub fn pipeline(broker: &Mosquitto, on: &str) -> String {
     let mqtt = |topic| format!("mqtt = {{ url = 'mqtt://127.0.0.1:{}', topic = '{topic}' }}", broker.port);
-    let pipeline = format!(
+    format!(
         "name = 'p'\nsource.events = {{ schema = 'n long, truck string, temp double', {} }}\n\
-         operator.warm = {{ from = ['events'], epl = 'select n, truck, temp from events where temp > 0' }}\n\
-         sink.out = {{ from = ['warm'], {} }}",
+         operator.warm = {{ from = ['events'], on = '{on}', epl = '{RULE}' }}\n\
+         sink.out = {{ from = ['warm'], on = '{on}', {} }}",
         mqtt("in"),
         mqtt("out")
-    );
-    Admin::deploy(&node, &pipeline)?;
+    )
+}
+
+fn through_garoa(garoa: &Path, settings: &str) -> Result<f64> {
+    let (broker, node) = (Mosquitto::with(settings, "")?, Node::start(garoa)?);
+    Admin::deploy(&node, &pipeline(&broker, "cloud"))?;
     through(&broker)
 }
 
-/// `installed` has its `bin` and `etc`. It has its defaults, but for listening only on loopback and dropping nothing.
 fn through_ekuiper(installed: &Path, settings: &str) -> Result<f64> {
-    let (broker, home, ports) =
-        (Mosquitto::with(settings, "")?, tempfile::tempdir()?, [Port::free()?, Port::free()?]);
-    output(Command::new("cp").arg("-r").arg(installed.join("etc")).arg(home.path()))?;
-    let folders =
-        ["data", "log", "plugins/sources", "plugins/sinks", "plugins/functions", "plugins/portable"];
-    folders.iter().try_for_each(|name| fs::create_dir_all(home.path().join(name)))?;
-    let (server, [rest, rpc]) =
-        (format!("tcp://127.0.0.1:{}", broker.port), ports.each_ref().map(|it| it.number.to_string()));
-    let mut command = Command::new(installed.join("bin/kuiperd"));
-    command.env("KuiperBaseKey", home.path()).stdout(Stdio::null()).envs([
-        ("KUIPER__BASIC__IP", "127.0.0.1"),
-        ("KUIPER__BASIC__PORT", &rpc),
-        ("KUIPER__BASIC__RESTIP", "127.0.0.1"),
-        ("KUIPER__BASIC__RESTPORT", &rest),
-        ("KUIPER__BASIC__PPROF", "false"),
-        ("KUIPER__SOURCE__HTTPSERVERIP", "127.0.0.1"),
-        ("MQTT_SOURCE__DEFAULT__SERVER", &server),
-        ("MQTT_SOURCE__DEFAULT__QOS", "1"),
-    ]);
-    let _process = Running(command.spawn()?);
-    let post = |path: &str, body: serde_json::Value| {
-        let url = format!("http://127.0.0.1:{rest}/{path}");
-        output(Command::new("curl").args([
-            "-sS",
-            "--fail-with-body",
-            "--noproxy",
-            "*",
-            &url,
-            "-d",
-            &body.to_string(),
-        ]))
-    };
-    let stream = "create stream events (n bigint, truck string, temp float) with (datasource = \"in\", format = \"json\")";
-    until("eKuiper", || post("streams", json!({ "sql": stream })).map(|_| true))?;
-    let rule = json!({
-        "id": "warm",
-        "sql": "select n, truck, temp from events where temp > 0",
-        "actions": [{ "mqtt": { "server": server, "topic": "out", "qos": 1, "sendSingle": true } }],
-        "options": { "disableBufferFullDiscard": true },
-    });
-    post("rules", rule)?;
+    let broker = Mosquitto::with(settings, "")?;
+    let _peer = Ekuiper::start(installed, &broker, RULE)?;
     through(&broker)
 }
 
@@ -131,7 +96,7 @@ fn into_postgres(garoa: &Path) -> Result<f64> {
 
 /// Needs Mosquitto, PostgreSQL and curl. Without `GAROA_EKUIPER`, there is no peer.
 pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
-    let ekuiper = std::env::var_os("GAROA_EKUIPER").map(PathBuf::from);
+    let ekuiper = Ekuiper::installed();
     report.say("Every event passes the rule, and each is an MQTT message at QoS 1. Medians of three rounds, which take turns.");
     report.table("Mosquitto has | Messages a second, synced | Its range | eKuiper, which stores nothing | Its range | Ratio");
     let mut ratios = Vec::new();

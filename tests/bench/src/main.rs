@@ -6,12 +6,18 @@
 mod report;
 
 mod admin;
+mod apart;
 mod bridges;
 mod chain;
+mod costs;
+mod device;
 mod durability;
+mod ekuiper;
 mod failover;
+mod footprint;
 mod hospital;
 mod keys;
+mod mqtt;
 mod plot;
 mod saturation;
 mod scaling;
@@ -34,24 +40,30 @@ struct Args {
     /// Where the pages go. Its README.md joins the latest of each
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
+    /// The program to measure [default: the `garoa` beside this one]
+    #[arg(long, env = "GAROA_PROGRAM")]
+    program: Option<PathBuf>,
     #[command(flatten)]
     size: Size,
 }
 
-/// Of `targets` and `upgrades`.
 #[derive(Clone, Copy, clap::Args)]
 struct Size {
-    /// Make four upgrades for each figure, which is enough for tuning
+    /// Take fewer and shorter samples, which is enough for tuning
     #[arg(long)]
     short: bool,
-    /// Divide the devices and the rates by this, to try a benchmark out. Its verdicts then mean nothing
+    /// Divide the devices and the rates of `targets` and `upgrades` by this, to try them out. Their verdicts then mean nothing
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     divide: u32,
 }
 
 impl Size {
     fn rounds(self, usual: usize) -> usize {
-        if self.short { 4 } else { usual }
+        self.pick(usual, 4)
+    }
+
+    fn pick<T>(self, usual: T, short: T) -> T {
+        if self.short { short } else { usual }
     }
 
     fn of(self, usual: u32) -> u32 {
@@ -77,6 +89,10 @@ enum Benchmark {
     Disks,
     /// MQTT to MQTT against eKuiper, and rows into PostgreSQL
     Bridges,
+    /// What MQTT in, one rule and MQTT out cost a device, against eKuiper
+    Device,
+    /// What many pipelines and operators cost while they are idle
+    Footprint,
     /// What paths cost
     Paths,
     /// Latency through chains of operators that alternate between two nodes
@@ -110,6 +126,8 @@ impl Benchmark {
             Benchmark::Syncing => durability::syncing(garoa, report),
             Benchmark::Disks => durability::disks(garoa, report),
             Benchmark::Bridges => bridges::run(garoa, report),
+            Benchmark::Device => device::run(garoa, report, size),
+            Benchmark::Footprint => footprint::run(garoa, report, size),
             Benchmark::Paths => saturation::paths(garoa, report),
             Benchmark::Chains => chain::run(garoa, report),
             Benchmark::Keys => keys::run(garoa, report),
@@ -131,8 +149,9 @@ impl Benchmark {
 }
 
 fn main() -> Result<()> {
-    let (Args { benchmarks, out, size }, all) = (Args::parse(), Benchmark::value_variants());
-    let garoa = std::env::current_exe()?.with_file_name("garoa");
+    let (Args { benchmarks, out, program, size }, all) = (Args::parse(), Benchmark::value_variants());
+    // Commands run in their node's folder.
+    let garoa = std::path::absolute(program.unwrap_or(std::env::current_exe()?.with_file_name("garoa")))?;
     // Each connected bed takes one.
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
