@@ -15,13 +15,12 @@ use crate::report::{Figures, Report};
 pub const RULE: &str = "select n, truck, temp from events where temp > 0";
 const ROUNDS: usize = 3;
 /// Mosquitto's clients have no more packet ids.
-const MESSAGES: usize = 60_000;
+pub const MESSAGES: usize = 60_000;
 const ROWS: u64 = 500_000;
+pub const UNHINDERED: &str = "max_inflight_messages 0\nset_tcp_nodelay true";
 /// Each also queues any number of messages.
-const BROKERS: [(&str, &str); 2] = [
-    ("Its defaults", ""),
-    ("No limit in flight, and no delay in TCP", "max_inflight_messages 0\nset_tcp_nodelay true"),
-];
+const BROKERS: [(&str, &str); 2] =
+    [("Its defaults", ""), ("No limit in flight, and no delay in TCP", UNHINDERED)];
 
 pub fn event(n: u64) -> String {
     json!({ "n": n, "truck": format!("truck-{}", n % 100), "temp": 4.5 + (n % 7) as f64 }).to_string() + "\n"
@@ -44,15 +43,19 @@ fn through(broker: &Mosquitto) -> Result<f64> {
     Ok(rate)
 }
 
+/// The setting of a source or a sink.
+pub fn mqtt(broker: &Mosquitto, topic: &str) -> String {
+    format!("mqtt = {{ url = 'mqtt://127.0.0.1:{}', topic = '{topic}' }}", broker.port)
+}
+
 /// MQTT in, one rule and MQTT out, all on this layer. Every event passes.
 pub fn pipeline(broker: &Mosquitto, on: &str) -> String {
-    let mqtt = |topic| format!("mqtt = {{ url = 'mqtt://127.0.0.1:{}', topic = '{topic}' }}", broker.port);
     format!(
         "name = 'p'\nsource.events = {{ schema = 'n long, truck string, temp double', {} }}\n\
          operator.warm = {{ from = ['events'], on = '{on}', epl = '{RULE}' }}\n\
          sink.out = {{ from = ['warm'], on = '{on}', {} }}",
-        mqtt("in"),
-        mqtt("out")
+        mqtt(broker, "in"),
+        mqtt(broker, "out")
     )
 }
 

@@ -11,6 +11,7 @@ mod bridges;
 mod chain;
 mod costs;
 mod device;
+mod doors;
 mod durability;
 mod ekuiper;
 mod failover;
@@ -28,6 +29,7 @@ mod timing;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -35,8 +37,9 @@ use crate::report::Report;
 
 #[derive(Parser)]
 struct Args {
-    /// [default: all]
-    benchmarks: Vec<Benchmark>,
+    /// The benchmarks, and perhaps which of the doors [default: all]
+    #[arg(value_parser = names())]
+    names: Vec<String>,
     /// Where the pages go. Its README.md joins the latest of each
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
@@ -45,6 +48,12 @@ struct Args {
     program: Option<PathBuf>,
     #[command(flatten)]
     size: Size,
+}
+
+fn names() -> PossibleValuesParser {
+    let benchmarks = Benchmark::value_variants().iter().filter_map(Benchmark::to_possible_value);
+    let doors = doors::names().into_iter().map(|name| PossibleValue::new(name).help("One of the doors"));
+    PossibleValuesParser::new(benchmarks.chain(doors))
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -71,7 +80,7 @@ impl Size {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
     /// The targets for an upgrade
     Targets,
@@ -83,6 +92,8 @@ enum Benchmark {
     Latency,
     /// Saturated throughput, against bare JetStream
     Throughput,
+    /// Every way in and out, and every command that reads data
+    Doors,
     /// What syncing costs, against the first release, which did not
     Syncing,
     /// What a device writes to its disk, and latency on a slow one
@@ -116,13 +127,14 @@ enum Benchmark {
 }
 
 impl Benchmark {
-    fn run(self, garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
+    fn run(self, garoa: &Path, report: &mut Report, size: Size, names: &[String]) -> Result<()> {
         match self {
             Benchmark::Targets => hospital::targets::run(garoa, report, size),
             Benchmark::Upgrades => hospital::upgrades::run(garoa, report, size),
             Benchmark::Grid => hospital::grid::run(garoa, report),
             Benchmark::Latency => hospital::latency::run(garoa, report),
-            Benchmark::Throughput => saturation::throughput(garoa, report),
+            Benchmark::Throughput => saturation::throughput(garoa, report, size),
+            Benchmark::Doors => doors::run(garoa, report, size, names),
             Benchmark::Syncing => durability::syncing(garoa, report),
             Benchmark::Disks => durability::disks(garoa, report),
             Benchmark::Bridges => bridges::run(garoa, report),
@@ -149,17 +161,22 @@ impl Benchmark {
 }
 
 fn main() -> Result<()> {
-    let (Args { benchmarks, out, program, size }, all) = (Args::parse(), Benchmark::value_variants());
+    let (Args { names, out, program, size }, all) = (Args::parse(), Benchmark::value_variants());
     // Commands run in their node's folder.
     let garoa = std::path::absolute(program.unwrap_or(std::env::current_exe()?.with_file_name("garoa")))?;
     // Each connected bed takes one.
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
 
+    let mut benchmarks =
+        Vec::from_iter(names.iter().map(|it| Benchmark::from_str(it, false).unwrap_or(Benchmark::Doors)));
+    benchmarks.dedup();
     for benchmark in if benchmarks.is_empty() { all } else { &benchmarks } {
         let (name, title) = benchmark.name();
         let mut report = Report::begin(&out, &name, &title)?;
-        benchmark.run(&garoa, &mut report, size).with_context(|| format!("the benchmark `{name}` failed"))?;
+        benchmark
+            .run(&garoa, &mut report, size, &names)
+            .with_context(|| format!("the benchmark `{name}` failed"))?;
         report.end()?;
         report::join(&out, all.iter().map(|it| it.name().0))?;
     }

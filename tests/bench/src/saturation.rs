@@ -6,9 +6,11 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use async_nats::Subject;
 use futures_util::StreamExt;
+use futures_util::stream::empty;
 use garoa_harness::Node;
 use hospital::patients::{Reading, generate};
 
+use crate::Size;
 use crate::admin::Admin;
 use crate::hospital::{INPUT, OF_1992, VERDICTS};
 use crate::report::{Figures, Report};
@@ -16,15 +18,30 @@ use crate::timing::{bare_stream, check, follow, next, unsynced};
 
 /// The most that is unacknowledged.
 const WINDOW_BYTES: usize = 512 << 10;
+/// Bare JetStream syncs each by itself, so more would take minutes.
+const SYNCED_MESSAGES: usize = 5000;
 
-/// The seconds from the first message until `stream` has delivered this many.
-fn saturate(node: &Node, subject: &str, messages: &[String], stream: &str, results: usize) -> Result<f64> {
-    let (client, mut delivered) = (node.client().clone(), follow(node, stream)?);
+/// How many of these may be unacknowledged.
+pub fn window(messages: &[String]) -> usize {
+    WINDOW_BYTES.div_ceil(messages[0].len())
+}
+
+/// The seconds from the first message until all are acknowledged, and `stream` has delivered this many.
+pub fn saturate(
+    node: &Node,
+    subject: &str,
+    messages: &[String],
+    stream: &str,
+    results: usize,
+) -> Result<f64> {
+    // A consumer that nobody reads would still be sent to.
+    let delivered = (results > 0).then(|| follow(node, stream)).transpose()?;
+    let (client, mut delivered) = (node.client().clone(), delivered.unwrap_or_else(|| empty().boxed()));
     let (subject, inbox) = (Subject::from(subject), Subject::from(client.new_inbox()));
     let (mut acks, messages) = (node.block_on(client.subscribe(inbox.clone()))?, messages.to_vec());
     let began = Instant::now();
     let publish = async move {
-        let (count, window) = (messages.len(), WINDOW_BYTES.div_ceil(messages[0].len()));
+        let (count, window) = (messages.len(), window(&messages));
         let mut messages = messages.into_iter();
         for turn in 0..count + window {
             if turn >= window {
@@ -72,36 +89,56 @@ pub fn through_filter(garoa: &Path, messages: &[String], count: usize, one_in: u
     Ok(count as f64 / saturate(&node, "garoa.p.in.events", messages, "p:out:out", count / one_in)?)
 }
 
-pub fn throughput(garoa: &Path, report: &mut Report) -> Result<()> {
-    report.say(
+/// Events a second.
+fn through_bare(node: &Node, messages: &[String], bulk: usize) -> Result<f64> {
+    bare_stream(node)?;
+    Ok((messages.len() * bulk) as f64 / saturate(node, "bare.load", messages, "bare", messages.len())?)
+}
+
+pub fn throughput(garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
+    let (rounds, divisor) = size.pick((3, 1), (1, 4));
+    report.say(&format!(
         "Source → filter → sink, with events of 150 bytes, until the last result is delivered. Bare JetStream stores \
-         and delivers the same messages, and does not sync. Medians of three rounds, which take turns.",
-    );
+         and delivers the same messages: synced as Garoa's broker is, though at most {SYNCED_MESSAGES} of them, and \
+         unsynced. Medians of rounds that take turns: {rounds}."
+    ));
     report.table(
-        "Events a message | Events that pass | Events a second | Their range | Bare JetStream | % of that",
+        "Events a message | Events that pass | Events a second | Their range | Bare JetStream, synced | % of that | \
+         Unsynced | % of that",
     );
     let mut outcomes = Vec::new();
     for (bulk, one_in, count) in [(1, 100, 200_000), (1, 1, 100_000), (1000, 100, 2_000_000)] {
-        let messages = messages(count, bulk);
-        let (mut bare, mut own) = (Vec::new(), Vec::new());
-        for _ in 0..3 {
-            let node = unsynced(garoa)?;
-            bare_stream(&node)?;
-            bare.push(count as f64 / saturate(&node, "bare.load", &messages, "bare", messages.len())?);
-            own.push(through_filter(garoa, &messages, count, one_in)?);
-        }
-        let (own, bare) = (Figures::of(own), Figures::of(bare).median);
-        let percent = 100.0 * own.median / bare;
-        row!(report, bulk as u64, format!("1 in {one_in}"), own.median, own.range(), bare, percent);
-        outcomes.push((own.median, percent));
+        let (count, messages) = (count / divisor, messages(count / divisor, bulk));
+        let round = |_| {
+            let own = through_filter(garoa, &messages, count, one_in)?;
+            let synced =
+                through_bare(&Node::start(garoa)?, &messages[..messages.len().min(SYNCED_MESSAGES)], bulk)?;
+            Ok([own, synced, through_bare(&unsynced(garoa)?, &messages, bulk)?])
+        };
+        let rounds = Result::<Vec<_>>::from_iter((0..rounds).map(round))?;
+        let [own, synced, unsynced] = [0, 1, 2].map(|at| Figures::of(rounds.iter().map(|it| it[at])));
+        let [of_synced, of_unsynced] = [synced, unsynced].map(|bare| 100.0 * own.median / bare.median);
+        let passing = format!("1 in {one_in}");
+        row!(
+            report,
+            bulk as u64,
+            passing,
+            own.median,
+            own.range(),
+            synced.median,
+            of_synced,
+            unsynced.median,
+            of_unsynced
+        );
+        outcomes.push((of_synced, of_unsynced));
     }
     report.at_least(
-        "% of bare JetStream, with one event a message and 1 in 100 passing",
+        "% of unsynced JetStream, with one event a message and 1 in 100 passing",
         70.0,
         outcomes[0].1,
     );
     report.at_least("the same with all passing", 70.0, outcomes[1].1);
-    report.at_least("events a second, with 1,000 a message", 500_000.0, outcomes[2].0);
+    report.at_least("% of synced JetStream, with 1,000 events a message", 50.0, outcomes[2].0);
     Ok(())
 }
 

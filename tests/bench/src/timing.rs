@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use async_nats::jetstream::{consumer::push, stream};
+use async_nats::jetstream::consumer::{DeliverPolicy, push};
+use async_nats::jetstream::stream;
 use async_nats::{Client, Message};
 use futures_util::future::try_join_all;
 use futures_util::stream::BoxStream;
@@ -130,9 +131,13 @@ pub type Results = BoxStream<'static, Result<Message>>;
 
 /// What a stream stores from now on.
 pub fn follow(node: &Node, stream: &str) -> Result<Results> {
+    read(node, stream, DeliverPolicy::New)
+}
+
+pub fn read(node: &Node, stream: &str, deliver_policy: DeliverPolicy) -> Result<Results> {
     let config = push::OrderedConfig {
         deliver_subject: node.client().new_inbox(),
-        deliver_policy: async_nats::jetstream::consumer::DeliverPolicy::New,
+        deliver_policy,
         ..Default::default()
     };
     node.block_on(async {
