@@ -18,8 +18,8 @@ use crate::timing::{bare_stream, check, follow, next, unsynced};
 
 /// The most that is unacknowledged.
 const WINDOW_BYTES: usize = 512 << 10;
-/// Bare JetStream syncs each by itself, so more would take minutes.
-const SYNCED_MESSAGES: usize = 5000;
+/// Bare JetStream syncs each by itself, and delivers nothing meanwhile. With more, its consumer would give up.
+const SYNCED_SINGLES: usize = 500;
 
 /// How many of these may be unacknowledged.
 pub fn window(messages: &[String]) -> usize {
@@ -99,7 +99,7 @@ pub fn throughput(garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
     let (rounds, divisor) = size.pick((3, 1), (1, 4));
     report.say(&format!(
         "Source → filter → sink, with events of 150 bytes, until the last result is delivered. Bare JetStream stores \
-         and delivers the same messages: synced as Garoa's broker is, though at most {SYNCED_MESSAGES} of them, and \
+         and delivers the same messages: synced as Garoa's broker is, though only {SYNCED_SINGLES} single events, and \
          unsynced. Medians of rounds that take turns: {rounds}."
     ));
     report.table(
@@ -109,10 +109,10 @@ pub fn throughput(garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
     let mut outcomes = Vec::new();
     for (bulk, one_in, count) in [(1, 100, 200_000), (1, 1, 100_000), (1000, 100, 2_000_000)] {
         let (count, messages) = (count / divisor, messages(count / divisor, bulk));
+        let fewer = if bulk == 1 { &messages[..SYNCED_SINGLES] } else { &messages };
         let round = |_| {
             let own = through_filter(garoa, &messages, count, one_in)?;
-            let synced =
-                through_bare(&Node::start(garoa)?, &messages[..messages.len().min(SYNCED_MESSAGES)], bulk)?;
+            let synced = through_bare(&Node::start(garoa)?, fewer, bulk)?;
             Ok([own, synced, through_bare(&unsynced(garoa)?, &messages, bulk)?])
         };
         let rounds = Result::<Vec<_>>::from_iter((0..rounds).map(round))?;
