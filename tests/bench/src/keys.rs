@@ -1,10 +1,10 @@
 //! Widens the window of an operator that holds a million keys, under a steady load.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use garoa_harness::{Node, rises_to, until};
+use garoa_harness::{Node, Stored, rises_to, until};
 use serde::Deserialize;
 
 use crate::admin::Admin;
@@ -12,10 +12,10 @@ use crate::report::Report;
 use crate::timing::{Load, WARM_UP, bare_hop, count, number, unsynced};
 
 const KEYS: u32 = 1_000_000;
-const RATE: u32 = 2000;
+pub const RATE: u32 = 2000;
 /// Before the upgrade, and again from its start.
 const STRETCH: Duration = Duration::from_secs(15);
-const INPUT: &str = "garoa.keys.in.events.load";
+pub const INPUT: &str = "garoa.keys.in.events.load";
 /// The window's length in each version.
 pub const LENGTHS: [usize; 2] = [3, 5];
 /// Events to a message, while filling and checking.
@@ -43,32 +43,72 @@ pub fn pipeline(length: usize) -> String {
     )
 }
 
-/// What each key's window must hold, oldest first.
-pub struct Windows(Vec<Vec<u32>>);
+/// Where events get their time from.
+#[derive(Clone, Copy)]
+pub enum Clock {
+    Arrival,
+    Own,
+}
+
+impl Clock {
+    pub fn pipeline(self, length: usize) -> String {
+        match self {
+            Clock::Arrival => pipeline(length),
+            Clock::Own => {
+                pipeline(length).replace("expects long'", "expects long, t long'\nsource.events.time = 't'")
+            }
+        }
+    }
+
+    /// What to add to an event's fields.
+    pub fn field(self, time: SystemTime) -> String {
+        match self {
+            Clock::Arrival => String::new(),
+            Clock::Own => {
+                format!(",\"t\":{}", time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis())
+            }
+        }
+    }
+}
+
+pub struct Windows {
+    /// What each key's must hold, oldest first.
+    values: Vec<Vec<u32>>,
+    clock: Clock,
+}
 
 impl Windows {
-    pub fn fill(node: &Node, keys: u32) -> Result<Windows> {
-        let mut windows = Windows(vec![Vec::new(); keys as usize]);
+    pub fn fill(node: &Node, keys: u32, clock: Clock) -> Result<Windows> {
+        let mut windows = Windows { values: vec![Vec::new(); keys as usize], clock };
         (0..LENGTHS[0] as u32).try_for_each(|round| windows.sweep(node, round, LENGTHS[0]))?;
-        ensure!(node.stored_count("keys", "out")? == 0, "a total was wrong before the upgrade");
+        ensure!(node.stored_count("keys", "out")? == 0, "a total was wrong while the keys were filled");
         Ok(windows)
     }
 
     /// Gives the new total.
     fn push(&mut self, key: u32, value: u32, length: usize) -> u32 {
-        let window = &mut self.0[key as usize];
+        let window = &mut self.values[key as usize];
         window.push(value);
         window.drain(..window.len().saturating_sub(length));
         window.iter().sum()
     }
 
+    /// Takes in the event that a result answers. `key` says whose that was, by its number.
+    pub fn check(&mut self, result: &Stored, key: impl Fn(u32) -> u32, length: usize) -> Result<()> {
+        let Total { n, total } = serde_json::from_slice(&result.payload)?;
+        let due = self.push(key(n), value(n), length);
+        ensure!(total == due, "tuple {n} gave {total} by {}, and {due} was due", result.path);
+        Ok(())
+    }
+
     /// Sends every key one more value, and waits until all are processed.
     fn sweep(&mut self, node: &Node, round: u32, length: usize) -> Result<()> {
-        let (processed, keys) = (processed(node)?, Vec::from_iter(0..self.0.len() as u32));
+        let (processed, keys) = (processed(node)?, Vec::from_iter(0..self.values.len() as u32));
         for keys in keys.chunks(BULK) {
+            let time = self.clock.field(SystemTime::now());
             let line = |&key| {
                 let value = value(key + round);
-                format!("{{\"k\":{key},\"v\":{value},\"expects\":{}}}\n", self.push(key, value, length))
+                format!("{{\"k\":{key},\"v\":{value},\"expects\":{}{time}}}\n", self.push(key, value, length))
             };
             let lines: String = keys.iter().map(line).collect();
             let jetstream = node.jetstream();
@@ -80,7 +120,7 @@ impl Windows {
 }
 
 /// Never 0, so that no value can be lost unnoticed.
-fn value(seed: u32) -> u32 {
+pub fn value(seed: u32) -> u32 {
     1 + seed % 997
 }
 
@@ -112,7 +152,7 @@ pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
     let bare = bare_hop(&unsynced(garoa)?, RATE, event)?;
 
     let admin = Admin::deploy(node, &pipeline(LENGTHS[0]))?;
-    let mut windows = Windows::fill(node, KEYS)?;
+    let mut windows = Windows::fill(node, KEYS, Clock::Arrival)?;
     let megabytes = operator(node)?["memory_bytes"].as_u64().unwrap_or(0) / 1_000_000;
 
     let (timed_count, begins) = (count(WARM_UP + 2 * STRETCH, RATE), WARM_UP + STRETCH);
@@ -125,10 +165,8 @@ pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
 
     let mut by_version = [0; 2];
     for result in node.results("keys", "out")? {
-        let Total { n, total } = serde_json::from_slice(&result.payload)?;
         let version = usize::from(result.path.ends_with("total@2"));
-        let due = windows.push(key(n), value(n), LENGTHS[version]);
-        ensure!(total == due, "tuple {n} gave {total} by {}, and {due} was due", result.path);
+        windows.check(&result, key, LENGTHS[version])?;
         by_version[version] += 1;
     }
     ensure!(!by_version.contains(&0), "the upgrade did not fall in mid-stream");

@@ -9,6 +9,7 @@ mod admin;
 mod apart;
 mod bridges;
 mod chain;
+mod checkpoints;
 mod costs;
 mod device;
 mod doors;
@@ -110,6 +111,8 @@ enum Benchmark {
     Chains,
     /// An upgrade of a million keys
     Keys,
+    /// What checkpoints cost when few of many keys change
+    Checkpoints,
     /// The taxi statements, by layer, rate, window and taxis
     Taxis,
     /// Ten-minute windows in real time, on a device and for a region
@@ -143,6 +146,7 @@ impl Benchmark {
             Benchmark::Paths => saturation::paths(garoa, report),
             Benchmark::Chains => chain::run(garoa, report),
             Benchmark::Keys => keys::run(garoa, report),
+            Benchmark::Checkpoints => checkpoints::run(garoa, report, size),
             Benchmark::Taxis => taxis::grid::run(garoa, report),
             Benchmark::Windows => taxis::windows::run(garoa, report),
             Benchmark::Agent => taxis::agent::run(garoa, report),

@@ -53,7 +53,9 @@ fn costs(
 /// Three events for each.
 fn of_keys(garoa: &Path, count: u32) -> Result<Costs> {
     let (node, [old, new]) = (Node::start(garoa)?, keys::LENGTHS.map(keys::pipeline));
-    costs(&node, &Admin::deploy(&node, &old)?, [&old, &new], || keys::Windows::fill(&node, count).map(drop))
+    costs(&node, &Admin::deploy(&node, &old)?, [&old, &new], || {
+        keys::Windows::fill(&node, count, keys::Clock::Arrival).map(drop)
+    })
 }
 
 fn of_operators(garoa: &Path, count: u32) -> Result<Costs> {
