@@ -11,6 +11,11 @@ pub enum Answer {
         sequence: u64,
         is_copy: bool,
     },
+    /// The same for a bundle, with the places in it of the messages that are copies.
+    Bundled {
+        sequence: u64,
+        copies: Vec<usize>,
+    },
     Refused(Refusal),
     /// What the broker says of a subject that nobody takes.
     NoResponders,
@@ -78,7 +83,7 @@ impl Answers {
 
     pub(crate) fn give(&mut self, reply: &[u8], answer: &Answer) {
         if reply.is_empty() {
-            return self.unheard += u64::from(!matches!(answer, Answer::Stored { .. }));
+            return self.unheard += u64::from(matches!(answer, Answer::Refused(_) | Answer::NoResponders));
         }
         self.write(reply, answer).expect("writing to a vector cannot fail");
     }
@@ -91,6 +96,7 @@ impl Answers {
             Answer::Stored { sequence, is_copy: true } => {
                 write!(body, r#"{opening}{sequence},"duplicate":true}}"#)?
             }
+            Answer::Bundled { sequence, copies } => write!(body, r#"{opening}{sequence},"copies":{copies:?}}}"#)?,
             Answer::Refused(Refusal { code, err_code, description }) => {
                 let error = json!({ "code": code, "err_code": err_code, "description": description });
                 write!(body, r#"{{"error":{error},"stream":{},"seq":0}}"#, json!(stream))?

@@ -125,9 +125,18 @@ impl Queue {
         {
             self.ids.add(entry);
         }
+        let mut bundle = Vec::new();
         for (request, is_copy) in group {
             let is_copy = is_copy || self.note_sequence(&request.message, now);
-            self.answer(&request, &Answer::Stored { sequence, is_copy });
+            bundle.extend((request.part != Part::Whole).then_some(is_copy));
+            match request.part {
+                Part::Whole => self.answer(&request, &Answer::Stored { sequence, is_copy }),
+                Part::OfBundle => {}
+                Part::LastOfBundle => {
+                    let copies = bundle.drain(..).enumerate().filter_map(|(at, is)| is.then_some(at)).collect();
+                    self.answer(&request, &Answer::Bundled { sequence, copies });
+                }
+            }
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Request {
     shared_id: Option<ids::Id>,
 }
 
-/// Garoa's own bridges send many messages, of any senders, as one **bundle**. It is stored whole, and has one answer.
+/// Garoa's own gateway and bridges send many messages, of any senders, as one **bundle**. It is stored whole, and has one answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Part {
     Whole,

@@ -87,7 +87,9 @@ fn a_bundle_is_stored_whole_less_its_copies_and_answered_once_that_is_done() {
     let (reply, headers) = ("inbox".into(), "NATS/1.0\r\nGaroa-Bundle: 1\r\n\r\n".into());
     queue.offer(b"", &Delivery { reply, headers, payload: payload.into(), ..Delivery::default() });
     assert_eq!(Vec::from_iter(store(&mut queue, 2, 0).iter().map(|it| &it[..1])), ["a", "b"]);
-    assert_eq!(Vec::from_iter(answers(&mut queue).iter().map(|it| &it["seq"])), [1, 2]);
+    let answers = answers(&mut queue);
+    assert_eq!(Vec::from_iter(answers.iter().map(|it| &it["seq"])), [1, 2]);
+    assert_eq!(answers[1]["copies"], serde_json::json!([2]));
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub use interest::DEVICES;
 pub use message::EVENTS_HEADER;
 pub use round_trip::RoundTrip;
 pub use tunnel::{TICK, Tunnel, Usage};
+pub use wire::pack_sample;
 
 /// Why a tunnel has to close.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -251,6 +251,16 @@ impl Bus {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, Rejected> {
+        self.publish_for(subject, headers, payload).await
+    }
+
+    /// The same, for an acknowledgement that says more.
+    pub(crate) async fn publish_for<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<T, Rejected> {
         let transfer = Duration::from_secs(payload.len() as u64 / SLOWEST_NETWORK);
         let timeout = TIMEOUT + if self.is_far() { transfer.min(LONGEST_TRANSFER) } else { transfer };
         self.publish_within(timeout, subject, headers, payload).await
@@ -272,13 +282,13 @@ impl Bus {
         self.publish_within(timeout, subject, headers, payload).await
     }
 
-    async fn publish_within(
+    async fn publish_within<T: DeserializeOwned>(
         &self,
         timeout: Duration,
         subject: String,
         headers: HeaderMap,
         payload: Bytes,
-    ) -> Result<PublishAck, Rejected> {
+    ) -> Result<T, Rejected> {
         let mut disconnects = self.disconnects.subscribe();
         let reply = async {
             if self.is_far() {

@@ -48,7 +48,7 @@ pub use expiry::{Expiry, give_up_results};
 pub use held::HeldStream;
 pub use late_backlog::LateBacklog;
 pub use letters::{DeadLetter, dead_letters};
-pub use load::{Load, News};
+pub use load::{Load, News, process_cpu_time, thread_cpu_time};
 pub use log::{Discontinuity, Log, Traced, point_outlet};
 pub use members::Members;
 pub use preview::{Notice, Preview};

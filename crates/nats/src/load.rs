@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use garoa_partition::Time;
 use garoa_plan::VersionNo;
 use garoa_proto::Span;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::control::ANSWER_WITHIN;
@@ -19,12 +20,28 @@ pub struct Load {
     pub events: BTreeMap<String, u64>,
     /// Spent on those.
     pub busy: Duration,
+    /// Of its logs' entries.
+    #[serde(default)]
+    pub read_bytes: u64,
+    /// The CPU time of the whole process, and the part of that which went into its partitions.
+    #[serde(default)]
+    pub cpu: Duration,
+    #[serde(default)]
+    pub computing: Duration,
     pub state_bytes: u64,
     /// From publication to processing, for the events since it was last asked.
     pub response: Option<Span>,
     /// Of the question and its answer.
     #[serde(skip)]
     pub round_trip: Duration,
+}
+
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+pub fn process_cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
 /// What a copy, or any other service, tells the orchestrator that has started it.

@@ -94,7 +94,16 @@ impl Placer {
             return self.node.now - since < self.node.settings.times.settle;
         }
         let strain = Strain::of(&demand.rule);
-        let suspects = self.suspects(strain);
+        let mut suspects = self.suspects(strain);
+        if strain == Strain::Cpu {
+            // One that has just started will be measured by the next sample, unless it is too busy to answer.
+            let settle = self.node.settings.times.settle;
+            let is_new = |job: &Job| job.cost.bargain.is_none() && job.copy.as_ref().is_some_and(|it| it.meters.silence() < settle);
+            if suspects.iter().any(|work| is_new(&self.jobs[work])) {
+                return true;
+            }
+            suspects.retain(|work| self.jobs.get_mut(work).is_some_and(|it| it.is_worth_shipping(&mut self.node, &demand.reason)));
+        }
         let is_stuck =
             |work: &Work| self.jobs[work].failure.is_some() && !self.jobs[work].retry.is_over(self.node.now);
         let next = suspects.iter().find(|work| !is_stuck(work)).cloned();

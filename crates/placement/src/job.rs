@@ -7,7 +7,7 @@ use garoa_proto::{Span, Version, Workload};
 
 use crate::backoff::Backoff;
 use crate::homecoming::Departure;
-use crate::meter::{Meters, Rates, Spans};
+use crate::meter::{Bargain, Meters, Rates, Spans};
 use crate::moves::{Cause, Move};
 use crate::node::Node;
 use crate::terms;
@@ -63,6 +63,8 @@ pub struct Cost {
     /// The processing time that a second of input takes, where it runs now.
     pub cores: f64,
     pub state_bytes: u64,
+    /// `None` until it has been measured at home.
+    pub bargain: Option<Bargain>,
     /// What an event would take at home, in seconds.
     at_home: Option<f64>,
     /// How many times longer the home takes than the present host.
@@ -228,8 +230,28 @@ impl Job {
             }
             cost.cores = if cost.cores == 0.0 { cores } else { cost.cores.midpoint(cores) };
             cost.rates = usage.rates;
+            let (new, old) = (usage.bargain, cost.bargain.unwrap_or(usage.bargain));
+            cost.bargain = copy.away.is_none().then(|| Bargain {
+                running: old.running.midpoint(new.running),
+                shipping: old.shipping.midpoint(new.shipping),
+            });
         }
         self.report(node);
+    }
+
+    /// Says in the journal if moving it would take more of its home's CPU than it frees.
+    pub fn is_worth_shipping(&mut self, node: &mut Node, asked_because: &str) -> bool {
+        let Some(Bargain { running, shipping }) = self.cost.bargain.filter(|it| it.shipping >= it.running) else {
+            return true;
+        };
+        let why = format!(
+            "running it takes {:.1}% of a core, and sending its events away would take {:.1}%",
+            running * 100.0,
+            shipping * 100.0
+        );
+        node.record_work("refused", &self.work, &self.place(node), "", format!("{why} (asked because {asked_because})"));
+        self.failure = Some(why);
+        false
     }
 
     pub fn workload(&self) -> Workload {

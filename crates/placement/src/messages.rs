@@ -105,6 +105,9 @@ pub struct Load {
     pub events: BTreeMap<String, u64>,
     /// Since the process started.
     pub busy: Duration,
+    /// Its process's CPU time since then, and what its home would have spent instead if it had been away.
+    pub cpu: Duration,
+    pub shipping: Duration,
     pub state_bytes: u64,
     /// Since it was last asked.
     pub response: Option<Span>,

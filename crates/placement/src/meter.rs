@@ -49,9 +49,17 @@ pub struct Usage {
     pub rates: Rates,
     /// The share of the time that it spent processing.
     pub busy: f64,
+    pub bargain: Bargain,
     pub state_bytes: Option<u64>,
     pub response: Option<Span>,
     pub round_trip: Option<Span>,
+}
+
+/// In cores: what a copy takes, and what its home would spend on it if it were away.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bargain {
+    pub running: f64,
+    pub shipping: f64,
 }
 
 /// The meters of one copy, by version.
@@ -67,6 +75,8 @@ struct Meter {
     last: Option<Load>,
     elapsed: Duration,
     busy: Duration,
+    /// In seconds.
+    bargain: Bargain,
     events: BTreeMap<String, u64>,
     response: Spans,
     round_trip: Spans,
@@ -92,6 +102,8 @@ impl Meters {
         if let Some(last) = meter.last.as_ref().filter(|last| last.busy <= load.busy) {
             meter.elapsed += now.saturating_sub(meter.heard);
             meter.busy = meter.busy.saturating_add(load.busy - last.busy);
+            meter.bargain.running += load.cpu.saturating_sub(last.cpu).as_secs_f64();
+            meter.bargain.shipping += load.shipping.saturating_sub(last.shipping).as_secs_f64();
             for (input, total) in &load.events {
                 let more = total.saturating_sub(last.events.get(input).copied().unwrap_or(0));
                 let sum = meter.events.entry(input.clone()).or_default();
@@ -121,7 +133,10 @@ impl Meters {
         for meter in self.0.values_mut() {
             let seconds = std::mem::take(&mut meter.elapsed).as_secs_f64();
             let (busy, events) = (std::mem::take(&mut meter.busy), std::mem::take(&mut meter.events));
+            let Bargain { running, shipping } = std::mem::take(&mut meter.bargain);
             if seconds > 0.0 {
+                usage.bargain.running += running / seconds;
+                usage.bargain.shipping += shipping / seconds;
                 usage.is_measured = true;
                 usage.busy += busy.as_secs_f64() / seconds;
                 for (input, count) in events {

@@ -15,7 +15,7 @@ pub use cap::Cap;
 pub use node::{Node, Orchestrator, Setup};
 pub use process::{Process, Signal};
 pub use streams::Stored;
-pub use usage::{Usage, cpu_time, megabytes};
+pub use usage::{Usage, cpu_time, megabytes, proportional_megabytes};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::{Node, Process};
+use crate::Node;
 
 /// The number after a label in one of a process's files.
 fn figure(pid: u32, file: &str, label: &str) -> Option<u64> {
@@ -24,13 +24,11 @@ pub fn megabytes(pids: &[u32]) -> f64 {
     (kib + programs.values().sum::<u64>()) as f64 * 1024.0 / 1e6
 }
 
-impl Process {
-    /// Megabytes resident, of which a page that several processes map counts in equal parts to each.
-    /// The second is the part of those that no file backs.
-    pub fn proportional_megabytes(&self) -> Option<(f64, f64)> {
-        let megabytes = |label| Some(figure(self.pid, "smaps_rollup", label)? as f64 * 1024.0 / 1e6);
-        megabytes("Pss:").zip(megabytes("Pss_Anon:"))
-    }
+/// Megabytes resident, of which a page that several processes map counts in equal parts to each.
+/// The second is the part of those that no file backs.
+pub fn proportional_megabytes(pid: u32) -> Option<(f64, f64)> {
+    let megabytes = |label| Some(figure(pid, "smaps_rollup", label)? as f64 * 1024.0 / 1e6);
+    megabytes("Pss:").zip(megabytes("Pss_Anon:"))
 }
 
 /// Of all of a process's threads.

@@ -85,7 +85,7 @@ pub async fn run(args: Args, ready: impl FnOnce()) -> Result<()> {
     let bridges = tokio::spawn(garoa_bridges::run(bus.clone()));
     let gateway = Gateway {
         catalog: Catalog::new(bus.clone(), args.layer),
-        publisher: Publisher::new(bus.clone()),
+        publisher: Publisher::default(),
         sinks: Sinks::new(bus.clone()),
         monitor: Monitor::new(bus.clone(), guard.clone(), args.layer, args.manager),
         bus,

@@ -10,18 +10,19 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::stream::{SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use garoa_input::MAX_MESSAGE_BYTES;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
+use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use crate::catalog::RECENT;
 use crate::door::{Visit, bearer_protocol};
 use crate::failure::{Failure, Result};
-use crate::publish::{Message, publish};
+use crate::publish::{Checked, Message, publish};
 use crate::results::Subscription;
 use crate::server::Occupied;
 
@@ -29,6 +30,8 @@ pub const PROTOCOL: &str = "garoa.v1";
 const BUFFER_BYTES: usize = 4 << 10;
 /// For a full source. Meanwhile nothing is read, which holds the client back.
 const PATIENCE: Duration = Duration::from_secs(3);
+const ROUND_MESSAGES: usize = 1000;
+const ROUND_BYTES: usize = 128 << 10;
 const PING_EVERY: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 const CONTROL_HEAD_BYTES: usize = 6;
@@ -89,37 +92,66 @@ impl Socket {
         timeout(CLOSE_WITHIN, writer.close(ended.err().flatten())).await.ok();
     }
 
-    /// One message at a time, and none after one that should be sent again, so that their order is kept.
+    /// Those that have come are stored together, so that a client that does not wait is not held to one for each sync.
     async fn receive(&self, mut stream: SplitStream<WebSocket>, writer: &Writer) -> Result<(), End> {
-        let (seat, mut number) = (&self.visit.seat, 0_u64);
-        let mut largest = seat.hold(0);
-        while let Some(message) = stream.next().await {
-            let bytes = match message.map_err(unreadable)? {
-                ws::Message::Close(_) => break,
-                ws::Message::Ping(bytes) | ws::Message::Pong(bytes) => {
+        let (seat, mut answered) = (&self.visit.seat, 0);
+        let (mut largest, mut round, mut bytes) = (seat.hold(0), Vec::new(), 0);
+        loop {
+            let has_room = round.len() < ROUND_MESSAGES && bytes < ROUND_BYTES;
+            let next = match round.is_empty() {
+                true => Some(stream.next().await),
+                false => has_room.then(|| unconstrained(stream.next()).now_or_never()).flatten(),
+            };
+            if let Some(Some(Ok(data @ (ws::Message::Text(_) | ws::Message::Binary(_))))) = next {
+                let data = data.into_data();
+                seat.has_arrived();
+                largest.at_least(data.len());
+                let checked = Box::pin(self.check(data)).await;
+                bytes += checked.as_ref().map_or(0, |it| it.message.payload.len());
+                round.push(checked);
+                continue;
+            }
+            let _held = seat.hold(std::mem::take(&mut bytes));
+            Box::pin(self.store(&std::mem::take(&mut round), &mut answered, writer)).await?;
+            match next.map(|it| it.transpose().map_err(unreadable)).transpose()? {
+                Some(None | Some(ws::Message::Close(_))) => return Ok(()),
+                Some(Some(ws::Message::Ping(bytes) | ws::Message::Pong(bytes))) => {
                     seat.has_interposed(CONTROL_HEAD_BYTES + bytes.len());
                     // Or pongs would pile up for a client that does not read.
                     writer.send([]).await?;
-                    continue;
                 }
-                data => data.into_data(),
+                _ => {}
+            }
+        }
+    }
+
+    /// None is stored after one that should be sent again, so that their order is kept.
+    async fn store(&self, mut round: &[Result<Checked>], answered: &mut u64, writer: &Writer) -> Result<(), End> {
+        while let Some(first) = round.first() {
+            let outcome = match first {
+                Ok(first) => {
+                    let bundle = round.iter().map_while(|it| it.as_ref().ok().filter(|it| it.source == first.source));
+                    publish(&self.visit, &self.pipeline, bundle.collect(), PATIENCE).await
+                }
+                Err(failure) => Err(failure.clone()),
             };
-            seat.has_arrived();
-            largest.at_least(bytes.len());
-            number += 1;
-            let outcome = Box::pin(self.store(bytes)).await;
-            let mut answer = outcome.clone().unwrap_or_else(|failure| failure.json());
-            answer["n"] = number.into();
-            writer.send([answer.to_string()]).await?;
-            if let Some(failure) = outcome.err().filter(Failure::is_passing) {
+            let passing = outcome.as_ref().err().filter(|it| it.is_passing()).cloned();
+            let mut answers = outcome.unwrap_or_else(|failure| vec![failure.json()]);
+            round = &round[answers.len()..];
+            for answer in &mut answers {
+                *answered += 1;
+                answer["n"] = (*answered).into();
+            }
+            writer.send(Vec::from_iter(answers.iter().map(ToString::to_string))).await?;
+            if let Some(failure) = passing {
                 writer.close(Some(failure)).await?;
-                break;
+                return Err(None);
             }
         }
         Ok(())
     }
 
-    async fn store(&self, bytes: Bytes) -> Result<serde_json::Value> {
+    async fn check(&self, bytes: Bytes) -> Result<Checked> {
         let Envelope { event, source, sender, idempotency_key, seq } = self.envelope(&bytes).await?;
         let no_source = || Failure::bad("name a `source`, in the URL or beside `event`");
         let message = Message {
@@ -130,7 +162,7 @@ impl Socket {
             events: event.map_or_else(|| bytes.clone(), |event| bytes.slice_ref(event.get().as_bytes())),
             parameters: Default::default(),
         };
-        publish(&self.visit, &self.pipeline, message, PATIENCE).await
+        message.check(&self.visit, &self.pipeline).await
     }
 
     /// Empty for bare events. Those may have a field called `event` too, and are what a POST would take them for.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use garoa_nats::thread_cpu_time;
 use garoa_partition::{Content, Entry, Time};
 use garoa_plan::{Kind, Operator};
 use garoa_proto::{item, record};
@@ -14,6 +15,9 @@ pub struct Meter {
     /// By input, without a source's own, which its counts have.
     pub events: BTreeMap<String, u64>,
     pub busy: Duration,
+    pub read_bytes: u64,
+    /// CPU time, less that of talking to the broker.
+    pub computing: Duration,
     /// Since they were last taken.
     pub responses: Responses,
 }
@@ -40,6 +44,15 @@ impl Meter {
         Meter { can_move: operator.kind() == Kind::Rule, ..Meter::default() }
     }
 
+    /// Counts the CPU time from an earlier call of [`begin`](Self::begin).
+    pub fn end(&mut self, began: Option<Duration>) {
+        self.computing += began.map_or(Duration::ZERO, |began| thread_cpu_time().saturating_sub(began));
+    }
+
+    pub fn begin(&self) -> Option<Duration> {
+        self.can_move.then(thread_cpu_time)
+    }
+
     /// Notes an entry that was dealt with at `now`. What an event spent on another node or, while `is_throttled`,
     /// held up at its source, is not this operator's doing, and counting it would only bring more throttling.
     pub fn note(&mut self, entry: &Entry, now: Time, is_throttled: bool) {
@@ -47,6 +60,7 @@ impl Meter {
         if !self.can_move {
             return;
         }
+        self.read_bytes += entry.size;
         let mut events = 0;
         for item in &batch.items {
             let Some(item::Body::Tuples(run)) = &item.body else { continue };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Bus, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally};
+use garoa_nats::{Bus, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally, process_cpu_time};
 use garoa_partition::{Goal, Input};
 use garoa_plan::{NodeId, Numbers, Operator, Release, ReleaseNo, Rollout};
 use garoa_proto::{Cursor, Frontier, Origin, Problem, Span};
@@ -186,10 +186,12 @@ fn join_loads(parts: Vec<(Load, Responses)>) -> Load {
     for (part, own) in parts {
         load.position += part.position;
         load.busy += part.busy;
+        load.read_bytes += part.read_bytes;
+        load.computing += part.computing;
         load.state_bytes += part.state_bytes;
         part.events.into_iter().for_each(|(input, count)| *load.events.entry(input).or_default() += count);
         responses = responses.join(own);
     }
     let mean = responses.total as f64 / responses.count as f64;
-    Load { response: responses.longest.map(|longest| Span { mean, max: longest as f64 }), ..load }
+    Load { response: responses.longest.map(|longest| Span { mean, max: longest as f64 }), cpu: process_cpu_time(), ..load }
 }

@@ -1,10 +1,11 @@
 //! Asks the node's copies for their load, wherever they run, and keeps the state machine's time.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use garoa_nats::thread_cpu_time;
 use garoa_placement::{Input, Load, Question};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -54,6 +55,17 @@ pub async fn run(orchestrator: &Arc<Orchestrator>) {
     }
 }
 
+/// What this node would spend on a copy that was away. Its tunnel would get and pass on every message that the copy now
+/// only gets or sends, and pack the log.
+fn shipping(talking: Duration, read_bytes: u64) -> Duration {
+    static SECONDS_A_BYTE: LazyLock<f64> = LazyLock::new(|| {
+        let (began, bytes) = (thread_cpu_time(), garoa_link::pack_sample());
+        (thread_cpu_time() - began).as_secs_f64() / bytes as f64
+    });
+    let packing = if read_bytes == 0 { 0.0 } else { read_bytes as f64 * *SECONDS_A_BYTE };
+    talking.saturating_mul(2).saturating_add(Duration::try_from_secs_f64(packing).unwrap_or_default())
+}
+
 /// Also says since when it rests, if it does.
 async fn ask(
     orchestrator: &Orchestrator,
@@ -68,8 +80,10 @@ async fn ask(
     }
     let pause = orchestrator.state().placer.checkpoint_pause(work);
     let load = orchestrator.bus.control(&work.pipeline).load(&work.operator, *version, host, pause).await;
-    let load = load.map(|garoa_nats::Load { position, events, busy, state_bytes, response, round_trip }| {
-        Load { position, events, busy, state_bytes, response, round_trip }
+    let load = load.map(|load| {
+        let garoa_nats::Load { position, events, busy, read_bytes, cpu, computing, state_bytes, response, round_trip } = load;
+        let shipping = shipping(cpu.saturating_sub(computing), read_bytes);
+        Load { position, events, busy, cpu, shipping, state_bytes, response, round_trip }
     });
     (load, since)
 }

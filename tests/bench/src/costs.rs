@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use garoa_harness::{Node, Process, cpu_time};
+use garoa_harness::{Node, Process, cpu_time, proportional_megabytes};
 
 use crate::report::Report;
 
@@ -38,8 +38,8 @@ pub struct Costs(BTreeMap<String, Cost>);
 
 /// With the orchestrator.
 pub fn processes(node: &Node) -> Vec<Process> {
-    let mut all = node.processes();
-    all.push(Process { pid: node.pid(), command: "node".into() });
+    let mut all = Vec::from_iter(node.processes().into_iter().filter(|it| it.thread.is_none()));
+    all.push(Process { pid: node.pid(), command: "node".into(), thread: None });
     all
 }
 
@@ -52,8 +52,7 @@ impl Costs {
         let (elapsed, after, mut kinds) = (began.elapsed(), times(), BTreeMap::<_, Cost>::new());
         for (process, (before, after)) in processes.iter().zip(before.into_iter().zip(after)) {
             let percent = 100.0 * after.saturating_sub(before).div_duration_f64(elapsed);
-            let (megabytes, anonymous) = process
-                .proportional_megabytes()
+            let (megabytes, anonymous) = proportional_megabytes(process.pid)
                 .with_context(|| format!("`{}` has ended", process.command))?;
             let sum = kinds.entry(kind(process)).or_default();
             *sum = sum.plus(Cost { processes: 1, percent, megabytes, anonymous });

@@ -50,8 +50,8 @@ impl Log {
         }
     }
 
-    /// A source's, for reading.
-    pub(crate) fn of_source(bus: &Bus, pipeline: &str, source: &str) -> Log {
+    /// A source's, for reading and for what users publish.
+    pub fn of_source(bus: &Bus, pipeline: &str, source: &str) -> Log {
         let (stream, input) = (streams::source(pipeline, source), subject::input(pipeline, source));
         Log { bus: bus.clone(), stream, subject: String::new(), markers: String::new(), input }
     }
@@ -189,9 +189,14 @@ impl Log {
         self.bus.publish(self.input_of(Some(sender)), with_id(id), payload).await.map(drop)
     }
 
-    /// Publishes the first of these to a source as one bundle, and says how many. `id` makes a retry safe.
-    pub async fn publish_bundle(&self, id: &str, messages: &[Message]) -> Result<usize, Rejected> {
-        let (mut bytes, mut headers) = (0, with_id(id));
+    /// Publishes the first of these to a source as one bundle, and says of each of those whether it is a copy. An `id` makes
+    /// a retry safe.
+    pub async fn publish_bundle(&self, id: Option<&str>, messages: &[Message]) -> Result<Vec<bool>, Rejected> {
+        #[derive(serde::Deserialize)]
+        struct Ack {
+            copies: Vec<usize>,
+        }
+        let (mut bytes, mut headers) = (0, id.map(with_id).unwrap_or_default());
         let fits = |message: &&Message| {
             bytes += prost::Message::encoded_len(*message);
             bytes <= BUNDLE_BYTES
@@ -199,7 +204,8 @@ impl Log {
         let count = messages.iter().take_while(fits).count().max(1).min(messages.len());
         let payload = prost::Message::encode_to_vec(&Published { messages: messages[..count].into() });
         headers.insert(garoa_intake::BUNDLE, "1");
-        self.bus.publish(self.input_of(None), headers, payload.into()).await.map(|_| count)
+        let Ack { copies } = self.bus.publish_for(self.input_of(None), headers, payload.into()).await?;
+        Ok((0..count).map(|at| copies.binary_search(&at).is_ok()).collect())
     }
 
     /// The subject on which a sender publishes to a source.

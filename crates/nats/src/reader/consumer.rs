@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_nats::header::NATS_LAST_CONSUMER;
 use async_nats::{Message, Subscriber, jetstream};
-use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, StreamExt};
 use garoa_link::notice;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -105,11 +105,9 @@ impl Consumer {
     pub async fn next(&mut self, waits: bool) -> Option<Stored> {
         loop {
             self.pull(waits).await?;
-            let message = tokio::select! {
-                biased;
-                message = timeout(self.heartbeat * 3, self.subscriber.next()) => message.ok()??,
-                _ = self.disconnects.changed() => return None,
-                Some(_) = OptionFuture::from(self.advisories.as_mut().map(StreamExt::next)) => return None,
+            let message = match self.subscriber.next().now_or_never() {
+                Some(ready) => ready?,
+                None => self.wait().await?,
             };
             match (message.status.map(u16::from), self.flow) {
                 (None, _) => return self.take(message),
@@ -120,6 +118,15 @@ impl Consumer {
                 (Some(409), Flow::Pulled { bytes, .. }) if self.bytes_left < bytes => self.bytes_left = 0,
                 (Some(_), _) => return None,
             }
+        }
+    }
+
+    async fn wait(&mut self) -> Option<Message> {
+        tokio::select! {
+            biased;
+            message = timeout(self.heartbeat * 3, self.subscriber.next()) => message.ok()?,
+            _ = self.disconnects.changed() => None,
+            Some(_) = OptionFuture::from(self.advisories.as_mut().map(StreamExt::next)) => None,
         }
     }
 

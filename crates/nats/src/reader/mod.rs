@@ -42,7 +42,7 @@ impl Reader {
     /// Of the messages after `position`. It skips those that the stream no longer has.
     pub fn new(bus: &Bus, stream: &str, position: u64) -> Reader {
         let (bus, stream, flow) =
-            (bus.clone(), stream.to_owned(), Flow::Pulled { count: 2000, bytes: 1 << 20 });
+            (bus.clone(), stream.to_owned(), Flow::Pulled { count: 10_000, bytes: 1 << 20 });
         Reader { bus, stream, position, subject: None, history: None, flow, consumer: None, fetches_left: 0 }
     }
 

@@ -29,6 +29,18 @@ fn when_all_refuse_it_throttles_until_it_copes_and_recovers_when_calm() {
 }
 
 #[test]
+fn work_that_costs_more_to_send_than_to_run_stays_and_the_next_action_has_its_turn() {
+    let mut world = World::new(|_| {});
+    world.node("taxi").policy("offloading", "max_cpu", 0.6).policy("throttle", "max_cpu", 0.6).shipping = 1.1;
+    world.deploy("taxi", "near", 0.8, "");
+    world.run(12);
+    let why = "running it takes 80.0% of a core, and sending its events away would take 88.0%";
+    assert!(world.entries("taxi", "moved").is_empty());
+    assert_eq!(world.entries("taxi", "refused")[0].reason, format!("{why} (asked because max_cpu is 0.80, above 0.6)"));
+    assert!(world.entries("taxi", "throttled")[0].reason.ends_with(&format!("no work can move ({why})")));
+}
+
+#[test]
 fn it_does_not_throttle_while_offloading_works() {
     let mut world = World::new(|_| {});
     world.node("taxi").policy("offloading", "max_cpu", 0.6).policy("throttle", "max_cpu", 0.6);

@@ -13,7 +13,9 @@ use crate::failure::Result;
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(250);
-const PAGE_BYTES: usize = 64 << 10;
+/// A page costs several round trips, so they grow for a subscriber that is through with each within [`QUICK`].
+const PAGE_BYTES: (usize, usize) = (64 << 10, 1 << 20);
+const QUICK: Duration = Duration::from_millis(50);
 /// Less than a connection's own, so that many subscribers need none of the shared bytes.
 const LIVE_BYTES: usize = 4 << 10;
 
@@ -25,6 +27,8 @@ pub struct Subscription {
     /// The window's, when a page last showed that the position is good.
     reading: Option<u64>,
     wake: watch::Receiver<()>,
+    /// The size of the last page, and when it was given, if there was more.
+    behind: Option<(usize, Instant)>,
 }
 
 impl Subscription {
@@ -33,7 +37,7 @@ impl Subscription {
         let position = visit.gateway.sinks.locate(&selection, start.unwrap_or(Start::New)).await?;
         let recent = visit.gateway.sinks.recent(&selection).await;
         let wake = recent.window().join(selection.key.clone());
-        Ok(Subscription { visit, selection, position, recent, reading: None, wake })
+        Ok(Subscription { visit, selection, position, recent, reading: None, wake, behind: None })
     }
 
     pub fn position(&self) -> Position {
@@ -72,8 +76,12 @@ impl Subscription {
         let batch = match live.filter(|_| reading == self.reading) {
             Some(batch) => batch,
             None => {
-                Box::pin(self.visit.gateway.sinks.page(&self.selection, self.position, 1000, PAGE_BYTES))
-                    .await?
+                let quick = self.behind.filter(|(_, given)| given.elapsed() < QUICK);
+                let bytes = quick.map_or(PAGE_BYTES.0, |(bytes, _)| PAGE_BYTES.1.min(2 * bytes));
+                let page = self.visit.gateway.sinks.page(&self.selection, self.position, bytes / 64, bytes);
+                let page = Box::pin(page).await?;
+                self.behind = page.has_more.then(|| (bytes, Instant::now()));
+                page
             }
         };
         (self.reading, self.position) = (reading, batch.end);

@@ -102,7 +102,9 @@ async fn store(
         events,
         parameters: visit.query.clone(),
     };
-    publish(visit, &target.pipeline, message, PATIENCE).await.map(json_response)
+    let checked = message.check(visit, &target.pipeline).await?;
+    let mut acks = publish(visit, &target.pipeline, vec![&checked], PATIENCE).await?;
+    Ok(json_response(acks.pop().unwrap_or_default()))
 }
 
 async fn read(visit: &Visit, body: Body) -> Result<Bytes> {

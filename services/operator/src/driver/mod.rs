@@ -98,7 +98,10 @@ impl Driver {
             if self.storage.bus.is_crossing() {
                 self.runner.handle(time, Input::Crossing);
             }
+            // Timers and checkpoints are the partition's work too.
+            let computing = self.meter.begin();
             let effects = self.runner.poll(stamp);
+            self.meter.end(computing);
             let has_output = !effects.is_empty();
             effects.into_iter().for_each(|effect| self.perform(effect));
 
@@ -138,7 +141,7 @@ impl Driver {
 
     /// Applies this entry and those that are ready behind it, whose output then leaves as one batch.
     async fn read(&mut self, mut next: Result<Traced, Discontinuity>) -> Result<()> {
-        let began = Instant::now();
+        let (began, computing) = (Instant::now(), self.meter.begin());
         for taken in 1.. {
             let (mut entry, parent) = match next {
                 Ok(traced) => traced,
@@ -155,6 +158,7 @@ impl Driver {
             next = ready;
         }
         self.meter.busy += began.elapsed();
+        self.meter.end(computing);
         if began.elapsed() >= BURST_TIME {
             // The broker hangs up on a connection that misses its pings.
             yield_now().await;
@@ -201,6 +205,8 @@ impl Driver {
             position: partition.position(),
             events: operator.source().map_or_else(|| self.meter.events.clone(), |_| own()),
             busy: self.meter.busy,
+            read_bytes: self.meter.read_bytes,
+            computing: self.meter.computing,
             state_bytes: partition.state_bytes() as u64,
             ..Load::default()
         }

@@ -36,6 +36,8 @@ pub struct Machine {
     pub rate: f64,
     /// Its own operators' CPU at 100 events a second on a device, and their state.
     pub costs: BTreeMap<String, (f64, u64)>,
+    /// What sending their events away would take of that CPU.
+    pub shipping: f64,
     pub location: Option<Location>,
     pub regions: Vec<String>,
     pub joint_limits: Vec<JointLimit>,
@@ -57,6 +59,7 @@ impl Machine {
             speed: [1.0, 4.0, 16.0][settings.layer as usize],
             settings,
             journal: Vec::new(),
+            shipping: 0.1,
             versions: Vec::new(),
             copies: BTreeMap::new(),
             pace: Some(1),
@@ -182,6 +185,8 @@ impl World {
             position: (1_000_000 + now.as_secs()).saturating_sub(node.lag),
             events: [("events".to_owned(), copy.events as u64)].into(),
             busy: copy.busy,
+            cpu: copy.busy,
+            shipping: copy.busy.mul_f64(node.shipping),
             state_bytes,
             response: (rate > 0.0).then_some(Span { mean: response, max: response }),
             round_trip: Duration::from_millis(1),
