@@ -21,6 +21,7 @@ mod limits;
 mod load;
 mod members;
 mod modules;
+mod neighbours;
 mod offload;
 mod pipelines;
 mod problems;

@@ -1,9 +1,13 @@
 //! Back-pressure, retention, large checkpoints and lost storage.
 
+use std::ops::Range;
+
 use anyhow::Result;
+use futures_util::{FutureExt, StreamExt};
 use garoa_harness::{Disk, Node, Signal, until};
 use serde_json::json;
 
+use crate::backups::{back_up, restored};
 use crate::upgrades::start_upgrade;
 use crate::{deployed, operator_status, publish, results, send};
 
@@ -138,6 +142,42 @@ fn a_state_larger_than_a_message_survives_the_damage_of_any_one_part() -> Result
     let before = spare()?.sequence;
     node.process("p slim")?.signal(Signal::KILL);
     until("a new checkpoint", || Ok(spare()?.sequence > before))
+}
+
+#[test]
+fn a_checkpoint_has_only_the_keys_that_changed_and_all_survive_damage_and_a_backup() -> Result<()> {
+    const KEYS: u64 = 4000;
+    let rule = "key = 'n'\nepl = 'select n, count(*) as seen from events#length(9) having max(pad) = \"z\"'";
+    let node = deployed(&PIPELINE.replace(r#"epl = "select n from events""#, rule))?;
+    let send_keys = |node: &Node, keys: Range<u64>, pad: &str| {
+        let events = String::from_iter(keys.map(|n| json!({ "n": n, "pad": pad }).to_string() + "\n"));
+        until("room", || send(node, "a", events.clone()).map(|()| true))
+    };
+    let stored = || {
+        until_checkpointed(&node)?;
+        let state = node.stream("garoa.p.checkpoint.>")?.cached_info().state.clone();
+        anyhow::Ok(state.bytes)
+    };
+    send_keys(&node, 0..KEYS, &"a".repeat(100))?;
+    let mut sizes = vec![stored()?];
+    let mut written = node.block_on(node.client().subscribe("garoa.p.checkpoint.slim.>"))?;
+    for round in 0..2 {
+        send_keys(&node, round..10, "b")?;
+        sizes.push(stored()?);
+    }
+    let bytes: usize = std::iter::from_fn(|| written.next().now_or_never()?).map(|it| it.payload.len()).sum();
+    assert!(bytes > 0 && (bytes as u64) < sizes[0] / 50, "{bytes} bytes were written over {sizes:?}");
+
+    let copy = restored(&back_up(&node, "backup")?)?;
+    // The first part of every layer.
+    assert!(node.corrupt("p:checkpoints", ".0")? >= 3);
+    node.process("p slim")?.signal(Signal::KILL);
+    for node in [&node, &copy] {
+        send_keys(node, 0..KEYS, "z")?;
+        let seen = |n| json!({ "n": n, "seen": 2 + u64::from(n < 10) + u64::from((1..10).contains(&n)) });
+        assert_eq!(results(node, KEYS)?, Vec::from_iter((0..KEYS).map(seen)));
+    }
+    Ok(())
 }
 
 fn until_checkpointed(node: &Node) -> Result<()> {

@@ -1,7 +1,6 @@
 //! The taxi example, on a generated trace and on real ones.
 
 use anyhow::Result;
-use taxi::city::City;
 use taxi::story;
 use taxi::traces::Trace;
 
@@ -9,11 +8,11 @@ use crate::{GAROA, real_data};
 
 #[test]
 fn policies_alone_move_a_rule_to_the_fog_and_on_to_the_cloud() -> Result<()> {
-    story::tell(&City::start(GAROA.as_ref(), Trace::generate(0.8))?)
+    story::tell(GAROA.as_ref(), &Trace::generate(0.8))
 }
 
 #[test]
 #[ignore = "needs the GPS trajectories"]
 fn they_do_so_on_real_traces() -> Result<()> {
-    story::tell(&City::start(GAROA.as_ref(), Trace::read(&real_data("gps")?)?)?)
+    story::tell(GAROA.as_ref(), &Trace::read(&real_data("gps")?)?)
 }

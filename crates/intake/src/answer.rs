@@ -96,7 +96,9 @@ impl Answers {
             Answer::Stored { sequence, is_copy: true } => {
                 write!(body, r#"{opening}{sequence},"duplicate":true}}"#)?
             }
-            Answer::Bundled { sequence, copies } => write!(body, r#"{opening}{sequence},"copies":{copies:?}}}"#)?,
+            Answer::Bundled { sequence, copies } => {
+                write!(body, r#"{opening}{sequence},"copies":{copies:?}}}"#)?
+            }
             Answer::Refused(Refusal { code, err_code, description }) => {
                 let error = json!({ "code": code, "err_code": err_code, "description": description });
                 write!(body, r#"{{"error":{error},"stream":{},"seq":0}}"#, json!(stream))?

@@ -133,7 +133,8 @@ impl Queue {
                 Part::Whole => self.answer(&request, &Answer::Stored { sequence, is_copy }),
                 Part::OfBundle => {}
                 Part::LastOfBundle => {
-                    let copies = bundle.drain(..).enumerate().filter_map(|(at, is)| is.then_some(at)).collect();
+                    let copies =
+                        bundle.drain(..).enumerate().filter_map(|(at, is)| is.then_some(at)).collect();
                     self.answer(&request, &Answer::Bundled { sequence, copies });
                 }
             }

@@ -66,9 +66,14 @@ impl Encoder {
 
 /// Packs some bytes that are like events, and says how many. Timing this shows what a link costs on this machine.
 pub fn pack_sample() -> usize {
-    let reading = |n: u32| [&b"bed-7\x12\x20"[..], &n.to_le_bytes(), &f64::from(n).sqrt().to_le_bytes()].concat();
+    let reading =
+        |n: u32| [&b"bed-7\x12\x20"[..], &n.to_le_bytes(), &f64::from(n).sqrt().to_le_bytes()].concat();
     let bytes = Bytes::from_iter((0..3000).flat_map(reading));
-    std::hint::black_box(Encoder::default().encode([Record::Part { id: 0, is_last: true, bytes: bytes.clone() }]));
+    std::hint::black_box(Encoder::default().encode([Record::Part {
+        id: 0,
+        is_last: true,
+        bytes: bytes.clone(),
+    }]));
     bytes.len()
 }
 

@@ -98,11 +98,15 @@ impl Placer {
         if strain == Strain::Cpu {
             // One that has just started will be measured by the next sample, unless it is too busy to answer.
             let settle = self.node.settings.times.settle;
-            let is_new = |job: &Job| job.cost.bargain.is_none() && job.copy.as_ref().is_some_and(|it| it.meters.silence() < settle);
+            let is_new = |job: &Job| {
+                job.cost.bargain.is_none() && job.copy.as_ref().is_some_and(|it| it.meters.silence() < settle)
+            };
             if suspects.iter().any(|work| is_new(&self.jobs[work])) {
                 return true;
             }
-            suspects.retain(|work| self.jobs.get_mut(work).is_some_and(|it| it.is_worth_shipping(&mut self.node, &demand.reason)));
+            suspects.retain(|work| {
+                self.jobs.get_mut(work).is_some_and(|it| it.is_worth_shipping(&mut self.node, &demand.reason))
+            });
         }
         let is_stuck =
             |work: &Work| self.jobs[work].failure.is_some() && !self.jobs[work].retry.is_over(self.node.now);

@@ -241,7 +241,8 @@ impl Job {
 
     /// Says in the journal if moving it would take more of its home's CPU than it frees.
     pub fn is_worth_shipping(&mut self, node: &mut Node, asked_because: &str) -> bool {
-        let Some(Bargain { running, shipping }) = self.cost.bargain.filter(|it| it.shipping >= it.running) else {
+        let Some(Bargain { running, shipping }) = self.cost.bargain.filter(|it| it.shipping >= it.running)
+        else {
             return true;
         };
         let why = format!(
@@ -249,7 +250,13 @@ impl Job {
             running * 100.0,
             shipping * 100.0
         );
-        node.record_work("refused", &self.work, &self.place(node), "", format!("{why} (asked because {asked_because})"));
+        node.record_work(
+            "refused",
+            &self.work,
+            &self.place(node),
+            "",
+            format!("{why} (asked because {asked_because})"),
+        );
         self.failure = Some(why);
         false
     }

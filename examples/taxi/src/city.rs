@@ -13,6 +13,9 @@ use tokio::time::MissedTickBehavior;
 
 use crate::traces::{Point, Trace};
 
+pub const PATTERN: &str = include_str!("../taxi.toml");
+pub const SCORE: &str = include_str!("../score.toml");
+
 /// All of these nodes share one machine, so its CPU says nothing about any of them.
 pub const ON_ONE_MACHINE: &str = "hosting_cpu = '100%'\nswitches.discovery = false\n";
 
@@ -58,8 +61,8 @@ pub(crate) async fn publish(client: &Client, subject: &str, sequence: u64, event
 }
 
 impl City {
-    pub fn start(program: &Path, trace: Trace) -> Result<City> {
-        let pipeline = [("taxi.toml", include_str!("../taxi.toml"))];
+    pub fn start(program: &Path, trace: Trace, pipeline: &str) -> Result<City> {
+        let pipeline = [("taxi.toml", pipeline)];
         let cloud = Node::from_file(program, &format!("layer = 'cloud'\n{ON_ONE_MACHINE}"), &pipeline)?;
         let keys =
             format!("name = 'fog-1'\nlayer = 'fog'\ncloud = '{}'\n{ON_ONE_MACHINE}", cloud.endpoint("node"));

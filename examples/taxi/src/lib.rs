@@ -3,6 +3,7 @@
 pub mod city;
 mod command;
 pub mod ledger;
+pub mod scores;
 pub mod story;
 pub mod taxi;
 pub mod traces;

@@ -1,13 +1,18 @@
-//! GiTo's two scenarios, by policy alone. Only quotas and load are set here; no move is asked for.
+//! GiTo's two scenarios, in which only quotas and load are set and no move is asked for, and then its largest window.
 
+use std::path::Path;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use garoa_stage::{Cap, Node, Usage, until};
+use garoa_stage::{Cap, Usage, until};
+use serde_json::Value;
 
-use crate::city::City;
+use crate::city::{City, PATTERN, SCORE};
 use crate::ledger::Ledger;
+use crate::scores::{self, Score};
 use crate::taxi::{Taxi, mean_response};
+use crate::traces::{Point, Trace};
 
 const LIMIT: Duration = Duration::from_secs(5);
 const POLICIES: &str = r#"<policies>
@@ -20,42 +25,47 @@ const PATIENT: &str = r#"<policies>
 const NO_POLICIES: &str = "<policies/>";
 const QUICK: &str = "sample = '500ms'\ntimes.settle = '1s'\ntimes.stay = '1h'\n";
 const RULE: &str = "operator taxi near ";
-/// A taxi reports ever more often until its rule takes this much, so that it is the same load in any build.
-const RULE_CORES: f64 = 0.04;
-/// The share of what its rule needs that a weak taxi can give it.
+/// A taxi drives on until its model takes this many times what the rest of it does, so that it is as heavy in any build.
+const HEAVINESS: f64 = 6.0;
+/// The share of what it needs that a weak node has.
 const WEAKNESS: f64 = 0.5;
-/// The positions that a taxi holds already, from its drive so far.
-const WINDOW: u64 = 250_000;
+/// By so much GiTo's device had its CPU lowered.
+const RELIEF: f64 = 3.5;
+/// Positions a second.
+const RATE: u64 = 10;
 const OTHERS: usize = 2;
-const BEAT: Duration = Duration::from_millis(100);
+const BEAT: Duration = Duration::from_millis(500);
 const LOOK: Duration = Duration::from_secs(5);
 
-pub fn tell(city: &City) -> Result<()> {
-    println!("(a) A taxi's rule falls behind, and its policy allows {LIMIT:?}.");
+pub fn tell(program: &Path, trace: &Trace) -> Result<()> {
+    heavy(&City::start(program, trace.clone(), SCORE)?)?;
+    large(&City::start(program, trace.clone(), PATTERN)?)
+}
+
+fn heavy(city: &City) -> Result<()> {
+    println!("(a) A taxi's model falls behind, and its policy allows {LIMIT:?}.");
     let first = Taxi::start(city, "taxi-1", QUICK, NO_POLICIES, BEAT)?;
-    first.fill_window(WINDOW)?;
+    first.fill_window(1)?;
     let promoting = city.promote_every(Duration::from_secs(1), first.driven.clone());
-    speed_up(&first);
-    let (at_home, _weak) = weaken(&first)?;
+    let (window, (at_home, _weak)) = (make_heavy(&first)?, weaken(&first)?);
     watch_move(&first, "fog-1", at_home)?;
 
-    let percent = RULE_CORES * 100.0;
-    println!("\n    {OTHERS} taxis with no engine join the fog, whose rules share {percent:.1}% of a core.");
+    println!("\n    {OTHERS} taxis with no engine join the fog, which has the CPU for one and a half.");
+    let (one, ()) = Usage::of(&city.fog, || sleep(LOOK));
     let start = |n| Taxi::start(city, &format!("other-{n}"), "switches.engine = false", PATIENT, BEAT);
     let others = (1..=OTHERS).map(start).collect::<Result<Vec<_>>>()?;
-    others.iter().for_each(|other| other.set_rate(first.rate()));
-    let _busy = Cap::on(&city.fog, RULE, RULE_CORES);
+    others.iter().try_for_each(|other| other.fill_window(window))?;
+    let _busy = Cap::on_whole(&city.fog, one.cores * (1 + OTHERS) as f64 * WEAKNESS);
     watch_move(&first, "cloud", at_home)?;
 
     println!("\n(b) A second weak taxi finds the fog already busy.");
     let second = Taxi::start(city, "taxi-2", QUICK, NO_POLICIES, BEAT)?;
-    let rate = first.rate();
-    first.set_rate(0);
-    second.fill_window(WINDOW)?;
-    second.set_rate(rate);
-    let (at_home, _weak) = weaken(&second)?;
+    second.fill_window(window)?;
+    let since = city.promotions.with(|all| all.len());
+    second.set_rate(RATE);
+    let (at_home, _also_weak) = weaken(&second)?;
     watch_move(&second, "cloud", at_home)?;
-    let has_refused = |entry: &serde_json::Value| entry["what"] == "refused" && entry["to"] == "fog-1";
+    let has_refused = |entry: &Value| entry["what"] == "refused" && entry["to"] == "fog-1";
     ensure!(
         second.status()?["journal"].as_array().is_some_and(|all| all.iter().any(has_refused)),
         "no refusal"
@@ -63,51 +73,82 @@ pub fn tell(city: &City) -> Result<()> {
 
     promoting.abort();
     drop(others);
-    for taxi in [&first, &second] {
+    for (taxi, since) in [(&first, 0), (&second, since)] {
         println!("\n$ garoa nodes {}\n{}", taxi.name, city.cloud.garoa(&["nodes", &taxi.name])?);
-        let ledger = close_books(city, taxi)?;
-        println!("Ledger of {} positions and {ledger}", taxi.driven());
-        ensure!(ledger.balances(), "the ledger is wrong");
+        let (promotions, offers) = stop(city, taxi)?;
+        let score = |it: &Value| Score {
+            promotion: number(&it["promotion"]) as usize,
+            positions: number(&it["positions"]),
+            score: it["score"].as_f64().unwrap_or(f64::NAN),
+        };
+        scores::check(
+            &city.trace,
+            taxi.driven(),
+            (&promotions, since),
+            &Vec::from_iter(offers.iter().map(score)),
+        )?;
+        println!("All {} scores over {} positions are right.", offers.len(), taxi.driven());
     }
     Ok(())
 }
 
-fn rule_cores(node: &Node, time: Duration) -> f64 {
-    let rules = node.processes().into_iter().filter(|it| it.command.starts_with(RULE));
-    Usage::over(&Vec::from_iter(rules.map(|rule| rule.pid)), || std::thread::sleep(time)).0.cores
+/// GiTo's own rule, whose weight is its window.
+fn large(city: &City) -> Result<()> {
+    println!(
+        "\n(c) A taxi holds ten minutes of a position every millisecond, and its pattern is moved by hand."
+    );
+    let taxi = Taxi::start(city, "taxi-3", "", NO_POLICIES, Duration::from_millis(10))?;
+    taxi.fill_window(600_000)?;
+    taxi.set_rate(1000);
+    let promoting = city.promote_every(3 * LOOK, taxi.driven.clone());
+    let look = || (sleep(LOOK), Usage::of(&taxi.node, || sleep(3 * LOOK)).0).1;
+    let at_home = look();
+    taxi.node.garoa(&["move", &taxi.name, "taxi", "near", "--to", "fog-1"])?;
+    let away = look();
+    println!("    The taxi took {at_home}, and now takes {away}.");
+    ensure!(away.megabytes < at_home.megabytes, "the taxi takes no less memory than with its rule");
+    promoting.abort();
+    let ledger = close_books(city, &taxi)?;
+    println!("    Ledger of {} positions and {ledger}", taxi.driven());
+    ensure!(ledger.balances(), "the ledger is wrong");
+    Ok(())
 }
 
-fn speed_up(taxi: &Taxi) {
-    // A checkpoint may fall in one look, and be taken for load.
-    let steady = || rule_cores(&taxi.node, LOOK / 5).min(rule_cores(&taxi.node, LOOK / 5));
-    taxi.set_rate(500);
-    while let cores @ ..RULE_CORES = steady() {
-        taxi.set_rate((taxi.rate() as f64 * (1.1 * RULE_CORES / cores).min(4.0)) as u64);
+/// Gives the positions that this took.
+fn make_heavy(taxi: &Taxi) -> Result<u64> {
+    let rule = Vec::from_iter(
+        taxi.node.processes().iter().filter(|it| it.command.starts_with(RULE)).map(|it| it.pid),
+    );
+    let mut window = 10_000;
+    loop {
+        taxi.fill_window(window)?;
+        taxi.set_rate(RATE);
+        let (whole, (own, ())) = Usage::of(&taxi.node, || Usage::over(&rule, || sleep(LOOK)));
+        let short_by = HEAVINESS * (whole.cores - own.cores) / own.cores;
+        // One thread must still keep up with it.
+        if short_by <= 1.0 || own.cores > 0.5 {
+            return Ok(taxi.driven());
+        }
+        window = (taxi.driven() as f64 * (1.1 * short_by).min(5.0).min(0.55 / own.cores)) as u64;
     }
 }
 
-/// Puts its policy in force and caps its rule. Gives what the taxi took while it still kept up.
+/// Puts its policy in force and caps it. Gives what it took while it still kept up.
 fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
-    let (at_home, needed) = Usage::of(&taxi.node, || rule_cores(&taxi.node, 2 * LOOK));
-    println!(
-        "    At {} positions a second, {} takes {at_home}. Its rule needs {:.1}%, and now gets {:.1}%.",
-        taxi.rate(),
-        taxi.name,
-        needed * 100.0,
-        needed * WEAKNESS * 100.0
-    );
+    let (at_home, ()) = Usage::of(&taxi.node, || sleep(2 * LOOK));
+    let (name, positions, cores) = (&taxi.name, taxi.driven(), at_home.cores * WEAKNESS);
+    println!("    With {positions} positions, {name} takes {at_home}. It now gets {:.1}%.", cores * 100.0);
     std::fs::write(taxi.node.folder().join("slow.xml"), POLICIES)?;
-    taxi.node.garoa(&["policy", "apply", "slow.xml", &taxi.name])?;
-    Ok((at_home, Cap::on(&taxi.node, RULE, needed * WEAKNESS)))
+    taxi.node.garoa(&["policy", "apply", "slow.xml", name])?;
+    Ok((at_home, Cap::on_whole(&taxi.node, cores)))
 }
 
 /// Waits for the rule to leave its host, and compares before and after as the taxi's passenger would.
 fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
     let (from, began) = (taxi.host()?, Instant::now());
-    let (before, ()) = Usage::of(&taxi.node, || std::thread::sleep(LOOK));
     let wait = || {
         until("the policy to move the rule", || {
-            std::thread::sleep(2 * BEAT);
+            sleep(BEAT);
             Ok(taxi.host()? == to)
         })
     };
@@ -119,23 +160,34 @@ fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
         Ok(taxi.heard_since(moved).last().is_some_and(|it| it.response < LIMIT / 2))
     })?;
     let (recovered, took) = (Instant::now(), moved.elapsed());
-    let (away, ()) = Usage::of(&taxi.node, || std::thread::sleep(2 * LOOK));
+    let (away, ()) = Usage::of(&taxi.node, || sleep(2 * LOOK));
     let worst = taxi.heard_since(began).iter().map(|it| it.response).max().unwrap_or_default();
     let after = mean_response(&taxi.heard_since(recovered)).context("no offers")?;
     println!(
         "    {from} → {to}: offers took up to {worst:.1?}. From {took:.1?} after the move they take {after:.1?}."
     );
-    println!("    The taxi took {before} before the move, and now takes {away}.");
+    let relief = at_home.cores / away.cores;
+    println!("    The taxi now takes {away}, which is {relief:.1} times less CPU than it needed.");
     ensure!(after < LIMIT.min(worst), "the move did not help");
-    if away.cores >= at_home.cores {
-        println!("    That saves no CPU: this rule costs less to run than to send its input.");
-    }
+    ensure!(relief >= RELIEF, "the taxi's CPU has not fallen {RELIEF} times");
     ensure!(away.megabytes < at_home.megabytes, "the taxi takes no less memory than with its rule");
     Ok(())
 }
 
-/// Stops the taxi, and checks all that it was offered.
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(u64::MAX)
+}
+
+/// Stops the taxi, and checks all the matches of its pattern.
 pub fn close_books(city: &City, taxi: &Taxi) -> Result<Ledger> {
+    let (promotions, offers) = stop(city, taxi)?;
+    let offers =
+        Vec::from_iter(offers.iter().map(|it| (number(&it["p"]["id"]) as usize, number(&it["t"]["n"]))));
+    Ok(Ledger::new(&city.trace, taxi.driven(), &promotions, &offers))
+}
+
+/// Ends with a promotion that follows all its positions. Gives all the promotions, and all that it was offered.
+fn stop(city: &City, taxi: &Taxi) -> Result<(Vec<Point>, Vec<Value>)> {
     let settle = || until("the taxi to be idle", || taxi.node.is_idle("taxi"));
     taxi.set_rate(0);
     settle()?;
@@ -149,14 +201,10 @@ pub fn close_books(city: &City, taxi: &Taxi) -> Result<Ledger> {
         Ok(inlet.is_some_and(|inlet| inlet["counts"]["processed"] == promotions.len()))
     })?;
     settle()?;
-    let number = |value: &serde_json::Value| value.as_u64().unwrap_or(u64::MAX);
     let offers = taxi.node.results("taxi", "offers")?;
     ensure!(
         offers.len() as u64 == taxi.node.stored_count("taxi", "offers")?,
         "offers have expired unchecked"
     );
-    let offers = Vec::from_iter(
-        offers.iter().map(|it| (number(&it.event["p"]["id"]) as usize, number(&it.event["t"]["n"]))),
-    );
-    Ok(Ledger::new(&city.trace, taxi.driven(), &promotions, &offers))
+    Ok((promotions, offers.into_iter().map(|it| it.event).collect()))
 }

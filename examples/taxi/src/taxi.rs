@@ -75,7 +75,7 @@ impl Taxi {
         self.rate.store(rate, Ordering::Relaxed);
     }
 
-    /// Drives this many positions quickly, and stands still once its rule has them.
+    /// Drives quickly until it has this many positions, and stands still once its rule has them.
     pub fn fill_window(&self, positions: u64) -> Result<()> {
         self.set_rate(FILLING);
         rises_to("the window to fill", positions, || Ok(self.driven()))?;
@@ -115,7 +115,8 @@ async fn listen(mut offers: async_nats::Subscriber, promotions: Promotions, hear
     while let Some(message) = offers.next().await {
         let (at, offer) =
             (Instant::now(), serde_json::from_slice::<Value>(&message.payload).unwrap_or_default());
-        if let Some(due) = promotions.with(|all| Some(all.get(offer["p"]["id"].as_u64()? as usize)?.due)) {
+        let promotion = offer["p"]["id"].as_u64().or(offer["promotion"].as_u64());
+        if let Some(due) = promotions.with(|all| Some(all.get(promotion? as usize)?.due)) {
             heard.lock().unwrap_or_else(PoisonError::into_inner).push(Heard { at, response: at - due });
         }
     }

@@ -38,9 +38,6 @@ use garoa_trace::Parent;
 
 use crate::telemetry::{announce, announce_ready};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Stream and complex-event pipelines that are upgraded while they run
 #[derive(Parser)]
 #[command(

@@ -61,7 +61,11 @@ impl Message {
             (ack["invalid"], ack["reason"]) = (survey.invalid.into(), reason.into());
         }
         let (id, sender_sequence) = (id.unwrap_or_default().into(), self.seq.map(|it| it.to_string()));
-        Ok(Checked { source: self.source, message: garoa_proto::Message { sender, sender_sequence, id, payload }, ack })
+        Ok(Checked {
+            source: self.source,
+            message: garoa_proto::Message { sender, sender_sequence, id, payload },
+            ack,
+        })
     }
 }
 

@@ -126,11 +126,17 @@ impl Socket {
     }
 
     /// None is stored after one that should be sent again, so that their order is kept.
-    async fn store(&self, mut round: &[Result<Checked>], answered: &mut u64, writer: &Writer) -> Result<(), End> {
+    async fn store(
+        &self,
+        mut round: &[Result<Checked>],
+        answered: &mut u64,
+        writer: &Writer,
+    ) -> Result<(), End> {
         while let Some(first) = round.first() {
             let outcome = match first {
                 Ok(first) => {
-                    let bundle = round.iter().map_while(|it| it.as_ref().ok().filter(|it| it.source == first.source));
+                    let bundle =
+                        round.iter().map_while(|it| it.as_ref().ok().filter(|it| it.source == first.source));
                     publish(&self.visit, &self.pipeline, bundle.collect(), PATIENCE).await
                 }
                 Err(failure) => Err(failure.clone()),

@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures_util::future::{OptionFuture, join_all, try_join_all};
 use futures_util::stream::{self, StreamExt};
-use garoa_nats::{Bus, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally, process_cpu_time};
+use garoa_nats::{
+    Bus, LEVEL_WITHIN, Load, Notice, PartitionStorage, Request, Requests, Tally, process_cpu_time,
+};
 use garoa_partition::{Goal, Input};
 use garoa_plan::{NodeId, Numbers, Operator, Release, ReleaseNo, Rollout};
 use garoa_proto::{Cursor, Frontier, Origin, Problem, Span};
@@ -193,5 +195,9 @@ fn join_loads(parts: Vec<(Load, Responses)>) -> Load {
         responses = responses.join(own);
     }
     let mean = responses.total as f64 / responses.count as f64;
-    Load { response: responses.longest.map(|longest| Span { mean, max: longest as f64 }), cpu: process_cpu_time(), ..load }
+    Load {
+        response: responses.longest.map(|longest| Span { mean, max: longest as f64 }),
+        cpu: process_cpu_time(),
+        ..load
+    }
 }

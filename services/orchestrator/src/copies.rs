@@ -101,6 +101,10 @@ impl Copies {
             .resting_since()
     }
 
+    pub fn all_rest(&self) -> bool {
+        self.running.values().flatten().all(|(_, child)| child.health().resting_since().is_some())
+    }
+
     /// Those of a pipeline that this node is home to.
     pub fn own<'a>(&'a self, pipeline: &'a str) -> impl Iterator<Item = &'a (Version, Child)> {
         let is_own = move |slot: &Slot| match slot {

@@ -81,7 +81,17 @@ async fn ask(
     let pause = orchestrator.state().placer.checkpoint_pause(work);
     let load = orchestrator.bus.control(&work.pipeline).load(&work.operator, *version, host, pause).await;
     let load = load.map(|load| {
-        let garoa_nats::Load { position, events, busy, read_bytes, cpu, computing, state_bytes, response, round_trip } = load;
+        let garoa_nats::Load {
+            position,
+            events,
+            busy,
+            read_bytes,
+            cpu,
+            computing,
+            state_bytes,
+            response,
+            round_trip,
+        } = load;
         let shipping = shipping(cpu.saturating_sub(computing), read_bytes);
         Load { position, events, busy, cpu, shipping, state_bytes, response, round_trip }
     });

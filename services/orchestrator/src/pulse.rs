@@ -7,11 +7,11 @@
 
 use std::time::Duration;
 
-pub const BEAT_EVERY: Duration = Duration::from_secs(2);
+pub const BEAT_EVERY: Duration = Duration::from_secs(4);
 /// A service that is silent for this long has missed a beat, and is looked at.
-pub const LOOK_EVERY: Duration = Duration::from_secs(3);
+pub const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
-const IDLE_LOOKS: u32 = 9;
+const IDLE_LOOKS: u32 = 6;
 const FIRST_ALLOWANCE: Duration = Duration::from_secs(120);
 
 /// What the system says of a process.
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_process_that_sleeps_is_replaced_in_half_a_minute_and_one_that_is_starved_is_not() {
-        assert_eq!(replaced_at(&mut Pulse::default(), 0, false), Some(9));
+        assert_eq!(replaced_at(&mut Pulse::default(), 0, false), Some(6));
         assert_eq!(replaced_at(&mut Pulse::default(), 0, true), None);
         // As under a quota, where it is asleep at each look.
         assert_eq!(replaced_at(&mut Pulse::default(), 10, false), None);

@@ -12,12 +12,21 @@ use crate::room;
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 /// About 30 seconds. They are counted, since the clock also runs while the whole node is stopped.
 const SILENT_LOOKS: u32 = 5;
+/// The broker goes through all its streams to answer, so while nothing happens it is asked only at one look in so many.
+const LOOKS_AT_REST: u32 = 5;
 
 /// One that could not write, as on a full disk, refuses that stream until it is restarted.
 pub async fn disk(orchestrator: &Orchestrator) {
-    loop {
+    for look in (0..LOOKS_AT_REST).cycle() {
         sleep(LOOK_EVERY).await;
         orchestrator.stage_in_memory();
+        let is_quiet = {
+            let state = orchestrator.state();
+            state.copies.all_rest() && state.problems.disk.is_none()
+        };
+        if look > 0 && is_quiet && room::free(&orchestrator.dir) >= room::AMPLE {
+            continue;
+        }
         let error = orchestrator.broker.health_error().await;
         let error = error.filter(|it| it.contains("write error") || it.contains("not enabled"));
         if let Some(error) = error.as_ref().filter(|_| room::free(&orchestrator.dir) >= room::AMPLE) {

@@ -121,6 +121,8 @@ enum Benchmark {
     Agent,
     /// Moves of a full window
     Moves,
+    /// What a device is spared when its rule is away
+    Offloading,
     /// Both policy scenarios
     Policies,
     /// Killing and stopping the members of a replicated cloud
@@ -151,6 +153,7 @@ impl Benchmark {
             Benchmark::Windows => taxis::windows::run(garoa, report),
             Benchmark::Agent => taxis::agent::run(garoa, report),
             Benchmark::Moves => taxis::moves::run(garoa, report),
+            Benchmark::Offloading => taxis::offloading::run(garoa, report, size),
             Benchmark::Policies => taxis::policies(garoa, report),
             Benchmark::Failover => failover::run(garoa, report),
             Benchmark::Scaling => scaling::run(garoa, report),

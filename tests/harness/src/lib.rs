@@ -16,7 +16,9 @@ mod wall_clock;
 
 pub use command::{Running, output};
 pub use disk::Disk;
-pub use garoa_stage::{Cap, Signal, Stored, Usage, cpu_time, megabytes, proportional_megabytes, rises_to, until};
+pub use garoa_stage::{
+    Cap, Signal, Stored, Usage, cpu_time, megabytes, proportional_megabytes, rises_to, until,
+};
 pub use keys::Keys;
 pub use link::Link;
 pub use members::MEMBERS;

@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use flate2::write::GzEncoder;
 use garoa_harness::{Mosquitto, Signal, until};
 use serde_json::json;
 
@@ -87,7 +89,10 @@ fn marked_messages_count_once_and_a_crash_in_full_flow_loses_none() -> Result<()
         marked("in/b", "idempotency-key", "line", 2)?;
         marked("in/a", "Garoa-Seq", "7", 3)?;
     }
-    publish(&broker, "in/a", 4..=4)?;
+    let (file, mut packed) = (node.folder().join("4.gz"), GzEncoder::new(Vec::new(), Default::default()));
+    packed.write_all(br#"{"n":4}"#)?;
+    std::fs::write(&file, packed.finish()?)?;
+    broker.publish("in/a", &["-f", &file.to_string_lossy()], "")?;
     assert_eq!(numbers(&node, 4)?, [1, 2, 3, 4]);
 
     crash_during(&node, || publish(&broker, "in/a", 5..=600))?;

@@ -78,7 +78,11 @@ fn sqlite_has_each_result_once() -> Result<()> {
     let file = node.folder().join("my results.db");
     let query =
         |sql: &str| output(Command::new("sqlite3").args(["-cmd", ".timeout 5000"]).arg(&file).arg(sql));
-    is_exact(&mut node, &format!("sqlite://{}", file.display()), &query)
+    let url = format!("sqlite://{}", file.display());
+    is_exact(&mut node, &url, &query)?;
+    with_file(&node, "upgrade", &writing(&url, ", n / 0.0 as endless"))?;
+    send_all(&node, 2007..=2007)?;
+    gives(&query, &format!("select typeof(endless), endless > 1e308 from {TABLE} where n = 2007"), "real|1")
 }
 
 #[test]

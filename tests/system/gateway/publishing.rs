@@ -20,6 +20,10 @@ fn posts_and_gets_are_stored_and_mistakes_are_named() -> Result<()> {
     web.get("/v1/pipelines/p/out/*")?.is_refused(404, "no sink");
     web.get(&format!("{OUT}?kye=a"))?.is_refused(400, "no parameter");
     web.get(&format!("{a}?n=many"))?.is_refused(400, "field `n`: expected long");
+    let multipart = web.with("Content-Type", "multipart/form-data; boundary=b");
+    multipart
+        .post(&a, "--b\r\nContent-Disposition: form-data; name=n\r\n\r\n5\r\n--b--")?
+        .is_refused(415, "multipart");
     web.post(&a, "m=1")?.is_refused(400, "malformed JSON");
     web.post(&format!("{IN}/{}", "x".repeat(257)), "{}")?.is_refused(400, "256 bytes");
     assert_eq!(web.request("HEAD", &format!("{a}?n=5"), "")?.status, 405);
@@ -27,6 +31,39 @@ fn posts_and_gets_are_stored_and_mistakes_are_named() -> Result<()> {
     let found = results(&node, 5)?;
     assert_eq!(found[4], json!({ "taxi": "007", "n": i64::MAX, "note": "007", "revision": 1 }));
     assert_eq!((found.len(), node.dead_letters("p")?.len()), (5, 1));
+    Ok(())
+}
+
+#[test]
+fn a_socket_that_does_not_wait_has_each_message_stored_and_answered_in_order() -> Result<()> {
+    let node =
+        deployed(&format!("{}[source.other]\nschema = 'n long'\n[sink.more]\nfrom = ['other']", taxis(1)))?;
+    let mut socket = Client::of(&node).socket(&format!("{IN}/a"))?;
+    // Each with what its answer has as `duplicate`.
+    let round = |n: u64| {
+        let keyed = json!({ "event": { "n": 3 * n + 1 }, "idempotency_key": n.to_string() });
+        let numbered = json!({ "event": { "n": 3 * n + 2 }, "seq": n });
+        [
+            (json!({ "n": 3 * n }), Some(false)),
+            (keyed.clone(), Some(false)),
+            (keyed, Some(true)),
+            (json!({ "n": "many" }), None),
+            (numbered.clone(), Some(false)),
+            (numbered, Some(true)),
+            (json!({ "event": { "n": n }, "source": "other" }), Some(false)),
+        ]
+    };
+    let all = Vec::from_iter((0..50).flat_map(round));
+    all.iter().try_for_each(|(message, _)| socket.0.write(message.to_string().into()))?;
+    socket.0.flush()?;
+    for ((message, duplicate), n) in all.iter().zip(1..) {
+        let answer = socket.next()?;
+        assert_eq!((&answer["n"], answer["duplicate"].as_bool()), (&json!(n), *duplicate), "{message}");
+    }
+    assert_eq!(numbers(&node, 150)?, Vec::from_iter(0..150));
+    assert_eq!(node.stored_count("p", "more")?, 50);
+    let records = node.source_log("p", "events")?.cached_info().state.last_sequence;
+    assert!(records < 200, "250 messages took {records} syncs");
     Ok(())
 }
 

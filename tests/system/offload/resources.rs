@@ -86,6 +86,23 @@ fn a_rule_that_keeps_a_core_busy_is_moved_by_max_cpu_and_again_after_a_restart()
 }
 
 #[test]
+fn a_rule_that_costs_less_than_its_shipping_stays_and_the_next_action_has_its_turn() -> Result<()> {
+    let cloud = cloud()?;
+    let taxi = taxi(cloud.url(), &[], "", "")?;
+    taxi.links_to("cloud")?;
+    deploy(&cloud, &taxi, "")?;
+    let traffic = Traffic::start(&taxi);
+    let policy =
+        |action| format!(r#"<policy name="max_cpu" value="0.0001" action="{action}" repetitions="3"/>"#);
+    taxi.obeys(&(policy("offloading") + &policy("throttle")))?;
+    until("a throttle", || Ok(!taxi.journal("throttled")?.is_empty()))?;
+    taxi.assert_recorded("refused", "", "sending its events away would take");
+    assert_eq!(taxi.journal("moved")?, []);
+    taxi.obeys("")?;
+    traffic.settle(&taxi, &cloud).map(drop)
+}
+
+#[test]
 fn a_window_that_grows_is_moved_by_max_memory() -> Result<()> {
     const ROOM: f64 = 30e6;
     let cloud = cloud()?;

@@ -191,7 +191,11 @@ impl Log {
 
     /// Publishes the first of these to a source as one bundle, and says of each of those whether it is a copy. An `id` makes
     /// a retry safe.
-    pub async fn publish_bundle(&self, id: Option<&str>, messages: &[Message]) -> Result<Vec<bool>, Rejected> {
+    pub async fn publish_bundle(
+        &self,
+        id: Option<&str>,
+        messages: &[Message],
+    ) -> Result<Vec<bool>, Rejected> {
         #[derive(serde::Deserialize)]
         struct Ack {
             copies: Vec<usize>,

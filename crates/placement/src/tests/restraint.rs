@@ -36,7 +36,10 @@ fn work_that_costs_more_to_send_than_to_run_stays_and_the_next_action_has_its_tu
     world.run(12);
     let why = "running it takes 80.0% of a core, and sending its events away would take 88.0%";
     assert!(world.entries("taxi", "moved").is_empty());
-    assert_eq!(world.entries("taxi", "refused")[0].reason, format!("{why} (asked because max_cpu is 0.80, above 0.6)"));
+    assert_eq!(
+        world.entries("taxi", "refused")[0].reason,
+        format!("{why} (asked because max_cpu is 0.80, above 0.6)")
+    );
     assert!(world.entries("taxi", "throttled")[0].reason.ends_with(&format!("no work can move ({why})")));
 }
 

@@ -298,7 +298,7 @@ fn point(line: &[Token], value: &impl Fn(&Token) -> Option<Value>) -> Option<Str
 mod tests {
     use super::*;
 
-    const RESULT: &str = r#"{"s":"a\"b;\n<c>, d=\\","v":1.5,"none":null,"gps":{"lat":2},"at":"1970-01-01T00:00:01Z","x y":"{v}"}"#;
+    const RESULT: &str = r#"{"nul":"a\u0000","s":"a\"b;\n<c>, d=\\","v":1.5,"none":null,"gps":{"lat":2},"at":"1970-01-01T00:00:01Z","x y":"{v}"}"#;
 
     fn body(template: &str, content_type: Option<&str>) -> Result<String, String> {
         let template = Template::new(Some(template), content_type);
@@ -336,6 +336,7 @@ mod tests {
         ] {
             assert_eq!(body(template, content_type).unwrap(), expected);
         }
+        assert_eq!(body("m,t={nul} v=1", None).unwrap(), "m,t=a\u{fffd} v=1");
     }
 
     #[test]

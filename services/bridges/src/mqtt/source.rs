@@ -237,7 +237,8 @@ impl Subscriber<'_> {
         let mut rest = messages.as_slice();
         while !rest.is_empty() {
             let id = random_id();
-            rest = &rest[self.job.store("a message", || self.input.publish_bundle(Some(&id), rest)).await.len()..];
+            rest = &rest
+                [self.job.store("a message", || self.input.publish_bundle(Some(&id), rest)).await.len()..];
         }
     }
 

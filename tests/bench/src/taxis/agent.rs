@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use garoa_harness::{Node, Usage};
+use taxi::city::PATTERN;
 use taxi::traces::Trace;
 
-use super::fleet::{Fleet, PATTERN, Pace, Statement};
+use super::fleet::{Fleet, Pace, Statement};
 use crate::report::Report;
 use crate::timing::SECOND;
 

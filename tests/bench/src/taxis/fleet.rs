@@ -11,6 +11,7 @@ use futures_util::future::try_join;
 use futures_util::{StreamExt, TryStreamExt};
 use garoa_harness::{Node, rises_to, until};
 use serde_json::Value;
+use taxi::city::{PATTERN, SCORE};
 use taxi::traces::Trace;
 use tokio::sync::watch;
 
@@ -18,7 +19,6 @@ use crate::admin::Admin;
 use crate::report::{Figures, millis};
 use crate::timing::{Results, check, follow};
 
-pub const PATTERN: &str = include_str!("../../../../examples/taxi/taxi.toml");
 const FILTER: &str = "select * from Taxi.std:lastevent() as t, Promotion.std:lastevent() as p \
     where distance(t.latitude, t.longitude, p.latitude, p.longitude) < 500";
 const INPUT: &str = "garoa.taxi.in.Taxi";
@@ -28,6 +28,9 @@ const OFFERS: &str = "taxi:out:offers";
 pub enum Statement {
     Filter,
     Pattern,
+    Score,
+    /// The pattern and its sink are in the cloud, and the node below only forwards positions.
+    Forwarded,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +44,7 @@ pub struct Pace {
 }
 
 pub struct Fleet {
+    statement: Statement,
     /// The node that runs the rule, unless that is the cloud.
     below: Option<Node>,
     cloud: Node,
@@ -54,7 +58,14 @@ pub struct Fleet {
 impl Fleet {
     /// `keys` are for the node below the cloud.
     pub fn start(garoa: &Path, statement: Statement, layer: &str, keys: &str) -> Result<Fleet> {
-        let mut parts = Vec::from_iter(PATTERN.split(r#"""""#));
+        let text = match statement {
+            Statement::Score => SCORE.into(),
+            Statement::Forwarded => {
+                PATTERN.replace(r#""device""#, r#""cloud""#).replace("sender =", "on = \"device\"\nsender =")
+            }
+            _ => PATTERN.into(),
+        };
+        let mut parts = Vec::from_iter(text.split(r#"""""#));
         // The filter meets only each taxi's latest position, so it needs a town where half of all are near.
         let mut degrees = 0.4;
         if statement == Statement::Filter {
@@ -67,7 +78,7 @@ impl Fleet {
         let node = below.as_ref().unwrap_or(&cloud);
         until("the pipeline to run", || node.is_idle("taxi"))?;
         let (responses, trace) = (watch::Sender::default(), Trace::generate(degrees));
-        Ok(Fleet { below, cloud, trace, epoch: Instant::now(), responses, driven: 0 })
+        Ok(Fleet { statement, below, cloud, trace, epoch: Instant::now(), responses, driven: 0 })
     }
 
     /// For [`Usage::over`](garoa_harness::Usage::over), which cannot borrow the node while it drives.
@@ -77,6 +88,10 @@ impl Fleet {
 
     fn node(&self) -> &Node {
         self.below.as_ref().unwrap_or(&self.cloud)
+    }
+
+    pub fn move_to_cloud(&self) -> Result<()> {
+        self.cloud.garoa(&["move", "low", "taxi", "near", "--to", "cloud"]).map(drop)
     }
 
     /// Sends positions in bulk until the rule holds this many.
@@ -101,8 +116,9 @@ impl Fleet {
         let (first, count) = (self.driven, ticks(pace.interval) * pace.streams);
         self.driven += count;
         let (epoch, trace, node) = (self.epoch, &self.trace, self.node());
-        let hearing = node.spawn(hear(follow(node, OFFERS)?, epoch, self.responses.clone()));
-        let (before, began) = (node.stored_count("taxi", "offers")?, epoch.elapsed());
+        let sink = if self.statement == Statement::Forwarded { &self.cloud } else { node };
+        let hearing = node.spawn(hear(follow(sink, OFFERS)?, epoch, self.responses.clone()));
+        let (before, began) = (sink.stored_count("taxi", "offers")?, epoch.elapsed());
         let positions = (0..count).map(|n| {
             let due = began + pace.interval * (n / pace.streams) as u32;
             let event = format!(r#"{{"n":{},{}}}"#, due.as_micros(), trace.at(first + n).fields());
@@ -121,8 +137,8 @@ impl Fleet {
         ))?;
 
         // A stall at the end must not hide either.
-        until("the last matches", || node.is_idle("taxi"))?;
-        let matches = node.stored_count("taxi", "offers")? - before;
+        until("the last matches", || Ok(node.is_idle("taxi")? && sink.is_idle("taxi")?))?;
+        let matches = sink.stored_count("taxi", "offers")? - before;
         rises_to("their delivery", matches, || Ok(self.responses.borrow().len() as u64))?;
         hearing.abort();
         Ok((Figures::of(self.responses.send_replace(Vec::new())), matches))
@@ -133,7 +149,8 @@ impl Fleet {
 async fn hear(mut offers: Results, epoch: Instant, responses: watch::Sender<Vec<f64>>) -> Result<()> {
     while let Some(offer) = offers.try_next().await? {
         let offer: Value = serde_json::from_slice(&offer.payload)?;
-        let due = offer["t"]["n"].as_u64().max(offer["p"]["id"].as_u64()).context("it is no match")?;
+        let due = [&offer["t"]["n"], &offer["p"]["id"], &offer["promotion"]].map(Value::as_u64);
+        let due = due.into_iter().flatten().max().context("it is no match")?;
         responses.send_modify(|all| all.push(millis(epoch.elapsed() - Duration::from_micros(due))));
     }
     Ok(())

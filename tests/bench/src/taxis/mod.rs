@@ -4,6 +4,7 @@ pub mod agent;
 mod fleet;
 pub mod grid;
 pub mod moves;
+pub mod offloading;
 pub mod windows;
 
 use std::path::Path;
@@ -29,11 +30,11 @@ pub fn below(garoa: &Path, cloud: &Node, name: &str, layer: &str, keys: &str) ->
     Node::from_file(garoa, &keys, &[("p.xml", policies)])
 }
 
-/// The demo is the experiment. Its journals are left out.
+/// The demo is the experiment.
 pub fn policies(garoa: &Path, report: &mut Report) -> Result<()> {
     let demo = Command::new(garoa).args(["demo", "taxi"]).stderr(Stdio::null()).output()?;
     ensure!(demo.status.success(), "`garoa demo taxi` failed");
     let said = String::from_utf8(demo.stdout)?;
-    report.say(&format!("```text\n{}```", said.split("\n$ ").next().unwrap_or_default()));
+    report.say(&format!("```text\n{}```", said));
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use garoa_harness::Usage;
-use taxi::city::City;
+use taxi::city::{City, PATTERN};
 use taxi::story::close_books;
 use taxi::taxi::Taxi;
 use taxi::traces::Trace;
@@ -18,7 +18,7 @@ const BEAT: Duration = Duration::from_millis(10);
 
 pub fn run(garoa: &Path, report: &mut Report) -> Result<()> {
     // So wide that a promotion has only a few matches.
-    let city = City::start(garoa, Trace::generate(8.0))?;
+    let city = City::start(garoa, Trace::generate(8.0), PATTERN)?;
     let taxi = Taxi::start(&city, "taxi-1", "buffer = '256MB'", "<policies/>", BEAT)?;
     taxi.fill_window(600_000)?;
     taxi.set_rate(1000);
