@@ -7,7 +7,7 @@ const BURST: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Spacing {
-    interval: Duration,
+    pub interval: Duration,
     /// When the next would be due if all had kept to the rate.
     due: Duration,
 }

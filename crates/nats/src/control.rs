@@ -34,6 +34,8 @@ pub enum Request {
     Tick(Time),
     /// This source's tuples of this release are piling up behind its marker.
     Slow(ReleaseNo),
+    /// A rule of this source's pipeline is at work on another node.
+    Away,
     /// A policy throttles this source or, if this is a rule, one of its pipeline's.
     Pace(Pace),
     /// There is no room for this offline buffer, so it is to read up to here, whatever it must give up for that.
@@ -124,6 +126,8 @@ impl Requests {
                 // Garoa 0.1 names no time, and asks once it is due.
                 ticks.map(|message| Some(Request::Tick(read(&message).unwrap_or(Time::MIN)))).boxed(),
             );
+            let away = bus.client.subscribe(format!("{origin}.away")).await?;
+            requests.push(away.map(|_| Some(Request::Away)).boxed());
             let slow = bus.client.subscribe(format!("{origin}.slow")).await?;
             requests.push(slow.map(|message| read(&message).map(Request::Slow)).boxed());
         }
@@ -255,6 +259,10 @@ impl Control<'_> {
     /// Until the lease ends, the source polls and reads `factor` times more slowly or, with none, not at all.
     pub async fn pace(self, source: &str, factor: Option<u32>, lease: Duration) {
         self.tell(SourceAt { source, node: None }, "pace", &Pace { factor, lease }).await;
+    }
+
+    pub async fn say_away(self, source: &str) {
+        self.tell(SourceAt { source, node: None }, "away", &()).await;
     }
 
     async fn tell(self, to: SourceAt<'_>, verb: &str, what: &(impl Serialize + Sync)) {

@@ -1,7 +1,8 @@
 //! Follows one key's events through a release that runs in one process, and notes where they stop.
 
 use garoa_epl::Holding;
-use garoa_input::{Piece, split, tidy};
+use garoa_event::Type;
+use garoa_input::{Format, Piece, split, tidy};
 use garoa_plan::{Operator, Release};
 use garoa_proto::{Forget, record};
 
@@ -18,6 +19,8 @@ pub struct Inquiry {
     sought: Option<Sought>,
     sources: Vec<Stage>,
     near: Near,
+    /// The sources whose other keys need not be run.
+    apart: Vec<String>,
 }
 
 /// What one source or rule did with the key's events.
@@ -89,6 +92,22 @@ impl Stage {
     }
 }
 
+/// Whether one key's events from a source can do nothing to another key of `target`: not by way of another operator, and
+/// not by moving a clock.
+fn has_keys_apart(release: &Release, source: &Operator, target: &str) -> bool {
+    let rule =
+        release.operator(target).and_then(Operator::rule).filter(|it| !it.is_for_all_keys(&source.name));
+    let (Some(key), Some(spec)) = (rule.and_then(|it| it.key.as_ref()), source.source()) else {
+        return false;
+    };
+    let is_plain =
+        source.output.place(key).is_some_and(|it| matches!(it.ty, Type::String | Type::Int | Type::Long));
+    is_plain
+        && spec.spelling.format == Format::Json
+        && (spec.time.is_none() || spec.sender.as_ref() == Some(key))
+        && release.readers(&source.name).all(|it| it.name == target || it.takes_letters())
+}
+
 impl Inquiry {
     /// Runs `target` and all that is upstream of it, from empty state. `release` must have no links.
     pub fn new(mut release: Release, target: &str, sought: Option<Sought>) -> Result<Inquiry, Fault> {
@@ -100,15 +119,20 @@ impl Inquiry {
         let stage = |operator: &Operator| Stage { operator: operator.name.clone(), ..Stage::default() };
         let sources = release.sources().map(stage).collect();
         let witness = |it: &Operator| Some(Witness::new(stage(it), sought.clone(), it.rule()?.key.as_ref()));
+        let apart = release
+            .sources()
+            .filter(|it| has_keys_apart(&release, it, target))
+            .map(|it| it.name.clone())
+            .collect();
         let local = Local::witnessed(release, 0, witness)?;
         let near = Near::to(sought.as_ref().map_or("", |it| &it.key));
-        Ok(Inquiry { local, sought, sources, near })
+        Ok(Inquiry { local, sought, sources, near, apart })
     }
 
     /// Takes a message that reached a source at `time`.
-    pub fn send(&mut self, source: &str, time: Time, message: Message) {
+    pub fn send(&mut self, source: &str, time: Time, mut message: Message) {
         self.advance(time);
-        let Inquiry { local, sought, sources, near } = self;
+        let Inquiry { local, sought, sources, near, apart } = self;
         let Some(stage) = sources.iter_mut().find(|stage| stage.operator == source) else { return };
         let mut own = Vec::new();
         // Once the key has come, the others' names are of no use.
@@ -131,6 +155,15 @@ impl Inquiry {
             }
         }
 
+        // A numbered message is known again by its checksum.
+        if let Some(own) =
+            payload.filter(|_| message.sender_sequence.is_none() && apart.iter().any(|it| it == source))
+        {
+            if own.is_empty() {
+                return;
+            }
+            message.payload = own.into();
+        }
         let repeated = |local: &Local| local.partition(source).map(Partition::repeated);
         let (before, mut letters) = (repeated(local), Vec::new());
         local.send(source, message.into(), &mut |_, written| letters.extend(letter_of(source, written)));

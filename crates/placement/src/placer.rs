@@ -106,6 +106,12 @@ impl Placer {
         moving.map_or(Duration::ZERO, |moving| 3 * moving.copy.slack)
     }
 
+    /// Whether this is a source, and a rule of its pipeline is away.
+    pub fn feeds_work_away(&self, source: &Work) -> bool {
+        let is_away = |job: &Job| job.work.pipeline == source.pipeline && job.host().is_some();
+        self.sources.contains_key(source) && self.jobs.values().any(is_away)
+    }
+
     /// Whom to ask for their load: everything, or only the two copies of what is moving.
     pub fn questions(&self, only_moving: bool) -> Vec<Question> {
         let mut questions = Vec::new();

@@ -76,7 +76,7 @@ pub async fn run(args: Args, server: &str) -> Result<()> {
         false => reader.follow().filter_map(or_wait).boxed(),
     };
     let mut messages = messages.take(args.count.unwrap_or(usize::MAX));
-    let mut stdout = BufWriter::new(io::stdout().lock());
+    let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     loop {
         let next = match messages.next().now_or_never() {
             Some(ready) => ready,
@@ -106,8 +106,7 @@ async fn or_wait(next: Result<Stored>) -> Option<Result<Stored>> {
 fn line(sink: Option<&str>, message: &Stored) -> String {
     let header = |name| message.header(name);
     let (id, path) = (json!(header(header::ID)), json!(header(header::PATH).unwrap_or_default()));
-    let (token, payload) =
-        (message.subject.rsplit('.').next().unwrap_or_default(), String::from_utf8_lossy(&message.payload));
+    let (token, payload) = (message.subject.rsplit('.').next().unwrap_or_default(), message.text());
     let node = header(header::NODE).map(|node| format!(r#""node":{},"#, json!(node))).unwrap_or_default();
     match sink {
         // The event goes out as it is stored, with every digit of its numbers.

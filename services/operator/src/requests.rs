@@ -137,6 +137,7 @@ impl Process<'_> {
             Request::Release(notice) => self.pass_on(notice).await,
             Request::Tick(due) => tell(Input::TickWanted(due)),
             Request::Slow(release) => tell(Input::Slow(release)),
+            Request::Away => tell(Input::Away),
             Request::GiveUp(position) => tell(Input::GiveUp(position)),
             Request::Pace(pace) => self.throttle.set(pace),
         }

@@ -78,6 +78,9 @@ async fn ask(
     if let Some((_, load)) = rested.get(question).filter(|(then, _)| Some(*then) == since) {
         return (Some(load.clone()), since);
     }
+    if orchestrator.state().placer.feeds_work_away(work) {
+        orchestrator.bus.control(&work.pipeline).say_away(&work.operator).await;
+    }
     let pause = orchestrator.state().placer.checkpoint_pause(work);
     let load = orchestrator.bus.control(&work.pipeline).load(&work.operator, *version, host, pause).await;
     let load = load.map(|load| {

@@ -9,8 +9,8 @@ use garoa_harness::{Node, Process, cpu_time, proportional_megabytes};
 
 use crate::report::Report;
 
-/// Long enough for the checkpoint that follows the last event. Nothing shows that no more work is to come.
-const SETTLING: Duration = Duration::from_secs(7);
+/// For the checkpoint that follows the last event, and the ten seconds for which the broker then caches that.
+const SETTLING: Duration = Duration::from_secs(17);
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {

@@ -32,8 +32,11 @@ pub struct Consumer {
     inbox: String,
     subscriber: Subscriber,
     delivered: u64,
-    /// What the last pull may still bring.
-    bytes_left: usize,
+    /// How many have yet to end, and the bytes that have come since the last began.
+    pulls: usize,
+    pulled_bytes: usize,
+    /// How many more messages the broker had for it, at the last.
+    pending: u64,
     /// The library reads a delivery's numbers only beside one of these, which is slow to clone.
     context: Option<jetstream::Context>,
     disconnects: watch::Receiver<()>,
@@ -85,7 +88,7 @@ impl Consumer {
             created = bus.api::<Value>(&verb, &request) => drop(created?.with_context(|| format!("there is no stream {stream}"))?),
             _ = broken.changed() => {}
         }
-        let (bus, (delivered, bytes_left, context)) = (bus.clone(), Default::default());
+        let (bus, (delivered, pulls, pulled_bytes, pending, context)) = (bus.clone(), Default::default());
         Ok(Consumer {
             bus,
             name,
@@ -94,7 +97,9 @@ impl Consumer {
             inbox,
             subscriber,
             delivered,
-            bytes_left,
+            pulls,
+            pulled_bytes,
+            pending,
             context,
             disconnects,
             advisories,
@@ -114,8 +119,8 @@ impl Consumer {
                 (Some(notice::CUT_OFF), Flow::Pushed) => return None,
                 (Some(_), Flow::Pushed) => self.answer(&message).await?,
                 // The pull has expired, or has brought all that it may.
-                (Some(408), _) if waits => self.bytes_left = 0,
-                (Some(409), Flow::Pulled { bytes, .. }) if self.bytes_left < bytes => self.bytes_left = 0,
+                (Some(408), _) if waits => self.pulls = self.pulls.saturating_sub(1),
+                (Some(409), _) if self.pulled_bytes > 0 => self.pulls = self.pulls.saturating_sub(1),
                 (Some(_), _) => return None,
             }
         }
@@ -131,11 +136,16 @@ impl Consumer {
     }
 
     async fn pull(&mut self, waits: bool) -> Option<()> {
-        let (Flow::Pulled { count, bytes }, 0) = (self.flow, self.bytes_left) else { return Some(()) };
+        let Flow::Pulled { count, bytes, reads_ahead } = self.flow else { return Some(()) };
+        // In a backlog, the broker then works on the next pull while the rest of this one is read.
+        let is_due = reads_ahead && self.pulled_bytes > bytes / 2 && self.pending > 2 * count as u64;
+        if self.pulls > usize::from(is_due) {
+            return Some(());
+        }
         let expires = if waits { self.heartbeat.as_nanos() as u64 } else { 0 };
         let request = json!({ "batch": count, "max_bytes": bytes, "expires": expires, "no_wait": !waits });
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.name);
-        self.bytes_left = bytes;
+        (self.pulls, self.pulled_bytes) = (self.pulls + 1, 0);
         self.bus.client.publish_with_reply(subject, self.inbox.clone(), request.to_string().into()).await.ok()
     }
 
@@ -152,11 +162,12 @@ impl Consumer {
     }
 
     fn take(&mut self, message: Message) -> Option<Stored> {
-        self.bytes_left = self.bytes_left.saturating_sub(message.length);
+        self.pulled_bytes += message.length;
         let context = self.context.take().unwrap_or_else(|| self.bus.jetstream.clone());
         let message = jetstream::Message { message, context };
         let info = message.info().ok().filter(|info| info.consumer_sequence == self.delivered + 1)?;
         let (sequence, time) = (info.stream_sequence, crate::millis(info.published.unix_timestamp_nanos()));
+        self.pending = info.pending;
         (self.delivered, self.context) = (self.delivered + 1, Some(message.context));
         Some(Stored::delivered(sequence, time, message.message))
     }

@@ -23,8 +23,8 @@ const FETCHES: u32 = 32;
 enum Flow {
     /// With no round trips, which suits a log: its own limit bounds what can be on the way.
     Pushed,
-    /// No more than this at a time, so that the reader's memory is bounded.
-    Pulled { count: usize, bytes: usize },
+    /// No more than this at a time, or twice that if it reads ahead, so that the reader's memory is bounded.
+    Pulled { count: usize, bytes: usize, reads_ahead: bool },
 }
 
 pub struct Reader {
@@ -41,8 +41,11 @@ pub struct Reader {
 impl Reader {
     /// Of the messages after `position`. It skips those that the stream no longer has.
     pub fn new(bus: &Bus, stream: &str, position: u64) -> Reader {
-        let (bus, stream, flow) =
-            (bus.clone(), stream.to_owned(), Flow::Pulled { count: 10_000, bytes: 1 << 20 });
+        let (bus, stream, flow) = (
+            bus.clone(),
+            stream.to_owned(),
+            Flow::Pulled { count: 10_000, bytes: 1 << 20, reads_ahead: true },
+        );
         Reader { bus, stream, position, subject: None, history: None, flow, consumer: None, fetches_left: 0 }
     }
 
@@ -56,7 +59,7 @@ impl Reader {
     }
 
     pub fn at_a_time(self, count: usize, bytes: usize) -> Reader {
-        Reader { flow: Flow::Pulled { count, bytes }, ..self }
+        Reader { flow: Flow::Pulled { count, bytes, reads_ahead: false }, ..self }
     }
 
     pub(crate) async fn pushed(mut self) -> Result<Reader> {

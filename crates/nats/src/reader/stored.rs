@@ -1,5 +1,7 @@
 //! A message of a stream, whether a consumer delivered it or it was fetched.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use async_nats::jetstream::stream::RawMessage;
 use async_nats::{HeaderMap, Message, Subject};
@@ -52,6 +54,11 @@ impl Stored {
             Some(headers) => Some(headers.get(name)?.as_str()),
             None => str::from_utf8(garoa_intake::header(&self.raw, name)?).ok(),
         }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        // The first is several times quicker.
+        str::from_utf8(&self.payload).map_or_else(|_| String::from_utf8_lossy(&self.payload), Cow::from)
     }
 
     /// As they are on the wire.

@@ -117,6 +117,8 @@ pub enum Input {
     GiveUp(u64),
     /// A link is busy with something of the partition's, which is then no stall.
     Crossing,
+    /// For a source: a rule of its pipeline is at work on another node. This is said again while it holds.
+    Away,
 }
 
 /// Its times are by any clock that does not step.
@@ -204,6 +206,7 @@ impl Runner {
             Input::Slow(release) => self.slowed = (now + SLOW_FOR, release),
             Input::Throttle(factor) => self.turns.factor = factor,
             Input::GiveUp(position) => self.give_up_until = Some(position),
+            Input::Away => self.sending.note_away(now),
             Input::Crossing => self.stalls.excuse_links(),
         }
     }

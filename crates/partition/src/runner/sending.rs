@@ -20,6 +20,9 @@ const GAP_FOR_EACH_PARTITION: Duration = Duration::from_micros(500);
 const LONGEST_GAP: Duration = Duration::from_millis(50);
 /// One with this many events is worth its cost, and a backlog must not be held up.
 const FULL_BATCH: usize = 256;
+/// Of a device's batches while a rule is away. Each then also crosses the link, which costs more than a light rule does.
+const AWAY_INTERVAL: Duration = Duration::from_millis(25);
+const AWAY_FOR: Time = 3000;
 const ASK_ABOVE_AGAIN: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
 
 pub(super) struct Sending {
@@ -32,12 +35,17 @@ pub(super) struct Sending {
     asked: BTreeMap<Channel, u32>,
     /// For a source on a device, whose senders may each wait for their answers and so get no pause from the intake.
     spacings: BTreeMap<(String, u32), Spacing>,
+    away_until: Time,
 }
 
 impl Sending {
     pub fn new(home: &NodeIdRef) -> Sending {
         let (size, above, asked, spacings) = Default::default();
-        Sending { home: home.to_owned(), size, above, asked, spacings }
+        Sending { home: home.to_owned(), size, above, asked, spacings, away_until: Time::MIN }
+    }
+
+    pub fn note_away(&mut self, now: Time) {
+        self.away_until = now + AWAY_FOR;
     }
 
     pub fn poll(&mut self, partition: &mut Partition, now: Time, effects: &mut Vec<Effect>) {
@@ -64,6 +72,8 @@ impl Sending {
             if operator.source().is_some() && operator.layer == Layer::Device {
                 let reader = (transmit.reader.clone(), transmit.partition);
                 let spacing = self.spacings.entry(reader).or_insert(Spacing::ON_A_DEVICE);
+                spacing.interval =
+                    if now < self.away_until { AWAY_INTERVAL } else { Spacing::ON_A_DEVICE.interval };
                 gap = gap.max(Some(spacing.after(Duration::from_millis(now.unsigned_abs()))));
             }
             // Timers are no finer than that.

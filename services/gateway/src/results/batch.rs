@@ -126,8 +126,10 @@ impl Item {
             r#"{{"type":"result","id":"{position}","sink":"{sink}","key":{},{node}"path":{},"event":{}}}"#,
             json!(key),
             json!(message.header(header::PATH)),
-            String::from_utf8_lossy(&message.payload).replace(['\r', '\n'], " "),
+            message.text(),
         );
+        let is_one_line = !message.payload.iter().fold(false, |has, byte| has | b"\r\n".contains(byte));
+        let json = if is_one_line { json } else { json.replace(['\r', '\n'], " ") };
         Arc::new(Item { position, key, json: json.into() })
     }
 }
@@ -147,8 +149,12 @@ impl Batch {
     /// As server-sent events. An id with no data moves a client's position and is no event.
     pub fn event_stream(&self) -> String {
         let gap = self.gap.map(|gap| format!("event: gap\ndata: {}\n\n", gap.json()));
-        let results = self.items.iter().map(|item| format!("id: {}\ndata: {}\n\n", item.position, item.json));
-        let end = self.items.is_empty().then(|| format!("id: {}\n\n", self.end));
-        gap.into_iter().chain(results).chain(end).collect()
+        let mut text = gap.unwrap_or_default();
+        text.reserve(self.items.iter().map(|item| item.json.len() + 64).sum());
+        for item in &self.items {
+            text.extend(["id: ", &item.position.to_string(), "\ndata: ", &item.json, "\n\n"]);
+        }
+        text.extend(self.items.is_empty().then(|| format!("id: {}\n\n", self.end)));
+        text
     }
 }

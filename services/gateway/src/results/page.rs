@@ -8,6 +8,9 @@ use super::batch::{Batch, Gap, Item, Position};
 use super::{Selection, Sinks};
 use crate::failure::{Failure, Result, from_broker};
 
+/// What the broker counts for a delivery besides its message. A page that outran its pull would make another, in vain.
+const DELIVERY_BYTES: usize = 64;
+
 impl Sinks {
     /// Up to `count` results, of about `bytes` in all.
     pub async fn page(
@@ -36,7 +39,7 @@ impl Sinks {
                 let (mut results, mut size) = (reader.at_a_time(count, bytes).until(extent.last), 0);
                 while items.len() < count {
                     let Some(result) = results.try_next().await? else { return anyhow::Ok(true) };
-                    size += result.size;
+                    size += result.size + DELIVERY_BYTES;
                     if size > bytes && !items.is_empty() {
                         break;
                     }
