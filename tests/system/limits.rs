@@ -64,10 +64,13 @@ fn memory_and_no_count_limits_the_keys() -> Result<()> {
         until("the source to have room", || send(&node, "a", keys.clone()).map(|()| true))?;
     }
     send(&node, "a", r#"{"id":"new","v":9}"#)?;
-    rises_to("events", KEYS + 1, || {
-        Ok(operator_status(&node, "rule")?["counts"]["processed"].as_u64().unwrap_or(0))
+    // The rule may be too busy to answer, but its log shows that it is getting on.
+    rises_to("the last event", KEYS, || {
+        let trimmed = node.stream("garoa.p.op.rule.v1.0.*")?.cached_info().state.first_sequence;
+        Ok(if node.stored_count("p", "out")? > 0 { KEYS } else { trimmed })
     })?;
     assert_eq!(results(&node, 1)?, [json!({ "id": "new" })]);
+    assert_eq!(operator_status(&node, "rule")?["counts"]["processed"], KEYS + 1);
     Ok(())
 }
 

@@ -147,7 +147,7 @@ impl<'a> Converter<'a> {
     ) -> Result<bool, FileError> {
         let (layout, is_object) = (self.layout, matches!(fields, Fields::Object(_)));
         let may_be_reading = layout.wants_readings && self.decoder.spelling.format == Format::Json;
-        let writes = !may_be_reading && !(is_object && self.is_plain);
+        let writes = !(may_be_reading || is_object && self.is_plain);
         if !self.read(fields, writes, draft) {
             return Ok(false);
         } else if let Some(doubt) = &draft.doubt {

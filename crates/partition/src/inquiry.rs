@@ -104,7 +104,8 @@ fn has_keys_apart(release: &Release, source: &Operator, target: &str) -> bool {
         source.output.place(key).is_some_and(|it| matches!(it.ty, Type::String | Type::Int | Type::Long));
     is_plain
         && spec.spelling.format == Format::Json
-        && (spec.time.is_none() || spec.sender.as_ref() == Some(key))
+        && (spec.time.is_none()
+            || spec.sender.as_ref() == Some(key) && spec.clock_key.iter().all(|it| it == key))
         && release.readers(&source.name).all(|it| it.name == target || it.takes_letters())
 }
 

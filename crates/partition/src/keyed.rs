@@ -19,8 +19,11 @@ const TABLES: usize = 64;
 const SLICE_KEYS: usize = if cfg!(test) { 1 } else { 500 };
 const SLICE_BYTES: usize = 128 << 10;
 
+/// Each entry is beside its hash.
+type Table<T> = HashTable<(u64, Box<Entry<T>>)>;
+
 pub(crate) struct Keyed<T> {
-    tables: Box<[HashTable<(u64, Box<Entry<T>>)>; TABLES]>,
+    tables: Box<[Table<T>; TABLES]>,
     hasher: RandomState,
     /// So that work on all of them can stop anywhere, and is the same on every host.
     order: BTreeSet<Key>,

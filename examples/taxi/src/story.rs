@@ -107,6 +107,7 @@ fn large(city: &City) -> Result<()> {
     let away = look();
     println!("    The taxi took {at_home}, and now takes {away}.");
     ensure!(away.megabytes < at_home.megabytes, "the taxi takes no less memory than with its rule");
+    ensure!(away.cores < at_home.cores, "the taxi takes no less CPU than with its rule");
     promoting.abort();
     let ledger = close_books(city, &taxi)?;
     println!("    Ledger of {} positions and {ledger}", taxi.driven());

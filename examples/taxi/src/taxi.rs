@@ -12,17 +12,24 @@ use serde_json::Value;
 use crate::city::{City, ON_ONE_MACHINE, Promotions, publish};
 use crate::traces::Trace;
 
-/// Positions a second.
-const FILLING: u64 = 50_000;
+/// The most positions in a message.
+const BULK: u64 = 5000;
 
 pub struct Taxi {
     pub name: String,
     pub node: Node,
     /// How many positions have been stored.
     pub driven: Arc<AtomicU64>,
-    /// Positions a second.
-    rate: Arc<AtomicU64>,
+    pace: Arc<Pace>,
     heard: Arc<Mutex<Vec<Heard>>>,
+}
+
+#[derive(Default)]
+struct Pace {
+    /// Positions a second.
+    rate: AtomicU64,
+    /// So many are due, whatever the rate.
+    at_least: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +52,7 @@ impl Taxi {
             name: name.into(),
             node,
             driven: Arc::default(),
-            rate: Arc::default(),
+            pace: Arc::default(),
             heard: Arc::default(),
         };
         until("the pipeline to reach the taxi", || {
@@ -61,25 +68,21 @@ impl Taxi {
             subject,
             city.trace.clone(),
             beat,
-            taxi.rate.clone(),
+            taxi.pace.clone(),
             taxi.driven.clone(),
         ));
         Ok(taxi)
     }
 
-    pub fn rate(&self) -> u64 {
-        self.rate.load(Ordering::Relaxed)
-    }
-
     pub fn set_rate(&self, rate: u64) {
-        self.rate.store(rate, Ordering::Relaxed);
+        self.pace.rate.store(rate, Ordering::Relaxed);
     }
 
     /// Drives quickly until it has this many positions, and stands still once its rule has them.
     pub fn fill_window(&self, positions: u64) -> Result<()> {
-        self.set_rate(FILLING);
-        rises_to("the window to fill", positions, || Ok(self.driven()))?;
         self.set_rate(0);
+        self.pace.at_least.store(positions, Ordering::Relaxed);
+        rises_to("the window to fill", positions, || Ok(self.driven()))?;
         until("the rule to have them", || {
             let status = self.node.status("taxi")?;
             let rule =
@@ -127,18 +130,19 @@ async fn drive(
     subject: String,
     trace: Trace,
     beat: Duration,
-    rate: Arc<AtomicU64>,
+    pace: Arc<Pace>,
     driven: Arc<AtomicU64>,
 ) {
-    let (mut beats, mut due, mut sent) = (tokio::time::interval(beat), 0.0, 0);
+    let (mut beats, mut due, mut sent) = (tokio::time::interval(beat), 0.0_f64, 0);
     loop {
         beats.tick().await;
-        due += rate.load(Ordering::Relaxed) as f64 * beat.as_secs_f64();
-        let events: String =
-            (sent..due as u64).map(|n| format!("{{\"n\":{n},{}}}\n", trace.at(n).fields())).collect();
-        if !events.is_empty() {
-            publish(&client, &subject, sent, events).await;
-            sent = due as u64;
+        due += pace.rate.load(Ordering::Relaxed) as f64 * beat.as_secs_f64();
+        due = due.max(pace.at_least.load(Ordering::Relaxed) as f64);
+        while sent < due as u64 {
+            let bulk = sent..(sent + BULK).min(due as u64);
+            let events = bulk.clone().map(|n| format!("{{\"n\":{n},{}}}\n", trace.at(n).fields()));
+            publish(&client, &subject, sent, events.collect()).await;
+            sent = bulk.end;
             driven.store(sent, Ordering::Relaxed);
         }
     }

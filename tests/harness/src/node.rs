@@ -112,7 +112,7 @@ impl Node {
     pub fn process(&self, words: &str) -> Result<Process> {
         let mut found = None;
         until(words, || {
-            found = self.processes().into_iter().find(|process| process.command.contains(words));
+            found = self.processes().into_iter().find(|process| process.has_words(words));
             Ok(found.is_some())
         })?;
         found.context("no such process")

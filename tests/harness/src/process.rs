@@ -10,8 +10,10 @@ use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-/// By thread. Dropping the sender thaws it.
-static FROZEN: Mutex<BTreeMap<u32, (mpsc::Sender<()>, JoinHandle<()>)>> = Mutex::new(BTreeMap::new());
+/// Dropping the sender thaws the thread.
+type Frozen = (mpsc::Sender<()>, JoinHandle<()>);
+
+static FROZEN: Mutex<BTreeMap<u32, Frozen>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -45,6 +47,11 @@ impl Process {
         tasks.flatten().into_iter().flatten().flatten().filter_map(describe).collect()
     }
 
+    pub fn has_words(&self, words: &str) -> bool {
+        let is_cut_short = self.thread.is_some() && !self.command.contains(" v");
+        self.command.contains(words) || is_cut_short && words.starts_with(self.command.trim_end())
+    }
+
     fn whole(&self) -> garoa_stage::Process {
         garoa_stage::Process::of(self.pid)
     }
@@ -76,7 +83,7 @@ impl Process {
 }
 
 /// No signal stops one thread, but a debugger can. That must stay, to let go of it or to see it end.
-fn freeze(id: u32) -> (mpsc::Sender<()>, JoinHandle<()>) {
+fn freeze(id: u32) -> Frozen {
     let ((thaw, thawed), (done, is_frozen)) = (mpsc::channel(), mpsc::channel::<()>());
     let tracer = thread::spawn(move || {
         let pid = Pid::from_raw(id.cast_signed());

@@ -96,7 +96,7 @@ fn a_file_that_does_not_answer_holds_one_thread_and_is_read_when_it_does() -> Re
     let waiting = || {
         let places =
             std::fs::read_dir(&tasks)?.flatten().map(|it| std::fs::read_to_string(it.path().join("comm")));
-        anyhow::Ok(places.flatten().filter(|name| name.starts_with("tokio")).count())
+        anyhow::Ok(places.flatten().filter(|name| name.starts_with("blocking")).count())
     };
     until("a report", || Ok(node.garoa(&["status"])?.contains("no answer in 10 s")))?;
     assert_eq!(waiting()?, 1);

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use garoa_link::notice;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Flow, Reader, Stored};
 use crate::Bus;
@@ -35,6 +35,7 @@ pub struct Consumer {
     /// How many have yet to end, and the bytes that have come since the last began.
     pulls: usize,
     pulled_bytes: usize,
+    pulled_at: Instant,
     /// How many more messages the broker had for it, at the last.
     pending: u64,
     /// The library reads a delivery's numbers only beside one of these, which is slow to clone.
@@ -56,12 +57,9 @@ impl Consumer {
             "deliver_policy": "by_start_sequence", "opt_start_seq": position + 1,
         });
         let (mut heartbeat, mut advisories) = (LONG_POLL, None);
-        if bus.is_near() {
+        if flow == Flow::Pushed && bus.is_near() {
             let deleted = format!("$JS.EVENT.ADVISORY.CONSUMER.DELETED.{stream}.{name}");
-            heartbeat = NEAR_HEARTBEAT;
-            advisories = OptionFuture::from((flow == Flow::Pushed).then(|| bus.client.subscribe(deleted)))
-                .await
-                .transpose()?;
+            (heartbeat, advisories) = (NEAR_HEARTBEAT, Some(bus.client.subscribe(deleted).await?));
         } else if flow == Flow::Pushed {
             heartbeat = if bus.is_far() { FAR_HEARTBEAT } else { HEARTBEAT };
         }
@@ -99,6 +97,7 @@ impl Consumer {
             delivered,
             pulls,
             pulled_bytes,
+            pulled_at: Instant::now(),
             pending,
             context,
             disconnects,
@@ -142,6 +141,11 @@ impl Consumer {
         if self.pulls > usize::from(is_due) {
             return Some(());
         }
+        // The broker drops a consumer that has had no pull for five seconds, and then answers none. So a pull is long only
+        // if it follows on from one that has just expired.
+        let follows_on = (self.heartbeat..self.heartbeat + LONG_POLL).contains(&self.pulled_at.elapsed());
+        let is_long = follows_on && self.pulled_bytes == 0 && self.bus.is_near();
+        (self.heartbeat, self.pulled_at) = (if is_long { NEAR_HEARTBEAT } else { LONG_POLL }, Instant::now());
         let expires = if waits { self.heartbeat.as_nanos() as u64 } else { 0 };
         let request = json!({ "batch": count, "max_bytes": bytes, "expires": expires, "no_wait": !waits });
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.name);

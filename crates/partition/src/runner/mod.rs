@@ -40,7 +40,6 @@ const SLOW_FOR: Time = 2 * IDLE;
 const LINK_SHARE: u32 = 10;
 
 /// Each is answered by the input that it names, if it names one.
-#[expect(clippy::large_enum_variant, reason = "most are sends, and each is performed at once")]
 pub enum Effect {
     /// [`Input::Sent`], no sooner than after the gap, or else [`Input::Refused`] or [`Input::NotSent`].
     Send(Transmit, Option<Duration>),
