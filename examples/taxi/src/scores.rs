@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 
 use crate::traces::{Point, Trace};
 
-const METRES: f64 = 5000.0;
+fn weight(metres: f64) -> f64 {
+    [500.0, 1500.0, 5000.0, 15_000.0].iter().map(|scale: &f64| (-metres / scale).exp()).sum()
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Score {
@@ -26,8 +28,7 @@ pub fn check(
     ensure!(scores.is_sorted_by_key(|it| it.positions), "positions are forgotten");
     ensure!(scores.last().is_some_and(|it| it.positions == driven), "positions are lost or repeated");
     for Score { promotion, positions, score } in scores {
-        let weight = |n| (-trace.at(n).metres_to(promotions[*promotion]) / METRES).exp();
-        let due: f64 = (0..*positions).map(weight).sum();
+        let due: f64 = (0..*positions).map(|n| weight(trace.at(n).metres_to(promotions[*promotion]))).sum();
         ensure!(
             (score - due).abs() <= due * 1e-6,
             "promotion {promotion} has the score {score}, and not {due}"
@@ -44,8 +45,8 @@ mod tests {
     fn each_fault_shows() {
         let trace = Trace::generate(0.05);
         let promotions = [trace.at(0); 3];
-        let second = (-trace.at(1).metres_to(trace.at(0)) / METRES).exp();
-        let good = [(0, 1, 1.0), (1, 1, 1.0), (2, 2, 1.0 + second)]
+        let second = weight(trace.at(1).metres_to(trace.at(0)));
+        let good = [(0, 1, 4.0), (1, 1, 4.0), (2, 2, 4.0 + second)]
             .map(|(promotion, positions, score)| Score { promotion, positions, score });
         let passes = |scores: &[Score]| check(&trace, 2, (&promotions, 0), scores).is_ok();
         assert!(passes(&good));

@@ -46,16 +46,16 @@ fn heavy(city: &City) -> Result<()> {
     println!("(a) A taxi's model falls behind, and its policy allows {LIMIT:?}.");
     let first = Taxi::start(city, "taxi-1", QUICK, NO_POLICIES, BEAT)?;
     first.fill_window(1)?;
-    let promoting = city.promote_every(Duration::from_secs(1), first.driven.clone());
+    let promoting = city.promote_every(BEAT, first.driven.clone());
     let (window, (at_home, _weak)) = (make_heavy(&first)?, weaken(&first)?);
     watch_move(&first, "fog-1", at_home)?;
 
-    println!("\n    {OTHERS} taxis with no engine join the fog, which has the CPU for one and a half.");
+    println!("\n    {OTHERS} taxis with no engine join the fog, which has the CPU for one.");
     let (one, ()) = Usage::of(&city.fog, || sleep(LOOK));
     let start = |n| Taxi::start(city, &format!("other-{n}"), "switches.engine = false", PATIENT, BEAT);
     let others = (1..=OTHERS).map(start).collect::<Result<Vec<_>>>()?;
     others.iter().try_for_each(|other| other.fill_window(window))?;
-    let _busy = Cap::on_whole(&city.fog, one.cores * (1 + OTHERS) as f64 * WEAKNESS);
+    let _busy = Cap::on_whole(&city.fog, one.cores);
     watch_move(&first, "cloud", at_home)?;
 
     println!("\n(b) A second weak taxi finds the fog already busy.");
@@ -120,7 +120,7 @@ fn make_heavy(taxi: &Taxi) -> Result<u64> {
     let rule = Vec::from_iter(
         taxi.node.processes().iter().filter(|it| it.command.starts_with(RULE)).map(|it| it.pid),
     );
-    let mut window = 10_000;
+    let mut window = 5000;
     loop {
         taxi.fill_window(window)?;
         taxi.set_rate(RATE);
@@ -136,7 +136,7 @@ fn make_heavy(taxi: &Taxi) -> Result<u64> {
 
 /// Puts its policy in force and caps it. Gives what it took while it still kept up.
 fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
-    let (at_home, ()) = Usage::of(&taxi.node, || sleep(2 * LOOK));
+    let (at_home, ()) = Usage::of(&taxi.node, || sleep(LOOK));
     let (name, positions, cores) = (&taxi.name, taxi.driven(), at_home.cores * WEAKNESS);
     println!("    With {positions} positions, {name} takes {at_home}. It now gets {:.1}%.", cores * 100.0);
     std::fs::write(taxi.node.folder().join("slow.xml"), POLICIES)?;

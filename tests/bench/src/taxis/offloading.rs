@@ -40,7 +40,7 @@ pub fn run(garoa: &Path, report: &mut Report, size: Size) -> Result<()> {
     };
     let [home, away] = measure(Statement::Pattern, 15 * SECOND)?;
     let [forwarder, _] = measure(Statement::Forwarded, 15 * SECOND)?;
-    let [heavy, relieved] = measure(Statement::Score, SECOND / 3)?;
+    let [heavy, relieved] = measure(Statement::Score, Duration::from_millis(800))?;
     report.at_most("the memory in MB with the pattern at home", 110.0, home.megabytes);
     report.at_most("and away", 50.0, away.megabytes);
     report.at_most("the ratio of the CPU with it away to that at home", 1.0, away.cores / home.cores);
