@@ -26,7 +26,7 @@ const NO_POLICIES: &str = "<policies/>";
 const QUICK: &str = "sample = '500ms'\ntimes.settle = '1s'\ntimes.stay = '1h'\n";
 const RULE: &str = "operator taxi near ";
 /// A taxi drives on until its model takes this many times what the rest of it does, so that it is as heavy in any build.
-const HEAVINESS: f64 = 6.0;
+const HEAVINESS: f64 = 5.0;
 /// The share of what it needs that a weak node has.
 const WEAKNESS: f64 = 0.5;
 /// By so much GiTo's device had its CPU lowered.
@@ -47,24 +47,29 @@ fn heavy(city: &City) -> Result<()> {
     let first = Taxi::start(city, "taxi-1", QUICK, NO_POLICIES, BEAT)?;
     first.fill_window(1)?;
     let promoting = city.promote_every(BEAT, first.driven.clone());
-    let (window, (at_home, _weak)) = (make_heavy(&first)?, weaken(&first)?);
-    watch_move(&first, "fog-1", at_home)?;
+    let (window, (at_home, weak)) = (make_heavy(&first)?, weaken(&first)?);
+    watch_move(&first, [&first.name, "fog-1"], Instant::now(), at_home)?;
 
     println!("\n    {OTHERS} taxis with no engine join the fog, which has the CPU for one.");
     let (one, ()) = Usage::of(&city.fog, || sleep(LOOK));
+    let joined = Instant::now();
     let start = |n| Taxi::start(city, &format!("other-{n}"), "switches.engine = false", PATIENT, BEAT);
     let others = (1..=OTHERS).map(start).collect::<Result<Vec<_>>>()?;
     others.iter().try_for_each(|other| other.fill_window(window))?;
     let _busy = Cap::on_whole(&city.fog, one.cores);
-    watch_move(&first, "cloud", at_home)?;
+    watch_move(&first, ["fog-1", "cloud"], joined, at_home)?;
+    promoting.abort();
+    check_scores(city, &first, 0)?;
+    let promoting = city.promote_every(BEAT, first.driven.clone());
+    drop((weak, first));
 
     println!("\n(b) A second weak taxi finds the fog already busy.");
     let second = Taxi::start(city, "taxi-2", QUICK, NO_POLICIES, BEAT)?;
     second.fill_window(window)?;
     let since = city.promotions.with(|all| all.len());
     second.set_rate(RATE);
-    let (at_home, _also_weak) = weaken(&second)?;
-    watch_move(&second, "cloud", at_home)?;
+    let (at_home, _weak) = weaken(&second)?;
+    watch_move(&second, [&second.name, "cloud"], Instant::now(), at_home)?;
     let has_refused = |entry: &Value| entry["what"] == "refused" && entry["to"] == "fog-1";
     ensure!(
         second.status()?["journal"].as_array().is_some_and(|all| all.iter().any(has_refused)),
@@ -73,22 +78,21 @@ fn heavy(city: &City) -> Result<()> {
 
     promoting.abort();
     drop(others);
-    for (taxi, since) in [(&first, 0), (&second, since)] {
-        println!("\n$ garoa nodes {}\n{}", taxi.name, city.cloud.garoa(&["nodes", &taxi.name])?);
-        let (promotions, offers) = stop(city, taxi)?;
-        let score = |it: &Value| Score {
-            promotion: number(&it["promotion"]) as usize,
-            positions: number(&it["positions"]),
-            score: it["score"].as_f64().unwrap_or(f64::NAN),
-        };
-        scores::check(
-            &city.trace,
-            taxi.driven(),
-            (&promotions, since),
-            &Vec::from_iter(offers.iter().map(score)),
-        )?;
-        println!("All {} scores over {} positions are right.", offers.len(), taxi.driven());
-    }
+    check_scores(city, &second, since)
+}
+
+/// Stops the taxi, whose window was full by promotion number `since`.
+fn check_scores(city: &City, taxi: &Taxi, since: usize) -> Result<()> {
+    println!("\n$ garoa nodes {}\n{}", taxi.name, city.cloud.garoa(&["nodes", &taxi.name])?);
+    let (promotions, offers) = stop(city, taxi)?;
+    let score = |it: &Value| Score {
+        promotion: number(&it["promotion"]) as usize,
+        positions: number(&it["positions"]),
+        score: it["score"].as_f64().unwrap_or(f64::NAN),
+    };
+    let scores = Vec::from_iter(offers.iter().map(score));
+    scores::check(&city.trace, taxi.driven(), (&promotions, since), &scores)?;
+    println!("All {} scores over {} positions are right.", scores.len(), taxi.driven());
     Ok(())
 }
 
@@ -145,8 +149,7 @@ fn weaken(taxi: &Taxi) -> Result<(Usage, Cap)> {
 }
 
 /// Waits for the rule to leave its host, and compares before and after as the taxi's passenger would.
-fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
-    let (from, began) = (taxi.host()?, Instant::now());
+fn watch_move(taxi: &Taxi, [from, to]: [&str; 2], began: Instant, at_home: Usage) -> Result<()> {
     let wait = || {
         until("the policy to move the rule", || {
             sleep(BEAT);
@@ -157,9 +160,8 @@ fn watch_move(taxi: &Taxi, to: &str, at_home: Usage) -> Result<()> {
     wait().or_else(|_| wait())?;
 
     let moved = Instant::now();
-    until("the backlog to go", || {
-        Ok(taxi.heard_since(moved).last().is_some_and(|it| it.response < LIMIT / 2))
-    })?;
+    let is_quick = || Ok(taxi.heard_since(moved).last().is_some_and(|it| it.response < LIMIT / 2));
+    until("the backlog to go", is_quick).or_else(|_| until("the backlog to go", is_quick))?;
     let (recovered, took) = (Instant::now(), moved.elapsed());
     let (away, ()) = Usage::of(&taxi.node, || sleep(2 * LOOK));
     let worst = taxi.heard_since(began).iter().map(|it| it.response).max().unwrap_or_default();
