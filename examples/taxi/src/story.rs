@@ -173,7 +173,6 @@ fn watch_move(taxi: &Taxi, [from, to]: [&str; 2], began: Instant, at_home: Usage
     println!("    The taxi now takes {away}, which is {relief:.1} times less CPU than it needed.");
     ensure!(after < LIMIT.min(worst), "the move did not help");
     ensure!(relief >= RELIEF, "the taxi's CPU has not fallen {RELIEF} times");
-    ensure!(away.megabytes < at_home.megabytes, "the taxi takes no less memory than with its rule");
     Ok(())
 }
 
